@@ -1,0 +1,57 @@
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET openblas jansson zlib stb)
+find_library(CSV_LIBRARY csv REQUIRED)
+
+add_library(gann_options INTERFACE)
+target_include_directories(gann_options INTERFACE . include)
+target_compile_definitions(gann_options INTERFACE
+  _GNU_SOURCE $<$<BOOL:${GANN_EMULATE_AVX512}>:GANN_EMULATE_AVX512>)
+target_compile_options(gann_options INTERFACE $<$<COMPILE_LANGUAGE:C>:
+  -Wall -Wextra -Wshadow -Wno-psabi -Werror=implicit-function-declaration
+  -ffp-contract=fast -fno-math-errno -fno-semantic-interposition>)
+target_link_libraries(gann_options INTERFACE OpenMP::OpenMP_C PkgConfig::DEPENDENCIES)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *_simd.c)
+list(REMOVE_ITEM sources ${simd_sources})
+
+add_library(gann SHARED ${sources})
+target_include_directories(gann PUBLIC include)
+target_link_libraries(gann PRIVATE gann_options ${CSV_LIBRARY} ${CMAKE_DL_LIBS} m)
+# Unloading the library would pull the code from under OpenMP's workers.
+target_link_options(gann PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set_property(SOURCE core/runtime.c PROPERTY COMPILE_DEFINITIONS GANN_VERSION="${PROJECT_VERSION}")
+
+# Compiles every *_simd.c for one instruction set and precision; further arguments are flags.
+function(add_variant suffix vector_bytes real_bytes)
+  add_library(gann_${suffix} OBJECT ${simd_sources})
+  target_link_libraries(gann_${suffix} PRIVATE gann_options)
+  target_compile_definitions(gann_${suffix} PRIVATE
+    GANN_SUFFIX=${suffix} GANN_VECTOR_BYTES=${vector_bytes} GANN_REAL_BYTES=${real_bytes})
+  target_compile_options(gann_${suffix} PRIVATE ${ARGN})
+  target_sources(gann PRIVATE $<TARGET_OBJECTS:gann_${suffix}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mtune=haswell)
+  set(avx512 ${avx2})
+  if(NOT GANN_EMULATE_AVX512)
+    set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mtune=skylake-avx512)
+  endif()
+  add_variant(avx2_f32 32 4 ${avx2})
+  add_variant(avx2_f64 32 8 ${avx2})
+  add_variant(avx512_f32 64 4 ${avx512})
+endif()
+add_variant(portable_f32 16 4)
+add_variant(portable_f64 16 8)
+
+# The public headers, preprocessed, as the Lua module gann.declarations.
+file(GLOB headers CONFIGURE_DEPENDS include/gann/*.h)
+set(declarations ${PROJECT_BINARY_DIR}/lua/gann/declarations.lua)
+add_custom_command(OUTPUT ${declarations}
+  COMMAND ${CMAKE_COMMAND} -D COMPILER=${CMAKE_C_COMPILER} -D OUTPUT=${declarations}
+          -D HEADER=${CMAKE_CURRENT_SOURCE_DIR}/include/gann.h
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/declarations.cmake
+  DEPENDS include/gann.h ${headers} declarations.cmake)
+add_custom_target(gann_declarations ALL DEPENDS ${declarations})

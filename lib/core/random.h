@@ -1,0 +1,47 @@
+// Counter-based random numbers: Philox4x32-10 (Salmon et al., 2011). A block of bits is a pure
+// function of a key and an index, so any thread or device can make any part of a draw.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+
+#include "core/formula.h"
+
+typedef struct gann_random_key {
+  uint64_t seed, draw;
+} gann_random_key;
+
+typedef struct gann_random_bits {
+  uint32_t words[4];
+} gann_random_bits;
+
+// A key that no earlier operation had. Take one for each draw.
+gann_random_key gann_next_random_key(void);
+
+GANN_FORMULA gann_random_bits gann_philox(gann_random_key key, uint64_t index) {
+  uint32_t c0 = (uint32_t)index, c1 = (uint32_t)(index >> 32);
+  uint32_t c2 = (uint32_t)key.draw, c3 = (uint32_t)(key.draw >> 32);
+  uint32_t k0 = (uint32_t)key.seed, k1 = (uint32_t)(key.seed >> 32);
+  for (int round = 0; round < 10; round++) {
+    uint64_t low = (uint64_t)0xD2511F53U * c0, high = (uint64_t)0xCD9E8D57U * c2;
+    c0 = (uint32_t)(high >> 32) ^ c1 ^ k0;
+    c1 = (uint32_t)high;
+    c2 = (uint32_t)(low >> 32) ^ c3 ^ k1;
+    c3 = (uint32_t)low;
+    k0 += 0x9E3779B9U;
+    k1 += 0xBB67AE85U;
+  }
+  gann_random_bits bits = {{c0, c1, c2, c3}};
+  return bits;
+}
+
+// Strictly between 0 and 1, from half 0 or 1 of a block.
+GANN_FORMULA double gann_unit_uniform(gann_random_bits bits, int half) {
+  uint64_t word = (uint64_t)bits.words[half ? 2 : 0] << 32 | bits.words[half ? 3 : 1];
+  return ((double)(word >> 12) + 0.5) * 0x1p-52;
+}
+
+// Box and Muller's transform of a whole block.
+GANN_FORMULA double gann_unit_normal(gann_random_bits bits) {
+  return sqrt(-2 * log(gann_unit_uniform(bits, 0))) * cos(2 * M_PI * gann_unit_uniform(bits, 1));
+}

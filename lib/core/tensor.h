@@ -1,0 +1,73 @@
+// What operations and back ends know of tensors, beyond the public header.
+#pragma once
+
+#include "core/error.h"
+#include "gann/tensor.h"
+
+typedef struct gann_storage {
+  void *data;
+  int64_t bytes;
+  gann_device device;
+  int references;
+  uint64_t version;          // counts writes in place
+  uint64_t recorded_version; // the latest of them that autograd recorded
+  bool holds_leaf;           // a tensor on it collects its gradient
+} gann_storage;
+
+// Releases a tensor variable at the end of its scope: GANN_AUTO gann_tensor t = {0};
+#define GANN_AUTO __attribute__((cleanup(gann_release)))
+
+// A pointer to a temporary shape: GANN_SHAPE(rows, columns).
+#define GANN_SHAPE(...)                                                                            \
+  (&(const gann_shape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
+
+static inline int64_t gann_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t gann_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t gann_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t gann_round_up(int64_t a, int64_t b) { return gann_ceil_div(a, b) * b; }
+
+static inline bool gann_is_floating(gann_dtype dtype) { return dtype <= GANN_FLOAT64; }
+size_t gann_dtype_size(gann_dtype dtype);
+const char *gann_dtype_name(gann_dtype dtype);
+const char *gann_device_name(gann_device device);
+
+bool gann_same_shape(const gann_shape *a, const gann_shape *b);
+// The element count of a shape, refusing negative sizes and counts that overflow.
+gann_status gann_count_elements(int64_t *count, const gann_shape *shape);
+gann_status gann_broadcast_shapes(gann_shape *out, const char *op, const gann_shape *a,
+                                  const gann_shape *b);
+
+// For messages: GANN_SIZES(x) is "2x3" until the end of the statement.
+typedef struct gann_shape_text {
+  char text[GANN_MAX_DIMS * 21];
+} gann_shape_text;
+gann_shape_text gann_describe_shape(const gann_shape *shape);
+#define GANN_SIZES(x) (gann_describe_shape(&(x)->shape).text)
+
+// Checks, with `op` named in the message. gann_check_alike wants one dtype and one device, and
+// passes a NULL `b`. gann_check_shape calls the tensor `what`.
+gann_status gann_check_floating(const char *op, const gann_tensor *x);
+gann_status gann_check_alike(const char *op, const gann_tensor *a, const gann_tensor *b);
+gann_status gann_check_same_device(const char *op, const gann_tensor *a, const gann_tensor *b);
+gann_status gann_check_axis(const char *op, const gann_tensor *x, int axis);
+gann_status gann_check_shape(const char *op, const char *what, const gann_tensor *x,
+                             const gann_shape *expected);
+// Refuses an expanded view, whose elements share memory, and counts a write in place.
+gann_status gann_begin_write(const char *op, const gann_tensor *x);
+
+// New tensors with the dtype and device of `like`: contiguous, or, for gann_empty_like, with its
+// shape and its order of axes in memory.
+gann_status gann_new(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
+gann_status gann_new_zeros(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
+gann_status gann_empty_like(gann_tensor *out, const gann_tensor *like);
+
+// Hands `source`'s references to the empty `out`, and leaves `source` empty.
+void gann_move(gann_tensor *out, gann_tensor *source);
+// A copy of the view with no history and no references: edit it freely, and never release it.
+gann_tensor gann_borrow(const gann_tensor *x);
+// The same, stretched with zero strides to a shape that x is known to broadcast to.
+gann_tensor gann_borrow_expanded(const gann_tensor *x, const gann_shape *shape);
+// The same, cut to a range that is known to fit.
+gann_tensor gann_borrow_narrowed(const gann_tensor *x, int axis, int64_t start, int64_t length);
+// The axes from outermost to innermost in memory.
+void gann_memory_order(int order[GANN_MAX_DIMS], const gann_tensor *x);

@@ -1,0 +1,22 @@
+// gann's C interface. gann/tensor.h states the rules of ownership.
+#pragma once
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "gann/autograd.h"
+#include "gann/io.h"
+#include "gann/layers.h"
+#include "gann/linear.h"
+#include "gann/loss.h"
+#include "gann/ops.h"
+#include "gann/optim.h"
+#include "gann/runtime.h"
+#include "gann/spn.h"
+#include "gann/tensor.h"
+#include "gann/tree.h"
+
+#ifdef __cplusplus
+}
+#endif
