@@ -21,6 +21,7 @@ typedef struct gann_op {
   // Optional, for contexts that point at counted objects: called when the copy is made and freed.
   void (*retain_context)(void *context);
   void (*release_context)(void *context);
+  bool refuses; // stands for a history that was lost: `backward` fails with the reason
 } gann_op;
 
 typedef struct gann_recording {
@@ -37,6 +38,9 @@ typedef struct gann_recording {
 bool gann_will_record(const gann_tensor *const *inputs, int count);
 // Makes the operation `out`'s history, if it is to be recorded at all.
 gann_status gann_record(gann_tensor *out, const gann_recording *recording);
+
+// Hands the output's gradient to the one input: for copies, conversions and broadcasts.
+extern const gann_op gann_identity_op;
 
 // return GANN_RECORD(out, &MUL, GANN_INPUTS(a, b), GANN_SAVED(a, b), GANN_CONTEXT(options));
 #define GANN_RECORD(out, operation, ...)                                                           \

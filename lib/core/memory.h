@@ -7,6 +7,9 @@
 void *gann_alloc(int64_t count, size_t item_size);
 void gann_free(void *block);
 
+// For tests: lets `count` allocations succeed and fails the next. A negative count disarms it.
+void gann_fail_allocation_after(int64_t count);
+
 // Adds to the bytes that gann_bytes_in_use reports.
 void gann_count_bytes(gann_device device, int64_t change);
 

@@ -32,6 +32,8 @@ const char *gann_dtype_name(gann_dtype dtype);
 const char *gann_device_name(gann_device device);
 
 bool gann_same_shape(const gann_shape *a, const gann_shape *b);
+bool gann_broadcasts_to(const gann_shape *from, const gann_shape *to);
+void gann_contiguous_strides(int64_t strides[GANN_MAX_DIMS], const gann_shape *shape);
 // The element count of a shape, refusing negative sizes and counts that overflow.
 gann_status gann_count_elements(int64_t *count, const gann_shape *shape);
 gann_status gann_broadcast_shapes(gann_shape *out, const char *op, const gann_shape *a,

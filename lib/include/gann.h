@@ -1,5 +1,6 @@
 // gann's C interface. gann/tensor.h states the rules of ownership.
-#pragma once
+#ifndef GANN_H
+#define GANN_H
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,4 +20,6 @@ extern "C" {
 
 #ifdef __cplusplus
 }
+#endif
+
 #endif

@@ -100,12 +100,20 @@ gann_status gann_where(gann_tensor *out, const gann_tensor *mask, const gann_ten
 gann_status gann_fill(gann_tensor *self, double value);
 // Broadcasts `source`, and converts its dtype and device.
 gann_status gann_copy(gann_tensor *self, const gann_tensor *source);
+// gann_copy into the block of `self` that has the given corner and sizes.
+gann_status gann_assign(gann_tensor *self, const gann_shape *corner, const gann_shape *sizes,
+                        const gann_tensor *source);
 gann_status gann_unary_in_place(gann_tensor *self, gann_unary_op op, double alpha, double beta);
 gann_status gann_binary_in_place(gann_tensor *self, gann_binary_op op, const gann_tensor *b,
                                  double alpha);
 // What to compute from when the result will be copied back over x: x itself, or a clone where the
 // graph would otherwise save elements that are about to change.
 gann_status gann_before_overwrite(gann_tensor *out, const gann_tensor *x);
+// Whether x is, or is a view of, a tensor with no history that collects its gradient.
+bool gann_is_parameter(const gann_tensor *x);
+// A parameter as the result of arithmetic in place: a gradient that reaches it is an error, since
+// the arithmetic was not recorded.
+gann_status gann_after_overwrite(gann_tensor *out, const gann_tensor *parameter);
 
 // Reductions keep their axis with size 1; over GANN_ALL_AXES the result has no axes.
 
@@ -139,6 +147,9 @@ gann_status gann_scatter(gann_tensor *out, const gann_tensor *x, int axis,
 // The slices along `axis` that a vector of indices names.
 gann_status gann_index(gann_tensor *out, const gann_tensor *x, int axis,
                        const gann_tensor *indices);
+// Such a vector, stretched over x's other axes as gann_gather and gann_scatter take it.
+gann_status gann_spread_indices(gann_tensor *out, const gann_tensor *x, int axis,
+                                const gann_tensor *indices);
 // (count, ndim) positions of the elements that are not 0. Reads x on the host.
 gann_status gann_nonzero(gann_tensor *out, const gann_tensor *x);
 

@@ -1,0 +1,142 @@
+// Blocks come in four sizes an octave, and freed ones wait in a list for each size.
+#include "core/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { ALIGNMENT = 64, PAGE = 4096, CLASS_COUNT = 160, CLASSES_PER_OCTAVE = 4 };
+
+#define MEGABYTE ((int64_t)1 << 20)
+#define LARGEST_BLOCK ((int64_t)1 << 46)
+
+// The sanitizer can only catch a use after free if blocks really are freed.
+#ifdef __SANITIZE_ADDRESS__
+#define CACHE_LIMIT 0
+#else
+#define CACHE_LIMIT (2048 * MEGABYTE)
+#endif
+
+typedef struct block_header {
+  _Alignas(ALIGNMENT) struct block_header *next;
+  int size_class;
+} block_header;
+
+static struct {
+  pthread_mutex_t lock;
+  block_header *blocks[CLASS_COUNT];
+  uint64_t last_use[CLASS_COUNT], clock;
+  int64_t bytes, peak_in_use;
+} cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static int64_t bytes_in_use[GANN_DEVICE_COUNT];
+static int64_t allocations_until_failure = -1;
+
+static int64_t class_bytes(int size_class) {
+  return (int64_t)(CLASSES_PER_OCTAVE + size_class % CLASSES_PER_OCTAVE)
+         << (size_class / CLASSES_PER_OCTAVE + 6);
+}
+
+// The smallest class that holds `bytes`.
+static int class_of(int64_t bytes) {
+  if (bytes <= class_bytes(0)) return 0;
+  int shift = 61 - __builtin_clzll(bytes - 1);
+  return CLASSES_PER_OCTAVE * (shift - 7) + (int)((bytes - 1) >> shift) + 1;
+}
+
+static block_header *pop(int size_class) {
+  block_header *block = cache.blocks[size_class];
+  cache.blocks[size_class] = block->next;
+  cache.bytes -= class_bytes(size_class);
+  return block;
+}
+
+// Frees the sizes that went unused for longest.
+static void evict_down_to(int64_t bytes) {
+  while (cache.bytes > bytes) {
+    int oldest = -1;
+    for (int c = 0; c < CLASS_COUNT; c++)
+      if (cache.blocks[c] && (oldest < 0 || cache.last_use[c] < cache.last_use[oldest])) oldest = c;
+    if (oldest < 0) return;
+    free(pop(oldest));
+  }
+}
+
+// A cached block of up to twice the size. Failing that, makes room for a new one: memory in use
+// and in the cache together stay within half as much again as the peak in use.
+static block_header *take_cached(int size_class) {
+  block_header *block = NULL;
+  pthread_mutex_lock(&cache.lock);
+  for (int c = size_class; !block && c <= size_class + CLASSES_PER_OCTAVE; c++)
+    if (cache.blocks[c]) block = pop(c);
+  if (!block) {
+    int64_t in_use = gann_bytes_in_use(GANN_CPU) + class_bytes(size_class);
+    int64_t peak = in_use > cache.peak_in_use ? in_use : cache.peak_in_use;
+    evict_down_to(peak + peak / 2 + 8 * MEGABYTE - in_use);
+  }
+  pthread_mutex_unlock(&cache.lock);
+  return block;
+}
+
+static block_header *new_block(int size_class, int64_t bytes) {
+  size_t size = sizeof(block_header) + (CACHE_LIMIT ? class_bytes(size_class) : bytes);
+  void *memory = NULL;
+  if (posix_memalign(&memory, ALIGNMENT, size) != 0) {
+    gann_trim_cache();
+    if (posix_memalign(&memory, ALIGNMENT, size) != 0) return NULL;
+  }
+  if (bytes >= 4 * MEGABYTE)
+    madvise((char *)memory - (uintptr_t)memory % PAGE, size, MADV_HUGEPAGE);
+  block_header *block = memory;
+  block->size_class = size_class;
+  return block;
+}
+
+void *gann_alloc(int64_t count, size_t item_size) {
+  int64_t bytes = 0;
+  bool possible =
+      count >= 0 && !__builtin_mul_overflow(count, item_size, &bytes) && bytes <= LARGEST_BLOCK;
+  if (allocations_until_failure >= 0 && allocations_until_failure-- == 0) possible = false;
+  block_header *block = possible ? take_cached(class_of(bytes)) : NULL;
+  if (possible && !block) block = new_block(class_of(bytes), bytes);
+  if (!block) {
+    gann_set_error("out of memory: cannot allocate %.4g MB",
+                   (double)count * (double)item_size / MEGABYTE);
+    return NULL;
+  }
+  gann_count_bytes(GANN_CPU, class_bytes(block->size_class));
+  return block + 1;
+}
+
+void gann_free(void *block) {
+  if (!block) return;
+  block_header *header = (block_header *)block - 1;
+  int size_class = header->size_class;
+  int64_t bytes = class_bytes(size_class), in_use = gann_bytes_in_use(GANN_CPU);
+  gann_count_bytes(GANN_CPU, -bytes);
+  pthread_mutex_lock(&cache.lock);
+  if (in_use > cache.peak_in_use) cache.peak_in_use = in_use;
+  header->next = cache.blocks[size_class];
+  cache.blocks[size_class] = header;
+  cache.last_use[size_class] = ++cache.clock;
+  cache.bytes += bytes;
+  evict_down_to(CACHE_LIMIT);
+  pthread_mutex_unlock(&cache.lock);
+}
+
+void gann_trim_cache(void) {
+  pthread_mutex_lock(&cache.lock);
+  evict_down_to(0);
+  cache.peak_in_use = 0;
+  pthread_mutex_unlock(&cache.lock);
+}
+
+void gann_fail_allocation_after(int64_t count) { allocations_until_failure = count; }
+
+void gann_count_bytes(gann_device device, int64_t change) {
+  __atomic_add_fetch(&bytes_in_use[device], change, __ATOMIC_RELAXED);
+}
+
+int64_t gann_bytes_in_use(gann_device device) {
+  return __atomic_load_n(&bytes_in_use[device], __ATOMIC_RELAXED);
+}

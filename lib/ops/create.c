@@ -1,0 +1,108 @@
+// Making tensors from numbers, and reading numbers back.
+#include <math.h>
+
+#include "cpu/cpu.h"
+#include "ops/kernels.h"
+#include "ops/value.h"
+
+bool gann_dtype_holds(gann_dtype dtype, double value) {
+  if (gann_is_floating(dtype)) return true;
+  bool in_range = dtype == GANN_UINT8 ? value >= 0 && value <= UINT8_MAX : fabs(value) < 0x1p63;
+  return in_range && value == floor(value);
+}
+
+gann_status gann_check_value(gann_dtype dtype, double value) {
+  GANN_CHECK(gann_dtype_holds(dtype, value), "%s cannot hold %.15g", gann_dtype_name(dtype), value);
+  return GANN_OK;
+}
+
+gann_status gann_full(gann_tensor *out, const gann_shape *shape, double value, gann_dtype dtype,
+                      gann_device device) {
+  GANN_TRY(gann_empty(out, shape, dtype, device));
+  GANN_TRY(gann_check_value(dtype, value));
+  return GANN_RUN(device, tensor, fill, out, value);
+}
+
+gann_status gann_new_zeros(gann_tensor *out, const gann_tensor *like, const gann_shape *shape) {
+  return gann_full(out, shape, 0, like->dtype, like->device);
+}
+
+gann_status gann_from_doubles(gann_tensor *out, const double *values, const gann_shape *shape,
+                              gann_dtype dtype) {
+  GANN_TRY(gann_empty(out, shape, dtype, GANN_CPU));
+  void *data = gann_data(out);
+  for (int64_t i = 0, count = gann_numel(out); i < count; i++) {
+    GANN_TRY(gann_check_value(dtype, values[i]));
+    gann_store(data, dtype, i, values[i]);
+  }
+  return GANN_OK;
+}
+
+// x's elements in a contiguous host tensor, with no history.
+static gann_status on_host(gann_tensor *out, const gann_tensor *x) {
+  GANN_AUTO gann_tensor moved = {0};
+  gann_tensor view = gann_borrow(x);
+  GANN_TRY(gann_convert(&moved, &view, x->dtype, GANN_CPU));
+  return gann_contiguous(out, &moved);
+}
+
+gann_status gann_to_doubles(const gann_tensor *x, double *values) {
+  GANN_AUTO gann_tensor host = {0};
+  GANN_TRY(on_host(&host, x));
+  const void *data = gann_data(&host);
+  for (int64_t i = 0, count = gann_numel(x); i < count; i++)
+    values[i] = gann_load(data, x->dtype, i);
+  return GANN_OK;
+}
+
+gann_status gann_item(double *out, const gann_tensor *x) {
+  GANN_CHECK(gann_numel(x) == 1, "a %s tensor is not one number", GANN_SIZES(x));
+  return gann_to_doubles(x, out);
+}
+
+gann_status gann_range(gann_tensor *out, double first, double last, double step, gann_dtype dtype) {
+  GANN_CHECK(isfinite(first) && isfinite(last) && isfinite(step) && step != 0,
+             "range: cannot go from %g to %g in steps of %g", first, last, step);
+  // The slack keeps the end of a range such as 0, 0.3, 0.1, whose quotient rounds down.
+  double count = fmax(floor((last - first) / step * (1 + 0x1p-50)) + 1, 0);
+  GANN_TRY(gann_empty(out, GANN_SHAPE(gann_truncate(count)), dtype, GANN_CPU));
+  void *data = gann_data(out);
+  for (int64_t i = 0; i < out->shape.sizes[0]; i++) {
+    double value = first + (double)i * step;
+    GANN_TRY(gann_check_value(dtype, value));
+    gann_store(data, dtype, i, value);
+  }
+  return GANN_OK;
+}
+
+gann_status gann_randperm(gann_tensor *out, int64_t count) {
+  GANN_TRY(gann_empty(out, GANN_SHAPE(count), GANN_INT64, GANN_CPU));
+  int64_t *order = gann_data(out);
+  gann_random_key key = gann_next_random_key();
+  for (int64_t i = 0; i < count; i++) { // Fisher and Yates, inside out
+    int64_t j = (int64_t)(gann_unit_uniform(gann_philox(key, i), 0) * (double)(i + 1));
+    order[i] = i + 1;
+    order[i] = order[j];
+    order[j] = i + 1;
+  }
+  return GANN_OK;
+}
+
+gann_status gann_nonzero(gann_tensor *out, const gann_tensor *x) {
+  GANN_AUTO gann_tensor host = {0}, positions = {0};
+  GANN_TRY(on_host(&host, x));
+  const void *data = gann_data(&host);
+  int64_t total = gann_numel(x), count = 0;
+  int ndim = x->shape.ndim;
+  for (int64_t i = 0; i < total; i++) count += gann_load(data, x->dtype, i) != 0;
+  GANN_TRY(gann_empty(&positions, GANN_SHAPE(count, ndim), GANN_INT64, GANN_CPU));
+  int64_t *row = gann_data(&positions);
+  for (int64_t i = 0; i < total; i++) {
+    if (gann_load(data, x->dtype, i) == 0) continue;
+    int64_t rest = i;
+    for (int axis = ndim - 1; axis >= 0; rest /= x->shape.sizes[axis--])
+      row[axis] = rest % x->shape.sizes[axis] + 1;
+    row += ndim;
+  }
+  return gann_convert(out, &positions, GANN_INT64, x->device);
+}

@@ -1,0 +1,10 @@
+// The checks that elementwise operations share with their in-place forms.
+#pragma once
+
+#include "ops/kernels.h"
+
+const char *gann_unary_name(gann_unary_op op);
+const char *gann_binary_name(gann_binary_op op);
+gann_status gann_check_unary(gann_unary_function f, const gann_tensor *x);
+gann_status gann_check_binary(gann_binary_op op, const gann_tensor *a, const gann_tensor *b,
+                              double alpha);

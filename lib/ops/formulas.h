@@ -1,0 +1,166 @@
+// The elementwise functions and their derivatives, one element at a time.
+#pragma once
+
+#include "ops/kernels.h"
+
+GANN_FORMULA double gann_sigmoid(double x) { return 1 / (1 + exp(-x)); }
+GANN_FORMULA double gann_softplus(double x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
+GANN_FORMULA double gann_sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+GANN_FORMULA double gann_normal_cdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
+
+GANN_FORMULA double gann_unary_value(gann_unary_function f, double x) {
+  switch (f.op) {
+  case GANN_NEG: return -x;
+  case GANN_ABS: return fabs(x);
+  case GANN_SIGN: return gann_sign(x);
+  case GANN_FLOOR: return floor(x);
+  case GANN_CEIL: return ceil(x);
+  case GANN_ROUND: return round(x);
+  case GANN_TRUNC: return trunc(x);
+  case GANN_CLAMP: return x < f.alpha ? f.alpha : x > f.beta ? f.beta : x;
+  case GANN_POWER: return pow(x, f.alpha);
+  case GANN_SQRT: return sqrt(x);
+  case GANN_RSQRT: return 1 / sqrt(x);
+  case GANN_EXP: return exp(x);
+  case GANN_EXPM1: return expm1(x);
+  case GANN_LOG: return log(x);
+  case GANN_LOG1P: return log1p(x);
+  case GANN_SIN: return sin(x);
+  case GANN_COS: return cos(x);
+  case GANN_TAN: return tan(x);
+  case GANN_ASIN: return asin(x);
+  case GANN_ACOS: return acos(x);
+  case GANN_ATAN: return atan(x);
+  case GANN_SINH: return sinh(x);
+  case GANN_COSH: return cosh(x);
+  case GANN_TANH: return tanh(x);
+  case GANN_ERF: return erf(x);
+  case GANN_SIGMOID: return gann_sigmoid(x);
+  case GANN_RECTIFY: return x <= 0 ? (f.alpha == 0 ? 0 : f.alpha * x) : x;
+  case GANN_ELU: return f.beta * (x > 0 ? x : f.alpha * expm1(x));
+  case GANN_SOFTPLUS: return gann_softplus(f.alpha * x) / f.alpha;
+  case GANN_SOFTSIGN: return isinf(x) ? gann_sign(x) : x / (1 + fabs(x));
+  case GANN_SILU: return x == -INFINITY ? 0 : x * gann_sigmoid(x);
+  case GANN_GELU: return x == -INFINITY ? 0 : x * gann_normal_cdf(x);
+  default: return NAN;
+  }
+}
+
+// Whether the derivative is taken from the output, which the next layer tends to keep anyway.
+GANN_FORMULA bool gann_slope_uses_output(gann_unary_function f) {
+  return f.op == GANN_SQRT || f.op == GANN_RSQRT || f.op == GANN_EXP || f.op == GANN_TANH ||
+         f.op == GANN_SIGMOID || (f.op == GANN_RECTIFY && f.alpha >= 0);
+}
+
+// grad f'(x), where p is f(x) or x as gann_slope_uses_output says. Flat stretches give 0 even
+// for an infinite gradient.
+GANN_FORMULA double gann_unary_gradient(gann_unary_function f, double grad, double p) {
+  switch (f.op) {
+  case GANN_NEG: return -grad;
+  case GANN_ABS: return grad * gann_sign(p);
+  case GANN_CLAMP: return p < f.alpha || p > f.beta ? 0 : grad;
+  case GANN_POWER: return f.alpha == 0 ? 0 : grad * f.alpha * pow(p, f.alpha - 1);
+  case GANN_SQRT: return grad / (2 * p);
+  case GANN_RSQRT: return -grad * p * p * p / 2;
+  case GANN_EXP: return grad * p;
+  case GANN_EXPM1: return grad * exp(p);
+  case GANN_LOG: return grad / p;
+  case GANN_LOG1P: return grad / (1 + p);
+  case GANN_SIN: return grad * cos(p);
+  case GANN_COS: return -grad * sin(p);
+  case GANN_TAN: return grad / (cos(p) * cos(p));
+  case GANN_ASIN: return grad / sqrt(1 - p * p);
+  case GANN_ACOS: return -grad / sqrt(1 - p * p);
+  case GANN_ATAN: return grad / (1 + p * p);
+  case GANN_SINH: return grad * cosh(p);
+  case GANN_COSH: return grad * sinh(p);
+  case GANN_TANH: return grad * (1 - p * p);
+  case GANN_ERF: return grad * M_2_SQRTPI * exp(-p * p);
+  case GANN_SIGMOID: return grad * p * (1 - p);
+  case GANN_RECTIFY: return p <= 0 ? (f.alpha == 0 ? 0 : f.alpha * grad) : grad;
+  case GANN_ELU: return grad * f.beta * (p > 0 ? 1 : f.alpha * exp(p));
+  case GANN_SOFTPLUS: return grad * gann_sigmoid(f.alpha * p);
+  case GANN_SOFTSIGN: return grad / ((1 + fabs(p)) * (1 + fabs(p)));
+  case GANN_SILU: return grad * gann_sigmoid(p) * (1 + p * gann_sigmoid(-p));
+  case GANN_GELU: return grad * (gann_normal_cdf(p) + p * exp(-p * p / 2) / sqrt(2 * M_PI));
+  default: return 0; // sign and the roundings
+  }
+}
+
+GANN_FORMULA double gann_binary_value(gann_binary_op op, double a, double b, double alpha) {
+  switch (op) {
+  case GANN_ADD: return a + alpha * b;
+  case GANN_MUL: return a * b;
+  case GANN_DIV: return a / b;
+  case GANN_MOD: {
+    double rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  }
+  case GANN_MAXIMUM: return a > b || isnan(a) ? a : b;
+  case GANN_MINIMUM: return a < b || isnan(a) ? a : b;
+  case GANN_MASK: return b != 0 ? a : 0;
+  case GANN_POW: return pow(a, b);
+  case GANN_ATAN2: return atan2(a, b);
+  case GANN_EQ: return a == b;
+  case GANN_NE: return a != b;
+  case GANN_LT: return a < b;
+  case GANN_LE: return a <= b;
+  case GANN_GT: return a > b;
+  case GANN_GE: return a >= b;
+  default: return NAN;
+  }
+}
+
+// Integers are exact, and wrap on overflow.
+GANN_FORMULA int64_t gann_unary_integer(gann_unary_function f, int64_t x) {
+  int64_t negated = (int64_t)(0 - (uint64_t)x);
+  switch (f.op) {
+  case GANN_NEG: return negated;
+  case GANN_ABS: return x < 0 ? negated : x;
+  case GANN_SIGN: return (x > 0) - (x < 0);
+  case GANN_CLAMP:
+    return (double)x < f.alpha ? (int64_t)f.alpha : (double)x > f.beta ? (int64_t)f.beta : x;
+  default: return x; // the roundings
+  }
+}
+
+// The caller refuses a divisor of 0.
+GANN_FORMULA int64_t gann_binary_integer(gann_binary_op op, int64_t a, int64_t b, int64_t alpha) {
+  switch (op) {
+  case GANN_ADD: return (int64_t)((uint64_t)a + (uint64_t)alpha * (uint64_t)b);
+  case GANN_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
+  case GANN_DIV: return b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+  case GANN_MOD: {
+    int64_t rest = b == -1 ? 0 : a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  }
+  case GANN_MAXIMUM: return a > b ? a : b;
+  case GANN_MINIMUM: return a < b ? a : b;
+  case GANN_MASK: return b != 0 ? a : 0;
+  default: return (int64_t)gann_binary_value(op, (a > b) - (a < b), 0, 0); // the comparisons
+  }
+}
+
+// Element `index` of a draw.
+GANN_FORMULA double gann_random_value(gann_distribution distribution, double a, double b,
+                                      gann_random_key key, uint64_t index) {
+  gann_random_bits bits = gann_philox(key, index);
+  switch (distribution) {
+  case GANN_UNIFORM: return a + (b - a) * gann_unit_uniform(bits, 0);
+  case GANN_BERNOULLI: return gann_unit_uniform(bits, 0) < a;
+  case GANN_INTEGERS: return a + floor((b - a + 1) * gann_unit_uniform(bits, 0));
+  default: break;
+  }
+  double z = gann_unit_normal(bits);
+  // Retries use blocks above any tensor's elements.
+  for (uint64_t retry = 1; distribution == GANN_TRUNCATED_NORMAL && fabs(z) > 2; retry++)
+    z = gann_unit_normal(gann_philox(key, index + (retry << 56)));
+  return a + b * z;
+}
+
+// The same for float32, where rounding must not carry a uniform number up to b.
+GANN_FORMULA float gann_random_float(gann_distribution distribution, double a, double b,
+                                     gann_random_key key, uint64_t index) {
+  float value = (float)gann_random_value(distribution, a, b, key, index);
+  return distribution == GANN_UNIFORM && value >= b ? nextafterf(value, (float)a) : value;
+}

@@ -1,0 +1,55 @@
+// The gradients that tensors collect.
+#include "core/node.h"
+#include "ops/kernels.h"
+
+static gann_status check_collects(const gann_tensor *x) {
+  GANN_CHECK(gann_requires_grad(x), "this tensor collects no gradient; call :requiresGrad() on it");
+  return GANN_OK;
+}
+
+gann_status gann_grad(gann_tensor *out, const gann_tensor *x) {
+  GANN_TRY(check_collects(x));
+  if (!gann_is_live(&x->node->grad)) {
+    GANN_AUTO gann_tensor zeros = {0};
+    GANN_TRY(gann_new_zeros(&zeros, x, &x->shape));
+    gann_move(&x->node->grad, &zeros);
+  }
+  gann_detach(out, &x->node->grad);
+  return GANN_OK;
+}
+
+gann_status gann_set_grad(const gann_tensor *x, const gann_tensor *grad) {
+  GANN_TRY(check_collects(x));
+  GANN_TRY(gann_check_alike("grad", x, grad));
+  GANN_TRY(gann_check_shape("grad", "the gradient", grad, &x->shape));
+  gann_release(&x->node->grad);
+  gann_detach(&x->node->grad, grad);
+  return GANN_OK;
+}
+
+// A gradient that nobody else holds is dropped, which saves zeroing it and adding to it.
+gann_status gann_zero_grad(const gann_tensor *x) {
+  if (!gann_requires_grad(x) || !gann_is_live(&x->node->grad)) return GANN_OK;
+  gann_tensor *grad = &x->node->grad;
+  if (gann_is_exclusive(grad)) {
+    gann_release(grad);
+    return GANN_OK;
+  }
+  GANN_TRY(gann_begin_write("zeroGrad", grad));
+  return GANN_RUN(grad->device, tensor, fill, grad, 0.0);
+}
+
+gann_status gann_rebind(gann_tensor *self, const gann_tensor *source) {
+  if (gann_is_same_view(self, source)) return GANN_OK;
+  GANN_AUTO gann_tensor result = {0};
+  gann_detach(&result, source);
+  if (gann_requires_grad(self)) {
+    GANN_TRY(gann_set_requires_grad(&result, true));
+    const gann_tensor *grad = &self->node->grad;
+    if (gann_is_live(grad) && gann_same_shape(&grad->shape, &source->shape))
+      GANN_TRY(gann_convert(&result.node->grad, grad, source->dtype, source->device));
+  }
+  gann_release(self);
+  gann_move(self, &result);
+  return GANN_OK;
+}
