@@ -1,0 +1,116 @@
+-- Checks of users' arguments. Each takes the name to blame and the value, and returns the value.
+local C = require('gann.library').C
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+
+local check = {}
+
+local LARGEST_EXACT = 2 ^ 53
+
+--- A value as a message shows it.
+---@param value any
+---@return string
+function check.show(value)
+  if handles.isTensor(value) then return 'a tensor' end
+  if type(value) == 'string' then return ("'%s'"):format(value) end
+  if type(value) == 'table' then return value.className or 'a table' end
+  return type(value) == 'function' and 'a function' or tostring(value)
+end
+
+--- Raises "<what> must be <expected>, not <value>".
+---@param what string
+---@param expected string
+---@param value any
+function check.refuse(what, expected, value)
+  errors.raise('%s must be %s, not %s', what, expected, check.show(value))
+end
+
+---@generic T
+---@param what string
+---@param value T
+---@param typeName type
+---@return T
+function check.type(what, value, typeName)
+  if type(value) ~= typeName then check.refuse(what, 'a ' .. typeName, value) end
+  return value
+end
+
+local function describeRange(kind, low, high)
+  if high then return ('%s from %.15g to %.15g'):format(kind, low, high) end
+  return low and ('%s of at least %.15g'):format(kind, low) or kind
+end
+
+--- A finite number, within the bounds if any are given.
+---@param what string
+---@param value any
+---@param low? number
+---@param high? number
+---@return number
+function check.number(what, value, low, high)
+  local finite = type(value) == 'number' and math.abs(value) < math.huge
+  if not (finite and value >= (low or value) and value <= (high or value)) then
+    check.refuse(what, describeRange('a finite number', low, high), value)
+  end
+  return value
+end
+
+--- A whole number, within the bounds if any are given.
+---@param what string
+---@param value any
+---@param low? number
+---@param high? number
+---@return integer
+function check.integer(what, value, low, high)
+  local whole = type(value) == 'number' and value == math.floor(value)
+  if not (whole and value >= (low or -LARGEST_EXACT) and value <= (high or LARGEST_EXACT)) then
+    check.refuse(what, describeRange(whole and math.abs(value) > LARGEST_EXACT and 'a whole number up to 2^53'
+      or 'a whole number', low, high), value)
+  end
+  return value
+end
+
+--- One whole number for both of two axes, or a list of two. Returns a new list.
+---@param what string
+---@param value any
+---@param low? integer
+---@return integer[]
+function check.pair(what, value, low)
+  if type(value) ~= 'table' then value = { value, value } end
+  if #value > 2 then check.refuse(what, 'a number or a list of two', value) end
+  return { check.integer(what, value[1], low), check.integer(what, value[2], low) }
+end
+
+--- A table's keys, sorted and joined for a message.
+---@param map table
+---@return string
+function check.listKeys(map)
+  local keys = {}
+  for key in pairs(map) do keys[#keys + 1] = tostring(key) end
+  table.sort(keys)
+  return #keys > 0 and table.concat(keys, ', ') or 'none'
+end
+
+--- The entry that `key` names in `choices`.
+---@generic T
+---@param what string
+---@param key any
+---@param choices table<any, T>
+---@return T
+function check.choice(what, key, choices)
+  if choices[key] == nil then check.refuse(what, 'one of ' .. check.listKeys(choices), key) end
+  return choices[key]
+end
+
+--- A tensor that has not been released.
+---@param what string
+---@param value any
+---@return gann.Tensor
+function check.tensor(what, value)
+  if not handles.isTensor(value) then check.refuse(what, 'a tensor', value) end
+  if not C.gann_is_live(value) then
+    errors.raise('this tensor was released when its gann.scope ended; return it from the scope to keep it')
+  end
+  return value
+end
+
+return check

@@ -1,0 +1,145 @@
+-- The C functions as checked Lua functions: core.narrow calls gann_narrow. Each wrapper is written
+-- from its prototype on first use, by the rules in docs/architecture.md.
+local ffi = require 'ffi'
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local library = require 'gann.library'
+
+local C = library.C
+local Shape = ffi.typeof('gann_shape')
+local TensorList = ffi.typeof('gann_tensor *[?]')
+
+-- What the generated code calls.
+local runtime = { C = C, ffi = ffi, check = check, handles = handles, tonumber = tonumber, type = type }
+
+function runtime.shape(what, sizes)
+  check.type(what, sizes, 'table')
+  errors.check(#sizes <= C.GANN_MAX_DIMS, 'a tensor has at most %d axes, not %d', C.GANN_MAX_DIMS, #sizes)
+  local shape = Shape() --[[@as any]]
+  shape.ndim = #sizes
+  for i = 1, #sizes do shape.sizes[i - 1] = check.integer('a size', sizes[i]) end
+  return shape
+end
+
+function runtime.tensorList(what, tensors, mayBeEmpty)
+  local list = TensorList(#check.type(what, tensors, 'table')) --[[@as any]]
+  for i = 1, #tensors do
+    if tensors[i] then list[i - 1] = mayBeEmpty and tensors[i] or check.tensor(what, tensors[i]) end
+  end
+  return list
+end
+
+function runtime.text(what, value)
+  errors.check(not check.type(what, value, 'string'):find('\0', 1, true), '%s holds a zero byte', what)
+  return value
+end
+
+function runtime.pointer(what, value)
+  if type(value) ~= 'cdata' and type(value) ~= 'string' then check.refuse(what, 'given', value) end
+  return value
+end
+
+function runtime.fail(status)
+  local message = ffi.string(C.gann_last_error())
+  if status == C.GANN_NO_MEMORY then handles.collect() end
+  errors.raise('%s', message)
+end
+
+-- Expressions that check and convert an argument, from its description and its name.
+local INPUTS = {
+  ['const gann_tensor *'] = 'check.tensor(%q, %s)',
+  ['gann_tensor *'] = 'check.tensor(%q, %s)',
+  ['const gann_tensor *const *'] = 'tensorList(%q, %s)',
+  ['gann_tensor *const *'] = 'tensorList(%q, %s, true)',
+  ['const gann_shape *'] = 'shape(%q, %s)',
+  ['const char *'] = 'text(%q, %s)',
+  ['int'] = 'check.integer(%q, %s, -2147483647, 2147483647)',
+  ['int64_t'] = 'check.integer(%q, %s)',
+  ['size_t'] = 'check.integer(%q, %s, 0)',
+  ['double'] = 'check.type(%q, %s, "number")',
+  ['bool'] = 'check.type(%q, %s, "boolean")',
+}
+
+local NUMBER_POINTERS = { ['double *'] = true, ['int *'] = true, ['int64_t *'] = true, ['bool *'] = true }
+
+-- For an output: the expression that makes its slot, and the one that reads it afterwards.
+local function outputCode(ctype, name, slot)
+  if ctype == 'gann_tensor *' and name ~= 'self' then return 'handles.new()', slot end
+  local pointee = ctype:sub(1, -2)
+  local new = ('ffi.new(%q)'):format(pointee .. '[1]')
+  if NUMBER_POINTERS[ctype] then return new, (ctype == 'bool *' and '%s[0]' or 'tonumber(%s[0])'):format(slot) end
+  local object = ctype:match('^(gann_[%w_]+) %*%*$')
+  if object then return new, ('ffi.gc(%s[0], C.%s_release)'):format(slot, object) end
+end
+
+local function inputCode(ctype, name, what, variable)
+  local template = INPUTS[ctype] or ctype:find('*', 1, true) and 'pointer(%q, %s)'
+  local code = template and template:format(what .. ': ' .. name:gsub('_or_null$', ''), variable) or variable
+  return name:find('_or_null$') and ('type(%s) ~= "nil" and %s or nil'):format(variable, code) or code
+end
+
+local function prototype(symbol)
+  local text = library.declarations
+  local at = text:find(' ' .. symbol .. '(', 1, true) or text:find('*' .. symbol .. '(', 1, true)
+  if not at then error('the headers declare no ' .. symbol, 3) end
+  local parameters = {}
+  for declaration in text:match('%((.-)%)', at):gsub('%s+', ' '):gmatch('[^,]+') do
+    local ctype, name = declaration:match('^ ?(.-) ?([%w_]+)$')
+    if name ~= 'void' then parameters[#parameters + 1] = { ctype = ctype, name = name } end
+  end
+  return text:sub(math.max(at - 64, 1), at):match('([^\n;]-) ?$'), parameters
+end
+
+local function generate(shortName)
+  local symbol = 'gann_' .. shortName
+  local returnType, parameters = prototype(symbol)
+  local lines, formals, slots, actuals, results, retry = {}, {}, {}, {}, {}, {}
+  local function emit(format, ...) lines[#lines + 1] = format:format(...) end
+
+  local listed -- lists of tensors, which must outlive the pointers taken from them
+  for i, parameter in ipairs(parameters) do
+    actuals[i] = 'c' .. i
+    local new, read = outputCode(parameter.ctype, parameter.name, actuals[i])
+    if new and #formals == 0 then
+      slots[#slots + 1], results[#results + 1] = ('local c%d = %s'):format(i, new), read
+      if read == actuals[i] then retry[#retry + 1] = ('C.gann_release(c%d)'):format(i) end
+    else
+      formals[#formals + 1] = 'a' .. i
+      emit('local c%d = %s', i, inputCode(parameter.ctype, parameter.name, shortName, 'a' .. i))
+      if parameter.ctype:find('%*const %*$') then listed = (listed or '') .. ('a%d, '):format(i) end
+    end
+  end
+  emit('%s', table.concat(slots, '\n'))
+  if listed then emit('anchor = { %s }', listed) end
+  local call = ('C.%s(%s)'):format(symbol, table.concat(actuals, ', '))
+  emit('local result = %s', call)
+  if returnType == 'gann_status' and #retry > 0 then -- garbage may hold the memory that it needs
+    emit('if result == C.GANN_NO_MEMORY then %s handles.collect() result = %s end', table.concat(retry, ' '), call)
+  end
+  if listed then emit('anchor = nil') end
+  if returnType == 'gann_status' then
+    emit('if result ~= C.GANN_OK then fail(result) end')
+    if #retry > 0 then emit('handles.collectIfDue()') end
+  elseif returnType == 'const char *' then
+    results[#results + 1] = 'result ~= nil and ffi.string(result) or nil'
+  elseif returnType ~= 'void' then
+    results[#results + 1] = (returnType == 'bool' or returnType:find('*', 1, true)) and 'result' or 'tonumber(result)'
+  end
+  emit('return %s', table.concat(results, ', '))
+
+  local source = ('return function(%s)\n%s\nend'):format(table.concat(formals, ', '), table.concat(lines, '\n'))
+  return setfenv(assert(loadstring(source, errors.GENERATED)), runtime)()
+end
+
+---@class gann.Core
+---@field C table<string, any> the unchecked functions, and the constants
+---@field [string] fun(...): ...
+local core = { C = C }
+
+return setmetatable(core, {
+  __index = function(_, name)
+    core[name] = generate(name)
+    return core[name]
+  end,
+})

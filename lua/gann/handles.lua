@@ -1,0 +1,131 @@
+-- The lifetime of tensor handles: finalizers, scopes, and telling the collector about their bytes.
+local ffi = require 'ffi'
+local C = require('gann.library').C
+local errors = require 'gann.errors'
+
+local handles = {}
+
+local Handle = ffi.typeof('gann_tensor')
+local release = C.gann_release
+
+handles.ctype = Handle
+
+-- The handles made in open scopes, oldest first; false where one was kept.
+local scoped, scopedCount, openScopes = {}, 0, 0
+
+--- Whether a value is a tensor.
+---@param value any
+---@return boolean
+function handles.isTensor(value) return ffi.istype(Handle, value) end
+
+--- An empty handle that no scope will release.
+---@return gann.Tensor
+function handles.newUnscoped()
+  return ffi.gc(Handle(), release) --[[@as gann.Tensor]]
+end
+
+local function track(handle)
+  scopedCount = scopedCount + 1
+  scoped[scopedCount] = handle
+end
+
+--- An empty handle for C to fill.
+---@return gann.Tensor
+function handles.new()
+  local handle = handles.newUnscoped()
+  if openScopes > 0 then track(handle) end
+  return handle
+end
+
+--- Frees what a handle holds now. Only for handles that no user has seen.
+---@param handle gann.Tensor
+function handles.release(handle)
+  release(ffi.gc(handle --[[@as ffi.cdata*]], nil))
+end
+
+-- The set of tensors in a value, through tables of any depth.
+local function tensorsIn(root)
+  local found, seen, pending = {}, {}, { root }
+  local function visit(value)
+    if handles.isTensor(value) then
+      found[value] = true
+    elseif type(value) == 'table' and not seen[value] then
+      seen[value], pending[#pending + 1] = true, value
+    end
+  end
+  while #pending > 0 do
+    for key, value in next, table.remove(pending) do
+      visit(key)
+      visit(value)
+    end
+  end
+  return found
+end
+
+--- Exempts a tensor, or all those in a table, from every open scope. Returns its argument.
+---@generic T
+---@param value T
+---@return T
+function handles.keep(value)
+  if scopedCount == 0 then return value end
+  local kept = tensorsIn { value }
+  for i = 1, scopedCount do
+    if kept[scoped[i]] then scoped[i] = false end
+  end
+  return value
+end
+
+local NOTHING = {}
+
+local function closeScope(first, succeeded, ...)
+  local returned = select('#', ...) > 0 and tensorsIn { ... } or NOTHING
+  local last = scopedCount
+  openScopes, scopedCount = openScopes - 1, first - 1
+  for i = first, last do
+    local handle = scoped[i]
+    scoped[i] = false
+    if handle and not returned[handle] then
+      handles.release(handle)
+    elseif handle and openScopes > 0 then
+      track(handle)
+    end
+  end
+  return errors.rethrow(succeeded, ...)
+end
+
+--- Calls fn(...), then releases the tensors that it made, except those that it returns.
+---@param fn function
+---@param ... any
+---@return any ...
+function handles.scope(fn, ...)
+  errors.check(type(fn) == 'function', 'gann.scope: needs a function, not a %s', type(fn))
+  openScopes = openScopes + 1
+  return closeScope(scopedCount + 1, pcall(fn, ...))
+end
+
+local MEGABYTE = 2 ^ 20
+local live, allowance = 0, 64 * MEGABYTE
+
+local function bytesInUse()
+  return tonumber(C.gann_bytes_in_use(C.GANN_CPU) + C.gann_bytes_in_use(C.GANN_CUDA)) --[[@as number]]
+end
+
+--- Frees every tensor that nothing refers to.
+function handles.collect()
+  collectgarbage()
+  live = bytesInUse()
+  -- A collection takes time by the size of Lua's heap, so a large heap earns a larger allowance.
+  allowance = math.max(64 * MEGABYTE, live / 2, 8 * 1024 * collectgarbage('count'))
+end
+
+--- Collects if enough tensor bytes have piled up since the last time.
+function handles.collectIfDue()
+  local bytes = bytesInUse()
+  if bytes > live + allowance then
+    handles.collect()
+  elseif bytes < live then
+    live = bytes
+  end
+end
+
+return handles

@@ -1,0 +1,1 @@
+-- Adds saving and loading to gann.

@@ -1,0 +1,53 @@
+-- Values that hold tensors: a tensor, plain tables of them to any depth, or an object with a
+-- `mapTensors(fn)` method that returns a copy of itself with fn applied to its tensors.
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+
+local nested = {}
+
+local MAX_DEPTH = 64
+
+local function map(value, fn, depth)
+  if handles.isTensor(value) then return fn(value) end
+  if type(value) ~= 'table' then return value end
+  if getmetatable(value) then return value.mapTensors and value:mapTensors(fn) or value end
+  errors.check(depth < MAX_DEPTH, 'tables of tensors nest at most %d deep', MAX_DEPTH)
+  local copy = {}
+  for key, item in pairs(value) do copy[key] = map(item, fn, depth + 1) end
+  return copy
+end
+
+--- A copy of the value's tables with fn(tensor) in place of each tensor.
+---@generic T
+---@param value T
+---@param fn fun(tensor: gann.Tensor): any
+---@return T
+function nested.map(value, fn) return map(value, fn, 0) end
+
+local function list(value, into, depth)
+  if type(value) ~= 'table' or getmetatable(value) then
+    return nested.map(value, function(tensor)
+      into[#into + 1] = tensor
+      return tensor
+    end)
+  end
+  errors.check(depth < MAX_DEPTH, 'tables of tensors nest at most %d deep', MAX_DEPTH)
+  local names = {}
+  for key in pairs(value) do
+    if type(key) == 'string' then names[#names + 1] = key end
+  end
+  table.sort(names)
+  for i = 1, #value do list(value[i], into, depth + 1) end
+  for _, name in ipairs(names) do list(value[name], into, depth + 1) end
+end
+
+--- The value's tensors: list entries in order, then named ones by name.
+---@param value any
+---@return gann.Tensor[]
+function nested.list(value)
+  local tensors = {}
+  list(value, tensors, 0)
+  return tensors
+end
+
+return nested

@@ -1,0 +1,94 @@
+-- Elementwise activations. Torch7's `inplace` argument is accepted and has no effect.
+local check = require 'gann.check'
+local core = require 'gann.core'
+local Module = require 'gann.nn.module'
+
+local C = core.C
+
+---@class nn
+local nn = {}
+
+---@class nn.Activation: nn.Module
+---@field op integer
+---@field alpha number
+---@field beta number
+local Activation = Module.class('nn.Activation')
+Activation.alpha, Activation.beta = 0, 0
+
+function Activation:updateOutput(x) return core.unary(self.op, x, self.alpha, self.beta) end
+
+---@return any
+local function define(name, op, constants)
+  local Class = Module.class('nn.' .. name, Activation)
+  Class.op = op
+  for key, value in pairs(constants or {}) do Class[key] = value end
+  return Class
+end
+
+--- max(x, 0).
+nn.ReLU = define('ReLU', C.GANN_RECTIFY, { negativeSlope = 0 })
+--- x limited to the range from 0 to 6.
+nn.ReLU6 = define('ReLU6', C.GANN_CLAMP, { beta = 6 })
+--- The hyperbolic tangent.
+nn.Tanh = define('Tanh', C.GANN_TANH)
+--- 1 / (1 + e^-x).
+nn.Sigmoid = define('Sigmoid', C.GANN_SIGMOID)
+--- log(1 / (1 + e^-x)).
+nn.LogSigmoid = define('LogSigmoid', C.GANN_SOFTPLUS, { alpha = -1 })
+--- x / (1 + |x|).
+nn.SoftSign = define('SoftSign', C.GANN_SOFTSIGN)
+--- x sigmoid(x).
+nn.SiLU = define('SiLU', C.GANN_SILU)
+--- x times the standard normal distribution function of x.
+nn.GELU = define('GELU', C.GANN_GELU)
+--- The self-normalising ELU.
+nn.SELU = define('SELU', C.GANN_ELU, { alpha = 1.6732632423543772, beta = 1.0507009873554805 })
+--- |x|.
+nn.Abs = define('Abs', C.GANN_ABS)
+--- e^x.
+nn.Exp = define('Exp', C.GANN_EXP)
+--- The natural logarithm.
+nn.Log = define('Log', C.GANN_LOG)
+--- The square root.
+nn.Sqrt = define('Sqrt', C.GANN_SQRT)
+--- x^2.
+nn.Square = define('Square', C.GANN_POWER, { alpha = 2 })
+
+--- x above 0, and otherwise slope x.
+nn.LeakyReLU = define('LeakyReLU', C.GANN_RECTIFY)
+
+---@param slope? number 0.01 by default
+function nn.LeakyReLU:init(slope)
+  self.alpha = check.number('LeakyReLU: the slope', slope or 0.01)
+  -- Fused layers tell the two sides apart by the output's sign.
+  self.negativeSlope = self.alpha >= 0 and self.alpha or nil
+end
+
+--- x above 0, and otherwise alpha (e^x - 1).
+nn.ELU = define('ELU', C.GANN_ELU, { beta = 1 })
+
+---@param alpha? number 1 by default
+function nn.ELU:init(alpha) self.alpha = check.number('ELU: alpha', alpha or 1) end
+
+--- log(1 + e^(beta x)) / beta.
+nn.SoftPlus = define('SoftPlus', C.GANN_SOFTPLUS)
+
+---@param beta? number 1 by default
+function nn.SoftPlus:init(beta) self.alpha = check.number('SoftPlus: beta', beta or 1) end
+
+--- x limited to a range.
+nn.HardTanh = define('HardTanh', C.GANN_CLAMP)
+
+---@param low? number -1 by default
+---@param high? number 1 by default
+function nn.HardTanh:init(low, high)
+  self.alpha = check.number('HardTanh: the lower bound', low or -1)
+  self.beta = check.number('HardTanh: the upper bound', high or 1, self.alpha)
+end
+
+--- Passes its input on.
+nn.Identity = Module.class('nn.Identity')
+
+function nn.Identity.updateOutput(_, x) return x end
+
+return nn

@@ -1,0 +1,184 @@
+-- The half of nn.Module that computes: calling a layer, and Torch7's forward and backward.
+local check = require 'gann.check'
+local class = require 'gann.class'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local nested = require 'gann.nested'
+require 'gann.settings'
+
+local C = core.C
+
+---@class nn.Module: gann.Object
+---@field train boolean whether it is in training mode
+---@field output any the latest result, if the user called this module
+---@field gradInput any the latest result of `backward`
+---@field gradWeight? gann.Tensor
+---@field gradBias? gann.Tensor
+---@field negativeSlope? number on ReLU and its kin, for layers that fuse with them
+---@field isUsers? boolean its class came from nn.class
+---@field holdsLayers? boolean it runs layers that the user gave it
+---@field fuse? fun(self: nn.Module, input: any, layers: nn.Module[], position: integer): any, integer?
+---@field _latest? {inputs: any[], output: any, gradInput: any, recorded: boolean}
+---@overload fun(...): any
+local Module = class.define('nn.Module')
+
+Module.train = true
+
+-- A handle of the module's own, which no user sees and no scope releases.
+local function hold(tensor)
+  local held = handles.newUnscoped()
+  C.gann_alias(held, check.tensor('a tensor', tensor))
+  return held
+end
+
+local function releaseAll(held) nested.map(held, function(tensor) return handles.release(tensor) or tensor end) end
+
+local function latest(field)
+  return function(self)
+    local record = rawget(self, '_latest')
+    return record and nested.map(record[field], core.alias)
+  end
+end
+
+local function gradientOf(name)
+  return function(self) return handles.isTensor(self[name]) and self[name]:grad() or nil end
+end
+
+Module.getters = {
+  output = latest('output'),
+  gradInput = latest('gradInput'),
+  gradWeight = gradientOf('weight'),
+  gradBias = gradientOf('bias'),
+}
+
+--- A new kind of layer. Define `init` and `forward` on it, and call it to make one.
+---@param name string
+---@param parent? table another layer's class
+---@return any
+function Module.class(name, parent)
+  parent = parent or Module
+  errors.check(type(parent) == 'table' and rawget(parent, 'className') and parent.updateOutput,
+    "nn.class: the parent must be a layer's class")
+  return class.define(name, parent)
+end
+
+--- Whether a value is a layer or a container.
+---@param value any
+---@return boolean
+function Module.isModule(value) return class.isInstance(value, Module) end
+
+--- The layer's own computation.
+---@param ... any
+---@return any
+function Module:updateOutput(...) -- luacheck: no unused args
+  errors.raise('%s defines no forward', self.className)
+end
+
+local running = false
+
+local function runOutermost(self, ...)
+  local inputs = nested.map({ n = select('#', ...), ... }, core.mark)
+  self:forget()
+  local record = { inputs = nested.map(inputs, hold), recorded = C.gann_is_recording() }
+  local output = self:updateOutput(unpack(inputs, 1, inputs.n))
+  record.output = nested.map(output, hold)
+  self._latest = record
+  return output
+end
+
+--- Computes the output, as a new tensor that autograd records. Calling the module does the same.
+---@param ... any
+---@return any
+function Module:forward(...)
+  if running then return self:updateOutput(...) end
+  running = true
+  local succeeded, output = pcall(runOutermost, self, ...)
+  running = false
+  errors.leaveLayer(0)
+  return errors.rethrow(succeeded, output)
+end
+
+-- From here on, a subclass's `forward` is the computation that this one wraps.
+Module.aliases = { forward = 'updateOutput' }
+
+--- Lets go of the latest input, output and graph.
+function Module:forget()
+  releaseAll(self._latest)
+  self._latest = nil
+end
+
+local function sameTensors(given, marked)
+  if #given ~= #marked then return false end
+  for i, tensor in ipairs(given) do
+    if not core.is_same_view(tensor, marked[i]) then return false end
+  end
+  return true
+end
+
+--- Differentiates the latest `forward`, which must have been of `input`. Adds to the parameters'
+--- gradients, and returns the input's. Several inputs go in a table.
+---@param input any
+---@param gradOutput any
+---@return any gradInput
+function Module:backward(input, gradOutput)
+  local record = errors.check(self._latest, '%s: backward needs a forward first', self.className)
+  errors.check(record.recorded, '%s: the latest forward ran under gann.noGrad', self.className)
+  local given, marked = nested.list(input), nested.list(record.inputs)
+  errors.check(sameTensors(given, marked), '%s: backward needs the input of the latest forward', self.className)
+  local outputs, seeds = nested.list(record.output), nested.list(gradOutput)
+  errors.check(#seeds == #outputs, '%s: backward needs a gradient for each of %d outputs, but has %d',
+    self.className, #outputs, #seeds)
+
+  local gradInput = nested.map(input, handles.new)
+  core.backward_between(nested.list(gradInput), marked, #marked, outputs, seeds, #outputs)
+  releaseAll(record.gradInput)
+  record.gradInput = nested.map(gradInput, hold)
+  return gradInput
+end
+
+local function isNode(value) return type(value) == 'table' and value.isGraphNode end
+
+function Module:__call(...)
+  local first = ...
+  if select('#', ...) == 0 or isNode(first) or type(first) == 'table' and isNode(rawget(first, 1)) then
+    return require('gann.nn.graph').node(self, ...)
+  end
+  return self:forward(...)
+end
+
+local function showArgument(value)
+  if type(value) ~= 'table' or getmetatable(value) then return check.show(value) end
+  local entries, named = {}, {}
+  for i, item in ipairs(value) do entries[i] = showArgument(item) end
+  for key, item in pairs(value) do
+    if type(key) == 'string' then named[#named + 1] = key .. ' = ' .. showArgument(item) end
+  end
+  table.sort(named)
+  for _, entry in ipairs(named) do entries[#entries + 1] = entry end
+  return '{' .. table.concat(entries, ', ') .. '}'
+end
+
+--- The layer in one line: its class and the arguments that it was made with.
+---@return string
+function Module:label()
+  local shown = {}
+  for i = 1, self._arguments.n do
+    local argument = self._arguments[i]
+    local implied = type(argument) == 'table' and (Module.isModule(argument) or argument.algebra)
+    if not implied then shown[#shown + 1] = showArgument(argument) end
+  end
+  return #shown > 0 and ('%s(%s)'):format(self.className, table.concat(shown, ', ')) or self.className
+end
+
+function Module:__tostring()
+  local children, names = self:children()
+  if #children == 0 then return self:label() end
+  local lines = { self:label() .. ' {' }
+  for i, child in ipairs(children) do
+    lines[#lines + 1] = ('  (%s): %s'):format(names[i], (tostring(child):gsub('\n', '\n  ')))
+  end
+  return table.concat(lines, '\n') .. '\n}'
+end
+
+return Module

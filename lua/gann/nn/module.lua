@@ -1,0 +1,366 @@
+-- The base of all layers. nn/call.lua has the half that computes; this half holds parameters,
+-- buffers and children.
+--
+-- A layer defines `init` and `updateOutput`. It may also define `fuse` (see nn/chain.lua), and one
+-- that infers its size follows `Module:deferBuild`. Fields that start with _ are never children.
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local handles = require 'gann.handles'
+
+---@class nn.Module
+---@field unbuilt? boolean it is waiting to learn its size
+---@field frozen? boolean its parameters get no gradient
+---@field build fun(self: any, size: any)
+---@field sizeOfInput fun(self: any, ...): any
+---@field sizeOfState fun(self: any, state: table<string, gann.Tensor>): any
+---@field _slots? {name: string, isParameter: boolean}[]
+---@field _dtype? gann.Dtype
+---@field _device? gann.Device
+---@field _flat? {parameters: gann.Tensor, gradients: gann.Tensor}
+local Module = require 'gann.nn.call'
+
+local isModule, isTensor = Module.isModule, handles.isTensor
+local NONE = {}
+
+local function isPublic(key) return type(key) == 'string' and key:sub(1, 1) ~= '_' end
+
+local function placed(tensor, dtype, device) return tensor:to(tensor:isFloating() and dtype or nil, device) end
+
+local function addSlot(self, name, tensor, isParameter)
+  check.tensor(check.type('a name', name, 'string'), tensor)
+  local shared = isParameter and core.requires_grad(tensor)
+  self[name] = handles.keep(shared and tensor or placed(tensor:detach(), self._dtype, self._device))
+  if isParameter then self[name]:requiresGrad(not self.frozen) end
+  self._slots = self._slots or {}
+  for _, slot in ipairs(self._slots) do
+    if slot.name == name then return self[name] end
+  end
+  table.insert(self._slots, { name = name, isParameter = isParameter })
+  return self[name]
+end
+
+--- Declares a learned tensor, as self[name], and returns it.
+---@param name string
+---@param tensor gann.Tensor
+---@return gann.Tensor
+function Module:addParameter(name, tensor) return addSlot(self, name, tensor, true) end
+
+--- Declares a tensor that is part of the state but gets no gradient, as self[name], and returns it.
+---@param name string
+---@param tensor gann.Tensor
+---@return gann.Tensor
+function Module:addBuffer(name, tensor) return addSlot(self, name, tensor, false) end
+
+--- For `init`: the layer will make its parameters in `build(size)`, where the size comes from
+--- `sizeOfInput(input)` when it calls `buildFor`, or from `sizeOfState(state)` on `loadState`.
+function Module:deferBuild() self.unbuilt = true end
+
+local function build(self, size)
+  self:build(size)
+  self.unbuilt = nil
+  handles.keep(self)
+end
+
+--- Builds a deferred layer for this input; does nothing once it is built.
+---@param ... any
+function Module:buildFor(...)
+  if self.unbuilt then build(self, self:sizeOfInput(...)) end
+end
+
+--- The layers held in `modules`, in other fields, or in tables in those fields; and their names.
+---@return nn.Module[] children, string[] names
+function Module:children()
+  local children, names, byName, others = {}, {}, {}, {}
+  for i, child in ipairs(rawget(self, 'modules') or NONE) do children[i], names[i] = child, tostring(i) end
+  local function consider(name, value)
+    if isModule(value) then
+      byName[name], others[#others + 1] = value, name
+    elseif type(value) == 'table' and not getmetatable(value) and isModule(select(2, next(value))) then
+      for key, item in pairs(value) do consider(name .. '.' .. key, item) end
+    end
+  end
+  for key, value in pairs(self) do
+    if type(value) == 'table' and key ~= 'modules' and isPublic(key) then consider(key, value) end
+  end
+  table.sort(others)
+  for _, name in ipairs(others) do children[#children + 1], names[#names + 1] = byName[name], name end
+  return children, names
+end
+
+--- Calls fn(module, prefix) on this module and all within it, where `prefix` starts the names of
+--- that module's state. A shared layer is visited under each of its names.
+---@param fn fun(module: nn.Module, prefix: string)
+---@return self
+function Module:apply(fn)
+  local enclosing = {}
+  local function visit(module, prefix)
+    fn(module, prefix)
+    enclosing[module] = true
+    local children, names = module:children()
+    for i, child in ipairs(children) do
+      if not enclosing[child] then visit(child, prefix .. names[i] .. '.') end
+    end
+    enclosing[module] = nil
+  end
+  visit(self, '')
+  return self
+end
+
+local function refuseUnbuilt(module, prefix)
+  errors.raise('%s%s has no parameters until its first forward or loadState',
+    prefix == '' and '' or ('layer %s: '):format(prefix:sub(1, -2)), module.className)
+end
+
+-- Calls fn(name, tensor, isParameter) on the whole state. A tensor that the user put in place of a
+-- parameter becomes one here.
+local function eachSlot(root, fn, skipUnbuilt)
+  root:apply(function(module, prefix)
+    if module.unbuilt and not skipUnbuilt then refuseUnbuilt(module, prefix) end
+    for _, slot in ipairs(module._slots or NONE) do
+      local tensor = module[slot.name]
+      if tensor then
+        if slot.isParameter and not module.frozen then core.set_requires_grad(tensor, true) end
+        fn(prefix .. slot.name, tensor, slot.isParameter)
+      end
+    end
+  end)
+end
+
+local function distinctParameters(root, trainableOnly, skipUnbuilt)
+  local parameters, seen = {}, {}
+  eachSlot(root, function(_, tensor, isParameter)
+    if isParameter and not seen[tensor] and (not trainableOnly or core.requires_grad(tensor)) then
+      seen[tensor], parameters[#parameters + 1] = true, tensor
+    end
+  end, skipUnbuilt)
+  return parameters
+end
+
+--- Whether every layer knows its size.
+---@return boolean
+function Module:isBuilt()
+  local built = true
+  self:apply(function(module) built = built and not module.unbuilt end)
+  return built
+end
+
+--- The parameters that are not frozen, each once.
+---@return gann.Tensor[]
+function Module:trainable() return distinctParameters(self, true) end
+
+--- The parameters that are not frozen, each once, and their gradients.
+---@return gann.Tensor[] parameters, gann.Tensor[] gradients
+function Module:parameters()
+  local parameters, gradients = self:trainable(), {}
+  for i, parameter in ipairs(parameters) do gradients[i] = parameter:grad() end
+  return parameters, gradients
+end
+
+--- The number of learned values, frozen ones included; shared ones count once.
+---@return integer
+function Module:parameterCount()
+  local count = 0
+  for _, parameter in ipairs(distinctParameters(self)) do count = count + parameter:nElement() end
+  return count
+end
+
+--- The parameters and buffers themselves, by name.
+---@return table<string, gann.Tensor>
+function Module:state()
+  local state = {}
+  eachSlot(self, function(name, tensor) state[name] = tensor end)
+  return state
+end
+
+--- The parameters' gradients, under the names of `state`.
+---@return table<string, gann.Tensor>
+function Module:gradients()
+  local gradients = {}
+  eachSlot(self, function(name, tensor) gradients[name] = tensor:grad() end)
+  return gradients
+end
+
+-- The entries of a state under a prefix, where asking for one that is absent is an error.
+local function stateUnder(state, prefix)
+  return setmetatable({}, {
+    __index = function(_, name)
+      return check.tensor(prefix .. name, errors.check(state[prefix .. name], 'loadState: %s%s is missing', prefix, name))
+    end,
+  })
+end
+
+--- Copies in the values of a `state`. Unless every name and shape matches, it changes none.
+---@param state table<string, gann.Tensor>
+---@return self
+function Module:loadState(state)
+  check.type('loadState: the state', state, 'table')
+  self:apply(function(module, prefix)
+    if module.unbuilt then build(module, module:sizeOfState(stateUnder(state, prefix))) end
+  end)
+  local own, given = self:state(), stateUnder(state, '')
+  for name in pairs(state) do
+    if not own[name] then errors.raise('loadState: the model has no %s; it has %s', name, check.listKeys(own)) end
+  end
+  for name, tensor in pairs(own) do
+    errors.check(tensor:isSameSizeAs(given[name]), 'loadState: %s is %s, but the model has %s', name,
+      given[name]:size(), tensor:size())
+  end
+  for name, tensor in pairs(own) do core.copy(tensor, given[name]:detach()) end
+  return self
+end
+
+--- Sets the parameters' gradients to zero.
+function Module:zeroGradParameters()
+  for _, parameter in ipairs(distinctParameters(self, true, true)) do core.zero_grad(parameter) end
+end
+
+--- One step of plain gradient descent.
+---@param learningRate number
+function Module:updateParameters(learningRate)
+  check.number('updateParameters: the learning rate', learningRate)
+  for _, parameter in ipairs(self:trainable()) do
+    local gradient = core.grad(parameter)
+    core.binary_in_place(parameter, core.C.GANN_ADD, gradient, -learningRate)
+    handles.release(gradient)
+  end
+end
+
+-- Calls fn(parameter, its view in the flat parameters, its view in the flat gradients).
+local function eachFlatView(parameters, flat, fn)
+  local first = 1
+  for _, parameter in ipairs(parameters) do
+    local function part(vector) return vector:narrow(1, first, parameter:nElement()):viewAs(parameter) end
+    fn(parameter, part(flat.parameters), part(flat.gradients))
+    first = first + parameter:nElement()
+  end
+end
+
+--- Moves the parameters into one vector and their gradients into another, and returns both.
+---@return gann.Tensor parameters, gann.Tensor gradients
+function Module:getParameters()
+  local parameters, values, gradients, count = self:trainable(), {}, {}, 0
+  if #parameters == 0 then return gann.Tensor(), gann.Tensor() end
+  for i, parameter in ipairs(parameters) do
+    values[i], gradients[i] = parameter:detach():view(-1), core.grad(parameter):view(-1)
+    count = count + parameter:nElement()
+  end
+  local current = self._flat and self._flat.parameters:nElement() == count
+  if current then
+    eachFlatView(parameters, self._flat, function(parameter, view) current = current and parameter == view end)
+  end
+  if not current then
+    self._flat = handles.keep { parameters = gann.cat(values), gradients = gann.cat(gradients) }
+    eachFlatView(parameters, self._flat, function(parameter, view, gradient)
+      core.rebind(parameter, view)
+      core.set_grad(parameter, gradient)
+    end)
+  end
+  return self._flat.parameters, self._flat.gradients
+end
+
+--- Turns on dropout and batch statistics.
+---@return self
+function Module:training() return self:apply(function(module) module.train = true end) end
+
+--- Turns off dropout, and normalises by running statistics.
+---@return self
+function Module:evaluate() return self:apply(function(module) module.train = false end) end
+
+local function setFrozen(root, frozen)
+  return root:apply(function(module)
+    module.frozen = frozen
+    for _, slot in ipairs(module._slots or NONE) do
+      if slot.isParameter and module[slot.name] then module[slot.name]:requiresGrad(not frozen) end
+    end
+  end)
+end
+
+--- Stops the parameters from learning.
+---@return self
+function Module:freeze() return setFrozen(self, true) end
+
+--- Lets the parameters learn again.
+---@return self
+function Module:unfreeze() return setFrozen(self, false) end
+
+--- Converts this module's own tensors; `to` calls it on each module. The state's handles stay the
+--- same, so optimizers and layers that share them follow.
+---@param dtype? gann.Dtype
+---@param device? gann.Device
+function Module:convert(dtype, device)
+  self:forget()
+  self._dtype, self._device = dtype or self._dtype, device or self._device
+  local inState = {}
+  for _, slot in ipairs(self._slots or NONE) do inState[slot.name] = true end
+  for key, value in pairs(self) do
+    if isTensor(value) then
+      local converted = placed(value:detach(), dtype, device)
+      if inState[key] then
+        core.rebind(value, converted)
+      elseif converted ~= value then
+        self[key] = handles.keep(converted)
+      end
+    end
+  end
+end
+
+--- Converts the floating tensors to a dtype, and moves all tensors to a device.
+---@param dtype? 'float32'|'float64'
+---@param device? gann.Device
+---@return self
+function Module:to(dtype, device)
+  errors.check(gann.full({}, 0, dtype, device):isFloating(), 'a model computes in float32 or float64')
+  return self:apply(function(module) module:convert(dtype, device) end)
+end
+
+--- Converts to float32.
+---@return self
+function Module:float() return self:to('float32') end
+
+--- Converts to float64.
+---@return self
+function Module:double() return self:to('float64') end
+
+--- Moves to the GPU.
+---@return self
+function Module:cuda() return self:to(nil, 'cuda') end
+
+--- Moves to main memory.
+---@return self
+function Module:cpu() return self:to(nil, 'cpu') end
+
+local NOT_CLONED = { _latest = true, _flat = true }
+
+--- A deep copy. Tensors in the named fields, such as 'weight' and 'bias', are shared instead.
+---@param ... string
+---@return self
+function Module:clone(...)
+  local copies, pending, shared = {}, {}, { ... }
+  self:apply(function(module, prefix)
+    if #shared > 0 and module.unbuilt then refuseUnbuilt(module, prefix) end
+    for _, name in ipairs(shared) do
+      local tensor = rawget(module, name)
+      if isTensor(tensor) then copies[tensor] = tensor end
+    end
+  end)
+  local function copyOf(value)
+    if not copies[value] and isTensor(value) then
+      copies[value] = value:detach():clone():requiresGrad(core.requires_grad(value))
+    elseif not copies[value] and type(value) == 'table' and not value.immutable then
+      copies[value], pending[#pending + 1] = setmetatable({}, getmetatable(value)), value
+    end
+    return copies[value] or value
+  end
+  local clone = copyOf(self)
+  while #pending > 0 do
+    local source = table.remove(pending)
+    for key, value in next, source do
+      if not NOT_CLONED[key] then rawset(copies[source], copyOf(key), copyOf(value)) end
+    end
+  end
+  return handles.keep(clone)
+end
+
+return Module

@@ -1,0 +1,76 @@
+-- Process-wide settings, and questions about the machine.
+local base = require 'gann.tensor.base'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local handles = require 'gann.handles'
+
+local C = core.C
+---@class gann
+local gann = require 'gann.tensor'
+
+local LEVELS = { plain = C.GANN_PLAIN, portable = C.GANN_PORTABLE, avx2 = C.GANN_AVX2, avx512 = C.GANN_AVX512 }
+local LEVEL_NAMES = { [0] = 'plain', 'portable', 'avx2', 'avx512' }
+
+local fusion = true
+
+--- gann's version.
+gann.version = core.version()
+--- Calls fn(...), then releases the tensors that it made, except those that it returns.
+gann.scope = handles.scope
+--- Whether a value is a tensor.
+gann.isTensor = handles.isTensor
+
+--- Restarts the random numbers. Without a call, the seed is 0.
+---@param seed integer
+function gann.manualSeed(seed) core.set_random_state(seed, 0) end
+
+--- Sets how many threads the CPU kernels use; at first, OMP_NUM_THREADS or every core.
+---@param count integer
+function gann.setNumThreads(count) core.set_thread_count(count) end
+
+--- How many threads the CPU kernels use.
+---@return integer
+function gann.getNumThreads() return core.thread_count() end
+
+--- Chooses the CPU's kernels. 'plain' is the slow reference; the default is the best there is.
+---@param level 'plain'|'portable'|'avx2'|'avx512'
+function gann.setKernels(level) core.set_kernel_level(check.choice('the level', level, LEVELS)) end
+
+--- The kernels in use, and the list of all that this processor can run.
+---@return string current, string[] available
+function gann.getKernels()
+  return LEVEL_NAMES[core.kernel_level()], { unpack(LEVEL_NAMES, 0, core.best_kernel_level()) }
+end
+
+--- Sets whether containers run neighbouring layers as one. It is on at first.
+---@param on boolean
+function gann.setFusion(on) fusion = check.type('setFusion: the argument', on, 'boolean') end
+
+--- Whether containers run neighbouring layers as one.
+---@return boolean
+function gann.getFusion() return fusion end
+
+--- Monotonic seconds.
+---@return number
+function gann.clock() return C.gann_clock() end
+
+--- The bytes that gann holds for tensors and graphs, on the CPU unless a device is named.
+---@param device? gann.Device
+---@return integer
+function gann.memoryInUse(device)
+  return core.bytes_in_use(check.choice('device', device or 'cpu', base.DEVICES))
+end
+
+gann.cuda = {}
+
+--- Whether tensors can move to a GPU; if not, also the reason.
+---@return boolean available, string? reason
+function gann.cuda.isAvailable()
+  if C.gann_open_device(C.GANN_CUDA) == C.GANN_OK then return true end
+  return false, core.last_error()
+end
+
+--- Waits for the GPU to finish its work.
+function gann.cuda.synchronize() core.synchronize(C.GANN_CUDA) end
+
+return gann

@@ -1,0 +1,216 @@
+-- Elementwise maths. gann.f(x) makes a new tensor, x:f() works in place, and y:f(x) sets y to f(x).
+local base = require 'gann.tensor.base'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local handles = require 'gann.handles'
+
+local C, operand, setTo, written = core.C, base.operand, base.setTo, base.written
+---@class gann.Tensor
+local Tensor = base.Tensor
+---@class gann
+local gann = base.gann
+
+---@alias gann.Operand gann.Tensor|number
+
+-- An operand of an operation whose result will overwrite x.
+local function apartFrom(x, value) return rawequal(x, value) and core.before_overwrite(x) or value end
+
+---@return fun(x: gann.Tensor): gann.Tensor
+---@return fun(self: gann.Tensor, source?: gann.Tensor): gann.Tensor
+local function unary(op)
+  local function new(x) return core.unary(op, x, 0, 0) end
+  return new, function(self, source)
+    if source then return setTo(self, new(apartFrom(self, source))) end
+    core.unary_in_place(self, op, 0, 0)
+    return written(self)
+  end
+end
+
+local function combine(op, a, b, alpha)
+  local like = handles.isTensor(a) and a or check.tensor('one operand', b)
+  return core.binary(op, operand(like, a), operand(like, b), alpha)
+end
+
+local function combineInPlace(x, op, b, alpha)
+  core.binary_in_place(x, op, operand(x, b), alpha)
+  return written(x)
+end
+
+---@return fun(a: gann.Operand, b: gann.Operand): gann.Tensor
+---@return fun(self: gann.Tensor, a: gann.Operand, b?: gann.Operand): gann.Tensor
+local function binary(op)
+  local function new(a, b) return combine(op, a, b, 1) end
+  return new, function(self, a, b)
+    if b then return setTo(self, new(apartFrom(self, a), apartFrom(self, b))) end
+    return combineInPlace(self, op, a, 1)
+  end
+end
+
+-- Takes (a, b) or (a, factor, b); the method also takes those without `a`.
+---@return fun(a: gann.Operand, b: gann.Operand, c?: gann.Tensor): gann.Tensor
+---@return fun(self: gann.Tensor, a: gann.Operand, b?: gann.Operand, c?: gann.Tensor): gann.Tensor
+local function addition(sign)
+  local function new(a, b, c)
+    if c then return combine(C.GANN_ADD, a, c, sign * check.type('the factor', b, 'number')) end
+    return combine(C.GANN_ADD, a, b, sign)
+  end
+  return new, function(self, a, b, c)
+    if not b then return combineInPlace(self, C.GANN_ADD, a, sign) end
+    if type(a) == 'number' and not c then return combineInPlace(self, C.GANN_ADD, b, sign * a) end
+    return setTo(self, new(a, b, c))
+  end
+end
+
+---@return fun(a: gann.Operand, b: gann.Operand): gann.Tensor
+---@return fun(self: gann.Tensor, b: gann.Operand): gann.Tensor
+local function comparison(op)
+  local function compare(a, b)
+    -- An integer tensor may be compared with a number that it could not hold.
+    local foreign = type(b) == 'number' and not (b >= 0 and b <= 255 and b % 1 == 0)
+    if foreign and handles.isTensor(a) and not a:isFloating() then a = a:double() end
+    return combine(op, a, b, 1)
+  end
+  return compare, compare
+end
+
+--- -x.
+gann.neg, Tensor.neg = unary(C.GANN_NEG)
+--- The absolute value.
+gann.abs, Tensor.abs = unary(C.GANN_ABS)
+--- The sign: -1, 0 or 1.
+gann.sign, Tensor.sign = unary(C.GANN_SIGN)
+--- Rounds down.
+gann.floor, Tensor.floor = unary(C.GANN_FLOOR)
+--- Rounds up.
+gann.ceil, Tensor.ceil = unary(C.GANN_CEIL)
+--- Rounds to the nearest whole number, halves away from zero.
+gann.round, Tensor.round = unary(C.GANN_ROUND)
+--- Rounds towards zero.
+gann.trunc, Tensor.trunc = unary(C.GANN_TRUNC)
+--- The square root.
+gann.sqrt, Tensor.sqrt = unary(C.GANN_SQRT)
+--- 1 / sqrt(x).
+gann.rsqrt, Tensor.rsqrt = unary(C.GANN_RSQRT)
+--- e^x.
+gann.exp, Tensor.exp = unary(C.GANN_EXP)
+--- e^x - 1.
+gann.expm1, Tensor.expm1 = unary(C.GANN_EXPM1)
+--- The natural logarithm.
+gann.log, Tensor.log = unary(C.GANN_LOG)
+--- log(1 + x).
+gann.log1p, Tensor.log1p = unary(C.GANN_LOG1P)
+--- The sine.
+gann.sin, Tensor.sin = unary(C.GANN_SIN)
+--- The cosine.
+gann.cos, Tensor.cos = unary(C.GANN_COS)
+--- The tangent.
+gann.tan, Tensor.tan = unary(C.GANN_TAN)
+--- The inverse sine.
+gann.asin, Tensor.asin = unary(C.GANN_ASIN)
+--- The inverse cosine.
+gann.acos, Tensor.acos = unary(C.GANN_ACOS)
+--- The inverse tangent.
+gann.atan, Tensor.atan = unary(C.GANN_ATAN)
+--- The hyperbolic sine.
+gann.sinh, Tensor.sinh = unary(C.GANN_SINH)
+--- The hyperbolic cosine.
+gann.cosh, Tensor.cosh = unary(C.GANN_COSH)
+--- The hyperbolic tangent.
+gann.tanh, Tensor.tanh = unary(C.GANN_TANH)
+--- The error function.
+gann.erf, Tensor.erf = unary(C.GANN_ERF)
+--- 1 / (1 + e^-x).
+gann.sigmoid, Tensor.sigmoid = unary(C.GANN_SIGMOID)
+
+--- a + b, or a + factor * b. As a method: x:add(b), x:add(factor, b) or x:add(a, b).
+gann.add, Tensor.add = addition(1)
+--- a - b, with the forms of `add`.
+gann.csub, Tensor.csub = addition(-1)
+--- The elementwise product.
+gann.cmul, Tensor.cmul = binary(C.GANN_MUL)
+--- The elementwise quotient; integers round towards zero.
+gann.cdiv, Tensor.cdiv = binary(C.GANN_DIV)
+--- The remainder, with the divisor's sign.
+gann.remainder, Tensor.remainder = binary(C.GANN_MOD)
+--- The elementwise larger.
+gann.cmax, Tensor.cmax = binary(C.GANN_MAXIMUM)
+--- The elementwise smaller.
+gann.cmin, Tensor.cmin = binary(C.GANN_MINIMUM)
+--- The elementwise power.
+gann.cpow, Tensor.cpow = binary(C.GANN_POW)
+--- The angle of the point (b, a).
+gann.atan2, Tensor.atan2 = binary(C.GANN_ATAN2)
+--- a - b.
+gann.sub = gann.csub
+--- The product with a number.
+gann.mul, Tensor.mul = gann.cmul, Tensor.cmul
+--- The quotient by a number.
+gann.div, Tensor.div = gann.cdiv, Tensor.cdiv
+
+--- A new uint8 mask of a == b.
+gann.eq, Tensor.eq = comparison(C.GANN_EQ)
+--- A new uint8 mask of a ~= b.
+gann.ne, Tensor.ne = comparison(C.GANN_NE)
+--- A new uint8 mask of a < b.
+gann.lt, Tensor.lt = comparison(C.GANN_LT)
+--- A new uint8 mask of a <= b.
+gann.le, Tensor.le = comparison(C.GANN_LE)
+--- A new uint8 mask of a > b.
+gann.gt, Tensor.gt = comparison(C.GANN_GT)
+--- A new uint8 mask of a >= b.
+gann.ge, Tensor.ge = comparison(C.GANN_GE)
+
+--- x^power.
+---@param x gann.Operand
+---@param power gann.Operand
+---@return gann.Tensor
+function gann.pow(x, power)
+  if type(power) ~= 'number' then return gann.cpow(x, power) end
+  return core.unary(C.GANN_POWER, x, power, 0)
+end
+
+--- Raises to a power in place; y:pow(x, power) sets y to x^power.
+---@param power gann.Operand
+---@param second? gann.Operand
+---@return gann.Tensor
+function Tensor:pow(power, second)
+  if second then return setTo(self, gann.pow(apartFrom(self, power), second)) end
+  if type(power) ~= 'number' then return self:cpow(power) end
+  core.unary_in_place(self, C.GANN_POWER, power, 0)
+  return written(self)
+end
+
+--- x limited to the range from `low` to `high`.
+---@param x gann.Tensor
+---@param low number
+---@param high number
+---@return gann.Tensor
+function gann.clamp(x, low, high) return core.unary(C.GANN_CLAMP, x, low, high) end
+
+--- Limits to the range from `low` to `high`, in place.
+---@param low number
+---@param high number
+---@return gann.Tensor
+function Tensor:clamp(low, high)
+  core.unary_in_place(self, C.GANN_CLAMP, low, high)
+  return written(self)
+end
+
+---@return fun(x: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
+---@return fun(self: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
+local function addingResultOf(fn)
+  local function term(x, factor, a, b)
+    if not b then factor, a, b = 1, factor, a end
+    return factor, fn(apartFrom(x, a), apartFrom(x, b))
+  end
+  return function(x, ...) return gann.add(x, term(x, ...)) end, function(self, ...) return self:add(term(self, ...)) end
+end
+
+--- x + [factor] a b, elementwise.
+gann.addcmul, Tensor.addcmul = addingResultOf(gann.cmul)
+--- x + [factor] a / b, elementwise.
+gann.addcdiv, Tensor.addcdiv = addingResultOf(gann.cdiv)
+--- x + [factor] a b, for matrices a and b.
+gann.addmm, Tensor.addmm = addingResultOf(function(a, b) return core.matmul(a, b) end)
+--- x + [factor] a b, for a matrix a and a vector b.
+gann.addmv, Tensor.addmv = gann.addmm, Tensor.addmm

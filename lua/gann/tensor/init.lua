@@ -1,0 +1,55 @@
+-- Gives tensors their methods and operators, and returns the functions that go with them.
+local ffi = require 'ffi'
+local base = require 'gann.tensor.base'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local indexing = require 'gann.tensor.indexing'
+local format = require 'gann.tensor.print'
+require 'gann.tensor.autograd'
+require 'gann.tensor.create'
+require 'gann.tensor.elementwise'
+require 'gann.tensor.matrix'
+require 'gann.tensor.reduce'
+require 'gann.tensor.shape'
+
+local Tensor, gann, isTensor = base.Tensor, base.gann, handles.isTensor
+
+local function number(value) return isTensor(value) and value:item() or value end
+
+local function hasAxes(value) return isTensor(value) and core.ndim(value) > 0 end
+
+local function text(value)
+  if not isTensor(value) then return tostring(value) end
+  return core.C.gann_is_live(value) and format(value) or '[a tensor that gann.scope released]'
+end
+
+ffi.metatype(handles.ctype, {
+  __index = function(x, key)
+    if type(key) == 'string' then return Tensor[key] end
+    return indexing.read(x, key)
+  end,
+  __newindex = function(x, key, value)
+    errors.check(type(key) ~= 'string', 'a tensor has no fields to set')
+    indexing.write(x, key, value)
+  end,
+  __add = function(a, b) return gann.add(a, b) end,
+  __sub = function(a, b) return gann.csub(a, b) end,
+  __mul = function(a, b) return hasAxes(a) and hasAxes(b) and gann.mm(a, b) or gann.cmul(a, b) end,
+  __div = gann.cdiv,
+  __mod = gann.remainder,
+  __pow = gann.pow,
+  __unm = function(x) return gann.neg(x) end,
+  __len = function(x) return x:size() end,
+  -- Two tensors are equal if they are the same view; `equal` compares elements.
+  __eq = function(a, b)
+    if type(a) == 'number' or type(b) == 'number' then return number(a) == number(b) end
+    return rawequal(a, b) or isTensor(a) and isTensor(b) and core.is_same_view(a, b)
+  end,
+  __lt = function(a, b) return number(a) < number(b) end,
+  __le = function(a, b) return number(a) <= number(b) end,
+  __concat = function(a, b) return text(a) .. text(b) end,
+  __tostring = text,
+})
+
+return gann

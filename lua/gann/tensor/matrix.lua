@@ -1,0 +1,96 @@
+-- Linear algebra.
+local base = require 'gann.tensor.base'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+
+---@class gann.Tensor
+local Tensor = base.Tensor
+---@class gann
+local gann = base.gann
+
+--- The product of matrices, vectors, or two batches of matrices; the same as a * b.
+---@param a gann.Tensor
+---@param b gann.Tensor
+---@return gann.Tensor
+function gann.mm(a, b) return core.matmul(a, b) end
+gann.mv, gann.bmm = gann.mm, gann.mm
+
+--- x:mm(b) is the new product x b, and x:mm(a, b) sets x to a b.
+---@param a gann.Tensor
+---@param b? gann.Tensor
+---@return gann.Tensor
+function Tensor:mm(a, b) return b and base.setTo(self, core.matmul(a, b)) or core.matmul(self, a) end
+Tensor.mv, Tensor.bmm = Tensor.mm, Tensor.mm
+
+--- The sum of the products of two tensors' elements.
+---@param other gann.Tensor
+---@return gann.Tensor
+function Tensor:dot(other) return core.matmul(core.reshape(self, { -1 }), core.reshape(other, { -1 })) end
+gann.dot = Tensor.dot
+
+--- The outer product of two vectors.
+---@param a gann.Tensor
+---@param b gann.Tensor
+---@return gann.Tensor
+function gann.ger(a, b)
+  errors.check(core.ndim(a) == 1 and core.ndim(b) == 1, 'ger: needs two vectors')
+  return gann.cmul(a:unsqueeze(2), b)
+end
+
+local function positions(x, d) return gann.range(1, x:size(d), 1, 'int64'):to(nil, x:device()) end
+
+-- Each element's column less its row.
+local function diagonals(name, x)
+  errors.check(core.ndim(x) == 2, '%s: needs a matrix, not a tensor of %d axes', name, x:dim())
+  return positions(x, 2) - positions(x, 1):unsqueeze(2)
+end
+
+--- A copy of a matrix with zeros above diagonal `k` (0).
+---@param k? integer
+---@return gann.Tensor
+function Tensor:tril(k) return gann.where(diagonals('tril', self):le(check.integer('tril: k', k or 0)), self, 0) end
+
+--- A copy of a matrix with zeros below diagonal `k` (0).
+---@param k? integer
+---@return gann.Tensor
+function Tensor:triu(k) return gann.where(diagonals('triu', self):ge(check.integer('triu: k', k or 0)), self, 0) end
+
+--- A matrix's diagonal, or the diagonal matrix of a vector.
+---@return gann.Tensor
+function Tensor:diag()
+  if core.ndim(self) == 1 then return self:expand(self:size(1), self:size(1)):tril():triu() end
+  errors.check(self:dim() == 2, 'diag: needs a vector or a matrix, not a tensor of %d axes', self:dim())
+  local square = self:narrow(1, 1, math.min(self:size(1), self:size(2)))
+  return square:gather(2, positions(square, 1):unsqueeze(2)):squeeze(2)
+end
+
+--- The sum of a matrix's diagonal.
+---@return gann.Tensor
+function Tensor:trace()
+  errors.check(core.ndim(self) == 2, 'trace: needs a matrix, not a tensor of %d axes', self:dim())
+  return self:diag():sum()
+end
+
+gann.tril, gann.triu, gann.diag, gann.trace = Tensor.tril, Tensor.triu, Tensor.diag, Tensor.trace
+
+--- The thin factors of a = q r. On the CPU; not differentiable.
+---@param a gann.Tensor
+---@return gann.Tensor q, gann.Tensor r
+function gann.qr(a) return core.qr(a) end
+
+--- The thin factors of a = u diag(s) v'. On the CPU; not differentiable.
+---@param a gann.Tensor
+---@return gann.Tensor u, gann.Tensor s, gann.Tensor v
+function gann.svd(a) return core.svd(a) end
+
+--- The matrix x for which a x = b. On the CPU; not differentiable.
+---@param b gann.Tensor
+---@param a gann.Tensor
+---@return gann.Tensor
+function gann.gesv(b, a) return core.solve(a, b) end
+
+--- The inverse of a square matrix. On the CPU; not differentiable.
+---@param a gann.Tensor
+---@return gann.Tensor
+function gann.inverse(a) return core.solve(a, gann.eye(check.tensor('inverse: the matrix', a):size(1)):typeAs(a)) end

@@ -1,0 +1,213 @@
+-- Asking about a tensor's shape, and viewing or joining tensors.
+local base = require 'gann.tensor.base'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+
+local C, axisOf = core.C, base.axis
+---@class gann.Tensor
+local Tensor = base.Tensor
+---@class gann
+local gann = base.gann
+
+local function inverted(map)
+  local names = {}
+  for name, number in pairs(map) do names[number] = name end
+  return names
+end
+
+local DTYPE_NAMES, DEVICE_NAMES = inverted(base.DTYPES), inverted(base.DEVICES)
+local TYPE_NAMES = { float32 = 'FloatTensor', float64 = 'DoubleTensor', int64 = 'LongTensor', uint8 = 'ByteTensor' }
+
+--- 'float32', 'float64', 'int64' or 'uint8'.
+---@return gann.Dtype
+function Tensor:dtype() return DTYPE_NAMES[core.dtype_of(self)] end
+
+--- 'cpu' or 'cuda'.
+---@return gann.Device
+function Tensor:device() return DEVICE_NAMES[core.device_of(self)] end
+
+--- The dtype in Torch7's words, such as 'gann.FloatTensor'.
+---@return string
+function Tensor:type() return 'gann.' .. TYPE_NAMES[self:dtype()] end
+
+--- Whether the dtype is float32 or float64.
+---@return boolean
+function Tensor:isFloating() return core.dtype_of(self) <= C.GANN_FLOAT64 end
+
+--- The number of axes.
+---@return integer
+function Tensor:dim() return core.ndim(self) end
+Tensor.nDimension = Tensor.dim
+
+--- The number of elements.
+---@return integer
+function Tensor:nElement() return core.numel(self) end
+Tensor.numel = Tensor.nElement
+
+local function perAxis(x, ask, d)
+  if d then return tonumber(ask(x, axisOf(x, d))) end
+  local list = {}
+  for i = 1, core.ndim(x) do list[i] = tonumber(ask(x, i - 1)) end
+  return setmetatable(list, base.Shape)
+end
+
+--- The size of axis `d`, or the list of all sizes.
+---@param d? integer
+---@return any
+function Tensor:size(d) return perAxis(self, C.gann_size, d) end
+
+--- The distance in memory between neighbours on axis `d`, or the list of all distances.
+---@param d? integer
+---@return any
+function Tensor:stride(d) return perAxis(self, C.gann_stride, d) end
+
+--- Whether the elements lie in row-major order with no gaps.
+---@return boolean
+function Tensor:isContiguous() return core.is_contiguous(self) end
+
+--- Whether two tensors have one shape.
+---@param other gann.Tensor
+---@return boolean
+function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
+
+--- The elements in row-major order under new sizes, of which one may be -1. Shares storage
+--- whenever the layout allows, as a contiguous one does; otherwise it is a copy.
+---@param ... integer|integer[]
+---@return gann.Tensor
+function Tensor:view(...) return core.reshape(self, base.sizes(...)) end
+Tensor.reshape = Tensor.view
+
+--- A view with another tensor's shape.
+---@param other gann.Tensor
+---@return gann.Tensor
+function Tensor:viewAs(other) return core.reshape(self, check.tensor('viewAs: the argument', other):size()) end
+
+--- A view of `length` slices along axis `d`, from `first`.
+---@param d integer
+---@param first integer
+---@param length integer
+---@return gann.Tensor
+function Tensor:narrow(d, first, length)
+  return core.narrow(self, axisOf(self, d), check.integer('narrow: the first index', first) - 1, length)
+end
+
+--- A view of one slice along axis `d`, without that axis. A negative index counts from the end.
+---@param d integer
+---@param index integer
+---@return gann.Tensor
+function Tensor:select(d, index)
+  local axis = axisOf(self, d)
+  if check.integer('an index', index) < 0 and -index <= self:size(d) then index = self:size(d) + index + 1 end
+  return core.select(self, axis, index - 1)
+end
+
+--- A view with two axes swapped.
+---@param first integer
+---@param second integer
+---@return gann.Tensor
+function Tensor:transpose(first, second) return core.transpose(self, axisOf(self, first), axisOf(self, second)) end
+
+--- A matrix's transpose, as a view.
+---@return gann.Tensor
+function Tensor:t()
+  if self:dim() ~= 2 then errors.raise('t: needs a matrix, not a tensor of %d axes', self:dim()) end
+  return core.transpose(self, 0, 1)
+end
+
+--- A view with the axes in the given order.
+---@param ... integer|integer[]
+---@return gann.Tensor
+function Tensor:permute(...)
+  local order = {}
+  for i, d in ipairs(base.sizes(...)) do order[i] = axisOf(self, d) end
+  return core.permute(self, order)
+end
+
+--- A view that repeats axes of size 1, and adds leading axes, without copying.
+---@param ... integer|integer[]
+---@return gann.Tensor
+function Tensor:expand(...) return core.expand(self, base.sizes(...)) end
+
+--- A view expanded to another tensor's shape.
+---@param other gann.Tensor
+---@return gann.Tensor
+function Tensor:expandAs(other) return core.expand(self, check.tensor('expandAs: the argument', other):size()) end
+
+--- A view without the axes of size 1, or without axis `d` if its size is 1.
+---@param d? integer
+---@return gann.Tensor
+function Tensor:squeeze(d)
+  local only, sizes = d and axisOf(self, d) + 1, {}
+  for i, size in ipairs(self:size()) do
+    if size ~= 1 or (only and i ~= only) then sizes[#sizes + 1] = size end
+  end
+  return core.reshape(self, sizes)
+end
+
+--- A view with a new axis `d` of size 1.
+---@param d integer
+---@return gann.Tensor
+function Tensor:unsqueeze(d)
+  return core.unsqueeze(self, check.integer('an axis', d) < 0 and self:dim() + d + 1 or d - 1)
+end
+
+--- A copy that tiles the tensor the given number of times along each axis.
+---@param ... integer|integer[]
+---@return gann.Tensor
+function Tensor:repeatTensor(...)
+  local counts, x = base.sizes(...), self
+  errors.check(#counts >= self:dim(), 'repeatTensor: needs a count for each of %d axes', self:dim())
+  while x:dim() < #counts do x = x:unsqueeze(1) end
+  for d, count in ipairs(counts) do
+    local tiled, sizes = x:size(), x:size()
+    table.insert(tiled, d, check.integer('repeatTensor: a count', count, 0))
+    sizes[d] = sizes[d] * count
+    x = x:unsqueeze(d):expand(tiled):view(sizes)
+  end
+  return x:clone()
+end
+
+local MOST_PIECES = 2 ^ 24
+
+--- Views of `size` slices each along axis `d` (1); the last may be shorter.
+---@param size integer
+---@param d? integer
+---@return gann.Tensor[]
+function Tensor:split(size, d)
+  local pieces, total = {}, self:size(d or 1)
+  errors.check(total / check.integer('split: the size', size, 1) <= MOST_PIECES, 'split: over %d pieces', MOST_PIECES)
+  for first = 1, total, size do pieces[#pieces + 1] = self:narrow(d or 1, first, math.min(size, total - first + 1)) end
+  return pieces
+end
+
+--- At most `count` views of equal size along axis `d` (1); the last may be shorter.
+---@param count integer
+---@param d? integer
+---@return gann.Tensor[]
+function Tensor:chunk(count, d)
+  return self:split(math.max(math.ceil(self:size(d or 1) / check.integer('chunk: the count', count, 1)), 1), d)
+end
+
+--- Joins a list of tensors, or two tensors, along axis `d`, which is the last by default.
+---@param parts gann.Tensor[]
+---@param d? integer
+---@return gann.Tensor
+---@overload fun(a: gann.Tensor, b: gann.Tensor, d?: integer): gann.Tensor
+function gann.cat(parts, d, ...)
+  if type(parts) ~= 'table' then return gann.cat({ parts, d }, ...) end
+  return core.cat(parts, #parts, axisOf(check.tensor('cat: the first part', parts[1]), d or -1))
+end
+Tensor.cat = gann.cat
+
+--- Joins tensors of one shape along a new axis `d` (1).
+---@param parts gann.Tensor[]
+---@param d? integer
+---@return gann.Tensor
+function gann.stack(parts, d)
+  local slices = {}
+  for i, part in ipairs(check.type('stack: the parts', parts, 'table')) do
+    slices[i] = check.tensor('stack: a part', part):unsqueeze(d or 1)
+  end
+  return gann.cat(slices, d or 1)
+end

@@ -1,0 +1,1 @@
+-- Adds fit and predict to gann.
