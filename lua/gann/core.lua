@@ -8,7 +8,7 @@ local library = require 'gann.library'
 
 local C = library.C
 local Shape = ffi.typeof('gann_shape')
-local TensorList = ffi.typeof('gann_tensor *[?]')
+local InputList, OutputList = ffi.typeof('const gann_tensor *[?]'), ffi.typeof('gann_tensor *[?]')
 
 -- What the generated code calls.
 local runtime = { C = C, ffi = ffi, check = check, handles = handles, tonumber = tonumber, type = type }
@@ -22,10 +22,10 @@ function runtime.shape(what, sizes)
   return shape
 end
 
-function runtime.tensorList(what, tensors, mayBeEmpty)
-  local list = TensorList(#check.type(what, tensors, 'table')) --[[@as any]]
+function runtime.tensorList(what, tensors, areOutputs)
+  local list = (areOutputs and OutputList or InputList)(#check.type(what, tensors, 'table')) --[[@as any]]
   for i = 1, #tensors do
-    if tensors[i] then list[i - 1] = mayBeEmpty and tensors[i] or check.tensor(what, tensors[i]) end
+    if tensors[i] then list[i - 1] = areOutputs and tensors[i] or check.tensor(what, tensors[i]) end
   end
   return list
 end
