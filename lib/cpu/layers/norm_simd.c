@@ -1,0 +1,274 @@
+// The tuned passes of batch normalisation and whitening; norm_sweep.h lays out their work. The
+// rectifier's mask is recomputed from x, which is cheaper than reading the result back.
+#include "cpu/layers/norm_sweep.h"
+
+// Sums run in the data's precision over this many periods, and then go into double totals.
+enum { BLOCK_PERIODS = 64 };
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+typedef enum pass { MEASURE, APPLY, CORRELATE, PROPAGATE } pass;
+
+// One vector of each coupled blade: where it lies, and its column's terms and sums.
+typedef struct site {
+  int n;
+  int64_t at, lanes;
+  const vec *terms;
+  vec *sums;
+} site;
+
+GANN_INLINE vec blade_of(const real *data, const piece *p, site s, int blade) {
+  return vec_load_up_to(data + blade * p->plane + s.at, s.lanes);
+}
+
+// Blade i of the result, before the rectifier.
+GANN_INLINE vec mapped(const vec *terms, const vec *centred, int n, int i) {
+  vec y = terms[shift_term(n) + i];
+  UNROLLED for (int j = 0; j < n; j++) y += terms[map_term(n) + i * n + j] * centred[j];
+  return y;
+}
+
+GANN_INLINE void add_sums(site s, int i, vec v, const vec *centred, int count) {
+  s.sums[i] += v;
+  UNROLLED for (int j = 0; j < count; j++) s.sums[s.n + i * s.n + j] += v * centred[j];
+}
+
+GANN_INLINE void visit_site(pass kind, const piece *p, site s, vec *centred, vec *grad) {
+  int n = s.n;
+  UNROLLED for (int i = 0; i < n; i++) {
+    centred[i] = blade_of(p->x, p, s, i) - s.terms[i];
+    if (s.lanes < LANES) centred[i] = vec_select(vec_first_lanes(s.lanes), centred[i], (vec){0});
+  }
+  UNROLLED for (int i = 0; i < n; i++) {
+    if (kind == MEASURE) {
+      add_sums(s, i, centred[i], centred, i + 1);
+    } else if (kind == APPLY) {
+      vec y = mapped(s.terms, centred, n, i);
+      vec_store_up_to(p->out + i * p->plane + s.at, vec_rectify(y, y, p->slope), s.lanes);
+    } else {
+      grad[i] = blade_of(p->grad, p, s, i);
+      if (p->slope != 1) grad[i] = vec_rectify(mapped(s.terms, centred, n, i), grad[i], p->slope);
+      if (kind == CORRELATE) add_sums(s, i, grad[i], centred, n);
+    }
+  }
+  if (kind != PROPAGATE) return;
+  UNROLLED for (int i = 0; i < n; i++) {
+    vec direct = s.terms[drift_term(n) + i], through_moments = {0};
+    UNROLLED for (int j = 0; j < n; j++) {
+      direct += s.terms[map_term(n) + j * n + i] * grad[j];
+      through_moments += s.terms[feedback_term(n) + i * n + j] * centred[j];
+    }
+    vec_store_up_to(p->out + i * p->plane + s.at, direct + through_moments, s.lanes);
+  }
+}
+
+// Any number of blades and lanes.
+__attribute__((noinline)) static void visit_any_site(pass kind, const piece *p, site s) {
+  vec centred[GANN_MAX_BLADES], grad[GANN_MAX_BLADES];
+  visit_site(kind, p, s, centred, grad);
+}
+
+// Visits the elements from `at`, where a pixel starts, up to `end`. A constant n up to 8 keeps a
+// site's blades in registers; 0 stands for any other.
+GANN_INLINE void stream(pass kind, int n, const piece *shared, int64_t at, int64_t end) {
+  const piece p = *shared;
+  int blades = n ? n : p.data->n;
+  const vec *last_terms = p.table + (p.columns - 1) * table_terms(blades);
+  site s = {blades, at, LANES, p.table, p.sums};
+  for (; s.at + LANES <= end; s.at += LANES) {
+    vec centred[8], grad[8];
+    if (n)
+      visit_site(kind, &p, s, centred, grad);
+    else
+      visit_any_site(kind, shared, s);
+    bool wraps = s.terms == last_terms;
+    s.terms = wraps ? p.table : s.terms + table_terms(blades);
+    s.sums = wraps ? p.sums : s.sums + sum_terms(blades);
+  }
+  s.lanes = end - s.at;
+  if (s.lanes > 0) visit_any_site(kind, shared, s);
+}
+
+GANN_INLINE void stream_for_blades(pass kind, const piece *p, int64_t at, int64_t end) {
+  switch (p->data->n) {
+  case 1: stream(kind, 1, p, at, end); break;
+  case 2: stream(kind, 2, p, at, end); break;
+  case 4: stream(kind, 4, p, at, end); break;
+  case 8: stream(kind, 8, p, at, end); break;
+  default: stream(kind, 0, p, at, end);
+  }
+}
+
+GANN_INLINE void sum_pixels(pass kind, const piece *p, int64_t first, int64_t end) {
+  int64_t block = BLOCK_PERIODS * p->columns * LANES, count = p->columns * sum_terms(p->data->n);
+  int64_t stop = end * p->data->channels;
+  for (int64_t at = first * p->data->channels; at < stop; at += block) {
+    memset(p->sums, 0, sizeof(vec) * (size_t)count);
+    stream_for_blades(kind, p, at, gann_min(at + block, stop));
+    for (int64_t i = 0; i < count; i++) p->totals[i] += __builtin_convertvector(p->sums[i], wide);
+  }
+}
+
+static void measure_pixels(const piece *p, int64_t first, int64_t end) {
+  sum_pixels(MEASURE, p, first, end);
+}
+
+static void measure_piece(const piece *p) { measure_pixels(p, p->first, p->end); }
+static void correlate_piece(const piece *p) { sum_pixels(CORRELATE, p, p->first, p->end); }
+
+static void apply_piece(const piece *p) {
+  stream_for_blades(APPLY, p, p->first * p->data->channels, p->end * p->data->channels);
+}
+
+static void propagate_piece(const piece *p) {
+  stream_for_blades(PROPAGATE, p, p->first * p->data->channels, p->end * p->data->channels);
+}
+
+// Fused max pooling. The result rises with x where the map is positive and falls where it is
+// negative, so each window's winner can be picked in the pass that takes the statistics. After
+// that only the input's gradient needs the other pixels.
+
+typedef struct windows {
+  int64_t height, width; // of one window
+  int64_t down, across;  // how many fit an image
+  int64_t image_height, image_width, channels;
+} windows;
+
+static windows windows_of(const gann_norm_call *call) {
+  const int64_t *image = call->x->shape.sizes, *pooled = call->picked->shape.sizes;
+  return (windows){call->pool_height, call->pool_width, pooled[1], pooled[2],
+                   image[1],          image[2],         image[3]};
+}
+
+// The strip's first pixel in its blade. An image's last strip includes the rows that are left over.
+static int64_t strip_start(windows w, int64_t strip) {
+  return (strip / w.down * w.image_height + strip % w.down * w.height) * w.image_width;
+}
+
+static real *picked_strip(const piece *p, windows w, int64_t strip) {
+  return group_start(p->data->call->picked, p->data, p->group) + strip * w.across * w.channels;
+}
+
+GANN_INLINE void pick_window(real *picked, const real *x, const vec *terms, windows w,
+                             int64_t lanes) {
+  for (int64_t v = 0; v < vectors_per_pixel(w.channels); v++, terms += table_terms(1)) {
+    int64_t c = first_channel_of(v, w.channels);
+    vec map = terms[map_term(1)], sign = __builtin_convertvector((map < 0) - (map > 0), vec);
+    vec best = vec_load_up_to(x + c, lanes);
+    for (int64_t row = 0; row < w.height; row++)
+      for (int64_t column = row == 0; column < w.width; column++) {
+        vec value = vec_load_up_to(x + (row * w.image_width + column) * w.channels + c, lanes);
+        best = vec_select(vec_beats(sign * value, sign * best), value, best);
+      }
+    vec_store_up_to(picked + c, best, lanes);
+  }
+}
+
+static void pick_strip(const piece *p, windows w, int64_t strip) {
+  const real *x = p->x + strip_start(w, strip) * w.channels;
+  real *picked = picked_strip(p, w, strip);
+  for (int64_t left = w.across; left > 0; left--, x += w.width * w.channels, picked += w.channels) {
+    bool whole = whole_vector_fits(left, w.channels);
+    if (w.height == 2 && w.width == 2 && whole)
+      pick_window(picked, x, p->pixel_table, w, LANES); // the usual window, unrolled
+    else
+      pick_window(picked, x, p->pixel_table, w, whole ? LANES : w.channels);
+  }
+}
+
+// A few strips at a time, so that the second reading finds them in cache.
+static void measure_and_pick_piece(const piece *p) {
+  windows w = windows_of(p->data->call);
+  int64_t run = gann_max(1, BLOCK_PERIODS * p->columns * LANES /
+                                (w.height * w.image_width * w.channels));
+  for (int64_t first = p->first; first < p->end; first += run) {
+    int64_t end = gann_min(first + run, p->end);
+    for (int64_t strip = first; strip < end; strip++) pick_strip(p, w, strip);
+    if (p->data->call->options.training)
+      measure_pixels(p, strip_start(w, first), strip_start(w, end));
+  }
+}
+
+// The window's gradient goes to its first pixel that has the winner's bits. Pixels in no window
+// come here one by one, with no `picked`.
+GANN_INLINE void propagate_window(real *out, const real *x, const real *picked, const real *grad,
+                                  const piece *p, windows w, int64_t lanes) {
+  const vec *terms = p->pixel_table;
+  for (int64_t v = 0; v < vectors_per_pixel(w.channels); v++, terms += table_terms(1)) {
+    int64_t c = first_channel_of(v, w.channels);
+    vec centre = terms[0], drift = terms[drift_term(1)], feedback = terms[feedback_term(1)];
+    vec winner = {0};
+    vec_mask unclaimed = {0};
+    if (picked) {
+      winner = vec_load_up_to(picked + c, lanes);
+      vec centred = winner - centre, g = vec_load_up_to(grad + c, lanes);
+      g = vec_rectify(mapped(terms, &centred, 1, 0), g, p->slope);
+      unclaimed = (vec_mask)(terms[map_term(1)] * g);
+    }
+    for (int64_t row = 0; row < w.height; row++)
+      for (int64_t column = 0; column < w.width; column++) {
+        int64_t at = (row * w.image_width + column) * w.channels + c;
+        vec value = vec_load_up_to(x + at, lanes);
+        vec_mask claimed = ((vec_mask)value == (vec_mask)winner) & unclaimed;
+        unclaimed ^= claimed;
+        vec_store_up_to(out + at, (vec)claimed + (feedback * (value - centre) + drift), lanes);
+      }
+  }
+}
+
+static void propagate_leftovers(const piece *p, windows w, int64_t first, int64_t end) {
+  w.height = w.width = 1;
+  for (int64_t pixel = first; pixel < end; pixel++)
+    propagate_window(p->out + pixel * w.channels, p->x + pixel * w.channels, NULL, NULL, p, w,
+                     whole_vector_fits(end - pixel, w.channels) ? LANES : w.channels);
+}
+
+static void propagate_strip(const piece *shared, windows w, int64_t strip) {
+  const piece p = *shared;
+  int64_t start = strip_start(w, strip), at = start * w.channels;
+  const real *picked = picked_strip(&p, w, strip), *grad = p.grad + strip * w.across * w.channels;
+  for (int64_t left = w.across; left > 0; left--) {
+    bool whole = whole_vector_fits(left, w.channels);
+    if (w.height == 2 && w.width == 2 && whole)
+      propagate_window(p.out + at, p.x + at, picked, grad, &p, w, LANES);
+    else
+      propagate_window(p.out + at, p.x + at, picked, grad, &p, w, whole ? LANES : w.channels);
+    at += w.width * w.channels;
+    picked += w.channels;
+    grad += w.channels;
+  }
+  for (int64_t row = 0; row < w.height; row++, start += w.image_width)
+    propagate_leftovers(shared, w, start + w.across * w.width, start + w.image_width);
+  propagate_leftovers(shared, w, start, strip_start(w, strip + 1));
+}
+
+static void propagate_pooled_piece(const piece *p) {
+  windows w = windows_of(p->data->call);
+  for (int64_t strip = p->first; strip < p->end; strip++) propagate_strip(p, w, strip);
+}
+
+static gann_status measure(const gann_norm_data *data) {
+  bool pooled = data->call->picked;
+  return run_sweep(data, (sweep){.work = pooled ? measure_and_pick_piece : measure_piece,
+                                 .by_strips = pooled,
+                                 .takes_sums = true});
+}
+
+static gann_status apply(const gann_tensor *out, const gann_norm_data *data) {
+  return run_sweep(data, (sweep){.work = apply_piece, .out = out});
+}
+
+static gann_status correlate(const gann_norm_data *data, const gann_tensor *grad) {
+  return run_sweep(data, (sweep){.work = correlate_piece, .grad = grad, .takes_sums = true});
+}
+
+static gann_status propagate(const gann_tensor *grad_x, const gann_norm_data *data,
+                             const gann_tensor *grad) {
+  bool pooled = data->call->picked;
+  return run_sweep(data, (sweep){.work = pooled ? propagate_pooled_piece : propagate_piece,
+                                 .out = grad_x,
+                                 .grad = grad,
+                                 .by_strips = pooled});
+}
+
+const gann_norm_passes GANN_VARIANT(gann_norm_passes) = {measure, apply, correlate, propagate};

@@ -1,0 +1,213 @@
+// Pooling, with vectors across the channels. Each pass writes its result once, a row at a time.
+#include "core/memory.h"
+#include "cpu/layers/layers.h"
+#include "cpu/layers/pixel_vectors.h"
+
+// The part of a window that lies in the image.
+typedef struct patch {
+  int64_t height, width, row_stride, channels;
+  real first_cell, cells_per_row; // how winners are counted
+  int64_t lanes;                  // that may be read
+} patch;
+
+// Rows are summed first, which keeps the chains of additions short.
+GANN_INLINE vec patch_sum(const real *x, patch p) {
+  vec total = {0};
+  for (int64_t row = 0; row < p.height; row++) {
+    vec sum = {0};
+    for (int64_t column = 0; column < p.width; column++)
+      sum += vec_load_up_to(x + row * p.row_stride + column * p.channels, p.lanes);
+    total += sum;
+  }
+  return total;
+}
+
+GANN_INLINE vec patch_best(vec *winner, const real *x, const real *keys, patch p) {
+  vec best = vec_load_up_to(x, p.lanes), best_key = keys ? vec_load_up_to(keys, p.lanes) : best;
+  vec row_cell = vec_splat(p.first_cell);
+  *winner = row_cell;
+  for (int64_t row = 0; row < p.height; row++, row_cell += p.cells_per_row) {
+    vec cell = row_cell;
+    for (int64_t column = 0; column < p.width; column++, cell += 1) {
+      if (row + column == 0) continue;
+      int64_t at = row * p.row_stride + column * p.channels;
+      vec value = vec_load_up_to(x + at, p.lanes);
+      vec key = keys ? vec_load_up_to(keys + at, p.lanes) : value;
+      vec_mask wins = vec_beats(key, best_key);
+      best_key = vec_select(wins, key, best_key);
+      best = keys ? vec_select(wins, value, best) : best_key;
+      *winner = vec_select(wins, cell, *winner);
+    }
+  }
+  return best;
+}
+
+// The pooled image is called `small` in both directions, and the other one `large`.
+typedef struct pool_images {
+  gann_pool_call call;
+  int64_t small_height, small_width, channels;
+  real *small, *winners, *large;
+  const real *keys;
+  int64_t key_samples;
+} pool_images;
+
+// `scale` is an average's; 0 selects.
+GANN_INLINE void pool_pixel(real *out, real *winners, const real *x, const real *keys, patch p,
+                            real scale) {
+  for (int64_t vector = 0; vector < vectors_per_pixel(p.channels); vector++) {
+    int64_t c = first_channel_of(vector, p.channels);
+    if (scale != 0) {
+      vec_store_up_to(out + c, patch_sum(x + c, p) * scale, p.lanes);
+      continue;
+    }
+    vec winner;
+    vec_store_up_to(out + c, patch_best(&winner, x + c, keys ? keys + c : NULL, p), p.lanes);
+    if (winners) vec_store_up_to(winners + c, winner, p.lanes);
+  }
+}
+
+static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
+  const gann_pool_call call = images->call;
+  int64_t channels = images->channels, row_stride = call.columns.extent * channels;
+  int64_t image_size = call.rows.extent * row_stride, windows = images->small_width;
+  int64_t out_at = (sample * images->small_height + row) * windows * channels;
+  const real *x = images->large + sample * image_size;
+  const real *keys = images->keys ? images->keys + sample % images->key_samples * image_size : NULL;
+  gann_span rows = gann_window_span(call.rows, row);
+  int64_t row_cells = gann_window_cells(call.kind, call.rows, row);
+
+  for (int64_t column = 0; column < windows; column++, out_at += channels) {
+    gann_span columns = gann_window_span(call.columns, column);
+    int64_t at = rows.first * row_stride + columns.first * channels;
+    int64_t pixels_left = gann_min(windows - column, call.columns.extent - columns.end + 1);
+    patch p = {.height = rows.end - rows.first,
+               .width = columns.end - columns.first,
+               .row_stride = row_stride,
+               .channels = channels,
+               .first_cell = (real)((rows.first - rows.start) * call.columns.size + columns.first -
+                                    columns.start),
+               .cells_per_row = (real)call.columns.size,
+               .lanes = whole_vector_fits(pixels_left, channels) ? LANES : channels};
+    real scale = gann_pool_selects(call.kind)
+                     ? 0
+                     : 1 / (real)(row_cells * gann_window_cells(call.kind, call.columns, column));
+    real *out = images->small + out_at;
+    real *winners = images->winners ? images->winners + out_at : NULL;
+    if (p.height == 2 && p.width == 2 && p.lanes == LANES && !keys)
+      pool_pixel(out, winners, x + at, NULL, p, scale); // the usual window, unrolled
+    else
+      pool_pixel(out, winners, x + at, keys ? keys + at : NULL, p, scale);
+  }
+}
+
+static pool_images images_of(const gann_pool_call *call, const gann_tensor *small,
+                             const gann_tensor *winners, const gann_tensor *large) {
+  return (pool_images){.call = *call,
+                       .small_height = small->shape.sizes[1],
+                       .small_width = small->shape.sizes[2],
+                       .channels = small->shape.sizes[3],
+                       .small = gann_data(small),
+                       .winners = winners ? gann_data(winners) : NULL,
+                       .large = gann_data(large)};
+}
+
+// Rows are handed out in runs of about this many elements.
+enum { RUN_ELEMENTS = 1 << 15 };
+
+static gann_status forward(const gann_tensor *out, const gann_tensor *winners,
+                           const gann_pool_call *call, const gann_tensor *x,
+                           const gann_tensor *keys) {
+  pool_images images = images_of(call, out, winners, x);
+  images.keys = keys ? gann_data(keys) : NULL;
+  images.key_samples = keys ? keys->shape.sizes[0] : 0;
+  int64_t height = images.small_height, rows = out->shape.sizes[0] * height;
+  int64_t run = gann_ceil_div(RUN_ELEMENTS * rows, gann_numel(x));
+#pragma omp parallel for schedule(dynamic, run) num_threads(gann_threads_for(gann_numel(x)))
+  for (int64_t row = 0; row < rows; row++) pool_row(&images, row / height, row % height);
+  return GANN_OK;
+}
+
+// The windows over one cell of an axis, and the cell's place in the first of them.
+typedef struct cover {
+  int64_t first, count;
+  real place;
+} cover;
+
+static cover cover_of(gann_slide slide, int64_t windows, int64_t cell) {
+  gann_span over = gann_windows_over(slide, windows, cell);
+  return (cover){over.first, gann_max(over.end - over.first, 0),
+                 (real)(cell - gann_window_span(slide, over.first).start)};
+}
+
+// What is the same for every row of the backward pass.
+typedef struct gather_tables {
+  const cover *columns;
+  const real *row_shares, *column_shares; // the factors of each window's share of an average
+} gather_tables;
+
+// One pixel's gradient is the sum of its shares in the windows over it. `at` is the first window's.
+GANN_INLINE void gather_pixel(real *out, const pool_images *images, const gather_tables *tables,
+                              int64_t at, cover rows, cover columns, int64_t lanes) {
+  const gann_pool_call *call = &images->call;
+  int64_t channels = images->channels;
+  for (int64_t vector = 0; vector < vectors_per_pixel(channels); vector++) {
+    int64_t c = first_channel_of(vector, channels);
+    vec sum = {0};
+    for (int64_t i = 0; i < rows.count; i++)
+      for (int64_t j = 0; j < columns.count; j++) {
+        int64_t window = at + (i * images->small_width + j) * channels + c;
+        vec grad = vec_load_up_to(images->small + window, lanes);
+        if (images->winners) {
+          real cell = (rows.place - (real)(i * call->rows.stride)) * (real)call->columns.size +
+                      (columns.place - (real)(j * call->columns.stride));
+          sum += (vec)((vec_load_up_to(images->winners + window, lanes) == cell) & (vec_mask)grad);
+        } else {
+          sum += grad *
+                 (tables->row_shares[rows.first + i] * tables->column_shares[columns.first + j]);
+        }
+      }
+    vec_store_up_to(out + c, sum, lanes);
+  }
+}
+
+static void gather_row(pool_images images, gather_tables tables, int64_t sample, int64_t row) {
+  int64_t channels = images.channels, width = images.call.columns.extent;
+  real *out = images.large + (sample * images.call.rows.extent + row) * width * channels;
+  cover rows = cover_of(images.call.rows, images.small_height, row);
+  int64_t row_at = (sample * images.small_height + rows.first) * images.small_width * channels;
+  for (int64_t column = 0; column < width; column++, out += channels) {
+    cover columns = tables.columns[column];
+    int64_t at = row_at + columns.first * channels;
+    int64_t windows_left = images.small_width - columns.first - columns.count + 1;
+    bool whole = whole_vector_fits(gann_min(width - column, windows_left), channels);
+    if (rows.count == 1 && columns.count == 1 && whole)
+      gather_pixel(out, &images, &tables, at, rows, columns, LANES); // no overlap, and no loops
+    else
+      gather_pixel(out, &images, &tables, at, rows, columns, whole ? LANES : channels);
+  }
+}
+
+static gann_status backward(const gann_tensor *grad_x, const gann_pool_call *call,
+                            const gann_tensor *grad, const gann_tensor *winners) {
+  pool_images images = images_of(call, grad, winners, grad_x);
+  GANN_AUTO_FREE cover *columns = NULL;
+  GANN_AUTO_FREE real *row_shares = NULL, *column_shares = NULL;
+  GANN_ALLOC(columns, call->columns.extent);
+  GANN_ALLOC(row_shares, images.small_height);
+  GANN_ALLOC(column_shares, images.small_width);
+  for (int64_t column = 0; column < call->columns.extent; column++)
+    columns[column] = cover_of(call->columns, images.small_width, column);
+  for (int64_t i = 0; i < images.small_height; i++)
+    row_shares[i] = 1 / (real)gann_window_cells(call->kind, call->rows, i);
+  for (int64_t j = 0; j < images.small_width; j++)
+    column_shares[j] = 1 / (real)gann_window_cells(call->kind, call->columns, j);
+
+  gather_tables tables = {columns, row_shares, column_shares};
+  int64_t height = call->rows.extent, rows = grad_x->shape.sizes[0] * height;
+  int64_t run = gann_ceil_div(RUN_ELEMENTS * rows, gann_numel(grad_x));
+#pragma omp parallel for schedule(dynamic, run) num_threads(gann_threads_for(gann_numel(grad_x)))
+  for (int64_t row = 0; row < rows; row++) gather_row(images, tables, row / height, row % height);
+  return GANN_OK;
+}
+
+const gann_pool_passes GANN_VARIANT(gann_pool_passes) = {forward, backward};

@@ -1,0 +1,58 @@
+#include "upstride/image.h"
+
+#include "gann/autograd.h"
+#include "gann/ops.h"
+#include "upstride/algebra.h"
+
+gann_status gann_check_image(const char *op, const gann_tensor *x, int blades, int spatial_axes) {
+  GANN_CHECK(blades >= 1 && blades <= GANN_MAX_BLADES, "%s: cannot work on %d blades", op, blades);
+  GANN_TRY(gann_check_floating(op, x));
+  GANN_CHECK(spatial_axes < 0 || x->shape.ndim == spatial_axes + 2,
+             "%s: the input is %s, but must have %d axes: batch, channels and %s", op,
+             GANN_SIZES(x), spatial_axes + 2, spatial_axes == 1 ? "length" : "height and width");
+  GANN_CHECK(x->shape.ndim >= 2, "%s: the input is %s, but needs a batch axis and a channel axis",
+             op, GANN_SIZES(x));
+  return gann_check_stacked(op, x, blades);
+}
+
+gann_status gann_packed(gann_tensor *out, const gann_tensor *x) {
+  if (!x) return GANN_OK;
+  gann_tensor view = gann_borrow(x);
+  return gann_contiguous(out, &view);
+}
+
+// The order of axes that moves axis `from` to place `to`.
+static gann_shape moving(int ndim, int from, int to) {
+  gann_shape order = {.ndim = ndim};
+  for (int place = 0, other = 0; place < ndim; place++) {
+    if (other == from) other++;
+    order.sizes[place] = place == to ? from : other++;
+  }
+  return order;
+}
+
+gann_status gann_as_image(gann_tensor *image, const gann_tensor *x, bool channels_last) {
+  int last = x->shape.ndim - 1;
+  gann_shape order = moving(last + 1, gann_channel_axis(&x->shape, channels_last), last);
+  gann_tensor view = gann_borrow(x);
+  GANN_AUTO gann_tensor moved = {0}, packed = {0};
+  GANN_TRY(gann_permute(&moved, &view, &order));
+  GANN_TRY(gann_contiguous(&packed, &moved));
+  const int64_t *sizes = moved.shape.sizes;
+  int64_t height = 1, width = last > 1 ? sizes[last - 1] : 1;
+  for (int axis = 1; axis < last - 1; axis++) height *= sizes[axis];
+  return gann_view(image, &packed, GANN_SHAPE(sizes[0], height, width, sizes[last]));
+}
+
+gann_status gann_new_image(gann_tensor *out, gann_tensor *image, const gann_tensor *like,
+                           const gann_shape *shape, bool channels_last) {
+  int last = shape->ndim - 1, axis = gann_channel_axis(shape, channels_last);
+  gann_shape order = moving(last + 1, axis, last), back = moving(last + 1, last, axis);
+  gann_shape in_memory = {.ndim = shape->ndim};
+  for (int place = 0; place <= last; place++)
+    in_memory.sizes[place] = shape->sizes[order.sizes[place]];
+  GANN_AUTO gann_tensor packed = {0};
+  GANN_TRY(gann_new(&packed, like, &in_memory));
+  GANN_TRY(gann_permute(out, &packed, &back));
+  return gann_as_image(image, &packed, true);
+}

@@ -1,0 +1,94 @@
+// The back end's kernels for norms, pools and dropout. Callers have checked the arguments and
+// allocated the outputs. Every tensor is contiguous and has elements. An image is
+// (blades * batch, height, width, channels).
+#pragma once
+
+#include "core/backend.h"
+#include "core/formula.h"
+#include "core/random.h"
+#include "gann/layers.h"
+
+// How windows slide along one axis of `extent` cells, with padding before and after them.
+typedef struct gann_slide {
+  int64_t extent, size, stride, before, after;
+} gann_slide;
+
+// A window starts at `start`, perhaps in the padding, and covers the image from `first` up to
+// `end`: always a cell or more.
+typedef struct gann_span {
+  int64_t start, first, end;
+} gann_span;
+
+typedef struct gann_pool_call {
+  gann_pool_kind kind;
+  gann_slide rows, columns;
+} gann_pool_call;
+
+GANN_FORMULA bool gann_pool_selects(gann_pool_kind kind) {
+  return kind == GANN_POOL_MAX || kind == GANN_POOL_MODULUS;
+}
+
+GANN_FORMULA gann_span gann_window_span(gann_slide slide, int64_t window) {
+  int64_t start = window * slide.stride - slide.before, end = start + slide.size;
+  gann_span span = {start, start > 0 ? start : 0, end < slide.extent ? end : slide.extent};
+  return span;
+}
+
+// This axis's factor of an average's divisor.
+GANN_FORMULA int64_t gann_window_cells(gann_pool_kind kind, gann_slide slide, int64_t window) {
+  gann_span span = gann_window_span(slide, window);
+  if (kind != GANN_POOL_PADDED_AVERAGE) return span.end - span.first;
+  int64_t room = slide.extent + slide.after - span.start;
+  return slide.size < room ? slide.size : room;
+}
+
+// Which of the axis's `windows` cover a cell: those from `first` up to `end`, perhaps none.
+GANN_FORMULA gann_span gann_windows_over(gann_slide slide, int64_t windows, int64_t cell) {
+  int64_t padded = cell + slide.before, end = padded / slide.stride + 1;
+  int64_t first = padded < slide.size ? 0 : (padded - slide.size) / slide.stride + 1;
+  gann_span span = {first, first, end < windows ? end : windows};
+  return span;
+}
+
+// What a norm's forward and backward kernels share.
+typedef struct gann_norm_call {
+  gann_normalization options;
+  const gann_tensor *x; // an image
+  // float64, one record of norm_math.h for each group of coupled blades and each channel. The
+  // forward kernel fills it, and the backward one leaves it as it is.
+  const gann_tensor *records;
+  // NULL unless max pooling is fused, over whole windows that lie side by side. Then it has the
+  // output's shape, and the forward kernel fills it with the x of each window's winner.
+  const gann_tensor *picked;
+  int64_t pool_height, pool_width;
+} gann_norm_call;
+
+// Shaped as for gann_batch_norm. Either may be NULL.
+typedef struct gann_norm_affine {
+  const gann_tensor *gamma, *beta;
+} gann_norm_affine;
+
+typedef struct gann_layer_kernels {
+  gann_status (*norm)(const gann_tensor *out, const gann_norm_call *call, gann_norm_affine affine,
+                      const gann_tensor *running_mean, const gann_tensor *running_spread);
+  // `grad_x` is NULL if unwanted.
+  gann_status (*norm_backward)(const gann_tensor *grad_x, gann_norm_affine grad_affine,
+                               const gann_norm_call *call, const gann_tensor *grad);
+  // Optional: whether `norm` takes `picked`. It never gets it with whitening or a negative slope.
+  bool (*norm_fuses_pooling)(void);
+
+  // A selecting pool writes to `winners`, unless that is NULL, each winner's cell in its window,
+  // counted row by row from the window's start, in out's shape and dtype. It compares x itself, or
+  // for GANN_POOL_MODULUS `keys`, an image of one blade.
+  gann_status (*pool)(const gann_tensor *out, const gann_tensor *winners,
+                      const gann_pool_call *call, const gann_tensor *x, const gann_tensor *keys);
+  gann_status (*pool_backward)(const gann_tensor *grad_x, const gann_pool_call *call,
+                               const gann_tensor *grad, const gann_tensor *winners);
+
+  // `out` is one blade of the image x: the root of the sum of their squares.
+  gann_status (*modulus)(const gann_tensor *out, const gann_tensor *x);
+
+  // Element i is 0 if word i % 4 of the key's block i / 4 is below `threshold`, and else `kept`.
+  gann_status (*dropout_mask)(const gann_tensor *mask, uint32_t threshold, double kept,
+                              gann_random_key key);
+} gann_layer_kernels;

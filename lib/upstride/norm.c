@@ -1,0 +1,157 @@
+// Batch normalisation and whitening, with a rectifier and max pooling fused in. norm_math.h has
+// the formulae.
+#include "core/autograd.h"
+#include "gann/ops.h"
+#include "upstride/image.h"
+#include "upstride/norm_math.h"
+
+static const char *const NAME = "batch norm";
+
+enum { SAVED_IMAGE, SAVED_RECORDS, SAVED_PICKED };
+
+typedef struct norm_context {
+  gann_normalization options;
+  int64_t pool_height, pool_width;
+  gann_shape input_shapes[3]; // of x, gamma and beta
+} norm_context;
+
+static gann_status norm_backward(const gann_backward_call *call) {
+  const norm_context *context = call->context;
+  const gann_tensor *image = &call->saved[SAVED_IMAGE];
+  if (gann_numel(image) == 0) return GANN_OK;
+
+  bool channels_last = context->options.channels_last;
+  GANN_AUTO gann_tensor grad = {0}, grad_x = {0};
+  GANN_TRY(gann_as_image(&grad, call->grad, channels_last));
+  if (call->grads[0])
+    GANN_TRY(
+        gann_new_image(call->grads[0], &grad_x, image, &context->input_shapes[0], channels_last));
+  for (int input = 1; input <= 2; input++)
+    if (call->grads[input])
+      GANN_TRY(gann_new(call->grads[input], image, &context->input_shapes[input]));
+
+  gann_norm_call norm = {.options = context->options,
+                         .x = image,
+                         .records = &call->saved[SAVED_RECORDS],
+                         .picked = gann_or_null(&call->saved[SAVED_PICKED]),
+                         .pool_height = context->pool_height,
+                         .pool_width = context->pool_width};
+  gann_norm_affine grad_affine = {call->grads[1], call->grads[2]};
+  return GANN_RUN(image->device, layer, norm_backward, gann_or_null(&grad_x), grad_affine, &norm,
+                  &grad);
+}
+
+static const gann_op BATCH_NORM = {.name = "batch norm", .backward = norm_backward};
+
+static gann_status check_options(const gann_normalization *options) {
+  GANN_CHECK(options->momentum >= 0 && options->momentum <= 1,
+             "%s: the momentum is %g, but must be from 0 to 1", NAME, options->momentum);
+  GANN_CHECK(options->epsilon > 0 && isfinite(options->epsilon),
+             "%s: epsilon is %g, but must be above 0", NAME, options->epsilon);
+  GANN_CHECK(isfinite(options->negative_slope), "%s: the negative slope is %g", NAME,
+             options->negative_slope);
+  return GANN_OK;
+}
+
+static gann_status check_state(const char *what, const gann_tensor *state, int64_t rows,
+                               const gann_tensor *x, const gann_normalization *options) {
+  if (!state) return GANN_OK;
+  GANN_TRY(gann_check_alike(NAME, x, state));
+  int64_t channels = x->shape.sizes[gann_channel_axis(&x->shape, options->channels_last)];
+  GANN_CHECK(gann_same_shape(&state->shape, GANN_SHAPE(rows, channels)) ||
+                 (rows == 1 && gann_same_shape(&state->shape, GANN_SHAPE(channels))),
+             "%s: the input is %s, with %lld channels, but %s is %s", NAME, GANN_SIZES(x),
+             (long long)channels, what, GANN_SIZES(state));
+  return GANN_OK;
+}
+
+static gann_status check_norm(const gann_tensor *x, gann_norm_affine affine,
+                              const gann_tensor *running_mean, const gann_tensor *running_spread,
+                              const gann_normalization *options) {
+  GANN_TRY(gann_check_image(NAME, x, options->blades, -1));
+  GANN_TRY(check_options(options));
+  int64_t blades = options->blades, pairs = blades * (gann_coupled_blades(options) + 1) / 2;
+  GANN_TRY(check_state("the running mean", running_mean, blades, x, options));
+  GANN_TRY(check_state("the running variance", running_spread, pairs, x, options));
+  GANN_TRY(check_state("gamma", affine.gamma, pairs, x, options));
+  GANN_TRY(check_state("beta", affine.beta, blades, x, options));
+  GANN_CHECK(gann_is_contiguous(running_mean) && gann_is_contiguous(running_spread),
+             "%s: the running statistics must be contiguous", NAME);
+  return GANN_OK;
+}
+
+static bool lies_side_by_side(gann_slide slide, int64_t windows) {
+  return slide.size == slide.stride && slide.before == 0 && windows == slide.extent / slide.size;
+}
+
+// Whether the winner of each window is known before the statistics are, from gamma's sign.
+static bool can_fuse(const gann_tensor *x, const gann_normalization *options,
+                     const gann_pool_call *pool, const gann_shape *pooled) {
+  int last = pooled->ndim - (options->channels_last ? 2 : 1);
+  return GANN_HAS_KERNEL(x->device, layer, norm_fuses_pooling) &&
+         gann_backend_of(x->device)->layer->norm_fuses_pooling() && pool->kind == GANN_POOL_MAX &&
+         gann_coupled_blades(options) == 1 && options->negative_slope >= 0 &&
+         lies_side_by_side(pool->rows, pooled->ndim == 4 ? pooled->sizes[last - 1] : 1) &&
+         lies_side_by_side(pool->columns, pooled->sizes[last]);
+}
+
+// `pool`, if not NULL, is fused in, and `shape` is the result's.
+static gann_status normalize(gann_tensor *out, const gann_tensor *x, gann_norm_affine affine,
+                             const gann_tensor *running_mean, const gann_tensor *running_spread,
+                             const gann_normalization *options, const gann_pool_call *pool,
+                             const gann_shape *shape) {
+  GANN_AUTO gann_tensor image = {0}, result = {0}, records = {0}, picked = {0};
+  GANN_AUTO gann_tensor gamma = {0}, beta = {0};
+  GANN_TRY(gann_as_image(&image, x, options->channels_last));
+  GANN_TRY(gann_new_image(out, &result, x, shape, options->channels_last));
+  if (pool) GANN_TRY(gann_new(&picked, x, &result.shape));
+  GANN_TRY(gann_packed(&gamma, affine.gamma));
+  GANN_TRY(gann_packed(&beta, affine.beta));
+  int n = gann_coupled_blades(options);
+  GANN_TRY(gann_empty(
+      &records, GANN_SHAPE(options->blades / n, image.shape.sizes[3], gann_norm_record_size(n)),
+      GANN_FLOAT64, x->device));
+
+  gann_norm_call call = {.options = *options,
+                         .x = &image,
+                         .records = &records,
+                         .picked = gann_or_null(&picked),
+                         .pool_height = pool ? pool->rows.size : 1,
+                         .pool_width = pool ? pool->columns.size : 1};
+  if (options->training) {
+    GANN_TRY(gann_begin_write(NAME, running_mean));
+    GANN_TRY(gann_begin_write(NAME, running_spread));
+  }
+  gann_norm_affine packed = {gann_or_null(&gamma), gann_or_null(&beta)};
+  if (gann_numel(x) > 0)
+    GANN_TRY(
+        GANN_RUN(x->device, layer, norm, &result, &call, packed, running_mean, running_spread));
+
+  norm_context context = {*options, call.pool_height, call.pool_width, {x->shape}};
+  if (affine.gamma) context.input_shapes[1] = affine.gamma->shape;
+  if (affine.beta) context.input_shapes[2] = affine.beta->shape;
+  return GANN_RECORD(out, &BATCH_NORM, GANN_INPUTS(x, affine.gamma, affine.beta),
+                     GANN_SAVED(&image, &records, call.picked), GANN_CONTEXT(context));
+}
+
+gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
+                            const gann_tensor *gamma_or_null, const gann_tensor *beta_or_null,
+                            const gann_tensor *running_mean, const gann_tensor *running_spread,
+                            const gann_normalization *options,
+                            const gann_pooling *pooling_or_null) {
+  gann_norm_affine affine = {gamma_or_null, beta_or_null};
+  GANN_TRY(check_norm(x, affine, running_mean, running_spread, options));
+  if (!pooling_or_null)
+    return normalize(out, x, affine, running_mean, running_spread, options, NULL, &x->shape);
+
+  gann_pool_call pool;
+  gann_shape pooled;
+  GANN_TRY(gann_plan_pool(&pool, &pooled, x, pooling_or_null));
+  if (pooling_or_null->channels_last == options->channels_last &&
+      can_fuse(x, options, &pool, &pooled))
+    return normalize(out, x, affine, running_mean, running_spread, options, &pool, &pooled);
+
+  GANN_AUTO gann_tensor normal = {0};
+  GANN_TRY(normalize(&normal, x, affine, running_mean, running_spread, options, NULL, &x->shape));
+  return gann_pool(out, &normal, pooling_or_null);
+}

@@ -1,0 +1,125 @@
+// Padding, cropping and upsampling.
+#include "core/autograd.h"
+#include "core/memory.h"
+#include "gann/ops.h"
+#include "upstride/image.h"
+
+typedef struct margins {
+  gann_shape before, after;
+} margins;
+
+static gann_status pad_backward(const gann_backward_call *call) {
+  margins undo = *(const margins *)call->context;
+  for (int axis = 0; axis < undo.before.ndim; axis++) {
+    undo.before.sizes[axis] *= -1;
+    undo.after.sizes[axis] *= -1;
+  }
+  return gann_pad(call->grads[0], call->grad, &undo.before, &undo.after);
+}
+
+static const gann_op PAD = {.name = "pad", .backward = pad_backward};
+
+static gann_status padded_shape(gann_shape *shape, const gann_tensor *x, const gann_shape *before,
+                                const gann_shape *after) {
+  GANN_CHECK(before->ndim == x->shape.ndim && after->ndim == x->shape.ndim,
+             "pad: the input is %s, but must have %d axes", GANN_SIZES(x), before->ndim);
+  *shape = x->shape;
+  for (int axis = 0; axis < shape->ndim; axis++) {
+    int64_t first = before->sizes[axis], second = after->sizes[axis];
+    GANN_CHECK(gann_max(first, second) <= INT32_MAX && gann_min(first, second) >= -INT32_MAX &&
+                   shape->sizes[axis] + gann_min(first, 0) + gann_min(second, 0) >= 0,
+               "pad: cannot add %lld and %lld cells to axis %d of %s", (long long)first,
+               (long long)second, axis + 1, GANN_SIZES(x));
+    shape->sizes[axis] += first + second;
+  }
+  return GANN_OK;
+}
+
+gann_status gann_pad(gann_tensor *out, const gann_tensor *x, const gann_shape *before,
+                     const gann_shape *after) {
+  gann_shape shape;
+  GANN_TRY(padded_shape(&shape, x, before, after));
+  gann_tensor like = gann_borrow(x);
+  like.shape = shape;
+  for (int axis = 0; axis < shape.ndim; axis++)
+    if (x->shape.sizes[axis] <= 1) like.strides[axis] = 0; // it says nothing of the order
+  GANN_TRY(gann_empty_like(out, &like));
+
+  // Peels the margins off both tensors, an axis at a time, down to the cells that they share.
+  gann_tensor from = gann_borrow(x), to = gann_borrow(out);
+  for (int axis = 0; axis < shape.ndim; axis++) {
+    int64_t lead = gann_max(before->sizes[axis], 0), trail = gann_max(after->sizes[axis], 0);
+    int64_t shared = shape.sizes[axis] - lead - trail;
+    gann_tensor leading = gann_borrow_narrowed(&to, axis, 0, lead);
+    gann_tensor trailing = gann_borrow_narrowed(&to, axis, lead + shared, trail);
+    GANN_TRY(gann_fill(&leading, 0));
+    GANN_TRY(gann_fill(&trailing, 0));
+    to = gann_borrow_narrowed(&to, axis, lead, shared);
+    from = gann_borrow_narrowed(&from, axis, gann_max(-before->sizes[axis], 0), shared);
+  }
+  GANN_TRY(gann_copy(&to, &from));
+  margins context = {*before, *after};
+  return GANN_RECORD(out, &PAD, GANN_INPUTS(x), GANN_CONTEXT(context));
+}
+
+// Each cell of the axis moved by `step`, with the edges repeated.
+static gann_status neighbours(gann_tensor *out, const gann_tensor *x, int axis, int step) {
+  int64_t size = x->shape.sizes[axis];
+  GANN_AUTO gann_tensor edge = {0}, rest = {0};
+  GANN_TRY(gann_narrow(&edge, x, axis, step < 0 ? 0 : size - 1, 1));
+  GANN_TRY(gann_narrow(&rest, x, axis, step < 0 ? 0 : 1, size - 1));
+  return gann_cat(out, step < 0 ? GANN_LIST(&edge, &rest) : GANN_LIST(&rest, &edge), 2, axis);
+}
+
+// A cell splits into `factor` parts along the axis after `axis`, which has size 1. Adds to `sum`
+// the pull on each part of the neighbour at `step`: the distance between centres times the slope.
+static gann_status add_pull(gann_tensor *sum, const gann_tensor *cells, int axis, int64_t factor,
+                            int step) {
+  gann_shape shape = {.ndim = cells->shape.ndim};
+  for (int i = 0; i < shape.ndim; i++) shape.sizes[i] = i == axis + 1 ? factor : 1;
+  GANN_AUTO_FREE double *distances = NULL;
+  GANN_ALLOC(distances, factor);
+  for (int64_t part = 0; part < factor; part++)
+    distances[part] = fmax(0, step * (((double)part + 0.5) / (double)factor - 0.5));
+
+  GANN_AUTO gann_tensor on_host = {0}, weights = {0}, next = {0}, slope = {0}, pull = {0};
+  GANN_AUTO gann_tensor before = {0};
+  GANN_TRY(gann_from_doubles(&on_host, distances, &shape, cells->dtype));
+  GANN_TRY(gann_convert(&weights, &on_host, cells->dtype, cells->device));
+  GANN_TRY(neighbours(&next, cells, axis, step));
+  GANN_TRY(gann_sub(&slope, &next, cells));
+  GANN_TRY(gann_mul(&pull, &slope, &weights));
+  gann_move(&before, sum);
+  return gann_add(sum, &before, &pull);
+}
+
+static gann_status stretch(gann_tensor *out, const gann_tensor *x, int axis, int64_t factor,
+                           bool bilinear) {
+  GANN_AUTO gann_tensor cells = {0}, parts = {0};
+  GANN_TRY(gann_unsqueeze(&cells, x, axis + 1));
+  gann_shape split = cells.shape, joined = x->shape;
+  split.sizes[axis + 1] = factor;
+  GANN_TRY(gann_expand(&parts, &cells, &split));
+  joined.sizes[axis] *= factor;
+  for (int step = -1; step <= 1 && bilinear && gann_numel(x) > 0; step += 2)
+    GANN_TRY(add_pull(&parts, &cells, axis, factor, step));
+  GANN_AUTO gann_tensor packed = {0};
+  GANN_TRY(gann_contiguous(&packed, &parts));
+  return gann_view(out, &packed, &joined);
+}
+
+gann_status gann_upsample(gann_tensor *out, const gann_tensor *x, int64_t height_factor,
+                          int64_t width_factor, bool bilinear, bool channels_last) {
+  enum { MAX_FACTOR = 1 << 16 };
+  GANN_TRY(gann_check_image("upsample", x, 1, 2));
+  GANN_CHECK(gann_min(height_factor, width_factor) >= 1 &&
+                 gann_max(height_factor, width_factor) <= MAX_FACTOR,
+             "upsample: the factors are %lld and %lld, but must be from 1 to %d",
+             (long long)height_factor, (long long)width_factor, MAX_FACTOR);
+  GANN_AUTO gann_tensor image = {0}, wider = {0}, larger = {0};
+  const gann_shape *unchanged = GANN_SHAPE(0, 1, 2, 3);
+  GANN_TRY(gann_permute(&image, x, channels_last ? unchanged : GANN_SHAPE(0, 2, 3, 1)));
+  GANN_TRY(stretch(&wider, &image, 2, width_factor, bilinear));
+  GANN_TRY(stretch(&larger, &wider, 1, height_factor, bilinear));
+  return gann_permute(out, &larger, channels_last ? unchanged : GANN_SHAPE(0, 3, 1, 2));
+}
