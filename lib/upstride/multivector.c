@@ -145,8 +145,10 @@ static void release_algebra(void *context) {
   gann_algebra_release(((product_context *)context)->algebra);
 }
 
-static const gann_op GEOMETRIC_PRODUCT = {"geometric product", product_backward, retain_algebra,
-                                          release_algebra};
+static const gann_op GEOMETRIC_PRODUCT = {.name = "geometric product",
+                                          .backward = product_backward,
+                                          .retain_context = retain_algebra,
+                                          .release_context = release_algebra};
 
 static gann_status multiply(gann_tensor *out, product_context context, const gann_tensor *a,
                             const gann_tensor *b) {

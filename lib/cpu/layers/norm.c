@@ -12,8 +12,8 @@ static const gann_norm_passes *passes_for(const gann_norm_call *call) {
 static gann_norm_data data_of(const gann_norm_call *call, const gann_tensor *x, double *records) {
   int n = gann_coupled_blades(&call->options), blades = call->options.blades;
   int64_t channels = x->shape.sizes[3];
-  return (gann_norm_data){call, x, n, blades / n, gann_numel(x) / blades / channels, channels,
-                          records};
+  return (gann_norm_data){call,     x,      n, blades / n, gann_numel(x) / blades / channels,
+                          channels, records};
 }
 
 // One channel of one group: its record, and where its rows of the state tensors lie.
@@ -49,7 +49,8 @@ static double rough_mean(const gann_norm_data *data, int64_t blade, int64_t colu
   int64_t count = gann_min(gann_ceil_div(data->pixels, 64), 31), step = data->pixels / count;
   double sum = 0;
   for (int64_t i = 0; i < count; i++)
-    sum += gann_load(x, data->x->dtype, (blade * data->pixels + i * step) * data->channels + column);
+    sum +=
+        gann_load(x, data->x->dtype, (blade * data->pixels + i * step) * data->channels + column);
   return gann_rounded(sum / (double)count, data->x->dtype);
 }
 

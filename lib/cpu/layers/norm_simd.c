@@ -179,8 +179,8 @@ static void pick_strip(const piece *p, windows w, int64_t strip) {
 // A few strips at a time, so that the second reading finds them in cache.
 static void measure_and_pick_piece(const piece *p) {
   windows w = windows_of(p->data->call);
-  int64_t run = gann_max(1, BLOCK_PERIODS * p->columns * LANES /
-                                (w.height * w.image_width * w.channels));
+  int64_t run =
+      gann_max(1, BLOCK_PERIODS * p->columns * LANES / (w.height * w.image_width * w.channels));
   for (int64_t first = p->first; first < p->end; first += run) {
     int64_t end = gann_min(first + run, p->end);
     for (int64_t strip = first; strip < end; strip++) pick_strip(p, w, strip);

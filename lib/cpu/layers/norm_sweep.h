@@ -13,7 +13,8 @@
 #include "cpu/layers/pixel_vectors.h"
 
 // A vector's lanes in double precision.
-typedef double wide __attribute__((vector_size(LANES * sizeof(double)), aligned(GANN_VECTOR_BYTES)));
+typedef double wide
+    __attribute__((vector_size(LANES * sizeof(double)), aligned(GANN_VECTOR_BYTES)));
 
 enum {
   MIN_CHAINS = 16,      // of independent sums, to hide the latency of adding in memory
@@ -58,8 +59,8 @@ static void fill_table(vec *table, int64_t columns, bool by_pixel, const gann_no
                        int terms) {
   for (int64_t group = 0; group < data->groups; group++)
     for (int64_t column = 0; column < columns; column++, table += table_terms(data->n)) {
-      int64_t channel = by_pixel ? first_channel_of(column, data->channels)
-                                 : column * LANES % data->channels;
+      int64_t channel =
+          by_pixel ? first_channel_of(column, data->channels) : column * LANES % data->channels;
       for (int lane = 0; lane < LANES; lane++) {
         const double *record = gann_record_of(data, group, channel).centre;
         for (int term = 0; term < terms; term++) table[term][lane] = (real)record[term];
@@ -108,8 +109,8 @@ static gann_status run_sweep(const gann_norm_data *data, sweep s) {
 
   // Pieces are whole strips or periods, and long enough to be worth their totals.
   const gann_tensor *picked = data->call->picked;
-  int64_t units = s.by_strips ? picked->shape.sizes[0] / groups * picked->shape.sizes[1]
-                              : data->pixels;
+  int64_t units =
+      s.by_strips ? picked->shape.sizes[0] / groups * picked->shape.sizes[1] : data->pixels;
   int64_t grain = s.by_strips ? 1 : columns * LANES / data->channels;
   int64_t periods = data->pixels * data->channels / (columns * LANES);
   int64_t wanted = gann_min(gann_ceil_div((int64_t)threads * PIECES_PER_THREAD, groups),

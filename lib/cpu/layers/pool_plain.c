@@ -69,7 +69,8 @@ static gann_status backward(const gann_tensor *grad_x, const gann_pool_call *cal
     double share = gann_load(gann_data(grad), dtype, index) / (winners ? 1 : w.cells);
     for (int64_t row = w.rows.first; row < w.rows.end; row++)
       for (int64_t column = w.columns.first; column < w.columns.end; column++) {
-        if (winners && gann_load(gann_data(winners), dtype, index) != cell_of(call, &w, row, column))
+        if (winners &&
+            gann_load(gann_data(winners), dtype, index) != cell_of(call, &w, row, column))
           continue;
         int64_t at = index_of(&w, row, column);
         gann_store(sums, dtype, at, gann_load(sums, dtype, at) + share);

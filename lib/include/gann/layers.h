@@ -57,8 +57,8 @@ gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
 
 typedef struct gann_dropping {
   double rate;
-  bool rescale;       // divide what is kept by 1 - rate
-  int blades;         // that are dropped together
+  bool rescale;        // divide what is kept by 1 - rate
+  int blades;          // that are dropped together
   bool whole_channels; // drop a sample's channel at every position
   bool channels_last;
 } gann_dropping;

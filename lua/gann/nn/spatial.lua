@@ -1,1 +1,185 @@
-return {}
+-- Torch7's batch norms, pools, dropout and resampling: the geometric kernels, with one blade.
+-- Images are (batch, channels, height, width), and sizes come width first. Except for the norms,
+-- the batch axis is optional.
+local ffi = require 'ffi'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local Module = require 'gann.nn.module'
+local Norm = require 'gann.nn.norm'
+local Pool = require 'gann.nn.pool'
+
+local C = core.C
+local Dropping = ffi.typeof('gann_dropping')
+
+---@class nn
+local nn = {}
+
+--- Normalises each feature of (batch, features): BatchNormalization(features, eps, momentum, affine).
+---@class nn.BatchNormalization: nn.Norm
+---@field weight? gann.Tensor
+---@field bias? gann.Tensor
+---@field running_mean gann.Tensor
+---@field running_var gann.Tensor
+---@overload fun(features: integer, eps?: number, momentum?: number, affine?: boolean): nn.BatchNormalization
+local BatchNormalization = Module.class('nn.BatchNormalization', Norm)
+BatchNormalization.nDim = 2
+nn.BatchNormalization = BatchNormalization
+
+---@param features integer
+---@param eps? number 1e-5 by default
+---@param momentum? number the batch's share of the running statistics; 0.1 by default
+---@param affine? boolean whether to learn a weight and a bias; true by default
+function BatchNormalization:init(features, eps, momentum, affine)
+  check.integer(self.className .. ': the number of features', features, 1)
+  self.eps = check.number(self.className .. ': eps', eps or 1e-5, 0)
+  self.momentum = check.number(self.className .. ': the momentum', momentum or 0.1, 0, 1)
+  if affine == nil or check.type(self.className .. ': affine', affine, 'boolean') then
+    self:addParameter('weight', gann.ones(features))
+    self:addParameter('bias', gann.zeros(features))
+  end
+  self:addBuffer('running_mean', gann.zeros(features))
+  self:addBuffer('running_var', gann.ones(features))
+end
+
+function BatchNormalization:settings(x)
+  if check.tensor('the input', x):dim() ~= self.nDim then
+    errors.raise('%s: the input is %s, but must have %d axes', self.className, x:size(), self.nDim)
+  end
+  return 1 - self.momentum, self.eps
+end
+
+function BatchNormalization:tensors() return self.weight, self.bias, self.running_mean, self.running_var end
+
+--- Normalises each channel of a batch of images; the arguments are BatchNormalization's.
+nn.SpatialBatchNormalization = Module.class('nn.SpatialBatchNormalization', BatchNormalization)
+nn.SpatialBatchNormalization.nDim = 4
+
+---@class nn.SpatialPooling: nn.Pool
+local SpatialPooling = Module.class('nn.SpatialPooling', Pool)
+SpatialPooling.takesOneImage = true
+
+function SpatialPooling:init(kW, kH, dW, dH, padW, padH)
+  self.window = check.pair(self.className .. ': the window', { kH or kW, kW }, 1)
+  local default = self.kind == C.GANN_POOL_MAX and self.window or { 1, 1 }
+  self.strides = check.pair(self.className .. ': the stride', { dH or default[1], dW or default[2] }, 1)
+  self.padding = check.pair(self.className .. ': the padding', { padH or 0, padW or 0 }, 0)
+end
+
+--- Keeps a last window that overhangs the image. Returns the layer.
+---@return self
+function SpatialPooling:ceil()
+  self.edges = C.GANN_POOL_CEIL
+  return self
+end
+
+--- Keeps only the windows that fit, as at first. Returns the layer.
+---@return self
+function SpatialPooling:floor()
+  self.edges = C.GANN_POOL_FLOOR
+  return self
+end
+
+function SpatialPooling:describe()
+  return { ceil = self.edges == C.GANN_POOL_CEIL, exclude_pad = self.kind == C.GANN_POOL_AVERAGE }
+end
+
+function SpatialPooling:restore(description)
+  if check.type('a pool', description, 'table').ceil then self:ceil() end
+  if description.exclude_pad then self.kind = C.GANN_POOL_AVERAGE end
+end
+
+--- The largest value in each window: SpatialMaxPooling(kW, kH, dW, dH, padW, padH). The strides
+--- default to the window.
+nn.SpatialMaxPooling = Module.class('nn.SpatialMaxPooling', SpatialPooling)
+nn.SpatialMaxPooling.kind = C.GANN_POOL_MAX
+
+--- The mean of each window: SpatialAveragePooling(kW, kH, dW, dH, padW, padH). The strides default
+--- to 1, and the padding counts as zeros.
+nn.SpatialAveragePooling = Module.class('nn.SpatialAveragePooling', SpatialPooling)
+nn.SpatialAveragePooling.kind = C.GANN_POOL_PADDED_AVERAGE
+
+--- Leaves the padding out of the means. Returns the layer.
+function nn.SpatialAveragePooling:setCountExcludePad()
+  self.kind = C.GANN_POOL_AVERAGE
+  return self
+end
+
+--- Counts the padding as zeros, as at first. Returns the layer.
+function nn.SpatialAveragePooling:setCountIncludePad()
+  self.kind = C.GANN_POOL_PADDED_AVERAGE
+  return self
+end
+
+-- A layer that computes `onBatch`, and also takes a single image.
+local ImageLayer = Module.class('nn.ImageLayer')
+
+function ImageLayer:updateOutput(x)
+  local axes = check.tensor('the input', x):dim()
+  if axes == 3 then return self:onBatch(x:unsqueeze(1)):select(1, 1) end
+  if axes ~= 4 then errors.raise('%s: the input is %s, but must have 3 or 4 axes', self.className, x:size()) end
+  return self:onBatch(x)
+end
+
+--- Adds zeros around images, or crops where a count is negative:
+--- SpatialZeroPadding(left, right, top, bottom). The others default to `left`.
+nn.SpatialZeroPadding = Module.class('nn.SpatialZeroPadding', ImageLayer)
+
+function nn.SpatialZeroPadding:init(left, right, top, bottom)
+  local function margin(value) return check.integer('SpatialZeroPadding: the padding', value or left) end
+  self.before, self.after = { 0, 0, margin(top), margin(left) }, { 0, 0, margin(bottom), margin(right) }
+end
+
+function nn.SpatialZeroPadding:onBatch(x) return core.pad(x, self.before, self.after) end
+
+--- Repeats each pixel `scale` times in both directions: SpatialUpSamplingNearest(scale).
+nn.SpatialUpSamplingNearest = Module.class('nn.SpatialUpSamplingNearest', ImageLayer)
+
+function nn.SpatialUpSamplingNearest:init(scale)
+  self.scale = check.integer('SpatialUpSamplingNearest: the scale', scale, 1)
+end
+
+function nn.SpatialUpSamplingNearest:onBatch(x) return core.upsample(x, self.scale, self.scale, false, false) end
+
+local function drop(self, x, wholeChannels)
+  if self.p > 0 and (self.train or self.stochasticInference) then
+    return core.dropout(x, Dropping(self.p, self.rescales, 1, wholeChannels, false))
+  end
+  return self.rescales and x or core.scale(x, 1 - self.p)
+end
+
+local function setp(self, p)
+  self.p = check.number(self.className .. ': the probability', p or 0.5, 0, 1)
+  return self
+end
+
+--- In training, zeroes each value with probability p (0.5) and scales up the rest:
+--- Dropout(p, v1, inplace, stochasticInference). With `v1`, evaluation scales down instead.
+nn.Dropout = Module.class('nn.Dropout')
+
+function nn.Dropout:init(p, v1, _, stochasticInference)
+  self.rescales, self.stochasticInference = not v1, stochasticInference
+  setp(self, p)
+end
+
+function nn.Dropout:updateOutput(x) return drop(self, x, false) end
+
+--- In training, zeroes whole channels with probability p (0.5); evaluation scales by 1 - p:
+--- SpatialDropout(p, stochasticInference).
+nn.SpatialDropout = Module.class('nn.SpatialDropout', ImageLayer)
+nn.SpatialDropout.rescales = false
+
+function nn.SpatialDropout:init(p, stochasticInference)
+  self.stochasticInference = stochasticInference
+  setp(self, p)
+end
+
+function nn.SpatialDropout:onBatch(x) return drop(self, x, true) end
+
+for _, Class in ipairs { nn.Dropout, nn.SpatialDropout } do
+  Class.setp, Class.restore = setp, setp
+  function Class:describe() return self.p end
+end
+
+return nn

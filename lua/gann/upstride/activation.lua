@@ -1,0 +1,109 @@
+-- Activations: by Keras's names on each blade alone, and modReLU on whole multivectors.
+local check = require 'gann.check'
+local core = require 'gann.core'
+local gann = require 'gann.settings'
+local layer = require 'gann.upstride.layer'
+local Module = require 'gann.nn.module'
+local options = require 'gann.options'
+local real = require 'gann.nn.activations'
+
+---@class upstride.Layers
+local layers = {}
+
+local MODULES = {
+  elu = real.ELU,
+  exponential = real.Exp,
+  gelu = real.GELU,
+  leaky_relu = function() return real.LeakyReLU(0.2) end,
+  linear = real.Identity,
+  relu = real.ReLU,
+  relu6 = real.ReLU6,
+  selu = real.SELU,
+  sigmoid = real.Sigmoid,
+  silu = real.SiLU,
+  softplus = real.SoftPlus,
+  softsign = real.SoftSign,
+  swish = real.SiLU,
+  tanh = real.Tanh,
+}
+
+local function logSoftMax(x, self) return x - x:logsumexp(layer.channelAxis(self, x)) end
+
+local FORMULAS = {
+  hard_sigmoid = function(x) return gann.clamp(x * 0.2 + 0.5, 0, 1) end,
+  log_softmax = logSoftMax,
+  softmax = function(x, self) return gann.exp(logSoftMax(x, self)) end,
+}
+
+local NAMES = {}
+for _, group in ipairs { MODULES, FORMULAS } do
+  for name in pairs(group) do NAMES[name] = true end
+end
+
+--- Applies a real activation to each blade: Activation('relu'). Takes Keras's names, a module or a function.
+---@class upstride.Activation: upstride.Layer
+---@field activation? nn.Module
+---@field formula? fun(x: gann.Tensor, layer: upstride.Layer): gann.Tensor
+local Activation = Module.class('upstride.Activation')
+layers.Activation = Activation
+
+function Activation:init(space, activation, given)
+  local chosen = layer.configure(self, space, layer.leading('activation', activation, given),
+    { activation = options.REQUIRED }).activation
+  if Module.isModule(chosen) then
+    self.activation, self.holdsLayers = chosen, true
+  elseif type(chosen) == 'function' then
+    self.formula, self.holdsLayers = function(x) return chosen(x) end, true
+  else
+    check.choice('the activation', chosen, NAMES)
+    self._builtIn, self.formula = MODULES[chosen] and MODULES[chosen](), FORMULAS[chosen]
+  end
+  local module = self.activation or self._builtIn
+  self.negativeSlope = not self.isUsers and module and module.negativeSlope or nil
+end
+
+function Activation:updateOutput(x)
+  if self.formula then return self.formula(check.tensor('the input', x), self) end
+  return (self.activation or self._builtIn):updateOutput(x)
+end
+
+--- max(x, 0) on each blade.
+layers.ReLU = Module.class('upstride.ReLU', Activation)
+
+function layers.ReLU:init(space, given)
+  layer.configure(self, space, given)
+  Activation.init(self, space, 'relu', given)
+end
+
+--- x above 0, and otherwise alpha x, on each blade: LeakyReLU(alpha), 0.3 by default.
+layers.LeakyReLU = Module.class('upstride.LeakyReLU', Activation)
+
+function layers.LeakyReLU:init(space, alpha, given)
+  local chosen = layer.configure(self, space, layer.leading('alpha', alpha, given), { alpha = 0.3 })
+  self._builtIn = real.LeakyReLU(chosen.alpha)
+  self.negativeSlope = not self.isUsers and self._builtIn.negativeSlope or nil
+end
+
+--- Rectifies the modulus and keeps the direction: x max(0, |x| + bias) / |x|, with a learned bias for each channel.
+---@class upstride.ModReLU: upstride.Layer
+---@field bias gann.Tensor
+local ModReLU = Module.class('upstride.ModReLU')
+layers.ModReLU = ModReLU
+
+function ModReLU:init(space, given)
+  self.initialBias = check.number('ModReLU: bias', layer.configure(self, space, given, { bias = 0 }).bias)
+  self:deferBuild()
+end
+
+function ModReLU:sizeOfInput(x) return check.tensor('the input', x):size(layer.channelAxis(self, x)) end
+
+function ModReLU.sizeOfState(_, state) return state.bias:nElement() end
+
+function ModReLU:build(channels) self:addParameter('bias', gann.full({ channels }, self.initialBias)) end
+
+function ModReLU:updateOutput(x)
+  self:buildFor(x)
+  return core.mod_relu(x, self.bias, self.blades, self.channelsLast)
+end
+
+return layers

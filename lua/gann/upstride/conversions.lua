@@ -1,0 +1,171 @@
+-- Between real tensors, with one sample a row, and multivectors with their blades stacked on the batch axis.
+local Algebra = require 'gann.upstride.algebra'
+local check = require 'gann.check'
+local Container = require 'gann.nn.container'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local layer = require 'gann.upstride.layer'
+local Module = require 'gann.nn.module'
+local options = require 'gann.options'
+
+---@class upstride.Layers
+local layers = {}
+
+local function readStrategy(self, chosen, strategies)
+  check.choice(self.className .. ': the strategy', chosen.strategy, strategies)
+  return chosen.strategy == 'default' and 'basic' or chosen.strategy
+end
+
+-- Stacks the parts as the blades at `self.places`, with zeros in the others.
+local function stackParts(self, parts)
+  local zeros, blades = gann.full({}, 0, parts[1]:dtype(), parts[1]:device()):expandAs(parts[1]), {}
+  for blade = 1, self.blades do blades[blade] = zeros end
+  for i, part in ipairs(parts) do blades[self.places[i]] = part end
+  return gann.cat(blades, 1)
+end
+
+local function checkPartCount(self, x, axis)
+  if x:size(axis) ~= #self.places then
+    errors.raise("TF2Upstride: the input is %s, but the strategy '%s' needs %d values on axis %d", x:size(),
+      self.strategy, #self.places, axis)
+  end
+end
+
+local LIFTS = {}
+
+function LIFTS.basic(self, x)
+  local before, after = {}, {}
+  for axis = 1, x:dim() do before[axis], after[axis] = 0, 0 end
+  after[1] = (self.blades - 1) * x:size(1)
+  return self.blades > 1 and core.pad(x, before, after) or x
+end
+LIFTS.default = LIFTS.basic
+
+function LIFTS.learned(self, x)
+  if self.blades == 1 then return x end
+  self:buildFor(x)
+  local imaginary = self.block:updateOutput(x):chunk(self.blades - 1, layer.channelAxis(self, x))
+  return gann.cat({ x, unpack(imaginary) }, 1)
+end
+
+function LIFTS.rgb(self, x)
+  local axis = layer.channelAxis(self, x)
+  checkPartCount(self, x, axis)
+  return stackParts(self, x:split(1, axis))
+end
+
+function LIFTS.stack(self, x)
+  checkPartCount(self, x, 2)
+  local parts = {}
+  for i = 1, #self.places do parts[i] = x:select(2, i) end
+  return stackParts(self, parts)
+end
+
+-- The positions of the blades that a lift fills.
+local function placesOf(self, names)
+  local algebra, places = self.space.algebra, {}
+  if not names and self.strategy == 'rgb' then
+    errors.check(algebra.size >= 4, "TF2Upstride: 'rgb' needs 3 imaginary blades, and the algebra has %d", algebra.size - 1)
+    return { 2, 3, 4 }
+  end
+  local unused = {}
+  for position, name in ipairs(algebra.blades) do unused[name] = position end
+  for i, name in ipairs(check.type('TF2Upstride: blades', names or algebra.blades, 'table')) do
+    places[i], unused[name] = check.choice('TF2Upstride: a blade', name, unused), nil
+  end
+  errors.check(#places > 0, 'TF2Upstride: the list of blades is empty')
+  return places
+end
+
+--- Lifts real data to multivectors: TF2Upstride(strategy). 'basic' fills the real blade, 'learned' learns the
+--- others, 'rgb' puts three channels into i, j and k, and 'stack' takes data with its blades on axis 2.
+---@class upstride.TF2Upstride: upstride.Layer
+---@field block? nn.Sequential what the learned lift learns
+local TF2Upstride = Module.class('upstride.TF2Upstride')
+layers.TF2Upstride = TF2Upstride
+
+function TF2Upstride:init(space, strategy, given)
+  local chosen = layer.configure(self, space, layer.leading('strategy', strategy, given),
+    { strategy = 'basic', blades = options.NONE })
+  self.strategy = readStrategy(self, chosen, LIFTS)
+  if self.strategy == 'rgb' or self.strategy == 'stack' then
+    self.places = placesOf(self, chosen.blades)
+  else
+    errors.check(not chosen.blades, "TF2Upstride: only the strategies 'rgb' and 'stack' take blades")
+  end
+  if self.strategy == 'learned' and self.blades > 1 then self:deferBuild() end
+end
+
+function TF2Upstride:sizeOfInput(x) return { channels = x:size(layer.channelAxis(self, x)), axes = x:dim() } end
+
+function TF2Upstride.sizeOfState(_, state)
+  local weight = state['block.3.weight']
+  return { channels = weight:size(3), axes = weight:dim() - 1 }
+end
+
+-- Twice norm, ReLU and a real convolution, whose channels are all the imaginary blades.
+function TF2Upstride:build(size)
+  local real = require('gann.upstride').layers(Algebra { signature = { 0, 0, 0 } },
+    { data_format = self.channelsLast and 'channels_last' or 'channels_first' })
+  check.integer("TF2Upstride: for the strategy 'learned', the input's number of axes", size.axes, 2, 4)
+  local block, width = Container.Sequential(), (self.blades - 1) * size.channels
+  for _ = 1, 2 do
+    block:add(real.BatchNormalization()):add(real.Activation('relu'))
+    local Convolution = size.axes == 3 and real.Conv1D or real.Conv2D
+    block:add(size.axes == 2 and real.Dense(width) or Convolution(width, 3, { padding = 'same' }))
+  end
+  self.block = block:to(self._dtype, self._device)
+  if not self.train then block:evaluate() end
+  if self.frozen then block:freeze() end
+end
+
+function TF2Upstride:updateOutput(x) return LIFTS[self.strategy](self, check.tensor('the input', x)) end
+
+-- A linear layer that follows skips its products with the zero blades.
+function TF2Upstride:fuse(x, chain, position)
+  local follower = chain[position + 1]
+  if self.strategy ~= 'basic' or not follower or follower.isUsers or not follower.forwardReal then return end
+  if follower.space.algebra ~= self.space.algebra then return end
+  local output, count = follower:forwardReal(x, chain, position + 1)
+  return output, count and count + 1
+end
+
+-- Each takes the view (blades, batch, ...) too.
+local PROJECTIONS = {}
+
+function PROJECTIONS.basic(_, x, blades) return x:narrow(1, 1, blades:size(2)) end
+PROJECTIONS.default = PROJECTIONS.basic
+
+function PROJECTIONS.concat(self, x, blades)
+  local parts, batch = {}, blades:size(2)
+  for blade = 1, self.blades do parts[blade] = x:narrow(1, (blade - 1) * batch + 1, batch) end
+  return gann.cat(parts, layer.channelAxis(self, x))
+end
+
+function PROJECTIONS.max_pool(_, _, blades) return (blades:max(1)):squeeze(1) end
+
+function PROJECTIONS.avg_pool(_, _, blades) return blades:mean(1):squeeze(1) end
+
+function PROJECTIONS.modulus(self, x) return core.modulus(x, self.blades, self.channelsLast) end
+
+function PROJECTIONS.unstack(_, _, blades) return blades:transpose(1, 2) end
+
+--- Turns multivectors into real data: Upstride2TF(strategy). 'basic' keeps the real blade; the others are 'concat',
+--- 'max_pool', 'avg_pool', 'modulus', and 'unstack', which puts the blades on axis 2.
+---@class upstride.Upstride2TF: upstride.Layer
+---@field keepsRealBlade boolean so a linear layer before it may compute no other
+local Upstride2TF = Module.class('upstride.Upstride2TF')
+layers.Upstride2TF = Upstride2TF
+
+function Upstride2TF:init(space, strategy, given)
+  local chosen = layer.configure(self, space, layer.leading('strategy', strategy, given), { strategy = 'basic' })
+  self.strategy = readStrategy(self, chosen, PROJECTIONS)
+  self.keepsRealBlade = self.strategy == 'basic' and not self.isUsers
+end
+
+function Upstride2TF:updateOutput(x)
+  return PROJECTIONS[self.strategy](self, x, core.split_blades(x, self.blades, 'Upstride2TF'))
+end
+
+return layers

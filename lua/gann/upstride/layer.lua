@@ -1,0 +1,80 @@
+-- What the geometric layers share: a space, and arguments in Keras's manner.
+local Algebra = require 'gann.upstride.algebra'
+local check = require 'gann.check'
+local class = require 'gann.class'
+local options = require 'gann.options'
+
+local layer = {}
+
+--- Where a layer works. Every geometric layer's class takes one first; `upstride.layers` binds it.
+---@class upstride.Space
+---@field algebra upstride.Algebra
+---@field data_format 'channels_first'|'channels_last'
+
+---@class upstride.Layer: nn.Module
+---@field space upstride.Space
+---@field blades integer
+---@field channelsLast boolean
+---@field name? string
+
+local CHANNELS_LAST = { channels_first = false, channels_last = true }
+
+--- Whether a data format is 'channels_last'. Refuses what is no data format.
+---@param owner string for messages
+---@param format any
+---@return boolean
+function layer.isChannelsLast(owner, format) return check.choice(owner .. ': data_format', format, CHANNELS_LAST) end
+
+--- Refuses what is no algebra.
+---@param owner string for messages
+---@param algebra any
+---@return upstride.Algebra
+function layer.checkAlgebra(owner, algebra)
+  if not class.isInstance(algebra, Algebra) then check.refuse(owner .. ': the algebra', 'an upstride.Algebra', algebra) end
+  return algebra
+end
+
+--- Reads a layer's options, which always include `data_format` and `name`, and sets the fields of
+--- upstride.Layer.
+---@param self any
+---@param space upstride.Space
+---@param given? table
+---@param defaults? table<string, any>
+---@return table<string, any>
+function layer.configure(self, space, given, defaults)
+  local owner = self.className
+  layer.checkAlgebra(owner, check.type(owner .. ': the space', space, 'table').algebra)
+  local known = { data_format = space.data_format or 'channels_first', name = options.NONE }
+  for key, default in pairs(defaults or {}) do known[key] = default end
+  local chosen = options.read(owner, given, known)
+  self.space, self.blades, self.name = space, space.algebra.size, chosen.name
+  self.channelsLast = layer.isChannelsLast(owner, chosen.data_format)
+  return chosen
+end
+
+--- The options of a layer whose option `key` may also come before the table, as in Python:
+--- Dropout(0.5, {...}) or Dropout{rate = 0.5}.
+---@param key string
+---@param first any
+---@param given? table
+---@return table?
+function layer.leading(key, first, given)
+  if type(first) == 'nil' then return given end
+  if type(first) == 'table' and not getmetatable(first) and first[1] == nil and given == nil then return first end
+  local merged = { [key] = first }
+  for name, value in pairs(check.type('the options', given or {}, 'table')) do merged[name] = value end
+  return merged
+end
+
+--- The axis of `x` that holds a layer's channels.
+---@param self upstride.Layer
+---@param x gann.Tensor
+---@return integer
+function layer.channelAxis(self, x)
+  if check.tensor('the input', x):dim() < 2 then
+    check.refuse(self.className .. ": the input's number of axes", 'at least 2, for the batch and the channels', x:dim())
+  end
+  return self.channelsLast and x:dim() or 2
+end
+
+return layer
