@@ -31,6 +31,9 @@ function(add_variant suffix vector_bytes real_bytes)
     GANN_SUFFIX=${suffix} GANN_VECTOR_BYTES=${vector_bytes} GANN_REAL_BYTES=${real_bytes})
   target_compile_options(gann_${suffix} PRIVATE ${ARGN})
   target_sources(gann PRIVATE $<TARGET_OBJECTS:gann_${suffix}>)
+  if(NOT suffix STREQUAL portable_f32) # editors and clang-tidy see each file once
+    set_target_properties(gann_${suffix} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

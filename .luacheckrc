@@ -1,0 +1,5 @@
+std = 'luajit'
+max_line_length = 120
+self = false -- a method need not use its object
+
+files['tests'] = { std = '+busted' }
