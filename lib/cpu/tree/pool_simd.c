@@ -1,0 +1,86 @@
+// Pooling, down one vector of a tree's channels at a time.
+#include "cpu/simd/vec.h"
+#include "cpu/tree/variants.h"
+
+// `count` channels of a tree's rows, which lie `stride` elements apart from element `first` on.
+typedef struct strip {
+  int64_t first, end, stride, count;
+} strip;
+
+#define FOR_ROWS(at, s) for (int64_t at = (s).first; at < (s).end; at += (s).stride)
+
+GANN_INLINE strip strip_of(const int64_t *start, int64_t channels, int64_t c) {
+  return (strip){start[0] * channels + c, start[1] * channels, channels, channels - c};
+}
+
+GANN_INLINE vec strip_max(const real *x, strip s) {
+  vec largest = vec_splat(-INFINITY);
+  vec_mask is_nan = {0};
+  FOR_ROWS(at, s) {
+    vec value = vec_load_up_to(x + at, s.count);
+    largest = vec_max(value, largest);
+    is_nan |= value != value;
+  }
+  return vec_select(is_nan, vec_splat(NAN), largest);
+}
+
+// Sums in double precision, for the sake of large trees.
+GANN_INLINE vec strip_mean(const real *x, strip s, int64_t rows) {
+  typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
+  wide_vec sum = {0};
+  FOR_ROWS(at, s) sum += __builtin_convertvector(vec_load_up_to(x + at, s.count), wide_vec);
+  return __builtin_convertvector(sum / (double)rows, vec);
+}
+
+static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,
+                        gann_tree_pool_kind kind) {
+  int64_t trees = gann_size(out, 0), channels = gann_size(out, 1);
+  const int64_t *start = gann_data(starts);
+  const real *rows = gann_data(x);
+  real *pooled = gann_data(out);
+#pragma omp parallel for num_threads(gann_threads_for(gann_numel(x))) schedule(guided)
+  for (int64_t tree = 0; tree < trees; tree++)
+    for (int64_t c = 0; c < channels; c += LANES) {
+      strip s = strip_of(start + tree, channels, c);
+      vec result = kind == GANN_TREE_MAX_POOL ? strip_max(rows, s)
+                                              : strip_mean(rows, s, start[tree + 1] - start[tree]);
+      vec_store_up_to(pooled + tree * channels + c, result, s.count);
+    }
+  return GANN_OK;
+}
+
+GANN_INLINE void share_among_largest(real *grad_x, vec grad, const real *x, vec largest, strip s) {
+  vec_mask ties = {0};
+  FOR_ROWS(at, s) ties -= vec_load_up_to(x + at, s.count) == largest;
+  vec share = grad / __builtin_convertvector(ties, vec);
+  FOR_ROWS(at, s) {
+    vec_mask is_largest = vec_load_up_to(x + at, s.count) == largest;
+    vec_store_up_to(grad_x + at, vec_select(is_largest, share, (vec){0}), s.count);
+  }
+}
+
+static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *grad,
+                                 const gann_tensor *x, const gann_tensor *pooled,
+                                 const gann_tensor *starts, gann_tree_pool_kind kind) {
+  int64_t trees = gann_size(grad, 0), channels = gann_size(grad, 1);
+  const int64_t *start = gann_data(starts);
+  const real *grads = gann_data(grad);
+  real *out = gann_data(grad_x);
+#pragma omp parallel for num_threads(gann_threads_for(gann_numel(grad_x))) schedule(guided)
+  for (int64_t tree = 0; tree < trees; tree++)
+    for (int64_t c = 0; c < channels; c += LANES) {
+      strip s = strip_of(start + tree, channels, c);
+      vec g = vec_load_up_to(grads + tree * channels + c, s.count);
+      if (kind == GANN_TREE_MAX_POOL) {
+        const real *largest = (const real *)gann_data(pooled) + tree * channels + c;
+        share_among_largest(out, g, gann_data(x), vec_load_up_to(largest, s.count), s);
+      } else {
+        vec share = g / (real)(start[tree + 1] - start[tree]);
+        FOR_ROWS(at, s) vec_store_up_to(out + at, share, s.count);
+      }
+    }
+  return GANN_OK;
+}
+
+const gann_tree_kernels GANN_VARIANT(gann_tree_pool) = {.pool = pool,
+                                                        .pool_backward = pool_backward};
