@@ -68,10 +68,10 @@ static group group_of(const gann_tensor *starts, int64_t channels, int64_t tree,
   for (int64_t index = (elements).first, end = index + (elements).count * (elements).step;         \
        index < end; index += (elements).step)
 
-static double mean_of(const gann_tensor *x, group elements) {
+static double sum_of(const gann_tensor *x, group elements) {
   double sum = 0;
   FOR_EACH(i, elements) sum += get(x, i);
-  return sum / (double)elements.count;
+  return sum;
 }
 
 static double rectify(double sign, double value, double slope) {
@@ -101,7 +101,7 @@ static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call)
   for (int64_t tree = 0; tree < trees; tree++)
     for (int64_t c = 0; c < channels; c++) {
       group peers = group_of(call->starts, channels, tree, c, whole_tree);
-      double mean = mean_of(call->x, peers), squares = 0;
+      double mean = sum_of(call->x, peers) / (double)peers.count, squares = 0;
       FOR_EACH(i, peers) squares += (get(call->x, i) - mean) * (get(call->x, i) - mean);
       put(call->moments, 2 * tree * channels + c, mean);
       put(call->moments, (2 * tree + 1) * channels + c, sqrt(squares / (double)peers.count));
@@ -161,7 +161,8 @@ static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann
   int64_t channels = gann_size(out, 1);
   for (int64_t o = 0; o < gann_numel(out); o++) {
     group column = group_of(starts, channels, o / channels, o % channels, false);
-    put(out, o, kind == GANN_TREE_MAX_POOL ? max_of(x, column) : mean_of(x, column));
+    double divisor = kind == GANN_TREE_AVERAGE_POOL ? (double)column.count : 1;
+    put(out, o, kind == GANN_TREE_MAX_POOL ? max_of(x, column) : sum_of(x, column) / divisor);
   }
   return GANN_OK;
 }
@@ -170,11 +171,12 @@ static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *g
                                  const gann_tensor *x, const gann_tensor *pooled,
                                  const gann_tensor *starts, gann_tree_pool_kind kind) {
   int64_t channels = gann_size(grad, 1);
-  bool everyone = kind == GANN_TREE_AVERAGE_POOL;
+  bool everyone = kind != GANN_TREE_MAX_POOL;
   for (int64_t o = 0; o < gann_numel(grad); o++) {
     group column = group_of(starts, channels, o / channels, o % channels, false);
     double sharers = 0;
     FOR_EACH(i, column) sharers += everyone || get(x, i) == get(pooled, o);
+    if (kind == GANN_TREE_SUM_POOL) sharers = 1;
     FOR_EACH(i, column) {
       put(grad_x, i, everyone || get(x, i) == get(pooled, o) ? get(grad, o) / sharers : 0);
     }

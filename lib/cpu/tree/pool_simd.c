@@ -13,6 +13,10 @@ GANN_INLINE strip strip_of(const int64_t *start, int64_t channels, int64_t c) {
   return (strip){start[0] * channels + c, start[1] * channels, channels, channels - c};
 }
 
+GANN_INLINE int64_t divisor_of(const int64_t *start, gann_tree_pool_kind kind) {
+  return kind == GANN_TREE_AVERAGE_POOL ? start[1] - start[0] : 1;
+}
+
 GANN_INLINE vec strip_max(const real *x, strip s) {
   vec largest = vec_splat(-INFINITY);
   vec_mask is_nan = {0};
@@ -25,11 +29,11 @@ GANN_INLINE vec strip_max(const real *x, strip s) {
 }
 
 // Sums in double precision, for the sake of large trees.
-GANN_INLINE vec strip_mean(const real *x, strip s, int64_t rows) {
+GANN_INLINE vec strip_sum(const real *x, strip s, int64_t divisor) {
   typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
   wide_vec sum = {0};
   FOR_ROWS(at, s) sum += __builtin_convertvector(vec_load_up_to(x + at, s.count), wide_vec);
-  return __builtin_convertvector(sum / (double)rows, vec);
+  return __builtin_convertvector(sum / (double)divisor, vec);
 }
 
 static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,
@@ -43,7 +47,7 @@ static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann
     for (int64_t c = 0; c < channels; c += LANES) {
       strip s = strip_of(start + tree, channels, c);
       vec result = kind == GANN_TREE_MAX_POOL ? strip_max(rows, s)
-                                              : strip_mean(rows, s, start[tree + 1] - start[tree]);
+                                              : strip_sum(rows, s, divisor_of(start + tree, kind));
       vec_store_up_to(pooled + tree * channels + c, result, s.count);
     }
   return GANN_OK;
@@ -75,7 +79,7 @@ static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *g
         const real *largest = (const real *)gann_data(pooled) + tree * channels + c;
         share_among_largest(out, g, gann_data(x), vec_load_up_to(largest, s.count), s);
       } else {
-        vec share = g / (real)(start[tree + 1] - start[tree]);
+        vec share = g / (real)divisor_of(start + tree, kind);
         FOR_ROWS(at, s) vec_store_up_to(out + at, share, s.count);
       }
     }

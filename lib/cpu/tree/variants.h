@@ -7,5 +7,6 @@
 extern const gann_tree_kernels gann_tree_plain;
 
 GANN_DECLARE_VARIANTS(gann_tree_kernels, gann_tree_conv);
+GANN_DECLARE_VARIANTS(gann_tree_kernels, gann_tree_conv_weight);
 GANN_DECLARE_VARIANTS(gann_tree_kernels, gann_tree_norm);
 GANN_DECLARE_VARIANTS(gann_tree_kernels, gann_tree_pool);

@@ -45,7 +45,11 @@ gann_status gann_tree_norm(gann_tensor *out, const gann_tensor *x, const gann_fo
                            const gann_tensor *gamma, const gann_tensor *beta,
                            gann_tree_norm_kind kind, double eps, double negative_slope);
 
-typedef enum gann_tree_pool_kind { GANN_TREE_MAX_POOL, GANN_TREE_AVERAGE_POOL } gann_tree_pool_kind;
+typedef enum gann_tree_pool_kind {
+  GANN_TREE_MAX_POOL,
+  GANN_TREE_AVERAGE_POOL,
+  GANN_TREE_SUM_POOL
+} gann_tree_pool_kind;
 
 // (trees, channels). Nodes that tie for a maximum share its gradient equally.
 gann_status gann_tree_pool(gann_tensor *out, const gann_tensor *x, const gann_forest *forest,

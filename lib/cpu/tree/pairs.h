@@ -1,0 +1,31 @@
+// What the tuned convolution and its weight's gradient share.
+#pragma once
+
+#include "cpu/simd/tile.h"
+#include "cpu/tree/variants.h"
+
+enum { BLOCK = 192 }; // nodes that are worked on together, in cache
+
+// The nodes that have a neighbour at one tap.
+typedef struct pairs {
+  int64_t count;
+  int64_t nodes[BLOCK], neighbours[BLOCK];
+} pairs;
+
+// Lists up to BLOCK pairs among the nodes from `first` to `end`, and returns where it stopped.
+static inline int64_t list_pairs(pairs *list, const int64_t *links, int64_t first, int64_t end,
+                                 int tap, bool transposed) {
+  int64_t count = 0, node = first;
+  for (; node < end && count < BLOCK; node++) {
+    list->nodes[count] = node;
+    list->neighbours[count] = gann_tree_neighbour(links, node, tap, transposed);
+    count += list->neighbours[count] != GANN_NO_NODE;
+  }
+  list->count = count;
+  return node;
+}
+
+// A node is multiplied once as itself and, unless it is a root, once as a child.
+static inline int convolution_threads(int64_t nodes, int64_t inputs, int64_t outputs) {
+  return gann_threads_for(2 * nodes * inputs * gann_ceil_div(outputs, LANES));
+}
