@@ -24,8 +24,8 @@ static const gann_op POOL = {.name = "BinaryTreeAdaptivePooling", .backward = ba
 gann_status gann_tree_pool(gann_tensor *out, const gann_tensor *x, const gann_forest *forest,
                            gann_tree_pool_kind kind) {
   bool largest = kind == GANN_TREE_MAX_POOL;
-  GANN_CHECK(largest || kind == GANN_TREE_AVERAGE_POOL || kind == GANN_TREE_SUM_POOL, "there is no tree pooling of kind %d",
-             (int)kind);
+  GANN_CHECK(largest || kind == GANN_TREE_AVERAGE_POOL || kind == GANN_TREE_SUM_POOL,
+             "there is no tree pooling of kind %d", (int)kind);
   const gann_forest_tables *tables = NULL;
   GANN_TRY(gann_forest_tables_for(&tables, POOL.name, forest, x));
 

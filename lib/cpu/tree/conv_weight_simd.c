@@ -133,5 +133,5 @@ static gann_status conv_weight_backward(const gann_tensor *grad_weight,
   return GANN_OK;
 }
 
-const gann_tree_kernels GANN_VARIANT(gann_tree_conv_weight) = {.conv_weight_backward =
-                                                                   conv_weight_backward};
+const gann_tree_kernels GANN_VARIANT(gann_tree_conv_weight) = {
+    .conv_weight_backward = conv_weight_backward};

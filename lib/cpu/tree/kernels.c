@@ -12,7 +12,8 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
 static gann_status conv_weight_backward(const gann_tensor *grad_weight,
                                         const gann_tensor *grad_bias, const gann_tensor *grad,
                                         const gann_tensor *x, const gann_tensor *links) {
-  return PICK(gann_tree_conv_weight, x)->conv_weight_backward(grad_weight, grad_bias, grad, x, links);
+  return PICK(gann_tree_conv_weight, x)
+      ->conv_weight_backward(grad_weight, grad_bias, grad, x, links);
 }
 
 static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call) {

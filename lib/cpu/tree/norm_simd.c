@@ -149,6 +149,7 @@ static void differentiate_tree(real *grad_x, real *sums, const real *grad, const
       int64_t at = row * t.channels + c;
       t.sum[c] += g[at];
       t.second_sum[c] += g[at] * (t.x[at] - t.mean[c]);
+      g[at] *= t.scale[c]; // rounded here, so that a lone node cancels its offset exactly
     }
   }
   find_gradient_terms(sums, t);
@@ -156,7 +157,7 @@ static void differentiate_tree(real *grad_x, real *sums, const real *grad, const
 #pragma omp simd
     for (int64_t c = 0; c < t.channels; c++) {
       int64_t at = row * t.channels + c;
-      g[at] = t.scale[c] * g[at] - t.offset[c] - t.tilt[c] * (t.x[at] - t.mean[c]);
+      g[at] = g[at] - t.offset[c] - t.tilt[c] * (t.x[at] - t.mean[c]);
     }
 }
 
