@@ -1,0 +1,300 @@
+// A block's pass through a sum: a matrix product between a shifted exp and a log.
+//
+// With the inputs scaled to p <= 1 and s = W^T p, a sum's values are log s, and the scale joins its
+// offset. Its flows g give q = g / s; the inputs' flows are then p (W q), and the expected counts
+// are W (p q^T), both elementwise. Where s is so small that underflow may have robbed it, the entry
+// is done again on logs.
+#pragma once
+
+#include "cpu/simd/tile.h"
+#include "cpu/spn/block.h"
+#include "spn/sums.h"
+
+// What underflows is 1e-14 of these or less, and their inverses leave room to add up gradients.
+#define LEAST_SUM ((real)(sizeof(real) == sizeof(float) ? 1e-24 : 1e-280))
+#define LOG_LEAST_SUM ((real)(sizeof(real) == sizeof(float) ? -55.0 : -644.0))
+
+GANN_INLINE vec zero_if_impossible(vec v) { return masked(v != -(real)INFINITY, v); }
+
+// Sets `shift` to minus a node's largest channel, and adds that channel's whole value to `top`.
+GANN_INLINE void measure_side(const block *b, const spn_node *side, vec *shift, vec *top) {
+  const int64_t width = b->width, count = side->channels;
+  const vec *values = values_of(b, side);
+  for (int64_t v = 0; v < width; v += 2) {
+    vec peak[2] = {values[v], values[v + 1]};
+    for (int64_t c = 1; c < count; c++)
+      for (int k = 0; k < 2; k++) peak[k] = vec_max(peak[k], values[c * width + v + k]);
+    for (int k = 0; k < 2; k++) {
+      shift[v + k] = -zero_if_impossible(peak[k]);
+      top[v + k] += peak[k] + values[count * width + v + k];
+    }
+  }
+}
+
+// Finds `top`, the log of the largest input, and the `shifts` that bring each side's values to
+// logs of inputs divided by it.
+static void find_shifts(const block *b, const spn_node *sum, vec *top) {
+  const int64_t width = b->width, terms = spn_term_count(sum);
+  for (int64_t t = 0; t < terms; t++) {
+    spn_term term = spn_term_of(b->graph, sum, t);
+    vec *term_top = b->term_tops + t * width, *shifts = b->shifts + 2 * t * width;
+    fill(term_top, width, 0);
+    measure_side(b, term.left, shifts, term_top);
+    if (term.right) measure_side(b, term.right, shifts + width, term_top);
+    for (int64_t v = 0; v < width; v++) top[v] = t ? vec_max(top[v], term_top[v]) : term_top[v];
+  }
+  for (int64_t t = 0; terms > 1 && t < terms; t++) {
+    for (int64_t v = 0; v < width; v++) {
+      vec term_top = b->term_tops[t * width + v];
+      b->shifts[2 * t * width + v] += masked(term_top != top[v], term_top - top[v]);
+    }
+  }
+}
+
+GANN_INLINE void exponentiate(const block *b, vec *restrict out, const spn_node *side,
+                              const vec *shift) {
+  const int64_t width = b->width, count = side->channels;
+  const vec *values = values_of(b, side);
+  for (int64_t v = 0; v < width; v += 2) {
+    vec by[2] = {shift[v], shift[v + 1]};
+    for (int64_t i = v; i < count * width; i += width)
+      for (int k = 0; k < 2; k++) out[i + k] = vec_exp_bounded(values[i + k] + by[k]);
+  }
+}
+
+// Fills `inputs`. A cross product takes an exp for each side's channel, and not for each pair.
+static void scale_inputs(const block *b, const spn_node *sum) {
+  const int64_t width = b->width;
+  vec *inputs = b->inputs;
+  for (int64_t t = 0; t < spn_term_count(sum); t++) {
+    spn_term term = spn_term_of(b->graph, sum, t);
+    const vec *shifts = b->shifts + 2 * t * width;
+    if (!term.right) {
+      exponentiate(b, inputs, term.left, shifts);
+      inputs += term.left->channels * width;
+      continue;
+    }
+    vec *left = b->channels, *right = left + term.left->channels * width;
+    const int64_t run = term.right->channels * width;
+    exponentiate(b, left, term.left, shifts);
+    exponentiate(b, right, term.right, shifts + width);
+    for (; left < right; left += width, inputs += run) {
+      for (int64_t v = 0; v < width; v += 2) {
+        vec factor[2] = {left[v], left[v + 1]};
+        for (int64_t j = v; j < run; j += width)
+          for (int k = 0; k < 2; k++) inputs[j + k] = factor[k] * right[j + k];
+      }
+    }
+  }
+}
+
+// Fills `logs` with the logs of vector v of the scaled inputs.
+static void gather_logs(const block *b, const spn_node *sum, int64_t v) {
+  vec *logs = b->logs;
+  for (int64_t t = 0; t < spn_term_count(sum); t++) {
+    spn_term term = spn_term_of(b->graph, sum, t);
+    const vec *shifts = b->shifts + 2 * t * b->width + v;
+    for (int64_t i = 0; i < term.left->channels; i++) {
+      vec left = values_of(b, term.left)[i * b->width + v] + shifts[0];
+      if (!term.right) *logs++ = left;
+      for (int64_t j = 0; term.right && j < term.right->channels; j++)
+        *logs++ = left + (values_of(b, term.right)[j * b->width + v] + shifts[b->width]);
+    }
+  }
+}
+
+// The log of weighted input i of channel c, after gather_logs.
+GANN_INLINE vec weighted_log(const block *b, const spn_node *sum, int64_t i, int64_t c) {
+  real normalizer = b->tables[sum->table + (int64_t)sum->inputs * sum->channels + c];
+  return b->logs[i] + (b->parameters[sum->logits + i * sum->channels + c] - normalizer);
+}
+
+static vec largest_weighted_log(const block *b, const spn_node *sum, int64_t c) {
+  vec top = vec_splat(-INFINITY);
+  for (int64_t i = 0; i < sum->inputs; i++) top = vec_max(top, weighted_log(b, sum, i, c));
+  return top;
+}
+
+static vec exact_value(const block *b, const spn_node *sum, int64_t c) {
+  vec top = zero_if_impossible(largest_weighted_log(b, sum, c)), total = {0};
+  for (int64_t i = 0; i < sum->inputs; i++)
+    total += vec_exp_bounded(weighted_log(b, sum, i, c) - top);
+  return top + vec_log(total);
+}
+
+static void max_product_forward(const block *b, const spn_node *sum) {
+  find_shifts(b, sum, offset_of(b, sum));
+  for (int64_t v = 0; v < b->width; v++) {
+    gather_logs(b, sum, v);
+    for (int64_t c = 0; c < sum->channels; c++)
+      values_of(b, sum)[c * b->width + v] = largest_weighted_log(b, sum, c);
+  }
+}
+
+// c (rows, vectors) = a (rows, depth) b (depth, vectors), where b and c have no gaps.
+GANN_INLINE void multiply(vec *c, const real *a, const vec *b, tile_product product) {
+  static const tile_term only = {0, 0};
+  const int vectors = product.vectors;
+  product.terms = &only;
+  product.term_count = 1;
+  product.b_stride = product.c_stride = (int64_t)vectors * LANES;
+  for (int v = 0; v < vectors; v += TILE_VECTORS) {
+    product.vectors = (int)gann_min(TILE_VECTORS, vectors - v);
+    tile_multiply(&product, (real *)(c + v), a, (const real *)(b + v));
+  }
+}
+
+// Turns the sums into logs, where some may be too small. An impossible row's offset says it all.
+static void take_logs_with_care(const block *b, const spn_node *sum) {
+  for (int64_t v = 0; v < b->width; v++) {
+    vec_mask possible = offset_of(b, sum)[v] != -(real)INFINITY;
+    bool gathered = false;
+    for (int64_t c = 0; c < sum->channels; c++) {
+      vec *value = &values_of(b, sum)[c * b->width + v];
+      vec_mask sound = *value >= LEAST_SUM;
+      *value = masked(sound, vec_log_normal(*value));
+      if (!vec_any(possible & ~sound)) continue;
+      if (!gathered) gather_logs(b, sum, v);
+      gathered = true;
+      *value = vec_select(possible & ~sound, exact_value(b, sum, c), *value);
+    }
+  }
+}
+
+static void sum_forward(const block *b, const spn_node *sum) {
+  const int64_t count = sum->channels * b->width;
+  vec *out = values_of(b, sum);
+  find_shifts(b, sum, offset_of(b, sum));
+  scale_inputs(b, sum);
+  for (int64_t i = 0; i < sum->inputs; i += CHUNK)
+    multiply(out, b->tables + sum->table + i * sum->channels, b->inputs + i * b->width,
+             (tile_product){.rows = sum->channels,
+                            .depth = gann_min(CHUNK, sum->inputs - i),
+                            .vectors = (int)b->width,
+                            .a_row_stride = 1,
+                            .a_depth_stride = sum->channels,
+                            .accumulate = i > 0});
+
+  vec_mask sound = ~(vec_mask){0};
+  for (int64_t i = 0; i < count; i++) sound &= out[i] >= LEAST_SUM;
+  if (vec_any(~sound))
+    take_logs_with_care(b, sum);
+  else
+    for (int64_t i = 0; i < count; i++) out[i] = vec_log_normal(out[i]);
+}
+
+// Adds the counts of some inputs, and replaces their scaled probabilities by their flows. The
+// ratios q are in `channels`, and again `by_row`.
+static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64_t stride) {
+  const int64_t rows = gann_min(CHUNK, sum->inputs - first), count = sum->channels;
+  const real *weights = b->tables + sum->table + first * count;
+  real *counts = b->statistics + sum->table + first * count;
+  vec *inputs = b->inputs + first * b->width, *product = (vec *)b->chunk;
+
+  multiply(product, (const real *)inputs, (const vec *)b->by_row,
+           (tile_product){.rows = rows,
+                          .depth = lanes_of(b),
+                          .vectors = (int)(stride / LANES),
+                          .a_row_stride = lanes_of(b),
+                          .a_depth_stride = 1});
+  // Without padding, the rows run into one.
+  const int64_t length = stride == count ? rows * count : count;
+  for (int64_t i = 0; i * length < rows * count; i++)
+    for (int64_t c = 0; c < length; c += LANES)
+      add_statistics(counts + i * count + c,
+                     vec_load(b->chunk + i * stride + c) *
+                         vec_load_up_to(weights + i * count + c, length - c),
+                     length - c);
+
+  multiply(product, weights, b->channels,
+           (tile_product){.rows = rows,
+                          .depth = count,
+                          .vectors = (int)b->width,
+                          .a_row_stride = count,
+                          .a_depth_stride = 1});
+  for (int64_t i = 0, end = rows * b->width; i < end; i++) inputs[i] *= product[i];
+}
+
+// Adds what the channels with tiny values send.
+static void send_exactly(const block *b, const spn_node *sum) {
+  for (int64_t v = 0; v < b->width; v++) {
+    gather_logs(b, sum, v);
+    for (int64_t c = 0; c < sum->channels; c++) {
+      vec value = values_of(b, sum)[c * b->width + v], flow = flows_of(b, sum)[c * b->width + v];
+      vec_mask tiny = (value < LOG_LEAST_SUM) & (flow != 0);
+      if (!vec_any(tiny)) continue;
+      for (int64_t i = 0; i < sum->inputs; i++) {
+        vec share = masked(tiny, flow * vec_exp_bounded(weighted_log(b, sum, i, c) - value));
+        b->inputs[i * b->width + v] += share;
+        b->statistics[sum->table + i * sum->channels + c] += vec_sum(share);
+      }
+    }
+  }
+}
+
+// Sums the flows of a cross product's channels over each side's partners.
+static void split_cross_flows(const block *b, const vec *restrict flows, const spn_node *left,
+                              const spn_node *right) {
+  const int64_t width = b->width, run = right->channels * width;
+  vec *restrict left_flows = flows_of(b, left), *restrict right_flows = flows_of(b, right);
+  fill(right_flows, run, 0);
+  for (int64_t i = 0; i < left->channels; i++, flows += run) {
+    for (int64_t v = 0; v < width; v += 2) {
+      vec total[2] = {0};
+      for (int64_t j = v; j < run; j += width) {
+        for (int k = 0; k < 2; k++) {
+          total[k] += flows[j + k];
+          right_flows[j + k] += flows[j + k];
+        }
+      }
+      for (int k = 0; k < 2; k++) left_flows[i * width + v + k] = total[k];
+    }
+  }
+}
+
+static void sum_backward(const block *b, const spn_node *sum) {
+  const vec *values = values_of(b, sum), *flows = flows_of(b, sum);
+  vec top[MAX_WIDTH], *restrict ratios = b->channels;
+  find_shifts(b, sum, top);
+  scale_inputs(b, sum);
+
+  vec_mask any_tiny = {0};
+  for (int64_t i = 0, end = sum->channels * b->width; i < end; i++) {
+    vec_mask tiny = values[i] < LOG_LEAST_SUM;
+    ratios[i] = masked(~tiny, flows[i] * vec_exp_bounded(-values[i]));
+    any_tiny |= tiny;
+  }
+  int64_t stride = arrange_by_row(b, ratios, sum->channels);
+  for (int64_t first = 0; first < sum->inputs; first += CHUNK) send_chunk(b, sum, first, stride);
+  if (vec_any(any_tiny)) send_exactly(b, sum);
+
+  const int64_t terms = spn_term_count(sum), size = sum->inputs / terms * b->width;
+  for (int64_t t = 0; t < terms; t++) {
+    spn_term term = spn_term_of(b->graph, sum, t);
+    if (term.right)
+      split_cross_flows(b, b->inputs + t * size, term.left, term.right);
+    else
+      memcpy(flows_of(b, term.left), b->inputs + t * size, size * sizeof(vec));
+  }
+}
+
+static void dropout_forward(const block *b, const spn_node *node) {
+  const int64_t width = b->width, count = node->channels;
+  const vec *in = values_of(b, spn_child(b->graph, node, 0)), *lots = b->channels;
+  for (int c = 0; c < count; c += 4) {
+    for (int64_t r = 0; r < lanes_of(b); r++) {
+      gann_random_bits bits = spn_lots(b->pass->key, b->graph, node, b->first_row + r, c);
+      for (int k = 0; k < 4; k++) ((real *)lots)[(c + k) * lanes_of(b) + r] = spn_lot(bits, k);
+    }
+  }
+  vec *out = values_of(b, node);
+  for (int64_t v = 0; v < width; v++) {
+    vec highest = {0};
+    for (int64_t i = v; i < count * width; i += width)
+      highest = vec_max(highest, masked(in[i] > -(real)INFINITY, lots[i]));
+    vec least_kept = vec_min(highest, vec_splat((float)node->dropout));
+    for (int64_t i = v; i < count * width; i += width)
+      out[i] = vec_select(lots[i] < least_kept, vec_splat(-INFINITY), in[i]);
+    out[count * width + v] = in[count * width + v];
+  }
+}

@@ -1,0 +1,147 @@
+// The CPU's table of kernels for circuits, and those that need no tuned twin.
+#include "core/memory.h"
+#include "cpu/spn/variants.h"
+#include "spn/descent.h"
+
+gann_status gann_spn_do(const gann_spn_job *job) {
+  const spn_graph *graph = &job->model->graph;
+#pragma omp parallel num_threads(gann_threads_for(4 * graph->table_size))
+  {
+#pragma omp for schedule(static) nowait
+    for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
+#pragma omp for schedule(dynamic, 16) nowait
+    for (int n = graph->node_count - 1; n >= 0; n--)
+      if (graph->nodes[n].kind == SPN_SUM) job->sum(job, &graph->nodes[n]);
+  }
+  return GANN_OK;
+}
+
+void gann_spn_complete_row(const gann_spn_completion *completion, const gann_spn_pass *pass,
+                           int64_t row, spn_array values, int32_t *channels) {
+  const spn_model *model = &pass->model->on_device;
+  spn_stream stream = spn_stream_of(pass->key, row);
+  double score =
+      spn_descend(gann_spn_row(completion->out, row, model->graph.columns), model, values,
+                  gann_spn_row(completion->log_prior, row, model->graph.channels),
+                  completion->most_probable ? NULL : &stream, channels);
+  spn_set(gann_spn_array(completion->scores), row, score);
+}
+
+static void maximize_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
+  for (int c = 0; c < leaf->channels; c++)
+    spn_maximize_leaf(job->model, leaf, c, job->statistics, job->step, job->smoothing);
+}
+
+static void maximize_sum(const gann_spn_job *job, const spn_node *sum) {
+  for (int c = 0; c < sum->channels; c++)
+    spn_maximize_sum(job->model, sum, c, job->statistics, job->step, job->smoothing);
+}
+
+static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
+                            double smoothing) {
+  return gann_spn_do(&(gann_spn_job){.leaf = maximize_leaf,
+                                     .sum = maximize_sum,
+                                     .model = &model->on_device,
+                                     .statistics = gann_spn_array(statistics),
+                                     .step = step,
+                                     .smoothing = smoothing});
+}
+
+// One thread's share of the `summarize` kernel.
+typedef struct summary_task {
+  const gann_spn_pass *pass;
+  const gann_tensor *out, *flows;
+  spn_array points;
+  int64_t first_row, end_row;
+  double *summary;
+} summary_task;
+
+static void summarize_column(const summary_task *task, const spn_node *node, const spn_leaf *leaf,
+                             int channel, int64_t column) {
+  const spn_model *model = &task->pass->model->on_device;
+  int64_t columns = model->graph.columns, width = task->out->shape.sizes[2];
+  bool known = false;
+  for (int64_t r = task->first_row; r < task->end_row; r++) {
+    spn_array row = gann_spn_row(task->pass->x, r, columns);
+    double flow =
+        spn_get(gann_spn_row(task->flows, r, model->graph.flow_count), node->flow + channel);
+    if (flow == 0 || !isnan(spn_get(row, column))) continue;
+    if (!known)
+      spn_leaf_summary(task->summary, model, leaf, channel, row, column, task->points, width);
+    known = leaf->width == 1;
+    double *cell = (double *)gann_data(task->out) + (r * columns + column) * width;
+    for (int64_t k = 0; k < width; k++) cell[k] += flow * task->summary[k];
+  }
+}
+
+static void summarize_rows(const summary_task *task) {
+  const spn_graph *graph = task->pass->model->host_graph;
+  for (const spn_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+    for (int i = 0; node->kind == SPN_LEAVES && i < node->count; i++) {
+      const spn_leaf *leaf = &graph->leaves[node->first + i];
+      for (int64_t column = leaf->column; column < leaf->column + leaf->width; column++)
+        for (int c = 0; c < leaf->channels; c++) summarize_column(task, node, leaf, c, column);
+    }
+  }
+}
+
+static gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass,
+                             const gann_tensor *flows, const gann_tensor *points_or_null) {
+  enum { ROWS = 64 }; // enough to repay a summary, and few enough to stay in the cache
+  int64_t rows = out->shape.sizes[0], width = out->shape.sizes[2];
+  int threads = gann_threads_for(rows * pass->model->host_graph->table_size * width);
+  int64_t stride = gann_round_up(width, 8);
+  GANN_AUTO_FREE double *summaries = NULL;
+  GANN_ALLOC(summaries, threads * stride);
+#pragma omp parallel for num_threads(threads)
+  for (int64_t thread = 0; thread < threads; thread++) {
+    for (int64_t first = thread * ROWS; first < rows; first += (int64_t)threads * ROWS)
+      summarize_rows(&(summary_task){.pass = pass,
+                                     .out = out,
+                                     .flows = flows,
+                                     .points = points_or_null ? gann_spn_array(points_or_null)
+                                                              : (spn_array){0},
+                                     .first_row = first,
+                                     .end_row = gann_min(first + ROWS, rows),
+                                     .summary = summaries + thread * stride});
+  }
+  return GANN_OK;
+}
+
+static const gann_spn_kernels *variant(const gann_spn_model *model) {
+  return gann_kernel_level() == GANN_PLAIN ? &gann_spn_plain
+                                           : GANN_PICK(gann_spn_tuned, model->dtype);
+}
+
+static gann_status prepare(const gann_spn_model *model) { return variant(model)->prepare(model); }
+
+static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
+                           const gann_spn_pass *pass) {
+  return variant(pass->model)->forward(out, workspace_or_null, pass);
+}
+
+static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_grad_or_null,
+                            const gann_tensor *flows_or_null, const gann_spn_pass *pass,
+                            const gann_tensor *workspace, const gann_tensor *grad) {
+  return variant(pass->model)
+      ->backward(statistics, x_grad_or_null, flows_or_null, pass, workspace, grad);
+}
+
+static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
+                            const gann_tensor *statistics) {
+  return variant(model)->gradient(out, model, statistics);
+}
+
+static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
+                            const gann_spn_pass *pass, const gann_tensor *log_prior,
+                            bool most_probable) {
+  return variant(pass->model)->complete(out, scores, pass, log_prior, most_probable);
+}
+
+const gann_spn_kernels gann_cpu_spn_kernels = {.prepare = prepare,
+                                               .forward = forward,
+                                               .backward = backward,
+                                               .gradient = gradient,
+                                               .maximize = maximize,
+                                               .complete = complete,
+                                               .summarize = summarize};

@@ -1,0 +1,95 @@
+// The tuned `prepare` and `gradient`, with the channels in the lanes. Sums and Normal leaves can
+// hold so many parameters that these cost as much as a batch; other leaves keep their plain code.
+#pragma once
+
+#include "cpu/simd/vec_math.h"
+#include "cpu/spn/variants.h"
+#include "spn/leaves.h"
+
+static void prepare_sum(const gann_spn_job *job, const spn_node *sum) {
+  const int64_t count = sum->channels, size = sum->inputs * count;
+  const real *logits = (const real *)job->model->parameters.data + sum->logits;
+  real *weights = (real *)job->model->tables.data + sum->table;
+  for (int64_t c = 0; c < count; c += LANES) {
+    const int64_t left = count - c;
+    vec top = vec_splat(-INFINITY), total = {0};
+    for (int64_t i = c; i < size; i += count) top = vec_max(top, vec_load_up_to(logits + i, left));
+    for (int64_t i = c; i < size; i += count) {
+      vec weight = vec_exp_bounded(vec_load_up_to(logits + i, left) - top);
+      vec_store_up_to(weights + i, weight, left);
+      total += weight;
+    }
+    vec scale = 1 / total;
+    for (int64_t i = c; i < size; i += count)
+      vec_store_up_to(weights + i, vec_load_up_to(weights + i, left) * scale, left);
+    vec_store_up_to(weights + size + c, top + vec_log(total), left);
+  }
+}
+
+static void sum_gradient(const gann_spn_job *job, const spn_node *sum) {
+  const int64_t count = sum->channels, size = sum->inputs * count;
+  const real *weights = (const real *)job->model->tables.data + sum->table;
+  const real *counts = (const real *)job->statistics.data + sum->table;
+  real *grad = (real *)job->out.data + sum->logits;
+  for (int64_t c = 0; c < count; c += LANES) {
+    const int64_t left = count - c;
+    vec total = {0};
+    for (int64_t i = c; i < size; i += count) total += vec_load_up_to(counts + i, left);
+    for (int64_t i = c; i < size; i += count)
+      vec_store_up_to(grad + i,
+                      vec_load_up_to(counts + i, left) - total * vec_load_up_to(weights + i, left),
+                      left);
+  }
+}
+
+static void prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
+  if (leaf->family != GANN_SPN_NORMAL) {
+    gann_spn_prepare_leaf(job, leaf);
+    return;
+  }
+  const real *parameters = job->model->parameters.data;
+  const vec least = vec_splat((real)log(leaf->min_scale));
+  for (int64_t c = 0, count = leaf->channels; c < count; c += LANES) {
+    real *table = (real *)job->model->tables.data + leaf->table + c;
+    vec mean = vec_load_up_to(parameters + leaf->parameters[0] + c, count - c);
+    vec log_std = vec_max(least, vec_load_up_to(parameters + leaf->parameters[1] + c, count - c));
+    vec_store_up_to(table, -log_std - (real)SPN_LOG_SQRT_2PI, count - c);
+    vec_store_up_to(table + count, mean, count - c);
+    vec_store_up_to(table + 2 * count, vec_exp(-2 * log_std) / -2, count - c);
+  }
+}
+
+static void leaf_gradient(const gann_spn_job *job, const spn_leaf *leaf) {
+  if (leaf->family != GANN_SPN_NORMAL) {
+    gann_spn_leaf_gradient(job, leaf);
+    return;
+  }
+  const real *log_stds = (const real *)job->model->parameters.data + leaf->parameters[1];
+  const real least = (real)log(leaf->min_scale);
+  for (int64_t c = 0, count = leaf->channels; c < count; c += LANES) {
+    const real *table = (const real *)job->model->tables.data + leaf->table + c;
+    const real *sums = (const real *)job->statistics.data + leaf->table + c;
+    real *grad = (real *)job->out.data + c;
+    const int64_t left = count - c;
+    vec precision = -2 * vec_load_up_to(table + 2 * count, left);
+    vec spread = precision * vec_load_up_to(sums + 2 * count, left) - vec_load_up_to(sums, left);
+    vec_mask floored = vec_load_up_to(log_stds + c, left) <= least;
+    vec_store_up_to(grad + leaf->parameters[0], precision * vec_load_up_to(sums + count, left),
+                    left);
+    vec_store_up_to(grad + leaf->parameters[1], vec_select(floored, (vec){0}, spread), left);
+  }
+}
+
+static gann_status prepare(const gann_spn_model *model) {
+  return gann_spn_do(
+      &(gann_spn_job){.leaf = prepare_leaf, .sum = prepare_sum, .model = &model->on_device});
+}
+
+static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
+                            const gann_tensor *statistics) {
+  return gann_spn_do(&(gann_spn_job){.leaf = leaf_gradient,
+                                     .sum = sum_gradient,
+                                     .model = &model->on_device,
+                                     .out = gann_spn_array(out),
+                                     .statistics = gann_spn_array(statistics)});
+}

@@ -1,0 +1,86 @@
+// Chow and Liu's tree: the spanning tree of the features with the most mutual information.
+#include <math.h>
+
+#include "core/memory.h"
+#include "core/tensor.h"
+#include "gann/spn.h"
+
+enum { BINS = 16, MISSING = BINS };
+
+// Whole numbers that span at most BINS values keep a bin each; other ranges are cut evenly.
+static void sort_into_bins(uint8_t *bins, const double *values, int64_t rows) {
+  double least = INFINITY, most = -INFINITY;
+  for (int64_t r = 0; r < rows; r++) {
+    if (!isfinite(values[r])) continue;
+    least = fmin(least, values[r]);
+    most = fmax(most, values[r]);
+  }
+  for (int64_t r = 0; r < rows; r++) {
+    double place = (values[r] - least) / (most - least) * BINS;
+    bins[r] = !isfinite(values[r]) ? MISSING : (uint8_t)fmin(place > 0 ? place : 0, BINS - 1);
+  }
+}
+
+// Over the rows in which both are observed, and weighted by the share of such rows.
+static double mutual_information(const uint8_t *a, const uint8_t *b, int64_t rows) {
+  // Two tables in turn, since runs of one pair would make each count wait for the last.
+  int64_t counts[2][BINS + 1][BINS + 1] = {0};
+  for (int64_t r = 0; r < rows; r++) counts[r & 1][a[r]][b[r]]++;
+
+  double of_a[BINS] = {0}, of_b[BINS] = {0}, total = 0, information = 0;
+  for (int i = 0; i < BINS; i++) {
+    for (int j = 0; j < BINS; j++) {
+      double count = (double)(counts[0][i][j] += counts[1][i][j]);
+      of_a[i] += count;
+      of_b[j] += count;
+      total += count;
+    }
+  }
+  for (int i = 0; i < BINS; i++) {
+    for (int j = 0; j < BINS; j++) {
+      double count = (double)counts[0][i][j];
+      if (count > 0) information += count * log(count * total / (of_a[i] * of_b[j]));
+    }
+  }
+  return information;
+}
+
+// Prim's algorithm, which meets each pair of features once, and so stores no matrix.
+static gann_status span(int64_t *parents, const uint8_t *bins, int64_t features, int64_t rows) {
+  GANN_AUTO_FREE double *best = NULL; // each feature's strongest link to the tree; NaN once in it
+  GANN_ALLOC(best, features);
+  for (int64_t v = 0; v < features; v++) best[v] = -INFINITY;
+  parents[0] = 0;
+  for (int64_t newest = 0, placed = 1; placed < features; placed++) {
+    best[newest] = NAN;
+#pragma omp parallel for schedule(dynamic, 8) num_threads(gann_thread_count())
+    for (int64_t v = 0; v < features; v++) {
+      if (isnan(best[v])) continue;
+      double information = mutual_information(bins + newest * rows, bins + v * rows, rows);
+      if (information <= best[v]) continue;
+      best[v] = information;
+      parents[v] = newest + 1;
+    }
+    for (int64_t v = 0; v < features; v++)
+      if (!isnan(best[v]) && !(best[v] <= best[newest])) newest = v;
+  }
+  return GANN_OK;
+}
+
+gann_status gann_spn_chow_liu(gann_tensor *parents, const gann_tensor *x) {
+  GANN_CHECK(x->shape.ndim == 2 && gann_numel(x) > 0,
+             "spn: a tree is learned from rows of features, not from a tensor of %s",
+             GANN_SIZES(x));
+  int64_t rows = x->shape.sizes[0], features = x->shape.sizes[1];
+  GANN_AUTO_FREE uint8_t *bins = NULL;
+  GANN_AUTO_FREE double *values = NULL;
+  GANN_ALLOC(bins, features * rows);
+  GANN_ALLOC(values, rows);
+  for (int64_t v = 0; v < features; v++) {
+    gann_tensor column = gann_borrow_narrowed(x, 1, v, 1);
+    GANN_TRY(gann_to_doubles(&column, values));
+    sort_into_bins(bins + v * rows, values, rows);
+  }
+  GANN_TRY(gann_empty(parents, GANN_SHAPE(features), GANN_INT64, GANN_CPU));
+  return span(gann_data(parents), bins, features, rows);
+}

@@ -1,0 +1,218 @@
+// Evaluating a circuit, and its gradient.
+#include "spn/model.h"
+
+#include <inttypes.h>
+
+#include "core/autograd.h"
+#include "core/memory.h"
+#include "gann/ops.h"
+
+void gann_spn_run_release(gann_spn_run *run) {
+  gann_release(&run->parameters);
+  gann_release(&run->tables);
+  gann_release(&run->x);
+  gann_release(&run->workspace);
+}
+
+gann_status gann_spn_next_parameter(gann_tensor *out, const gann_tensor *vector,
+                                    const gann_circuit *circuit, int index, int64_t *offset) {
+  int64_t size;
+  GANN_TRY(gann_count_elements(&size, &circuit->shapes[index]));
+  gann_tensor part = gann_borrow_narrowed(vector, 0, *offset, size);
+  *offset += size;
+  return gann_view(out, &part, &circuit->shapes[index]);
+}
+
+static gann_status gather_parameters(gann_tensor *out, const gann_circuit *circuit,
+                                     const gann_tensor *const *parameters, int count,
+                                     const gann_tensor *like) {
+  for (int i = 0; i < count; i++) {
+    GANN_TRY(gann_check_alike("spn", like, parameters[i]));
+    GANN_TRY(gann_check_shape("spn", "a parameter", parameters[i], &circuit->shapes[i]));
+  }
+  GANN_TRY(gann_new(out, like, GANN_SHAPE(circuit->graph.parameter_count)));
+  int64_t offset = 0;
+  for (int i = 0; i < count; i++) {
+    GANN_AUTO gann_tensor part = {0};
+    GANN_TRY(gann_spn_next_parameter(&part, out, circuit, i, &offset));
+    gann_tensor values = gann_borrow(parameters[i]);
+    GANN_TRY(gann_copy(&part, &values));
+  }
+  return GANN_OK;
+}
+
+gann_status gann_spn_convert_data(gann_tensor *out, const gann_tensor *x,
+                                  const gann_tensor *const *parameters, int count) {
+  const gann_tensor *like = count > 0 && parameters[0] ? parameters[0] : x;
+  GANN_TRY(gann_check_floating("spn", like));
+  GANN_TRY(gann_convert(out, x, gann_is_floating(x->dtype) ? x->dtype : like->dtype, x->device));
+  return gann_check_alike("spn", out, like);
+}
+
+static gann_status check_data(const spn_graph *graph, const gann_tensor *x) {
+  const gann_shape *shape = &x->shape;
+  if (graph->leaf_count > 0) {
+    GANN_CHECK(shape->ndim == 2 && shape->sizes[1] == graph->columns,
+               "spn: expected rows of %" PRId64 " features, got a tensor of %s", graph->columns,
+               GANN_SIZES(x));
+    return GANN_OK;
+  }
+  int64_t channels = graph->nodes[0].channels, scopes = graph->columns / channels;
+  bool fits = shape->ndim == 3 ? shape->sizes[1] == scopes : shape->ndim == 2 && scopes == 1;
+  GANN_CHECK(fits && shape->sizes[shape->ndim - 1] == channels,
+             "spn: expected rows of %" PRId64 " scopes and %" PRId64
+             " channels, got a tensor of %s",
+             scopes, channels, GANN_SIZES(x));
+  return GANN_OK;
+}
+
+static gann_status flatten_data(gann_tensor *out, const gann_circuit *circuit,
+                                const gann_tensor *const *parameters, int count,
+                                const gann_tensor *x) {
+  GANN_TRY(check_data(&circuit->graph, x));
+  gann_tensor values = gann_borrow(x);
+  GANN_AUTO gann_tensor converted = {0}, dense = {0};
+  GANN_TRY(gann_spn_convert_data(&converted, &values, parameters, count));
+  GANN_TRY(gann_contiguous(&dense, &converted));
+  return gann_view(out, &dense, GANN_SHAPE(x->shape.sizes[0], circuit->graph.columns));
+}
+
+// Points the model and the pass at the run's tensors.
+static gann_status connect(gann_spn_run *run, const gann_circuit *circuit) {
+  run->model = (gann_spn_model){.on_device = {.parameters = gann_spn_array(&run->parameters),
+                                              .tables = gann_spn_array(&run->tables)},
+                                .host_graph = &circuit->graph,
+                                .dtype = run->tables.dtype};
+  run->pass = (gann_spn_pass){.model = &run->model, .x = &run->x};
+  // The uploaded arrays are a cache, and no part of the circuit's meaning.
+  return gann_circuit_graph(&run->model.on_device.graph, (gann_circuit *)circuit,
+                            run->tables.device);
+}
+
+gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
+                           const gann_tensor *const *parameters, int count,
+                           const gann_tensor *x_or_null) {
+  GANN_CHECK(count == circuit->shape_count, "spn: the circuit has %d parameter tensors, not %d",
+             circuit->shape_count, count);
+  for (int i = 0; i < count; i++) GANN_CHECK(parameters[i], "spn: parameter %d is missing", i + 1);
+  GANN_CHECK(count > 0 || x_or_null, "spn: the circuit has no parameters");
+  if (x_or_null) GANN_TRY(flatten_data(&run->x, circuit, parameters, count, x_or_null));
+  const gann_tensor *like = x_or_null ? &run->x : parameters[0];
+  GANN_TRY(gann_check_floating("spn", like));
+  GANN_TRY(gather_parameters(&run->parameters, circuit, parameters, count, like));
+  GANN_TRY(gann_new(&run->tables, like, GANN_SHAPE(circuit->graph.table_size)));
+  GANN_TRY(connect(run, circuit));
+  if (circuit->has_dropout) run->pass.key = gann_next_random_key();
+  return GANN_RUN(like->device, spn, prepare, &run->model);
+}
+
+gann_status gann_spn_run_forward(gann_tensor *out, gann_spn_run *run, bool for_backward) {
+  const spn_graph *graph = run->model.host_graph;
+  int64_t rows = run->x.shape.sizes[0];
+  GANN_TRY(gann_new(out, &run->x,
+                    graph->roots > 1 ? GANN_SHAPE(rows, graph->roots, graph->channels)
+                                     : GANN_SHAPE(rows, graph->channels)));
+  if (rows == 0) return GANN_OK;
+  return GANN_RUN(out->device, spn, forward, out, for_backward ? &run->workspace : NULL,
+                  &run->pass);
+}
+
+gann_status gann_spn_run_backward(gann_tensor *statistics, gann_tensor *x_grad_or_null,
+                                  gann_tensor *flows_or_null, const gann_spn_run *run,
+                                  const gann_tensor *grad) {
+  int64_t rows = run->x.shape.sizes[0];
+  GANN_TRY(gann_new(statistics, &run->x, &run->tables.shape));
+  if (x_grad_or_null) GANN_TRY(gann_new(x_grad_or_null, &run->x, &run->x.shape));
+  if (flows_or_null)
+    GANN_TRY(gann_new(flows_or_null, &run->x, GANN_SHAPE(rows, run->model.host_graph->flow_count)));
+  if (rows == 0) return gann_fill(statistics, 0);
+  GANN_AUTO gann_tensor dense = {0};
+  GANN_TRY(gann_contiguous(&dense, grad));
+  return GANN_RUN(grad->device, spn, backward, statistics, x_grad_or_null, flows_or_null,
+                  &run->pass, &run->workspace, &dense);
+}
+
+typedef struct forward_context {
+  gann_circuit *circuit;
+  gann_random_key key;
+  gann_shape x_shape;
+} forward_context;
+
+// The inputs are x and then the parameters.
+static gann_status forward_backward(const gann_backward_call *call) {
+  const forward_context *context = call->context;
+  gann_spn_run run = {.parameters = gann_borrow(&call->saved[0]),
+                      .tables = gann_borrow(&call->saved[1]),
+                      .x = gann_borrow(&call->saved[2]),
+                      .workspace = gann_borrow(&call->saved[3])};
+  GANN_TRY(connect(&run, context->circuit));
+  run.pass.key = context->key;
+
+  GANN_AUTO gann_tensor statistics = {0}, x_grad = {0}, grads = {0};
+  GANN_TRY(
+      gann_spn_run_backward(&statistics, call->grads[0] ? &x_grad : NULL, NULL, &run, call->grad));
+  if (call->grads[0]) GANN_TRY(gann_view(call->grads[0], &x_grad, &context->x_shape));
+
+  GANN_TRY(gann_empty_like(&grads, &run.parameters));
+  GANN_TRY(GANN_RUN(grads.device, spn, gradient, &grads, &run.model, &statistics));
+  int64_t offset = 0;
+  for (int i = 1; i < call->input_count; i++) {
+    GANN_AUTO gann_tensor grad = {0};
+    GANN_TRY(gann_spn_next_parameter(&grad, &grads, context->circuit, i - 1, &offset));
+    if (call->grads[i]) gann_move(call->grads[i], &grad);
+  }
+  return GANN_OK;
+}
+
+static void retain_context(void *context) {
+  gann_circuit_retain(((forward_context *)context)->circuit);
+}
+
+static void release_context(void *context) {
+  gann_circuit_release(((forward_context *)context)->circuit);
+}
+
+static const gann_op FORWARD = {"spn", forward_backward, retain_context, release_context};
+
+gann_status gann_spn_fill_missing(gann_tensor *out, const gann_tensor *x,
+                                  const gann_tensor *replacement) {
+  GANN_AUTO gann_tensor observed = {0};
+  GANN_TRY(gann_binary(&observed, GANN_EQ, x, x, 0));
+  return gann_where(out, &observed, x, replacement);
+}
+
+// Makes each cell missing with probability `rate`.
+static gann_status hide_cells(gann_tensor *out, const gann_tensor *x, double rate) {
+  GANN_AUTO gann_tensor hidden = {0}, missing = {0};
+  GANN_TRY(gann_new(&hidden, x, &x->shape));
+  GANN_TRY(gann_randomize(&hidden, GANN_BERNOULLI, rate, 0));
+  GANN_TRY(gann_full(&missing, GANN_SHAPE(1), NAN, x->dtype, x->device));
+  return gann_where(out, &hidden, &missing, x);
+}
+
+gann_status gann_spn_forward(gann_tensor *out, const gann_circuit *circuit,
+                             const gann_tensor *const *parameters, int count, const gann_tensor *x,
+                             double leaf_dropout) {
+  GANN_CHECK(leaf_dropout >= 0 && leaf_dropout < 1,
+             "spn: dropout must be at least 0 and below 1, not %g", leaf_dropout);
+  GANN_AUTO gann_tensor converted = {0}, thinned = {0};
+  if (leaf_dropout > 0 && circuit->graph.leaf_count > 0) {
+    GANN_TRY(gann_spn_convert_data(&converted, x, parameters, count));
+    GANN_TRY(hide_cells(&thinned, &converted, leaf_dropout));
+    x = &thinned;
+  }
+
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
+  GANN_AUTO_FREE const gann_tensor **inputs = NULL;
+  GANN_ALLOC(inputs, count + 1);
+  inputs[0] = gann_is_floating(x->dtype) ? x : NULL;
+  for (int i = 0; i < count; i++) inputs[i + 1] = parameters[i];
+  GANN_TRY(gann_spn_run_forward(out, &run, gann_will_record(inputs, count + 1)));
+
+  forward_context context = {(gann_circuit *)circuit, run.pass.key, x->shape};
+  const gann_tensor *workspace = gann_is_live(&run.workspace) ? &run.workspace : NULL;
+  return GANN_RECORD(out, &FORWARD, .inputs = inputs, .input_count = count + 1,
+                     GANN_SAVED(&run.parameters, &run.tables, &run.x, workspace),
+                     GANN_CONTEXT(context));
+}

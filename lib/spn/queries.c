@@ -1,0 +1,257 @@
+// Exact queries, and the two halves of EM.
+#include <inttypes.h>
+
+#include "gann/autograd.h"
+#include "gann/ops.h"
+#include "spn/model.h"
+
+static gann_status check_distribution(const gann_circuit *circuit) {
+  GANN_CHECK(circuit->graph.leaf_count > 0, "spn: the model does not start with leaves");
+  GANN_CHECK(circuit->graph.roots == 1,
+             "spn: the model ends in %" PRId64 " scopes, but a distribution needs a root of one",
+             circuit->graph.roots);
+  return GANN_OK;
+}
+
+// The smallest or largest element, and its position from 1. NaN wins either way.
+static gann_status find_extreme(double *value, double *position, const gann_tensor *x,
+                                bool largest) {
+  gann_tensor values = gann_borrow(x);
+  GANN_AUTO gann_tensor vector = {0}, extreme = {0}, index = {0};
+  GANN_TRY(gann_reshape(&vector, &values, GANN_SHAPE(gann_numel(x))));
+  GANN_TRY(gann_extreme(&extreme, &index, &vector, 0, largest));
+  GANN_TRY(gann_item(position, &index));
+  return gann_item(value, &extreme);
+}
+
+static gann_status check_possible(const gann_tensor *log_likelihoods) {
+  if (gann_numel(log_likelihoods) == 0) return GANN_OK;
+  double least, row;
+  GANN_TRY(find_extreme(&least, &row, log_likelihoods, false));
+  GANN_CHECK(!isnan(least), "spn: row %.0f has no probability, since a parameter is not finite",
+             row);
+  GANN_CHECK(least > -INFINITY,
+             "spn: row %.0f has probability zero; is a value outside its leaf's support?", row);
+  return GANN_OK;
+}
+
+static gann_status check_classes(const gann_tensor *classes, int64_t rows, int64_t channels) {
+  GANN_CHECK(classes->dtype == GANN_INT64, "spn: classes must be int64, not %s",
+             gann_dtype_name(classes->dtype));
+  int64_t count = gann_numel(classes);
+  GANN_CHECK(count == 1 || count == rows,
+             "spn: %" PRId64 " classes were given for %" PRId64 " rows", count, rows);
+  for (int largest = 0; largest < 2 && count > 0; largest++) {
+    double value, row;
+    GANN_TRY(find_extreme(&value, &row, classes, largest));
+    GANN_CHECK(value >= 1 && value <= (double)channels,
+               "spn: the class of row %.0f is %.0f, outside 1 to %" PRId64, row, value, channels);
+  }
+  return GANN_OK;
+}
+
+// The log-weights of the root's channels, (rows, channels), for the rows of `like`.
+static gann_status make_log_prior(gann_tensor *out, const gann_tensor *like, int64_t channels,
+                                  const gann_tensor *classes_or_null) {
+  int64_t rows = like->shape.sizes[0];
+  if (!classes_or_null)
+    return gann_full(out, GANN_SHAPE(rows, channels), -log((double)channels), like->dtype,
+                     like->device);
+  GANN_TRY(check_classes(classes_or_null, rows, channels));
+  GANN_AUTO gann_tensor moved = {0}, column = {0}, never = {0}, certain = {0};
+  GANN_TRY(gann_convert(&moved, classes_or_null, GANN_INT64, like->device));
+  GANN_TRY(gann_reshape(&column, &moved, GANN_SHAPE(gann_numel(&moved), 1)));
+  gann_tensor indices = gann_borrow_expanded(&column, GANN_SHAPE(rows, 1));
+  GANN_TRY(gann_full(&never, GANN_SHAPE(rows, channels), -INFINITY, like->dtype, like->device));
+  GANN_TRY(gann_new_zeros(&certain, like, &indices.shape));
+  return gann_scatter(out, &never, 1, &indices, &certain, false);
+}
+
+// From the root's channels, the joint log-probabilities of each row and channel, and their total.
+static gann_status mix_root(gann_tensor *joint, gann_tensor *total, const gann_tensor *root,
+                            const gann_tensor *classes_or_null) {
+  GANN_AUTO gann_tensor log_prior = {0};
+  GANN_TRY(make_log_prior(&log_prior, root, root->shape.sizes[1], classes_or_null));
+  GANN_TRY(gann_add(joint, root, &log_prior));
+  return gann_logsumexp(total, joint, 1);
+}
+
+gann_status gann_spn_log_likelihood(gann_tensor *out, const gann_circuit *circuit,
+                                    const gann_tensor *const *parameters, int count,
+                                    const gann_tensor *x, const gann_tensor *classes_or_null) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_AUTO gann_tensor root = {0}, joint = {0}, total = {0};
+  GANN_TRY(gann_spn_forward(&root, circuit, parameters, count, x, 0));
+  GANN_TRY(mix_root(&joint, &total, &root, classes_or_null));
+  return gann_select(out, &total, 1, 0);
+}
+
+// Zero where the query contradicts the evidence, and otherwise one, for each row.
+static gann_status find_agreement(gann_tensor *out, const gann_tensor *query,
+                                  const gann_tensor *evidence) {
+  GANN_AUTO gann_tensor above = {0}, below = {0}, differs = {0}, conflicts = {0}, zero = {0};
+  GANN_TRY(gann_binary(&above, GANN_GT, query, evidence, 0));
+  GANN_TRY(gann_binary(&below, GANN_LT, query, evidence, 0));
+  GANN_TRY(gann_add(&differs, &above, &below));
+  GANN_TRY(gann_sum(&conflicts, &differs, 1));
+  GANN_TRY(gann_new_zeros(&zero, &conflicts, GANN_SHAPE(1)));
+  GANN_AUTO gann_tensor agrees = {0};
+  GANN_TRY(gann_binary(&agrees, GANN_EQ, &conflicts, &zero, 0));
+  return gann_select(out, &agrees, 1, 0);
+}
+
+gann_status gann_spn_conditional(gann_tensor *out, const gann_circuit *circuit,
+                                 const gann_tensor *const *parameters, int count,
+                                 const gann_tensor *query, const gann_tensor *evidence,
+                                 const gann_tensor *classes_or_null) {
+  GANN_AUTO gann_tensor asked = {0}, given = {0}, marginal = {0};
+  GANN_TRY(gann_spn_convert_data(&asked, query, parameters, count));
+  GANN_TRY(gann_spn_convert_data(&given, evidence, parameters, count));
+  GANN_TRY(gann_check_shape("spn", "the query", query, &evidence->shape));
+  GANN_TRY(gann_spn_log_likelihood(&marginal, circuit, parameters, count, &given, classes_or_null));
+  GANN_TRY(check_possible(&marginal));
+
+  GANN_AUTO gann_tensor both = {0}, joint = {0}, ratio = {0}, agrees = {0}, never = {0};
+  GANN_TRY(gann_spn_fill_missing(&both, &asked, &given));
+  GANN_TRY(gann_spn_log_likelihood(&joint, circuit, parameters, count, &both, classes_or_null));
+  GANN_TRY(gann_sub(&ratio, &joint, &marginal));
+  GANN_TRY(find_agreement(&agrees, &asked, &given));
+  GANN_TRY(gann_full(&never, GANN_SHAPE(1), -INFINITY, ratio.dtype, ratio.device));
+  return gann_where(out, &agrees, &ratio, &never);
+}
+
+gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
+                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
+                              const gann_tensor *classes_or_null, bool most_probable) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
+  GANN_AUTO gann_tensor log_prior = {0}, scores = {0};
+  GANN_TRY(make_log_prior(&log_prior, &run.x, circuit->graph.channels, classes_or_null));
+  GANN_TRY(gann_new(&scores, &run.x, GANN_SHAPE(x->shape.sizes[0])));
+  GANN_TRY(gann_clone(out, &run.x));
+  if (gann_numel(x) == 0) return GANN_OK;
+  if (!most_probable) run.pass.key = gann_next_random_key();
+  GANN_TRY(GANN_RUN(x->device, spn, complete, out, &scores, &run.pass, &log_prior, most_probable));
+  return check_possible(&scores);
+}
+
+// Both passes, seeded so that each flow is the posterior probability of passing through its value.
+static gann_status infer(gann_tensor *statistics, gann_tensor *log_likelihoods,
+                         gann_tensor *flows_or_null, gann_spn_run *run,
+                         const gann_tensor *classes_or_null) {
+  GANN_AUTO gann_tensor root = {0}, joint = {0}, total = {0}, posterior = {0};
+  GANN_TRY(gann_spn_run_forward(&root, run, true));
+  GANN_TRY(mix_root(&joint, &total, &root, classes_or_null));
+  GANN_TRY(check_possible(&total));
+  GANN_TRY(gann_select(log_likelihoods, &total, 1, 0));
+
+  // Dividing by the sum undoes the rounding of a large total.
+  GANN_AUTO gann_tensor sum = {0};
+  GANN_TRY(gann_sub(&posterior, &joint, &total));
+  GANN_TRY(gann_unary_in_place(&posterior, GANN_EXP, 0, 0));
+  GANN_TRY(gann_sum(&sum, &posterior, 1));
+  GANN_TRY(gann_binary_in_place(&posterior, GANN_DIV, &sum, 0));
+  return gann_spn_run_backward(statistics, NULL, flows_or_null, run, &posterior);
+}
+
+// The `summarize` kernel's result, and the data as (rows, features, 1). Both are float64.
+static gann_status summarize(gann_tensor *out, gann_tensor *cells, const gann_circuit *circuit,
+                             const gann_tensor *const *parameters, int count, const gann_tensor *x,
+                             const gann_tensor *classes_or_null,
+                             const gann_tensor *points_or_null) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
+  GANN_AUTO gann_tensor statistics = {0}, log_likelihoods = {0}, flows = {0}, wide = {0};
+  GANN_TRY(infer(&statistics, &log_likelihoods, &flows, &run, classes_or_null));
+  GANN_TRY(gann_convert(&wide, &run.x, GANN_FLOAT64, x->device));
+  GANN_TRY(gann_unsqueeze(cells, &wide, 2));
+  int64_t width = points_or_null ? gann_numel(points_or_null) : 2;
+  GANN_TRY(gann_new_zeros(out, &wide, GANN_SHAPE(x->shape.sizes[0], x->shape.sizes[1], width)));
+  if (gann_numel(out) == 0) return GANN_OK;
+  return GANN_RUN(x->device, spn, summarize, out, &run.pass, &flows, points_or_null);
+}
+
+gann_status gann_spn_posterior(gann_tensor *out, const gann_circuit *circuit,
+                               const gann_tensor *const *parameters, int count,
+                               const gann_tensor *x, const gann_tensor *classes_or_null,
+                               const gann_tensor *points) {
+  GANN_CHECK(points->shape.ndim == 1, "spn: the values must be a vector, not %s",
+             GANN_SIZES(points));
+  GANN_CHECK(count > 0 && parameters[0], "spn: the model does not start with leaves");
+  gann_dtype dtype = parameters[0]->dtype;
+  gann_tensor values = gann_borrow(points);
+  GANN_AUTO gann_tensor moved = {0}, dense = {0}, summary = {0}, cells = {0};
+  GANN_TRY(gann_convert(&moved, &values, dtype, x->device));
+  GANN_TRY(gann_contiguous(&dense, &moved));
+  GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, &dense));
+
+  GANN_AUTO gann_tensor wide = {0}, matches = {0}, certain = {0};
+  GANN_TRY(gann_convert(&wide, &dense, GANN_FLOAT64, x->device));
+  GANN_TRY(gann_binary(&matches, GANN_EQ, &cells, &wide, 0));
+  GANN_TRY(gann_convert(&certain, &matches, dtype, x->device));
+  GANN_TRY(gann_convert(out, &summary, dtype, x->device));
+  return gann_binary_in_place(out, GANN_ADD, &certain, 1);
+}
+
+gann_status gann_spn_moments(gann_tensor *mean, gann_tensor *variance, const gann_circuit *circuit,
+                             const gann_tensor *const *parameters, int count, const gann_tensor *x,
+                             const gann_tensor *classes_or_null) {
+  GANN_AUTO gann_tensor summary = {0}, cells = {0}, first = {0}, second = {0}, squared = {0};
+  GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, NULL));
+  GANN_TRY(gann_select(&first, &summary, 2, 0));
+  GANN_TRY(gann_select(&second, &summary, 2, 1));
+  GANN_TRY(gann_mul(&squared, &first, &first));
+  GANN_TRY(gann_binary_in_place(&second, GANN_ADD, &squared, -1));
+  GANN_TRY(gann_unary_in_place(&second, GANN_CLAMP, 0, INFINITY));
+
+  GANN_AUTO gann_tensor observed = {0}, filled = {0}, converted = {0};
+  GANN_TRY(gann_select(&observed, &cells, 2, 0));
+  GANN_TRY(gann_spn_fill_missing(&filled, &observed, &first));
+  GANN_TRY(gann_convert(mean, &filled, parameters[0]->dtype, x->device));
+  GANN_TRY(gann_convert(&converted, &second, parameters[0]->dtype, x->device));
+  return gann_contiguous(variance, &converted);
+}
+
+gann_status gann_spn_expect(gann_tensor *statistics, gann_tensor *log_likelihoods,
+                            const gann_circuit *circuit, const gann_tensor *const *parameters,
+                            int count, const gann_tensor *x, const gann_tensor *classes_or_null) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
+  return infer(statistics, log_likelihoods, NULL, &run, classes_or_null);
+}
+
+static gann_status scatter_parameters(const gann_tensor *const *parameters, int count,
+                                      const gann_circuit *circuit, const gann_tensor *vector) {
+  int64_t offset = 0;
+  for (int i = 0; i < count; i++) {
+    GANN_AUTO gann_tensor part = {0};
+    GANN_TRY(gann_spn_next_parameter(&part, vector, circuit, i, &offset));
+    gann_tensor values = gann_borrow(parameters[i]);
+    GANN_TRY(gann_copy(&values, &part));
+  }
+  return GANN_OK;
+}
+
+gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *const *parameters,
+                              int count, const gann_tensor *statistics, double step,
+                              double smoothing) {
+  GANN_CHECK(step > 0 && step <= 1, "spn: EM's step must be above 0 and at most 1, not %g", step);
+  GANN_CHECK(smoothing >= 0 && smoothing < INFINITY,
+             "spn: smoothing must be finite and not negative, not %g", smoothing);
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, NULL));
+  GANN_TRY(gann_check_alike("spn", &run.tables, statistics));
+  GANN_TRY(gann_check_shape("spn", "the statistics", statistics, &run.tables.shape));
+  gann_tensor values = gann_borrow(statistics);
+  GANN_AUTO gann_tensor dense = {0};
+  GANN_TRY(gann_contiguous(&dense, &values));
+  GANN_TRY(GANN_RUN(dense.device, spn, maximize, &run.model, &dense, step, smoothing));
+
+  bool was_recording = gann_set_recording(false);
+  gann_status status = scatter_parameters(parameters, count, circuit, &run.parameters);
+  gann_set_recording(was_recording);
+  return status;
+}
