@@ -120,6 +120,29 @@ gann_status gann_spn_conditional(gann_tensor *out, const gann_circuit *circuit,
   return gann_where(out, &agrees, &ratio, &never);
 }
 
+static gann_status add_log_prior(gann_tensor *root, const gann_tensor *prior) {
+  GANN_TRY(gann_check_shape("spn", "the prior", prior, GANN_SHAPE(root->shape.sizes[1])));
+  double least, position;
+  GANN_TRY(find_extreme(&least, &position, prior, false));
+  GANN_CHECK(least >= 0, "spn: the prior weight of class %.0f is %g", position, least);
+  GANN_AUTO gann_tensor weights = {0}, logs = {0};
+  GANN_TRY(gann_convert(&weights, prior, root->dtype, root->device));
+  GANN_TRY(gann_unary(&logs, GANN_LOG, &weights, 0, 0));
+  return gann_binary_in_place(root, GANN_ADD, &logs, 1);
+}
+
+gann_status gann_spn_classify(gann_tensor *out, const gann_circuit *circuit,
+                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
+                              const gann_tensor *prior_or_null) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_AUTO gann_tensor joint = {0}, total = {0};
+  GANN_TRY(gann_spn_forward(&joint, circuit, parameters, count, x, 0));
+  if (prior_or_null) GANN_TRY(add_log_prior(&joint, prior_or_null));
+  GANN_TRY(gann_logsumexp(&total, &joint, 1));
+  GANN_TRY(check_possible(&total));
+  return gann_sub(out, &joint, &total);
+}
+
 gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
                               const gann_tensor *const *parameters, int count, const gann_tensor *x,
                               const gann_tensor *classes_or_null, bool most_probable) {

@@ -82,7 +82,7 @@ gann_status gann_spn_forward(gann_tensor *out, const gann_circuit *circuit,
 // the int64 `classes` picks one for all rows, or one for each. All but gann_spn_log_likelihood
 // refuse a row of probability zero.
 
-// (rows). Differentiable, as is the next.
+// (rows). Differentiable, as are the next two.
 gann_status gann_spn_log_likelihood(gann_tensor *out, const gann_circuit *circuit,
                                     const gann_tensor *const *parameters, int count,
                                     const gann_tensor *x, const gann_tensor *classes_or_null);
@@ -91,6 +91,10 @@ gann_status gann_spn_conditional(gann_tensor *out, const gann_circuit *circuit,
                                  const gann_tensor *const *parameters, int count,
                                  const gann_tensor *query, const gann_tensor *evidence,
                                  const gann_tensor *classes_or_null);
+// log p(class | x), (rows, channels), from a vector of prior weights, or equal ones.
+gann_status gann_spn_classify(gann_tensor *out, const gann_circuit *circuit,
+                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
+                              const gann_tensor *prior_or_null);
 // x with its missing cells drawn from their joint posterior, or set by max-product.
 gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
                               const gann_tensor *const *parameters, int count, const gann_tensor *x,

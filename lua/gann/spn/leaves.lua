@@ -1,0 +1,166 @@
+-- Leaves: `multiplicity` distributions for each feature. They take (batch, features), where NaN is a
+-- missing value, and give log-probabilities. In training, `dropout` is the chance that a cell counts
+-- as missing.
+local C = require('gann.core').C
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local Module = require 'gann.nn.module'
+local options = require 'gann.options'
+local stack = require 'gann.spn.stack'
+
+local REQUIRED = options.REQUIRED
+local MIN_SCALE = 1e-4
+
+---@class spn
+local spn = {}
+
+---@alias spn.LeafOptions {multiplicity: integer, in_features: integer, dropout: number?, [string]: number?}
+--- A family's name, alone or with options: 'Normal', {'Categorical', categories = 5}.
+---@alias spn.LeafChoice string|{[1]: string, [string]: number}
+
+---@class spn.Family
+---@field code integer
+---@field parameters {[1]: string, [2]: number}[] names, and the deviations that they start with
+---@field size? string the option that gives the trials, categories or cardinality
+---@field floor? string the option that gives the least scale
+
+---@class spn.Leaves: spn.Layer
+---@field family spn.Family
+---@field multiplicity integer
+---@field values? integer how many values a feature can take, if finitely many
+---@field _group table its gann_spn_leaves
+local Leaves = Module.class('spn.Leaves', stack.Layer)
+
+local FAMILIES = {}
+
+function Leaves:init(given)
+  local family, defaults = self.family, { multiplicity = REQUIRED, in_features = REQUIRED, dropout = 0 }
+  if family.size then defaults[family.size] = REQUIRED end
+  if family.floor then defaults[family.floor] = MIN_SCALE end
+  local chosen = options.read(self.className, given, defaults)
+  self.multiplicity, self.in_features = stack.size(self, chosen, 'multiplicity'), stack.size(self, chosen, 'in_features')
+  self.out_features, self.out_channels = self.in_features, self.multiplicity
+  self.dropout = stack.rate(self, chosen, 'dropout')
+
+  local multivariate = family.code == C.GANN_SPN_MULTIVARIATE_NORMAL
+  local size = family.size and stack.size(self, chosen, family.size, multivariate and 32 or nil) or 1
+  self._group = {
+    family = family.code,
+    features = self.in_features,
+    channels = self.multiplicity,
+    size = size,
+    min_scale = family.floor and check.number(self.className .. ': ' .. family.floor, chosen[family.floor], 0),
+  }
+  if multivariate then self.out_features = math.ceil(self.in_features / size) end
+  self.values = family.code == C.GANN_SPN_BINOMIAL and size + 1 or family.code == C.GANN_SPN_CATEGORICAL and size or nil
+
+  for _, parameter in ipairs(family.parameters) do
+    local shape = { self.in_features, self.multiplicity, family.code == C.GANN_SPN_CATEGORICAL and size or nil }
+    if parameter[1] == 'lower' then shape = { self.out_features, self.multiplicity, size * (size - 1) / 2 } end
+    self:addParameter(parameter[1], gann.randn(shape):mul(parameter[2]))
+  end
+end
+
+function Leaves:collect(groups, parameters)
+  groups[#groups + 1] = self._group
+  for _, parameter in ipairs(self.family.parameters) do parameters[#parameters + 1] = self[parameter[1]] end
+end
+
+---@param name string
+---@param family spn.Family
+---@return fun(options: spn.LeafOptions): spn.Leaves
+local function define(name, family)
+  FAMILIES[name] = Module.class('spn.' .. name, Leaves)
+  FAMILIES[name].family = family
+  return FAMILIES[name]
+end
+
+--- Normal leaves, with `mean` and `log_std`. The deviation is at least `min_std` (1e-4).
+spn.Normal = define('Normal',
+  { code = C.GANN_SPN_NORMAL, parameters = { { 'mean', 1 }, { 'log_std', 0 } }, floor = 'min_std' })
+
+--- Cauchy leaves, with `location` and `log_scale`. The scale is at least `min_scale` (1e-4).
+spn.Cauchy = define('Cauchy',
+  { code = C.GANN_SPN_CAUCHY, parameters = { { 'location', 1 }, { 'log_scale', 0 } }, floor = 'min_scale' })
+
+--- Leaves on 0 and 1, with the `logits` of 1.
+spn.Bernoulli = define('Bernoulli', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } } })
+
+--- Leaves on 0 to `trials`, with the `logits` of a success.
+spn.Binomial = define('Binomial', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } }, size = 'trials' })
+
+--- Leaves on 0 to `categories` - 1, with `logits` (features, multiplicity, categories).
+spn.Categorical = define('Categorical',
+  { code = C.GANN_SPN_CATEGORICAL, parameters = { { 'logits', 1 } }, size = 'categories' })
+
+--- Leaves on counts, with `log_rate`.
+spn.Poisson = define('Poisson', { code = C.GANN_SPN_POISSON, parameters = { { 'log_rate', 0.5 } } })
+
+--- Leaves on positive numbers, with `log_concentration` and `log_rate`.
+spn.Gamma = define('Gamma',
+  { code = C.GANN_SPN_GAMMA, parameters = { { 'log_concentration', 0.5 }, { 'log_rate', 0.5 } } })
+
+--- Chi-squared leaves on positive numbers, with `log_df`.
+spn.Chi2 = define('Chi2', { code = C.GANN_SPN_CHI2, parameters = { { 'log_df', 0.5 } } })
+
+--- Leaves on numbers strictly between 0 and 1, with `log_alpha` and `log_beta`.
+spn.Beta = define('Beta', { code = C.GANN_SPN_BETA, parameters = { { 'log_alpha', 0.5 }, { 'log_beta', 0.5 } } })
+
+--- One Normal with a full covariance for each `cardinality` neighbouring features, at most 32. It holds
+--- `mean`, and the covariance's Cholesky factor as `log_std`, its diagonal, and `lower`, the rest.
+spn.MultivariateNormal = define('MultivariateNormal', {
+  code = C.GANN_SPN_MULTIVARIATE_NORMAL,
+  parameters = { { 'mean', 1 }, { 'log_std', 0 }, { 'lower', 0 } },
+  size = 'cardinality',
+  floor = 'min_std',
+})
+
+---@param choice spn.LeafChoice
+local function build(choice, multiplicity, features)
+  local given = { in_features = features }
+  for key, value in pairs(type(choice) == 'table' and choice or { choice }) do given[key] = value end
+  local Family = check.choice('spn: the leaf', given[1], FAMILIES)
+  errors.check(not given.multiplicity and not given.dropout, 'spn: multiplicity and dropout are not set leaf by leaf')
+  given[1], given.multiplicity = nil, multiplicity
+  return Family(given)
+end
+
+--- A different leaf for each column: `leaves = {'Normal', {'Categorical', categories = 3}}`. An entry
+--- with `in_features` covers that many columns.
+---@class spn.Mixed: spn.Layer
+---@field modules spn.Leaves[]
+---@overload fun(options: {multiplicity: integer, leaves: spn.LeafChoice[], dropout: number?}): spn.Mixed
+local Mixed = Module.class('spn.Mixed', stack.Layer)
+spn.Mixed = Mixed
+
+function Mixed:init(given)
+  local chosen = options.read(self.className, given, { multiplicity = REQUIRED, leaves = REQUIRED, dropout = 0 })
+  self.multiplicity, self.dropout = stack.size(self, chosen, 'multiplicity'), stack.rate(self, chosen, 'dropout')
+  errors.check(type(chosen.leaves) == 'table' and #chosen.leaves > 0, 'spn.Mixed: leaves must list a leaf for each column')
+  self.modules, self.in_features, self.out_features, self.out_channels, self.values = {}, 0, 0, self.multiplicity, 0
+  for i, choice in ipairs(chosen.leaves) do
+    local leaves = build(choice, self.multiplicity, 1)
+    self.modules[i] = leaves
+    self.in_features, self.out_features = self.in_features + leaves.in_features, self.out_features + leaves.out_features
+    self.values = self.values and leaves.values and math.max(self.values, leaves.values)
+  end
+end
+
+function Mixed:collect(groups, parameters)
+  for _, leaves in ipairs(self.modules) do leaves:collect(groups, parameters) end
+end
+
+--- The leaves that a built circuit's `leaf` option names: one family, or a list as for `spn.Mixed`.
+---@param leaf spn.LeafChoice|spn.LeafChoice[]
+---@param multiplicity integer
+---@param features integer
+---@return spn.Layer
+local function choose(leaf, multiplicity, features)
+  local listed = type(leaf) == 'table' and (#leaf > 1 or type(leaf[1]) == 'table')
+  local leaves = listed and Mixed { multiplicity = multiplicity, leaves = leaf } or build(leaf, multiplicity, features)
+  errors.check(leaves.in_features == features, 'spn: the leaves cover %d features, not %d', leaves.in_features, features)
+  return leaves
+end
+
+return { classes = spn, choose = choose }

@@ -1,0 +1,158 @@
+-- The base of the layers that stack into a circuit, and the compiling of a run of them.
+local ffi = require 'ffi'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local Module = require 'gann.nn.module'
+
+local stack = {}
+
+local MOST = 2 ^ 24
+
+--- An option that is a size.
+---@param layer nn.Module
+---@param chosen table<string, any>
+---@param name string
+---@param most? integer
+---@return integer
+function stack.size(layer, chosen, name, most)
+  return check.integer(layer.className .. ': ' .. name, chosen[name], 1, most or MOST)
+end
+
+--- An option that is a rate of dropout.
+---@param layer nn.Module
+---@param chosen table<string, any>
+---@param name string
+---@return number
+function stack.rate(layer, chosen, name)
+  local what = layer.className .. ': ' .. name
+  if check.number(what, chosen[name], 0, 1) == 1 then check.refuse(what, 'below 1', 1) end
+  return chosen[name]
+end
+
+--- The option `class` as C takes it.
+---@param owner string
+---@param class? integer|gann.Tensor
+---@return gann.Tensor?
+function stack.classes(owner, class)
+  if type(class) == 'nil' then return nil end
+  if gann.isTensor(class) then return class --[[@as gann.Tensor]] end
+  return gann.LongTensor { check.integer(owner .. ': class', class) }
+end
+
+--- A layer with leaves has `collect`, and any other has a `kind`.
+---@class spn.Layer: nn.Module
+---@field kind? integer
+---@field collect? fun(self: spn.Layer, groups: table[], parameters: gann.Tensor[])
+---@field in_features integer
+---@field in_channels? integer
+---@field out_features integer
+---@field out_channels? integer nil if it keeps those of its input
+---@field cardinality? integer
+---@field dropout number
+---@field logits? gann.Tensor
+---@field _circuits? table<string, ffi.cdata*> those that start here
+local Layer = Module.class('spn.Layer')
+Layer.dropout = 0
+stack.Layer = Layer
+
+--- Whether a module is one of gann's own layers of a stack.
+---@param module nn.Module
+---@return boolean
+function stack.isLayer(module) return module.stacks == true and not module.isUsers end
+Layer.stacks = true
+
+--- The groups of leaves of a layer, as C takes them, and their parameters.
+---@param leaves spn.Layer
+---@return ffi.cdata* groups, integer count, gann.Tensor[] parameters
+function stack.leavesOf(leaves)
+  local groups, parameters = {}, {}
+  leaves:collect(groups, parameters)
+  return ffi.new('gann_spn_leaves[?]', #groups, groups), #groups, parameters
+end
+
+--- The circuit of some layers, and its parameters. The first has leaves, or else takes `channels`.
+---@param layers spn.Layer[]
+---@param withDropout boolean for the layers that are training
+---@param channels? integer
+---@return ffi.cdata* circuit, gann.Tensor[] parameters
+function stack.compile(layers, withDropout, channels)
+  local first, groups, groupCount, parameters = layers[1], nil, 0, {}
+  if first.collect then groups, groupCount, parameters = stack.leavesOf(first) end
+  local count = #layers - (groups and 1 or 0)
+  local described = ffi.new('gann_spn_layer[?]', count) --[[@as any]]
+  for i = 0, count - 1 do
+    local layer, entry = layers[#layers - count + i + 1], described[i]
+    entry.kind, entry.scopes, entry.cardinality = layer.kind, layer.in_features, layer.cardinality or 0
+    entry.in_channels, entry.out_channels = layer.in_channels or i == 0 and channels or 0, layer.out_channels or 0
+    entry.dropout = withDropout and layer.train and layer.dropout or 0
+    parameters[#parameters + 1] = layer.logits
+  end
+
+  local key = ffi.string(described, ffi.sizeof(described))
+  first._circuits = first._circuits or {}
+  first._circuits[key] = first._circuits[key] or core.circuit_of_stack(groups, groupCount, described, count)
+  return first._circuits[key], parameters
+end
+
+-- The channels that a layer gets, which only a Product needs its input to tell.
+local function channelsOf(layer, input)
+  check.tensor(layer.className .. ': the input', input)
+  if layer.collect or layer.in_channels then return layer.in_channels end
+  errors.check(input:dim() >= 2, '%s: expected rows of scopes and channels, got a tensor of %s', layer.className,
+    input:size())
+  return input:size(input:dim())
+end
+
+local function run(layers, input)
+  local first = layers[1]
+  local circuit, parameters = stack.compile(layers, true, channelsOf(first, input))
+  return core.spn_forward(circuit, parameters, #parameters, input, first.collect and first.train and first.dropout or 0)
+end
+
+function Layer:updateOutput(input) return run({ self }, input) end
+
+-- A layer that does not fit is left to run alone, and so to be refused under its own name.
+function Layer:fuse(input, layers, position)
+  local fitting, scopes, channels = { self }, self.out_features, self.out_channels or channelsOf(self, input)
+  for i = position + 1, #layers do
+    local layer = layers[i] --[[@as spn.Layer]]
+    local follows = stack.isLayer(layer) and layer.kind and layer.in_features == scopes
+    if not follows or (layer.in_channels or channels) ~= channels then break end
+    fitting[#fitting + 1], scopes, channels = layer, layer.out_features, layer.out_channels or channels
+  end
+  return run(fitting, input), #fitting
+end
+
+local function flatten(module, name, layers, names)
+  if module.className ~= 'nn.Sequential' then
+    layers[#layers + 1], names[#names + 1] = module, name
+    return
+  end
+  for i, child in ipairs(module.modules) do flatten(child, name == '' and tostring(i) or name .. '.' .. i, layers, names) end
+end
+
+--- A whole model as queries and EM see it: without dropout, from its leaves to its root.
+---@param owner string for messages
+---@param model nn.Module
+---@return ffi.cdata* circuit, gann.Tensor[] parameters, spn.Layer leaves
+function stack.resolve(owner, model)
+  if not Module.isModule(model) then check.refuse(owner .. ': the model', 'a module', model) end
+  local layers, names = {}, {}
+  flatten(model, '', layers, names)
+  local first = errors.check(layers[1], '%s: the model is empty', owner)
+  if #layers == 1 and first.compile and not first.isUsers then
+    local circuit, parameters = first:compile(false)
+    return circuit, parameters, first.leaves
+  end
+  for i, layer in ipairs(layers) do
+    errors.check(stack.isLayer(layer) and (i == 1) == (layer.collect ~= nil),
+      '%s: needs leaves followed by products and sums, but %s is %s', owner,
+      names[i] == '' and 'the model' or 'layer ' .. names[i], layer.className)
+  end
+  local circuit, parameters = stack.compile(layers, false)
+  return circuit, parameters, first
+end
+
+return stack
