@@ -172,7 +172,10 @@ static void release_context(void *context) {
   gann_circuit_release(((forward_context *)context)->circuit);
 }
 
-static const gann_op FORWARD = {"spn", forward_backward, retain_context, release_context};
+static const gann_op FORWARD = {.name = "spn",
+                                .backward = forward_backward,
+                                .retain_context = retain_context,
+                                .release_context = release_context};
 
 gann_status gann_spn_fill_missing(gann_tensor *out, const gann_tensor *x,
                                   const gann_tensor *replacement) {

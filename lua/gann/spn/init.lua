@@ -1,0 +1,15 @@
+-- gann.spn: sum-product networks, from layers and built circuits to exact queries and EM.
+---@class spn
+local spn = {}
+
+for _, part in ipairs {
+  require('gann.spn.leaves').classes,
+  (require 'gann.spn.layers'),
+  (require 'gann.spn.circuits'),
+  (require 'gann.spn.queries'),
+  (require 'gann.spn.learning'),
+} do
+  for name, export in pairs(part) do spn[name] = export end
+end
+
+return spn

@@ -1,0 +1,187 @@
+local gann = require 'gann'
+local helpers = require 'tests.spn_support'
+local nn = require 'gann.nn'
+local spn = require 'gann.spn'
+local support = require 'tests.support'
+
+local assertClose, NAN, INF = support.assertClose, helpers.NAN, math.huge
+
+local function normal(features, multiplicity, dropout)
+  return spn.Normal { multiplicity = multiplicity, in_features = features, dropout = dropout }
+end
+
+local function assertAllClose(expected, actual, tolerance)
+  for name, tensor in pairs(expected) do assertClose(tensor, actual[name], tolerance) end
+end
+
+describe('the layers of a circuit', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  it('multiply neighbouring scopes, with a short last group', function()
+    local x = gann.Tensor { { { 1, 2 }, { 10, 20 }, { 100, 200 } } }
+    assertClose({ { { 11, 22 }, { 100, 200 } } }, spn.Product { in_features = 3, cardinality = 2 }(x))
+    assertClose({ { 111, 222 } }, spn.Product { in_features = 3, cardinality = 5 }(x))
+    assertClose({ { { 11, 21, 12, 22 }, { 100, 100, 200, 200 } } }, spn.CrossProduct { in_features = 3, in_channels = 2 }(x))
+  end)
+
+  it('mix channels, however small the weights and the inputs', function()
+    local sum = spn.Sum { in_features = 1, in_channels = 2, out_channels = 2 }
+    sum:loadState { logits = gann.Tensor { { { 0, -300 }, { math.log(3), 0 } } } }
+    assertClose({ { math.log(0.25), -300 + math.log(2) } }, sum(gann.Tensor { { 0, -300 } }))
+    assertClose({ { -1e6, -1e6 } }, sum(gann.Tensor { { -1e6, -1e6 } }))
+  end)
+
+  it('give -inf and no NaN where all children are impossible', function()
+    local sum = spn.Sum { in_features = 1, in_channels = 3, out_channels = 2 }
+    local results = support.passThrough(sum, gann.Tensor { { -INF, -INF, -INF }, { 0, -INF, -1 } })
+    assertClose({ -INF, -INF }, results.output[1])
+    assertClose({ 0, 0, 0 }, results.gradInput[1])
+    assert.is_true(helpers.isFinite(results.gradInput) and helpers.isFinite(results['gradient of logits']))
+  end)
+
+  it('pass on a NaN log-probability', function()
+    assertClose({ { NAN } }, spn.Sum { in_features = 1, in_channels = 2, out_channels = 1 }(gann.Tensor { { NAN, 0 } }))
+  end)
+
+  it('give a missing variable no gradient', function()
+    local model = helpers.randomStack(normal(4, 3), 3)
+    local x = support.randn(5, 4)
+    x:select(2, 2):fill(NAN)
+    for name, tensor in pairs(support.passThrough(model, x)) do assert.is_true(helpers.isFinite(tensor), name) end
+    assertClose({ 0, 0, 0 }, model:gradients()['1.mean'][2], 0)
+    assertClose({ 0, 0, 0 }, model:gradients()['1.log_std'][2], 0)
+  end)
+
+  it('have gradients, with dropout too', function()
+    local steps = { { 'cross' }, { 'sum', 3 }, { 'product', 2 }, { 'sum', 2, 0.3 }, { 'cross' }, { 'sum', 2, 0.3 } }
+    gann.gradcheck(helpers.stack(normal(5, 2, 0.2), steps), helpers.hide(support.randn(3, 5), 0.2))
+  end)
+
+  it("have gradients under a network's features", function()
+    local Squash = nn.class('spn_layers_spec.Squash')
+    function Squash:init() self:addParameter('weight', gann.randn(3, 4)) end
+    function Squash:forward(x) return gann.sigmoid(x * self.weight) end
+    local leaves = spn.Mixed { multiplicity = 2, leaves = { 'Beta', 'Gamma', 'Cauchy', 'Normal' } }
+    gann.gradcheck(nn.Sequential(Squash(), helpers.randomStack(leaves, 3)):double(), support.randn(3, 3))
+  end)
+
+  it('give the same fused and apart', function()
+    for seed = 1, 5 do
+      gann.manualSeed(seed)
+      local model, x = helpers.randomStack(normal(9, 3), 5), helpers.hide(support.randn(7, 9), 0.2)
+      assertAllClose(support.with({ fusion = false }, support.passThrough, model, x), support.passThrough(model, x), 1e-12)
+    end
+  end)
+
+  it('take empty, strided and expanded batches', function()
+    local model, x = helpers.randomStack(normal(4, 2), 1), support.randn(4, 3):t()
+    assertAllClose(support.passThrough(model, x:clone()), support.passThrough(model, x), 0)
+    assertClose(model(x)[{ { 1 } }]:expand(3, 1), model(x[{ { 1 } }]:expand(3, 4)), 0)
+    local empty = gann.DoubleTensor(0, 4)
+    model:zeroGradParameters()
+    model(empty):sum():backward()
+    assertClose(gann.zeros(4, 2), model:gradients()['1.mean'], 0)
+    assert.same({ 0, 4 }, { unpack(spn.sample(model, 0):size()) })
+  end)
+
+  it('refuse a stack whose sizes do not fit, by the name of the layer', function()
+    local model = nn.Sequential(normal(4, 2), spn.Product { in_features = 4, cardinality = 2 },
+      spn.Sum { in_features = 2, in_channels = 3, out_channels = 1 })
+    support.assertRaises(function() model(gann.zeros(1, 4)) end, 'layer 3 (spn.Sum)', '2 scopes and 3 channels', '1x2x2')
+    support.assertRaises(function() spn.sample(model, 1) end, 'layer 3 (Sum)', '2 scopes of 3 channels')
+  end)
+
+  it('refuse a circuit past the limits', function()
+    local leaves = normal(8, 64)
+    support.assertRaises(function() helpers.stack(leaves, { { 'cross' }, { 'cross' }, { 'cross' } }) end, 'in_channels')
+    support.assertRaises(function() spn.Product { in_features = 2 ^ 40, cardinality = 2 } end, 'in_features')
+  end)
+end)
+
+describe('dropout in a circuit', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  it('hides cells from the leaves at its rate', function()
+    local hidden = normal(10, 2, 0.3)(gann.randn(1000, 10)):eq(0):double()
+    assert.near(0.3, hidden:mean():item(), 0.02)
+    assertClose(hidden:select(3, 1), hidden:select(3, 2), 0)
+  end)
+
+  it("drops a sum's children at its rate", function()
+    local sum = spn.Sum { in_features = 1, in_channels = 20, out_channels = 1, dropout = 0.3 }
+    sum.logits:zero()
+    assert.near(0.7, sum(gann.zeros(1000, 20)):exp():mean():item(), 0.01)
+  end)
+
+  it('always keeps a child that is possible', function()
+    local sum = spn.Sum { in_features = 1, in_channels = 3, out_channels = 2, dropout = 0.9 }
+    assert.is_true(helpers.isFinite(sum(gann.Tensor { { -INF, 0, -1 } }:expand(1000, 3))))
+  end)
+
+  it('acts in training only, and never in a query', function()
+    local x = support.randn(20, 8)
+    for _, model in ipairs {
+      helpers.stack(normal(8, 3), { { 'product', 8 }, { 'sum', 1, 0.5 } }),
+      helpers.stack(normal(8, 3, 0.5), { { 'product', 8 }, { 'sum', 1 } }),
+      spn.RatSpn { in_features = 8, depth = 2, repetitions = 2, sums = 2, leaves = 2, dropout = 0.5 }:double(),
+      spn.RatSpn { in_features = 8, depth = 2, repetitions = 2, sums = 2, leaves = 2, leaf_dropout = 0.5 }:double(),
+    } do
+      local exact = spn.logLikelihood(model, x)
+      assert.is_true(model(x):view(-1):dist(exact):item() > 0.1)
+      assertClose(exact, model:evaluate()(x):view(-1), 1e-12)
+    end
+  end)
+end)
+
+describe('the tuned kernels of circuits', function()
+  local function randomModel(seed)
+    local features, channels = 4 + helpers.pick(12), helpers.pick(seed % 2 == 0 and 19 or 6)
+    local columns = {}
+    for i = 1, features do columns[i] = helpers.FAMILIES[(i + seed) % #helpers.FAMILIES + 1] end
+    if seed % 4 == 0 then return spn.HiddenTree { in_features = features, hidden = channels, leaf = columns } end
+    if seed % 4 == 1 then
+      return spn.RatSpn { in_features = features, depth = 2, repetitions = 3, sums = helpers.pick(9), leaves = channels,
+        classes = 3, leaf = columns, dropout = seed % 8 == 1 and 0.4 or 0 }
+    end
+    columns[1] = { 'MultivariateNormal', in_features = 3, cardinality = 3 }
+    return helpers.randomStack(spn.Mixed { multiplicity = channels, leaves = columns }, 11, seed % 8 == 3 and 0.4 or 0)
+  end
+
+  for seed = 1, 12 do
+    it('match the plain ones on random circuit ' .. seed, function()
+      gann.manualSeed(seed)
+      local model = helpers.perturb(randomModel(seed):double(), 0.2)
+      local x = helpers.hide(spn.sample(model, helpers.pick(seed > 8 and 150 or 40)), 0.3)
+      for _, dtype in ipairs { 'float64', 'float32' } do
+        local data = x:to(dtype)
+        model:to(dtype)
+        support.assertTunedMatchesPlain(function()
+          local results = support.passThrough(model, data)
+          results.moments = spn.posterior(model, data, { values = { 0.5, 1 } })
+          if dtype == 'float64' then results.mpe, results.sample = spn.mpe(model, data), spn.sample(model, data) end
+          return results
+        end, dtype == 'float64' and 1e-10 or 2e-4, seed)
+      end
+    end)
+  end
+
+  it('match the plain ones where weights and inputs underflow', function()
+    for dtype, spread in pairs { float32 = 100, float64 = 1000 } do
+      gann.manualSeed(1)
+      local model = helpers.stack(normal(4, 3), { { 'cross' }, { 'sum', 3 }, { 'product', 2 }, { 'sum', 2 } }):to(dtype)
+      for _, layer in ipairs { model.modules[3], model.modules[5] } do layer.logits:mul(spread) end
+      local x = support.randn(40, 4):mul(spread):to(dtype)
+      support.assertTunedMatchesPlain(function() return support.passThrough(model, x) end, dtype == 'float64' and 1e-9 or 5e-3)
+    end
+  end)
+
+  it('compute their values again if the blocks change before the backward pass', function()
+    gann.manualSeed(1)
+    local model, x = helpers.randomStack(normal(9, 3), 4, 0.3), support.randn(50, 9)
+    gann.manualSeed(2)
+    local expected = support.passThrough(model, x)
+    gann.manualSeed(2)
+    local output = support.with({ kernels = 'plain' }, model.forward, model, x)
+    assertClose(expected.gradInput, model:backward(x, gann.range(1, output:nElement()):sin():viewAs(output):double()), 1e-12)
+  end)
+end)

@@ -1,0 +1,173 @@
+local gann = require 'gann'
+local helpers = require 'tests.spn_support'
+local nn = require 'gann.nn'
+local spn = require 'gann.spn'
+local support = require 'tests.support'
+
+local assertClose, NAN = support.assertClose, helpers.NAN
+
+local function score(model, x) return spn.logLikelihood(model, x):mean():item() end
+
+local function rat(features, leaf, classes)
+  return spn.RatSpn { in_features = features, depth = 1, repetitions = 2, sums = 2, leaves = 3, leaf = leaf, classes = classes }
+end
+
+-- Bits that each copy the bit of their parent nine times in ten.
+local function noisyCopies(count, parents)
+  local x = gann.zeros(count, #parents):bernoulli(0.1)
+  x:select(2, 1):bernoulli(0.5)
+  for i = 2, #parents do x:select(2, i):copy(x:select(2, i):ne(x:select(2, parents[i]))) end
+  return x
+end
+
+describe('spn.em', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  for seed = 1, 4 do
+    it('never lowers the likelihood of the full batch on random circuit ' .. seed, function()
+      gann.manualSeed(seed)
+      local columns = { unpack(helpers.FAMILIES) }
+      if seed > 2 then columns[#columns + 1] = { 'MultivariateNormal', in_features = 3, cardinality = 3 } end
+      local model = seed == 1 and rat(#columns, columns, 2)
+        or seed == 2 and spn.HiddenTree { in_features = #columns, hidden = 3, leaf = columns }
+        or helpers.randomStack(spn.Mixed { multiplicity = 2, leaves = columns }, 3)
+      local x = helpers.hide(spn.sample(model:double(), 300), 0.2)
+      local history = spn.em(helpers.perturb(model, 0.5), x, { epochs = 20, batch_size = math.huge, smoothing = 0 })
+      for epoch = 2, 20 do assert.is_true(history[epoch].log_likelihood >= history[epoch - 1].log_likelihood - 1e-12) end
+      assert.is_true(score(model, x) > history[1].log_likelihood + 1)
+    end)
+  end
+
+  it('adds the smoothing to each count, and takes the given step', function()
+    local leaf, x = spn.Categorical { multiplicity = 1, in_features = 1, categories = 3 }, gann.LongTensor { { 0 }, { 0 }, { 1 } }
+    leaf.logits:zero()
+    spn.em(leaf, x, { epochs = 1, smoothing = 1, step = 0.5 })
+    assertClose({ { { 5 / 12, 1 / 3, 1 / 4 } } }, gann.exp(leaf.logits))
+  end)
+
+  it('learns a mixture in mini-batches, through missing values', function()
+    local x = helpers.hide(spn.sample(helpers.mixture(), 4000), 0.2)
+    local model, states = helpers.perturb(helpers.mixture(), 2), helpers.allStates(2, 2)
+    spn.em(model, x, { epochs = 20 })
+    assertClose(spn.logLikelihood(helpers.mixture(), states):exp(), spn.logLikelihood(model, states):exp(), 0.02)
+  end)
+
+  it('stops early, and keeps the best epoch', function()
+    local x, validation, model = gann.zeros(12, 8):bernoulli(), gann.zeros(50, 8):bernoulli(), rat(8, 'Bernoulli')
+    local history = spn.em(model, x, { epochs = 100, validation = validation, patience = 3 })
+    assert.equal(history.best_epoch + 3, #history)
+    assert.near(history[history.best_epoch].validation, score(model, validation), 1e-5)
+    assert.equal(2, #spn.em(model, x, { on_epoch = function(record) return record.epoch < 2 end }))
+  end)
+
+  it('learns each class from its own rows', function()
+    local labels = gann.LongTensor(600):random(3)
+    local x = helpers.hide(gann.randn(600, 6):add(labels:float():view(-1, 1) * 50), 0.3)
+    local model = spn.RatSpn { in_features = 6, depth = 1, repetitions = 2, sums = 1, leaves = 8, classes = 3 }
+    spn.em(spn.initialize(model, x), x, { class = labels, epochs = 15, validation = { x, labels } })
+    assert.is_true(spn.classify(model, x):argmax(2):view(-1):eq(labels):float():mean():item() > 0.98)
+  end)
+
+  it('keeps weights finite and normalised on a chain of 1,024 variables', function()
+    local model, x = spn.HiddenTree { in_features = 1024, hidden = 3 }, gann.zeros(40, 1024):bernoulli(0.3)
+    local history = spn.em(model, x, { epochs = 4, smoothing = 0 })
+    assert.is_true(history[4].log_likelihood > history[1].log_likelihood)
+    for _, parameter in ipairs(model:trainable()) do assert.is_true(helpers.isFinite(parameter)) end
+    assertClose(gann.ones(1023, 1, 3), gann.exp(model.transitions):sum(2), 1e-5)
+  end)
+
+  it('leaves alone a node that no row reaches, and a frozen layer', function()
+    local model = helpers.stack(spn.Normal { multiplicity = 2, in_features = 2 }, { { 'product', 2 }, { 'sum', 2 } })
+    local leaves, sum, x = model.modules[1], model.modules[3], support.randn(20, 2)
+    leaves.mean:select(2, 2):fill(1e3)
+    local unreached = gann.exp(sum.logits - sum.logits:logsumexp(2)):select(3, 2)
+    spn.em(model, x, { epochs = 3, smoothing = 0, class = 1 })
+    assertClose({ 1e3, 1e3 }, leaves.mean:select(2, 2), 0)
+    assertClose(unreached, gann.exp(sum.logits):select(3, 2), 1e-12)
+    assertClose({ { 1, 0 } }, gann.exp(sum.logits):select(3, 1), 1e-12)
+    assert.is_true(helpers.isFinite(sum.logits))
+
+    local before = leaves.mean:detach():clone()
+    leaves:freeze()
+    spn.em(model, x + 1, { epochs = 1 })
+    assertClose(before, leaves.mean, 0)
+  end)
+
+  it('refuses bad input before it changes anything', function()
+    local model, x = rat(4, 'Bernoulli'), gann.zeros(600, 4):bernoulli()
+    local before, bad = model.logits1:detach():clone(), x:clone()
+    bad[555][2] = 2
+    support.assertRaises(function() spn.em(model, bad) end, 'row 555 has probability zero', 'spn_learning_spec.lua')
+    support.assertRaises(function() spn.em(model, x, { validation = gann.zeros(2, 5) }) end, '4 features', '2x5')
+    support.assertRaises(function() spn.em(model, gann.zeros(0, 4)) end, '0x4')
+    support.assertRaises(function() spn.em(model, x, { step = 0 }) end, 'step')
+    support.assertRaises(function() spn.em(model, x, { class = gann.LongTensor { 1, 1 } }) end, '2 classes', '600 rows')
+    assertClose(before, model.logits1, 0)
+    local sum = spn.Sum { in_features = 1, in_channels = 2, out_channels = 2 }
+    local tied = nn.Sequential(spn.Normal { multiplicity = 2, in_features = 1 }, sum, sum)
+    support.assertRaises(function() spn.em(tied, gann.zeros(3, 1)) end, 'share')
+  end)
+end)
+
+describe('spn.hclt', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  it('finds the tree that made the data, and nears its likelihood', function()
+    local parents = { 0, 1, 1, 3, 3, 5, 2 }
+    local x = noisyCopies(2000, parents)
+    local model = spn.hclt(helpers.hide(x, 0.1), { hidden = 4 })
+    assert.same(parents, model.parents:totable())
+    spn.em(model, x, { epochs = 30 })
+    assert.near(math.log(0.5) + 6 * (0.9 * math.log(0.9) + 0.1 * math.log(0.1)), score(model, noisyCopies(4000, parents)), 0.08)
+  end)
+
+  it('takes categories, one feature, constant and empty columns, and other leaves', function()
+    local x = gann.zeros(50, 4):random(0, 2)
+    x:select(2, 2):fill(1)
+    x:select(2, 3):fill(NAN)
+    assertClose(1, spn.logLikelihood(spn.hclt(x, { hidden = 2 }), helpers.allStates(4, 3):float()):exp():sum(), 1e-5)
+    local single = spn.hclt(gann.ByteTensor { { 1 }, { 1 }, { 1 }, { 0 } }, { hidden = 2 })
+    spn.em(single, gann.ByteTensor { { 1 }, { 1 }, { 1 }, { 0 } }, { epochs = 3, smoothing = 0 })
+    assertClose({ 0.75 }, spn.logLikelihood(single, gann.ByteTensor { { 1 } }):exp(), 1e-5)
+
+    local far = gann.randn(300, 3):mul(100):add(1e5)
+    support.assertRaises(function() spn.hclt(far) end, 'whole numbers', 'leaf')
+    assert.near(-3 * math.log(100 * math.sqrt(2 * math.pi * math.exp(1))), score(spn.hclt(far, { hidden = 2, leaf = 'Normal' }), far), 0.3)
+  end)
+end)
+
+describe('built circuits', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  it('have gradients', function()
+    gann.gradcheck(spn.RatSpn { in_features = 5, depth = 2, repetitions = 2, sums = 2, leaves = 2, classes = 2 }:double(),
+      support.randn(2, 5))
+    gann.gradcheck(spn.hclt(noisyCopies(50, { 0, 1, 1, 3 }), { hidden = 2 }):double(), gann.LongTensor { { 1, 0, 1, 1 } })
+  end)
+
+  it('carry their structure through loadState and clone', function()
+    local x = noisyCopies(200, { 0, 1, 1, 1, 4, 2 })
+    for model, other in pairs {
+      [rat(6, 'Bernoulli')] = rat(6, 'Bernoulli'),
+      [spn.hclt(x, { hidden = 3 })] = spn.HiddenTree { in_features = 6, hidden = 3 },
+    } do
+      assert.is_true(model(x):dist(other(x)):item() > 0.1)
+      assertClose(model(x), other:loadState(model:state())(x), 0)
+      assertClose(model(x), model:clone()(x), 0)
+    end
+  end)
+
+  it('refuse a structure that is not valid', function()
+    support.assertRaises(function() spn.RatSpn { in_features = 7, depth = 3, repetitions = 1, sums = 1, leaves = 1 } end,
+      'depth of 3 needs at least 8 features')
+    support.assertRaises(function() rat(3, { 'Normal', 'Beta' }) end, 'cover 2 features, not 3')
+    support.assertRaises(function() rat(4, { 'MultivariateNormal', cardinality = 2 }) end, 'multivariate')
+    local model, tree, x = rat(3), spn.HiddenTree { in_features = 3, hidden = 2 }, gann.zeros(1, 3)
+    model.order:fill(1)
+    support.assertRaises(function() model(x) end, 'permutation')
+    for message, parents in pairs { cycle = { 0, 3, 2 }, ['outside 1 to 3'] = { 0, 1, 9 }, root = { 2, 1, 1 } } do
+      tree.parents:copy(gann.LongTensor(parents))
+      support.assertRaises(function() tree(x) end, message)
+    end
+  end)
+end)

@@ -1,0 +1,157 @@
+local gann = require 'gann'
+local helpers = require 'tests.spn_support'
+local nn = require 'gann.nn'
+local spn = require 'gann.spn'
+local support = require 'tests.support'
+
+local assertClose, NAN, log = support.assertClose, helpers.NAN, math.log
+local rows = gann.DoubleTensor
+
+describe('a mixture of two products', function()
+  local model = helpers.mixture()
+
+  it('sums out missing values', function()
+    assertClose({ log(0.35), 0 }, spn.logLikelihood(model, rows { { 1, NAN }, { NAN, NAN } }), 1e-12)
+  end)
+
+  it('conditions, exactly and by sampling', function()
+    gann.manualSeed(1)
+    local evidence, expected = rows { { 1, NAN } }, 0.135 / 0.35
+    assertClose({ log(expected) }, spn.conditional(model, rows { { NAN, 1 } }, evidence), 1e-12)
+    assertClose({ { { 0, 1 }, { 1 - expected, expected } } }, spn.posterior(model, evidence), 1e-12)
+    assertClose({ { 1, expected } }, spn.sample(model, evidence:expand(20000, 2)):mean(1), 0.01)
+  end)
+
+  it('knows a query that repeats or contradicts the evidence', function()
+    assertClose({ 0, -math.huge }, spn.conditional(model, rows { { 1, NAN }, { 0, NAN } }, rows { { 1, NAN }, { 1, NAN } }))
+  end)
+
+  it('finds the most probable explanation', function()
+    assertClose({ { 1, 1 }, { 0, 0 } }, spn.mpe(model, rows { { NAN, 1 }, { NAN, NAN } }), 0)
+  end)
+
+  it('refuses evidence that is impossible', function()
+    local evidence = rows { { 1, NAN }, { 2, NAN } }
+    assertClose({ log(0.35), -math.huge }, spn.logLikelihood(model, evidence))
+    for _, query in ipairs { spn.sample, spn.mpe, spn.posterior, spn.moments, spn.classify } do
+      support.assertRaises(function() query(model, evidence) end, 'row 2 has probability zero')
+    end
+    support.assertRaises(function() spn.conditional(model, evidence, evidence) end, 'row 2 has probability zero')
+  end)
+end)
+
+local SMALL_CIRCUITS = {
+  stack = function(features) return helpers.randomStack(spn.Bernoulli { multiplicity = 3, in_features = features }, 3) end,
+  RatSpn = function(features)
+    return spn.RatSpn { in_features = features, depth = features > 3 and 2 or 1, repetitions = 2, sums = 3, leaves = 2,
+      classes = 2, leaf = 'Bernoulli' }
+  end,
+  hclt = function(features) return spn.hclt(gann.zeros(30, features):bernoulli(), { hidden = 3 }) end,
+}
+
+for name, make in pairs(SMALL_CIRCUITS) do
+  for _, features in ipairs { 3, 5, 7 } do
+    it(('a %s of %d binary features agrees with enumeration'):format(name, features), function()
+      gann.manualSeed(features)
+      local model, states = helpers.perturb(make(features):double()), helpers.allStates(features, 2)
+      local p = spn.logLikelihood(model, states):detach():exp()
+      assertClose(1, p:sum(), 1e-12)
+
+      local evidence, query = gann.full({ 1, features }, NAN, 'float64'), gann.full({ 1, features }, NAN, 'float64')
+      evidence[1][2], query[1][1], query[1][features] = 1, 0, 1
+      local function agreeing(row) return gann.where(row:eq(row), states:eq(row):double(), 1):prod(2):view(-1) end
+      local marginal = p:dot(agreeing(evidence))
+      local given = gann.cmul(p, agreeing(evidence)):cdiv(marginal)
+      assertClose(gann.log(marginal), spn.logLikelihood(model, evidence)[1], 1e-12)
+      assertClose(given:dot(agreeing(query)):log(), spn.conditional(model, query, evidence)[1], 1e-12)
+
+      local ones, mean, variance = given:view(1, -1) * states, spn.moments(model, evidence)
+      assertClose(ones, spn.posterior(model, evidence):select(3, 2), 1e-12)
+      assertClose(ones, mean, 1e-12)
+      assertClose(gann.cmul(ones, 1 - ones), variance, 1e-12)
+
+      local draws, places = 20000, gann.pow(2, gann.range(features - 1, 0, -1, 'float64'))
+      for expected, samples in pairs { [p] = spn.sample(model, draws), [given] = spn.sample(model, evidence:expand(draws, features)) } do
+        local counts = gann.DoubleTensor(2 ^ features):indexAdd(1, (samples * places + 1):long(), gann.ones(draws):double())
+        local errors = (counts - expected * draws):abs()
+        assert.is_true(errors:le(gann.sqrt(expected * draws) * 4.5 + expected:gt(0):double() * 2):all())
+      end
+    end)
+  end
+end
+
+describe('spn.mpe', function()
+  it('maximises over the missing values and the hidden choices together', function()
+    gann.manualSeed(3)
+    local leaves = spn.Categorical { multiplicity = 4, in_features = 3, categories = 3 }
+    local components = helpers.stack(leaves, { { 'product', 3 } })
+    local sum = spn.Sum { in_features = 1, in_channels = 4, out_channels = 1 }:double()
+    local states = helpers.allStates(3, 3)
+    local best = (components(states) + sum.logits:view(1, 4)):max(2):view(-1)
+    for first = 0, 2 do
+      local winner = first * 9 + best:narrow(1, first * 9 + 1, 9):argmax():item()
+      assertClose(states[winner], spn.mpe(nn.Sequential(components, sum), rows { { first, NAN, NAN } })[1], 0)
+    end
+  end)
+end)
+
+describe('a root of several channels', function()
+  local model, x
+  setup(function()
+    gann.manualSeed(1)
+    model = spn.RatSpn { in_features = 5, depth = 2, repetitions = 2, sums = 2, leaves = 2, classes = 3 }:double()
+    x = helpers.hide(support.randn(4, 5), 0.3)
+  end)
+
+  it('is a uniform mixture, unless a class is picked', function()
+    local output, labels = model(x), gann.LongTensor { 3, 1, 2, 3 }
+    assertClose(output:logsumexp(2):view(-1) - log(3), spn.logLikelihood(model, x), 1e-12)
+    assertClose(output:select(2, 2), spn.logLikelihood(model, x, { class = 2 }), 1e-12)
+    assertClose(output:gather(2, labels:view(4, 1)):view(-1), spn.logLikelihood(model, x, { class = labels }), 1e-12)
+  end)
+
+  it('samples from the class that is picked', function()
+    local leaf = spn.Normal { multiplicity = 2, in_features = 1 }
+    leaf.mean:copy(gann.Tensor { -100, 100 })
+    assert.is_true(spn.sample(leaf, 100, { class = 2 }):gt(0):all())
+    assertClose({ { 100 }, { -100 } }, spn.mpe(leaf, gann.Tensor { { NAN }, { NAN } }, { class = gann.LongTensor { 2, 1 } }))
+  end)
+
+  it('classifies rows with missing values', function()
+    local joint = model(x) + rows { 1, 2, 5 }:log()
+    assertClose(joint - joint:logsumexp(2), spn.classify(model, x, { prior = { 1, 2, 5 } }), 1e-12)
+    assertClose({ { 1 / 3, 1 / 3, 1 / 3 } }, spn.classify(model, rows(1, 5):fill(NAN)):exp(), 1e-12)
+  end)
+
+  it('has gradients through the queries', function()
+    local evidence = gann.where(x:eq(x), NAN, support.randn(4, 5))
+    gann.gradcheck(function(query) return spn.conditional(model, query, evidence, { class = 2 }) end, x:clone())
+    gann.gradcheck(function(data) return spn.classify(model, data, { prior = { 1, 2, 5 } }) end, x:clone())
+  end)
+
+  it('refuses a class that it lacks', function()
+    support.assertRaises(function() spn.logLikelihood(model, x, { class = 4 }) end, 'is 4, outside 1 to 3')
+    support.assertRaises(function() spn.mpe(model, x, { class = gann.LongTensor { 1, 0, 1, 1 } }) end, 'row 2 is 0')
+    support.assertRaises(function() spn.classify(model, x, { prior = { 1, -1, 1 } }) end, 'class 2 is -1')
+    support.assertRaises(function() spn.sample(model, 2, { classes = 1 }) end, 'unknown option', 'class')
+  end)
+end)
+
+describe('queries', function()
+  it('refuse what is no distribution', function()
+    local leaves, x = spn.Normal { multiplicity = 2, in_features = 4 }, gann.zeros(1, 4)
+    support.assertRaises(function() spn.logLikelihood(leaves, x) end, 'ends in 4 scopes')
+    support.assertRaises(function() spn.sample(nn.Sequential(nn.Tanh(), leaves), 1) end, 'layer 1 is nn.Tanh')
+    support.assertRaises(function() spn.mpe(spn.Product { in_features = 4, cardinality = 4 }, x) end, 'needs leaves')
+    support.assertRaises(function() spn.posterior(helpers.stack(leaves, { { 'product', 4 } }), x) end, 'spn.moments')
+  end)
+
+  it('draw the same rows on any number of threads', function()
+    local model = spn.RatSpn { in_features = 64, depth = 3, repetitions = 2, sums = 4, leaves = 4 }
+    local function draw(threads)
+      gann.manualSeed(5)
+      return support.with({ threads = threads }, spn.sample, model, 200)
+    end
+    assertClose(draw(1), draw(3), 0)
+  end)
+end)
