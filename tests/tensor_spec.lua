@@ -160,7 +160,7 @@ describe('arithmetic', function()
 
   it('agrees with Lua on each function', function()
     local x = gann.DoubleTensor { 0.1, 0.5, 0.9 }
-    for _, name in ipairs { 'sqrt', 'exp', 'log', 'sin', 'cos', 'tan', 'asin', 'acos', 'atan', 'sinh', 'cosh', 'tanh' } do
+    for name in ('sqrt exp log sin cos tan asin acos atan sinh cosh tanh'):gmatch('%w+') do
       assertClose(x:clone():apply(math[name]), gann[name](x), 1e-15)
     end
     assert.same({ -2, 1, 3 }, gann.round(gann.Tensor { -1.5, 1.4, 2.5 }):totable())
@@ -206,7 +206,8 @@ describe('reductions', function()
     assert.equal(-INF, gann.Tensor { -INF, -INF }:logsumexp():item())
     assert.equal(5, gann.Tensor { 3, -4 }:norm():item())
     assertClose(5e200, gann.DoubleTensor { 3e200, 4e200 }:norm())
-    assert.same({ 2, 7, 4 }, { x:new { 3, 0, -4 }:norm(0):item(), x:new { 3, -4 }:norm(1):item(), x[2]:sub(1, 2):norm(INF):item() })
+    local v = x:new { 3, 0, -4, 9 }:sub(1, 3)
+    assert.same({ 2, 7, 4 }, { v:norm(0):item(), v:norm(1):item(), v:norm(INF):item() })
     assertClose(1e6, gann.full({ 1e7 }, 0.1):sum(), 1e-7)
   end)
 

@@ -26,7 +26,9 @@ end
 ---@return self
 function Container:insert(module, position)
   local last = #self.modules + 1
-  if not Module.isModule(module) then check.refuse(('%s: layer %d'):format(self.className, last), 'a module', module) end
+  if not Module.isModule(module) then
+    check.refuse(('%s: layer %d'):format(self.className, last), 'a module', module)
+  end
   module:apply(function(inner) errors.check(not rawequal(inner, self), '%s cannot hold itself', self.className) end)
   table.insert(self.modules, check.integer('the position', position or last, 1, last), module)
   return self

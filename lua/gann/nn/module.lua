@@ -186,7 +186,8 @@ end
 local function stateUnder(state, prefix)
   return setmetatable({}, {
     __index = function(_, name)
-      return check.tensor(prefix .. name, errors.check(state[prefix .. name], 'loadState: %s%s is missing', prefix, name))
+      name = prefix .. name
+      return check.tensor(name, errors.check(state[name], 'loadState: %s is missing', name))
     end,
   })
 end

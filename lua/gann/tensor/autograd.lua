@@ -80,6 +80,7 @@ end
 ---@param settings? {step: number?, tolerance: number?}
 ---@return true
 function gann.gradcheck(fn, inputs, settings)
+  if not (type(fn) == 'table' and fn.trainable) then check.type('gradcheck: what to check', fn, 'function') end
   local chosen = options.read('gradcheck', settings, { step = 1e-6, tolerance = 1e-5 })
   local arguments = handles.isTensor(inputs) and { inputs } or check.type('gradcheck: the inputs', inputs, 'table')
   local seed, draws = core.random_state()
@@ -87,7 +88,6 @@ function gann.gradcheck(fn, inputs, settings)
     core.set_random_state(seed, draws) -- so that dropout drops the same units each time
     return check.tensor("gradcheck: the function's result", fn(unpack(arguments --[[@as table]])))
   end
-  errors.check(type(fn) == 'function' or type(fn) == 'table' and fn.trainable, 'gradcheck: needs a function or a module')
   local weights = gann.noGrad(run):clone():uniform(0.5, 1.5)
   local function objective() return gann.cmul(run(), weights):sum() end
 

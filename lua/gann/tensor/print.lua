@@ -24,14 +24,14 @@ local function numberFormat(pages)
   return (largest >= 1e5 or largest < 1e-2 or smallest < 1e-4) and '%.4e' or '%.4f'
 end
 
--- The matrices of the last two axes, each with its label and the rows to show.
+-- The matrices of the last two axes, each with its label and the rows to show; and where gaps come.
 local function readPages(x)
   local elide, sizes = x:nElement() > ELIDE_ABOVE, x:size()
   if #sizes < 2 then x = x:view(-1, 1) end
   local rows, rowGap = shown(x:size(-2), elide)
   local columns, columnGap = shown(x:size(-1), elide)
   local numbers, pageGap = shown(x:nElement() / x:size(-2) / x:size(-1), elide)
-  local pages = { rowGap = rowGap, columnGap = columnGap, gap = pageGap }
+  local pages = {}
   for i, number in ipairs(numbers) do
     local page, label, rest = x, '.,.', number - 1
     for d = #sizes - 2, 1, -1 do
@@ -42,11 +42,11 @@ local function readPages(x)
     for r, row in ipairs(rows) do cut[r] = page:select(1, row):index(1, columns):totable() end
     pages[i] = { label = #sizes > 2 and ('(%s) ='):format(label), rows = cut }
   end
-  return pages
+  return pages, { page = pageGap, row = rowGap, column = columnGap }
 end
 
 local function body(x)
-  local pages = readPages(x)
+  local pages, gaps = readPages(x)
   local format, width, lines = numberFormat(pages), 0, {}
   for _, page in ipairs(pages) do
     for _, row in ipairs(page.rows) do
@@ -61,11 +61,11 @@ local function body(x)
     lines[#lines + 1] = page.label or nil
     for r, row in ipairs(page.rows) do
       for i, cell in ipairs(row) do row[i] = (' '):rep(width - #cell) .. cell end
-      if pages.columnGap then table.insert(row, pages.columnGap + 1, ' ' .. GAP) end
+      if gaps.column then table.insert(row, gaps.column + 1, ' ' .. GAP) end
       lines[#lines + 1] = table.concat(row, ' ')
-      if r == pages.rowGap then lines[#lines + 1] = ' ' .. GAP end
+      if r == gaps.row then lines[#lines + 1] = ' ' .. GAP end
     end
-    if p == pages.gap then lines[#lines + 1] = '\n' .. GAP end
+    if p == gaps.page then lines[#lines + 1] = '\n' .. GAP end
   end
   return table.concat(lines, '\n') .. '\n'
 end

@@ -195,7 +195,7 @@ end
 ---@return gann.Tensor
 ---@overload fun(a: gann.Tensor, b: gann.Tensor, d?: integer): gann.Tensor
 function gann.cat(parts, d, ...)
-  if type(parts) ~= 'table' then return gann.cat({ parts, d }, ...) end
+  if type(parts) ~= 'table' then return gann.cat({ parts, d --[[@as gann.Tensor]] }, ...) end
   return core.cat(parts, #parts, axisOf(check.tensor('cat: the first part', parts[1]), d or -1))
 end
 Tensor.cat = gann.cat
