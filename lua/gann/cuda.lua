@@ -1,0 +1,34 @@
+-- gann.cuda: questions about the GPU, and its settings.
+local check = require 'gann.check'
+local core = require 'gann.core'
+
+local C = core.C
+
+---@alias gann.Precision 'float32'|'tf32'|'bf16'
+
+local PRECISIONS = { float32 = C.GANN_PRECISION_FLOAT32, tf32 = C.GANN_PRECISION_TF32, bf16 = C.GANN_PRECISION_BF16 }
+local PRECISION_NAMES = { [0] = 'float32', 'tf32', 'bf16' }
+
+---@class gann.cuda
+local cuda = {}
+
+--- Whether tensors can move to a GPU; if not, also the reason.
+---@return boolean available, string? reason
+function cuda.isAvailable()
+  if C.gann_open_device(C.GANN_CUDA) == C.GANN_OK then return true end
+  return false, core.last_error()
+end
+
+--- Waits for the GPU to finish its work, and raises any error that it found.
+function cuda.synchronize() core.synchronize(C.GANN_CUDA) end
+
+--- Lets the GPU round the factors of float32 matrix products and convolutions to a shorter format.
+--- Weights and sums stay float32. At first it is 'float32', which rounds nothing.
+---@param precision gann.Precision
+function cuda.setPrecision(precision) core.set_product_precision(check.choice('the precision', precision, PRECISIONS)) end
+
+--- The precision of the GPU's float32 products.
+---@return gann.Precision
+function cuda.getPrecision() return PRECISION_NAMES[core.product_precision()] end
+
+return cuda
