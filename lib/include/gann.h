@@ -7,6 +7,7 @@ extern "C" {
 #endif
 
 #include "gann/autograd.h"
+#include "gann/cuda.h"
 #include "gann/io.h"
 #include "gann/layers.h"
 #include "gann/linear.h"

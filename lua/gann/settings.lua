@@ -61,16 +61,7 @@ function gann.memoryInUse(device)
   return core.bytes_in_use(check.choice('device', device or 'cpu', base.DEVICES))
 end
 
-gann.cuda = {}
-
---- Whether tensors can move to a GPU; if not, also the reason.
----@return boolean available, string? reason
-function gann.cuda.isAvailable()
-  if C.gann_open_device(C.GANN_CUDA) == C.GANN_OK then return true end
-  return false, core.last_error()
-end
-
---- Waits for the GPU to finish its work.
-function gann.cuda.synchronize() core.synchronize(C.GANN_CUDA) end
+--- Questions and settings for the GPU.
+gann.cuda = require 'gann.cuda'
 
 return gann
