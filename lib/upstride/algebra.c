@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "upstride/scheme.h"
 
 // sign * the product, in ascending order, of the vectors whose bits are set.
 typedef struct oriented_blade {
@@ -94,6 +95,20 @@ static gann_status fill_table(gann_algebra *algebra, const signature *space) {
   return GANN_OK;
 }
 
+static gann_status find_schemes(gann_algebra *algebra) {
+  for (int real_x = 0; real_x < 2; real_x++) {
+    for (int real_y = 0; real_y < 2; real_y++) {
+      GANN_TRY(gann_scheme_new(&algebra->schemes[real_x][real_y], algebra,
+                               real_x ? 1 : algebra->blades, real_y ? 1 : algebra->blades));
+    }
+  }
+  return GANN_OK;
+}
+
+static void free_schemes(gann_algebra *algebra) {
+  for (int n = 0; n < 4; n++) gann_free(algebra->schemes[n / 2][n % 2]);
+}
+
 gann_status gann_algebra_new(gann_algebra **out, int positive, int negative, int degenerate,
                              const char *const *names_or_null, int name_count) {
   int64_t vectors = (int64_t)positive + negative + degenerate;
@@ -115,6 +130,12 @@ gann_status gann_algebra_new(gann_algebra **out, int positive, int negative, int
     name_every_blade(algebra, space.vectors);
   }
   GANN_TRY(fill_table(algebra, &space));
+
+  gann_status status = find_schemes(algebra);
+  if (status != GANN_OK) {
+    free_schemes(algebra);
+    return status;
+  }
   algebra->references = 1;
   *out = algebra;
   algebra = NULL;
@@ -128,13 +149,19 @@ gann_algebra *gann_algebra_retain(const gann_algebra *algebra) {
 }
 
 void gann_algebra_release(gann_algebra *self) {
-  if (self && __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) == 0) gann_free(self);
+  if (!self || __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) > 0) return;
+  free_schemes(self);
+  gann_free(self);
 }
 
 int gann_algebra_blades(const gann_algebra *algebra) { return algebra->blades; }
 
 const char *gann_algebra_blade_name(const gann_algebra *algebra, int blade) {
   return blade >= 0 && blade < algebra->blades ? algebra->names[blade] : NULL;
+}
+
+int gann_algebra_real_products(const gann_algebra *algebra) {
+  return algebra->schemes[0][0]->product_count;
 }
 
 gann_status gann_algebra_multiply(int *blade, int *sign, const gann_algebra *algebra, int left,

@@ -17,6 +17,46 @@ void gann_algebra_release(gann_algebra *self);
 
 int gann_algebra_blades(const gann_algebra *algebra);
 const char *gann_algebra_blade_name(const gann_algebra *algebra, int blade);
+// How many real products the linear layers spend on one product of multivectors.
+int gann_algebra_real_products(const gann_algebra *algebra);
 // Blade `left` times blade `right` is `sign` (1, -1 or 0) times blade `blade`.
 gann_status gann_algebra_multiply(int *blade, int *sign, const gann_algebra *algebra, int left,
                                   int right);
+
+// The linear layers compute y = x W + b over an algebra of N blades. Those of x and y are stacked
+// on the first axis. With one blade, the weight and the bias may leave out their axis of blades.
+
+// Work of neighbouring layers that a linear layer does on the way.
+typedef struct gann_linear_fusion {
+  bool real_input;  // x holds the real blade alone, and the others are zero
+  bool real_output; // y is to hold the real blade alone
+  bool rectify; // y is scaled by `negative_slope`, which is at least 0, where it is not positive
+  double negative_slope;
+} gann_linear_fusion;
+
+// x (N B, ..., in), weight (N, out, in) and bias (N, out) give (N B, ..., out).
+gann_status gann_dense(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,
+                       const gann_tensor *weight, const gann_tensor *bias_or_null,
+                       const gann_linear_fusion *fusion_or_null);
+
+// Each array has an entry for each of the first `axes` spatial axes, the vertical one first.
+typedef struct gann_conv_options {
+  int axes; // 1 or 2
+  bool channels_last;
+  bool same; // pad as Keras's 'same' does, and ignore `padding`
+  int64_t groups;
+  int64_t strides[2], dilation[2];
+  int64_t padding[2][2];     // before and after; a transposed convolution crops this much
+  int64_t output_padding[2]; // cells added after a transposed convolution's output
+} gann_conv_options;
+
+// x is (N B, in, H, W) or (N B, H, W, in), and weight is (N, out, in / groups, kh, kw); one axis
+// leaves out H and kh. Whatever its shape, the result has its channels last in memory.
+gann_status gann_conv(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,
+                      const gann_tensor *weight, const gann_tensor *bias_or_null,
+                      const gann_conv_options *options, const gann_linear_fusion *fusion_or_null);
+// The same, with weight (N, in, out / groups, kh, kw). With 'same', the output is `strides` times
+// as large as the input.
+gann_status gann_conv_transpose(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,
+                                const gann_tensor *weight, const gann_tensor *bias_or_null,
+                                const gann_conv_options *options);

@@ -1,0 +1,307 @@
+// The scheme engine. A block of tiles goes through three stages while it is in cache: it is read
+// from x and transformed, multiplied with the weights, and transformed back and written to y. The
+// backward pass runs the transposes of the same stages.
+#include "cpu/linear/engine.h"
+
+#include <omp.h>
+
+#include "core/memory.h"
+
+// One call of a kernel. Pointers are NULL for what it does not use.
+typedef struct job {
+  const gann_plan *plan;
+  const tiling *tiling;
+  const real *x, *weight, *bias;
+  real *y;
+  output_gradient gradient;
+  real *grad_x, *grad_weight, *grad_bias;
+
+  real *weight_forms;
+  struct room {
+    real *data;
+    int64_t size; // of each owner's part
+  } weight_sums, x_rows, y_rows, x_forms, y_forms, scratch, bias_sums, bias_totals;
+} job;
+
+// A thread. Its team, with which it shares its blocks, is itself or everyone.
+typedef struct worker {
+  const job *job;
+  team everyone, team;
+  gann_span tiles; // the team's
+  block block;
+  lookahead ahead;
+} worker;
+
+static real *part_of(struct room room, int owner) { return room.data + owner * room.size; }
+
+static void start_worker(worker *w, const job *j, team everyone) {
+  const gann_plan *plan = j->plan;
+  const team alone = {0, 1};
+  team teams = plan->sharing == GANN_SHARE_BLOCKS ? everyone : alone;
+  int forms_owner = plan->sharing == GANN_SHARE_PANELS ? 0 : everyone.member;
+  gann_span units = share_of(teams, (gann_span){0, plan->tiles / plan->unit});
+  w->job = j;
+  w->everyone = everyone;
+  w->team = plan->sharing == GANN_SHARE_BLOCKS ? alone : everyone;
+  w->tiles = (gann_span){units.first * plan->unit, units.end * plan->unit};
+  w->block = (block){.plan = plan,
+                     .slot_team = plan->sharing == GANN_SHARE_SLOTS ? everyone : alone,
+                     .panel_team = plan->sharing == GANN_SHARE_PANELS ? everyone : alone,
+                     .x = part_of(j->x_rows, teams.member),
+                     .y = part_of(j->y_rows, teams.member),
+                     .x_forms = part_of(j->x_forms, forms_owner),
+                     .y_forms = part_of(j->y_forms, forms_owner),
+                     .weight_forms = j->weight_forms,
+                     .weight_sums = j->grad_weight ? part_of(j->weight_sums, teams.member) : NULL,
+                     .ahead = &w->ahead};
+}
+
+// Queues the part of a tensor that goes with some tiles, taking it to be spread evenly over them.
+static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann_span tiles) {
+  const gann_plan *plan = w->job->plan;
+  const gann_convolution *conv = plan->conv;
+  tiles = share_of(
+      w->team, (gann_span){gann_min(tiles.first, w->tiles.end), gann_min(tiles.end, w->tiles.end)});
+  if (!data_or_null || tiles.first == tiles.end) return;
+  int64_t size = role == GANN_ROLE_X
+                     ? conv->batch * conv->rows.input * conv->columns.input * conv->inputs
+                     : gann_output_cells(conv) * conv->outputs;
+  size *= conv->groups;
+  double per_tile = (double)size / (double)plan->tiles;
+  int64_t first = (int64_t)(per_tile * (double)tiles.first);
+  int64_t end = (int64_t)(per_tile * (double)tiles.end);
+  for (int64_t blade = 0; blade < plan->roles[role].blades; blade++, w->ahead.count++) {
+    w->ahead.runs[w->ahead.count].next = (const char *)(data_or_null + blade * size + first);
+    w->ahead.runs[w->ahead.count].end = (const char *)(data_or_null + blade * size + end);
+    w->ahead.lines += (end - first) * (int64_t)sizeof(real) / 64;
+  }
+}
+
+// Moves on to the team's block that begins at `first`. The last two share their tiles evenly.
+static gann_span begin_block(worker *w, int64_t first) {
+  const job *j = w->job;
+  int64_t left = w->tiles.end - first, most = j->plan->block;
+  int64_t count = left <= most ? left : gann_min(most, (left + 1) / 2);
+  w->block.tiles = count;
+  w->block.first = first == w->tiles.first;
+
+  // What this block writes and the next one reads. A square reaches a line of tiles further.
+  int64_t reach = first + (j->plan->winograd ? j->plan->tile_columns : 0);
+  gann_span written = {reach, reach + count}, read = {reach + count, reach + 2 * count};
+  w->ahead.count = 0;
+  w->ahead.lines = 0;
+  look_ahead(w, j->x, GANN_ROLE_X, read);
+  look_ahead(w, j->gradient.grad, GANN_ROLE_Y, read);
+  look_ahead(w, j->gradient.y, GANN_ROLE_Y, read);
+  look_ahead(w, j->y, GANN_ROLE_Y, written);
+  look_ahead(w, j->grad_x, GANN_ROLE_X, written);
+  return (gann_span){first, first + count};
+}
+
+static void pack_weights(const worker *w) {
+  const job *j = w->job;
+  GANN_VARIANT(gann_pack_weights)
+  (j->plan, w->everyone, j->weight_forms, j->weight, part_of(j->scratch, w->everyone.member));
+  wait_for(w->everyone);
+}
+
+static void run_forward(worker *w) {
+  const job *j = w->job;
+  const gann_plan *plan = j->plan;
+  pack_weights(w);
+  for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
+    gann_span mine = share_of(w->team, begin_block(w, first));
+    int64_t row = mine.first - first;
+    j->tiling->read_input(plan, w->block.x + row * plan->x.tile_stride, mine, j->x);
+    wait_for(w->team);
+    GANN_VARIANT(gann_multiply_forward)(&w->block);
+    wait_for(w->team);
+    j->tiling->write_output(plan, j->y, w->block.y + row * plan->y.tile_stride, mine, j->bias);
+  }
+}
+
+// The lines of x, counted through the batch, from the first that the tiles read to the last.
+static gann_span lines_of(const gann_plan *plan, gann_span tiles) {
+  const gann_conv_axis *rows = &plan->conv->rows;
+  int64_t bounds[2];
+  for (int last = 0; last < 2; last++) {
+    gann_tile_place place = gann_place_of(plan, last ? tiles.end - 1 : tiles.first);
+    int64_t line = gann_tile_origin(plan, rows, place.row) * rows->stride - rows->padding;
+    if (last) line += (plan->tile_span[0] - 1) * rows->dilation + 1;
+    bounds[last] = place.image * rows->input + gann_max(0, gann_min(line, rows->input));
+  }
+  return (gann_span){bounds[0], bounds[1]};
+}
+
+// Adds a block to x's gradient. Tiles overlap there, so a team divides the lines rather than the
+// tiles. Lines are cleared just before their first use; returns the end of those cleared.
+static int64_t add_block(const worker *w, gann_span tiles, int64_t cleared) {
+  const job *j = w->job;
+  const gann_plan *plan = j->plan;
+  const gann_convolution *conv = plan->conv;
+  gann_span lines = lines_of(plan, tiles);
+  lines.first = gann_min(lines.first, cleared);
+  if (tiles.end == w->tiles.end) lines.end = tiles.end / plan->unit * conv->rows.input;
+  gann_span mine = share_of(w->team, lines);
+
+  int64_t line_size = conv->columns.input * conv->groups * conv->inputs;
+  int64_t fresh = gann_max(mine.first, cleared);
+  for (int64_t blade = 0; blade < conv->x_blades && fresh < mine.end; blade++) {
+    memset(j->grad_x + (blade * conv->batch * conv->rows.input + fresh) * line_size, 0,
+           (mine.end - fresh) * line_size * sizeof(real));
+  }
+
+  gann_span near = tiles;
+  while (w->team.size > 1 && near.first < near.end &&
+         lines_of(plan, (gann_span){near.first, near.first + 1}).end <= mine.first) {
+    near.first++;
+  }
+  while (w->team.size > 1 && near.first < near.end &&
+         lines_of(plan, (gann_span){near.end - 1, near.end}).first >= mine.end) {
+    near.end--;
+  }
+  j->tiling->add_to_input(plan, j->grad_x, mine,
+                          w->block.x + (near.first - tiles.first) * plan->x.tile_stride, near);
+  return lines.end;
+}
+
+static double *bias_totals_of(const job *j, int thread) {
+  return (double *)part_of(j->bias_totals, thread);
+}
+
+// A block's sums for the bias are short enough for single precision; their total is not.
+static void read_gradient(const worker *w, real *rows, gann_span tiles) {
+  const job *j = w->job;
+  real *sums = part_of(j->bias_sums, w->everyone.member);
+  double *totals = bias_totals_of(j, w->everyone.member);
+  memset(sums, 0, j->bias_sums.size * sizeof(real));
+  j->tiling->read_output(j->plan, rows, tiles,
+                         &(output_gradient){j->gradient.grad, j->gradient.y, sums});
+  for (int64_t i = 0; i < j->bias_sums.size; i++) totals[i] += sums[i];
+}
+
+static void finish_bias(const job *j, int threads) {
+  const gann_convolution *conv = j->plan->conv;
+  int64_t filters = conv->groups * conv->outputs;
+  memset(j->grad_bias, 0, conv->algebra->blades * filters * sizeof(real));
+  for (int64_t row = 0; row < conv->y_blades * conv->groups; row++) {
+    for (int64_t o = 0; o < conv->outputs; o++) {
+      double total = 0;
+      for (int t = 0; t < threads; t++) total += bias_totals_of(j, t)[row * j->plan->y.pitch + o];
+      j->grad_bias[row * conv->outputs + o] = (real)total;
+    }
+  }
+}
+
+static void run_backward(worker *w) {
+  const job *j = w->job;
+  const gann_plan *plan = j->plan;
+  memset(bias_totals_of(j, w->everyone.member), 0, j->bias_sums.size * sizeof(double));
+  if (j->grad_x) pack_weights(w);
+
+  int64_t cleared = w->tiles.first / plan->unit * plan->conv->rows.input;
+  for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
+    gann_span tiles = begin_block(w, first), mine = share_of(w->team, tiles);
+    int64_t row = mine.first - first;
+    read_gradient(w, w->block.y + row * plan->y.tile_stride, mine);
+    if (j->x) j->tiling->read_input(plan, w->block.x + row * plan->x.tile_stride, mine, j->x);
+    wait_for(w->team);
+    GANN_VARIANT(gann_multiply_backward)(&w->block);
+    wait_for(w->team);
+    if (!j->grad_x) continue;
+    cleared = add_block(w, tiles, cleared);
+    wait_for(w->team);
+  }
+
+  wait_for(w->everyone);
+  if (j->grad_bias && w->everyone.member == 0) finish_bias(j, w->everyone.size);
+  if (!j->grad_weight) return;
+  GANN_VARIANT(gann_unpack_weights)
+  (plan, w->everyone, j->grad_weight, j->weight_sums.data, w->everyone.size / w->team.size,
+   j->weight_sums.size, part_of(j->scratch, w->everyone.member));
+}
+
+static int64_t forms_size(const gann_plan_role *role, const gann_plan_side *side) {
+  return role->mixed ? role->forms * side->blade_stride : 0;
+}
+
+// Cuts one block of memory into the job's rooms.
+static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
+  const gann_plan *plan = j->plan;
+  int threads = plan->threads, teams = plan->sharing == GANN_SHARE_BLOCKS ? threads : 1;
+  int slot_teams = plan->sharing == GANN_SHARE_PANELS ? 1 : threads;
+  bool packs = !backward || j->grad_x;
+  const int64_t line = 64 / sizeof(real);
+  int64_t biases = gann_round_up(plan->conv->y_blades * plan->conv->groups * plan->y.pitch, line);
+  struct room packed;
+  const struct {
+    struct room *room;
+    int owners;
+    int64_t size;
+  } rooms[] = {
+      {&packed, packs, plan->weights.size},
+      {&j->weight_sums, j->grad_weight ? teams : 0, plan->weights.size},
+      {&j->x_rows, teams, plan->slots * plan->x.slot_stride},
+      {&j->y_rows, teams, plan->slots * plan->y.slot_stride},
+      {&j->x_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_X], &plan->x)},
+      {&j->y_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_Y], &plan->y)},
+      {&j->scratch, threads, packing_scratch_size(plan)},
+      {&j->bias_sums, threads, biases},
+      {&j->bias_totals, threads, 2 * biases},
+  };
+  const size_t count = sizeof rooms / sizeof *rooms;
+
+  int64_t total = 0;
+  for (size_t n = 0; n < count; n++) total += rooms[n].owners * gann_round_up(rooms[n].size, line);
+  GANN_ALLOC(*workspace, total);
+  real *next = *workspace;
+  for (size_t n = 0; n < count; n++) {
+    *rooms[n].room = (struct room){next, gann_round_up(rooms[n].size, line)};
+    next += rooms[n].owners * rooms[n].room->size;
+  }
+  j->weight_forms = packs ? packed.data : NULL;
+  return GANN_OK;
+}
+
+static gann_status run(job j, const gann_convolution *conv, const gann_conv_grads *grads_or_null) {
+  __attribute__((cleanup(gann_plan_release))) gann_plan plan = {0};
+  GANN_TRY(gann_plan_new(&plan, conv, grads_or_null,
+                         (gann_plan_machine){sizeof(real), LANES, TILE_COLUMNS}));
+  j.plan = &plan;
+  j.tiling =
+      plan.winograd ? &GANN_VARIANT(gann_winograd_tiling) : &GANN_VARIANT(gann_window_tiling);
+  GANN_AUTO_FREE real *workspace = NULL;
+  GANN_TRY(allocate_rooms(&workspace, &j, grads_or_null != NULL));
+
+#pragma omp parallel num_threads(plan.threads)
+  {
+    worker w;
+    start_worker(&w, &j, (team){omp_get_thread_num(), omp_get_num_threads()});
+    (grads_or_null ? run_backward : run_forward)(&w);
+  }
+  return GANN_OK;
+}
+
+static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
+                            const gann_tensor *x, const gann_tensor *weight,
+                            const gann_tensor *bias_or_null) {
+  job j = {.x = gann_data(x),
+           .weight = gann_data(weight),
+           .bias = gann_data_or_null(bias_or_null),
+           .y = gann_data(y)};
+  return run(j, conv, NULL);
+}
+
+static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
+                                     const gann_tensor *grad_y, const gann_tensor *x,
+                                     const gann_tensor *weight, const gann_tensor *y) {
+  job j = {.x = grads->weight ? gann_data(x) : NULL,
+           .weight = gann_data(weight),
+           .gradient = {gann_data(grad_y), gann_data_or_null(y), NULL},
+           .grad_x = gann_data_or_null(grads->x),
+           .grad_weight = gann_data_or_null(grads->weight),
+           .grad_bias = gann_data_or_null(grads->bias)};
+  return run(j, conv, grads);
+}
+
+const gann_linear_kernels GANN_VARIANT(gann_scheme_linear) = {convolve, convolve_backward};

@@ -1,0 +1,47 @@
+// The gradients of the activation and the bias, as a pass of their own.
+#include "cpu/linear/output.h"
+
+#include "core/memory.h"
+
+enum { BLOCK_CELLS = 128 };
+
+gann_status GANN_VARIANT(gann_undo_output)(const real **grad, real **owned,
+                                           const gann_tensor *grad_bias_or_null,
+                                           const gann_convolution *conv, const gann_tensor *grad_y,
+                                           const gann_tensor *y_or_null) {
+  const output_gradient from = {gann_data(grad_y), gann_data_or_null(y_or_null), NULL};
+  if (y_or_null) GANN_ALLOC(*owned, gann_numel(grad_y));
+  real *masked = *owned, slope = (real)conv->slope;
+  *grad = masked ? masked : from.grad;
+  if (!masked && !grad_bias_or_null) return GANN_OK;
+
+  int64_t filters = conv->groups * conv->outputs, pitch = gann_round_up(filters, LANES);
+  int64_t cells = gann_output_cells(conv), blocks = gann_ceil_div(cells, BLOCK_CELLS);
+  GANN_AUTO_FREE real *block_sums = NULL;
+  GANN_ALLOC(block_sums, conv->y_blades * blocks * pitch);
+#pragma omp parallel for num_threads(gann_threads_for(gann_numel(grad_y)))
+  for (int64_t n = 0; n < conv->y_blades * blocks; n++) {
+    real *sums = memset(block_sums + n * pitch, 0, pitch * sizeof(real));
+    int64_t first = n % blocks * BLOCK_CELLS;
+    for (int64_t cell = first; cell < gann_min(cells, first + BLOCK_CELLS); cell++) {
+      int64_t at = (n / blocks * cells + cell) * filters;
+      for (int64_t o = 0; o < filters; o += LANES) {
+        vec v = load_gradient(&from, at + o, filters - o, slope);
+        if (masked) vec_store_up_to(masked + at + o, v, filters - o);
+        vec_add_to(sums + o, v, LANES);
+      }
+    }
+  }
+
+  real *grad_bias = gann_data_or_null(grad_bias_or_null);
+  for (int64_t blade = 0; grad_bias && blade < conv->algebra->blades; blade++) {
+    for (int64_t o = 0; o < filters; o++) {
+      double total = 0;
+      for (int64_t n = 0; blade < conv->y_blades && n < blocks; n++) {
+        total += block_sums[(blade * blocks + n) * pitch + o];
+      }
+      grad_bias[blade * filters + o] = (real)total;
+    }
+  }
+  return GANN_OK;
+}

@@ -1,0 +1,43 @@
+// The CPU's ways to run a geometric convolution. kernels.c chooses among them.
+#pragma once
+
+#include "cpu/cpu.h"
+#include "upstride/linear_kernels.h"
+
+// The definition, entry by entry of the product table, summed in double precision.
+extern const gann_linear_kernels gann_plain_linear;
+
+// The algebra's scheme on windows or Winograd tiles, for any convolution.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_scheme_linear);
+
+// The product table on vectors of channels, for groups of one input and one output.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_depthwise_linear);
+
+// One BLAS product of all blades with all blades, for one group and windows that are single cells.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
+
+static inline int64_t gann_output_cells(const gann_convolution *conv) {
+  return conv->batch * conv->rows.output * conv->columns.output;
+}
+
+typedef struct gann_span {
+  int64_t first, end;
+} gann_span;
+
+// Part `part` of `parts` nearly equal ones.
+static inline gann_span gann_share(gann_span whole, int64_t part, int64_t parts) {
+  if (parts == 1) return whole;
+  int64_t length = whole.end - whole.first;
+  return (gann_span){whole.first + length * part / parts,
+                     whole.first + length * (part + 1) / parts};
+}
+
+// Which of the positions start + i * step, for i below `count`, lie inside `bounds`.
+static inline gann_span gann_clip(int64_t start, int64_t step, int64_t count, gann_span bounds) {
+  gann_span inside = {0, count};
+  while (inside.first < count && start + inside.first * step < bounds.first) inside.first++;
+  while (inside.end > inside.first && start + (inside.end - 1) * step >= bounds.end) inside.end--;
+  return inside;
+}
+
+static inline void *gann_data_or_null(const gann_tensor *x) { return x ? gann_data(x) : NULL; }

@@ -1,0 +1,109 @@
+// How the scheme engine lays out and splits one convolution.
+//
+// The output is cut into tiles: single cells, or Winograd's squares. On each side, x and y, a tile
+// has a row of numbers for each blade and slot, a slot being a Winograd point of a group. Within a
+// slot, each product of the scheme is a real matrix product:
+//   y form (tiles, y.width) += x form (tiles, x.width) weight form (x.width, y.width).
+#pragma once
+
+#include "cpu/linear/paths.h"
+
+enum { GANN_WINOGRAD_SPAN = 6, GANN_WINOGRAD_POINTS = GANN_WINOGRAD_SPAN * GANN_WINOGRAD_SPAN };
+
+typedef struct gann_mix_term {
+  int column;
+  float factor;
+} gann_mix_term;
+
+// A sparse matrix. Row r has the terms from starts[r] to starts[r + 1].
+typedef struct gann_mix {
+  int rows;
+  int *starts;
+  gann_mix_term *terms;
+} gann_mix;
+
+// One role of the scheme, in the form that the engine runs.
+typedef struct gann_plan_role {
+  int blades, forms;
+  bool mixed;       // whether the forms differ from the blades
+  gann_mix spread;  // blades to forms
+  gann_mix collect; // forms to blades
+  int *starts;      // form f has the products from starts[f] to starts[f + 1]
+  gann_form_product *products;
+} gann_plan_role;
+
+// One side of a block of tiles, as (slots, blades, tiles, width). Sizes count elements.
+typedef struct gann_plan_side {
+  int64_t width, pitch; // of a row, and the same in whole vectors
+  int64_t tile_stride, blade_stride, slot_stride;
+} gann_plan_side;
+
+// The weight forms, as (slots, forms, panels, rows, panel_width): rows run over x's width and
+// columns over y's, or the other way round in the backward pass.
+typedef struct gann_plan_weights {
+  bool backward;
+  int64_t rows, columns;
+  int64_t panels, panel_width, panel_stride, slot_stride, form_stride, size;
+  int64_t chunk;  // how many rows of a panel are packed together
+  int64_t planes; // taps that Winograd's transform takes together, or 1
+} gann_plan_weights;
+
+// What the threads divide among themselves.
+typedef enum gann_sharing {
+  GANN_SHARE_BLOCKS, // each has blocks of its own, and they never wait for one another
+  GANN_SHARE_SLOTS,  // they work on one block, and each has slots of its own
+  GANN_SHARE_PANELS, // they work on one slot
+} gann_sharing;
+
+typedef struct gann_plan {
+  const gann_convolution *conv;
+  gann_plan_role roles[GANN_ROLES];
+  void *tables; // holds the roles' arrays
+
+  bool winograd;
+  int64_t tile_size, tile_span[2]; // output cells a side; input cells down and across
+  int64_t tile_rows, tile_columns, tiles, slots;
+  gann_plan_side x, y;
+  gann_plan_weights weights;
+
+  int threads;
+  gann_sharing sharing;
+  int64_t unit;  // a thread that works alone takes a multiple of this many tiles
+  int64_t block; // the most tiles in a block
+} gann_plan;
+
+// The vectors of the variant that will run the plan.
+typedef struct gann_plan_machine {
+  int64_t element_bytes, lanes, panel_width;
+} gann_plan_machine;
+
+// Plans the forward pass, or with `grads` the backward one.
+gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
+                          const gann_conv_grads *grads_or_null, gann_plan_machine machine);
+void gann_plan_release(gann_plan *plan);
+
+// The first output cell of a tile along an axis. A dilated Winograd tile takes every dilation-th
+// cell, so `dilation` tiles interleave.
+static inline int64_t gann_tile_origin(const gann_plan *plan, const gann_conv_axis *axis,
+                                       int64_t tile) {
+  if (plan->tile_size == 1 || axis->dilation == 1) return tile * plan->tile_size;
+  return tile / axis->dilation * axis->dilation * plan->tile_size + tile % axis->dilation;
+}
+
+typedef struct gann_tile_place {
+  int64_t image, row, column;
+} gann_tile_place;
+
+static inline gann_tile_place gann_place_of(const gann_plan *plan, int64_t tile) {
+  int64_t line = tile / plan->tile_columns;
+  return (gann_tile_place){line / plan->tile_rows, line % plan->tile_rows,
+                           tile % plan->tile_columns};
+}
+
+static inline void gann_next_place(const gann_plan *plan, gann_tile_place *place) {
+  if (++place->column < plan->tile_columns) return;
+  place->column = 0;
+  if (++place->row < plan->tile_rows) return;
+  place->row = 0;
+  place->image++;
+}

@@ -1,0 +1,302 @@
+-- The linear layers of any algebra: y = x W + b, and then an activation. Each class takes a space,
+-- {algebra =, data_format =}, before the arguments that users give.
+local ffi = require 'ffi'
+local Activation = require('gann.upstride.activation').Activation
+local Affine = require 'gann.nn.affine'
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local initializers = require 'gann.upstride.initializers'
+local layer = require 'gann.upstride.layer'
+local Module = require 'gann.nn.module'
+local options = require 'gann.options'
+
+---@class upstride.Layers
+local layers = {}
+
+local NONE = options.NONE
+local ConvOptions = ffi.typeof('gann_conv_options')
+
+local function extended(defaults, more)
+  for key, value in pairs(defaults) do
+    if type(more[key]) == 'nil' then more[key] = value end
+  end
+  return more
+end
+
+local DENSE_OPTIONS = {
+  activation = NONE, use_bias = true, kernel_initializer = 'glorot_uniform', bias_initializer = 'zeros',
+}
+local WINDOW_OPTIONS = extended(DENSE_OPTIONS, { strides = 1, padding = 'valid', dilation_rate = 1 })
+local CONV_OPTIONS = extended(WINDOW_OPTIONS, { groups = 1 })
+local TRANSPOSE_OPTIONS = extended(CONV_OPTIONS, { output_padding = NONE })
+local DEPTHWISE_OPTIONS = extended(WINDOW_OPTIONS, { depth_multiplier = 1, depthwise_initializer = NONE })
+local SEPARABLE_OPTIONS = extended(DEPTHWISE_OPTIONS, { pointwise_initializer = NONE })
+
+---@class upstride.Affine: nn.Affine, upstride.Layer
+---@field _initializers {weight: function, bias?: function}
+local Geometric = Module.class('upstride.Affine', Affine)
+
+-- Reads what all linear layers share, and returns the options.
+local function begin(self, space, given, defaults)
+  given = layer.configure(self, space, given, defaults)
+  self.algebra = space.algebra
+  self._initializers = {
+    weight = initializers.get(given.depthwise_initializer or given.kernel_initializer),
+    bias = given.use_bias and initializers.get(given.bias_initializer) or nil,
+  }
+  if given.activation and given.activation ~= 'linear' then
+    self.activation = Activation(space, given.activation, { data_format = given.data_format })
+    self.holdsLayers = self.activation.holdsLayers
+  end
+  self:deferBuild()
+  return given
+end
+
+-- `sizes` are those of one blade of the weight.
+local function addParameters(self, sizes, outputs, fanIn, fanOut)
+  local blades, made = self.algebra.size, {}
+  for _, part in ipairs { { 'weight', { blades, unpack(sizes) } }, { 'bias', { blades, outputs } } } do
+    local name, shape = part[1], part[2]
+    if self._initializers[name] then
+      local expected = table.concat(shape, 'x')
+      made[name] = check.tensor(self.className .. ": an initializer's result",
+        self._initializers[name](shape, fanIn, fanOut, self.algebra))
+      errors.check(table.concat(made[name]:size(), 'x') == expected, "%s: the %s's initializer gave %s, not %s",
+        self.className, name, made[name]:size(), expected)
+    end
+  end
+  self:addParameter('weight', made.weight:clone())
+  if made.bias then self:addParameter('bias', made.bias:clone()) end
+end
+
+local function sizeOfAxis(self, what, tensor, axes, axis)
+  check.tensor(('%s: %s'):format(self.className, what), tensor)
+  errors.check(tensor:dim() == axes and tensor:size(axis) > 0, '%s: %s is %s, but must have %d axes and some channels',
+    self.className, what, tensor:size(), axes)
+  return tensor:size(axis)
+end
+
+--- A fully connected layer over the last axis. Options: activation, use_bias, kernel_initializer and
+--- bias_initializer.
+---@class upstride.Dense: upstride.Affine
+---@field units integer
+layers.Dense = Module.class('upstride.Dense', Geometric)
+
+---@param space upstride.Space
+---@param units integer
+---@param given? table
+function layers.Dense:init(space, units, given)
+  begin(self, space, given, DENSE_OPTIONS)
+  if self.activation then self.activation.channelsLast = true end -- a softmax runs over the units
+  self.units = check.integer('Dense: units', units, 1)
+end
+
+function layers.Dense:sizeOfInput(x)
+  local axes = math.max(check.tensor('Dense: the input', x):dim(), math.min(self.algebra.size, 2))
+  return sizeOfAxis(self, 'the input', x, axes, axes)
+end
+
+function layers.Dense:sizeOfState(state) return sizeOfAxis(self, 'the weight', state.weight, 3, 3) end
+
+function layers.Dense:build(inputs) addParameters(self, { self.units, inputs }, self.units, inputs, self.units) end
+
+function layers.Dense:product(x, fusion) return core.dense(self.algebra.handle, x, self.weight, self.bias, fusion) end
+
+---@class upstride.Convolution: upstride.Affine
+---@field axes integer
+---@field filters integer
+---@field kernel_size integer[]
+---@field _options any the C library's
+local Convolution = Module.class('upstride.Convolution', Geometric)
+Convolution.axes = 2
+
+-- A whole number for each spatial axis, from one for all or a list.
+local function perAxis(self, name, value, least)
+  local what = ('%s: %s'):format(self.className, name)
+  if self.axes == 2 then return check.pair(what, value, least) end
+  return { check.integer(what, type(value) == 'table' and #value == 1 and value[1] or value, least) }
+end
+
+-- {before, after} for each axis. 'same' depends on the input, and is left to the C library.
+local function readPadding(self, padding, dilation)
+  local what = self.className .. ': padding'
+  if type(padding) == 'string' then
+    local causal = self.axes == 1 and { { (self.kernel_size[1] - 1) * dilation[1], 0 } } or nil
+    return check.choice(what, padding:lower(), { valid = {}, same = {}, causal = causal })
+  end
+  if self.axes == 1 then
+    return { check.pair(what, type(padding) == 'table' and #padding == 1 and padding[1] or padding, 0) }
+  end
+  if type(padding) ~= 'table' then padding = { padding, padding } end
+  if #padding ~= 2 then check.refuse(what, "'valid', 'same', a number or a list of two", padding) end
+  return { check.pair(what, padding[1], 0), check.pair(what, padding[2], 0) }
+end
+
+local function beginConvolution(self, space, kernelSize, given, defaults)
+  given = begin(self, space, given, defaults)
+  self.kernel_size = perAxis(self, 'the kernel size', kernelSize, 1)
+  local dilation = perAxis(self, 'dilation_rate', given.dilation_rate, 1)
+  self._options = ConvOptions {
+    axes = self.axes,
+    channels_last = self.channelsLast,
+    same = type(given.padding) == 'string' and given.padding:lower() == 'same',
+    groups = check.integer(self.className .. ': groups', given.groups or 1, 1),
+    strides = perAxis(self, 'strides', given.strides, 1),
+    dilation = dilation,
+    padding = readPadding(self, given.padding, dilation),
+  }
+  return given
+end
+
+local function groupsOf(self) return tonumber(self._options.groups) --[[@as integer]] end
+
+-- The share of each group.
+local function perGroup(self, count, what)
+  errors.check(count % groupsOf(self) == 0, '%s: %d groups do not divide %d %s', self.className, groupsOf(self), count, what)
+  return count / groupsOf(self)
+end
+
+local function setFilters(self, filters)
+  self.filters = check.integer(self.className .. ': filters', filters, 1)
+  perGroup(self, filters, 'filters')
+end
+
+-- The weight's sizes start with `first` and `second`.
+local function addFilters(self, channels, first, second)
+  local taps = self.kernel_size[1] * (self.kernel_size[2] or 1)
+  addParameters(self, { first, second, unpack(self.kernel_size) }, self.filters,
+    perGroup(self, channels, 'channels') * taps, perGroup(self, self.filters, 'filters') * taps)
+end
+
+function Convolution:init(space, filters, kernelSize, given)
+  beginConvolution(self, space, kernelSize, given, CONV_OPTIONS)
+  setFilters(self, filters)
+end
+
+function Convolution:sizeOfInput(x)
+  return sizeOfAxis(self, 'the input', x, self.axes + 2, self._options.channels_last and self.axes + 2 or 2)
+end
+
+function Convolution:sizeOfState(state)
+  return sizeOfAxis(self, 'the weight', state.weight, self.axes + 3, 3) * groupsOf(self)
+end
+
+function Convolution:build(channels) addFilters(self, channels, self.filters, perGroup(self, channels, 'channels')) end
+
+function Convolution:product(x, fusion)
+  return core.conv(self.algebra.handle, x, self.weight, self.bias, self._options, fusion)
+end
+
+--- Conv2D(filters, kernel_size, options). Options: Dense's, and strides, dilation_rate, groups, data_format
+--- and padding, which is 'valid', 'same', n, {rows, columns} or {{top, bottom}, {left, right}}.
+---@class upstride.Conv2D: upstride.Convolution
+layers.Conv2D = Module.class('upstride.Conv2D', Convolution)
+
+--- Conv1D(filters, kernel_size, options): Conv2D along one axis. Its padding may also be 'causal' or
+--- {before, after}.
+---@class upstride.Conv1D: upstride.Convolution
+layers.Conv1D = Module.class('upstride.Conv1D', Convolution)
+layers.Conv1D.axes = 1
+
+--- DepthwiseConv2D(kernel_size, options): `depth_multiplier` filters on each channel alone. It has
+--- Conv2D's options but groups, and depthwise_initializer.
+---@class upstride.DepthwiseConv2D: upstride.Convolution
+---@field depth_multiplier integer
+layers.DepthwiseConv2D = Module.class('upstride.DepthwiseConv2D', Convolution)
+
+---@param space upstride.Space
+---@param kernelSize integer|integer[]
+---@param given? table
+function layers.DepthwiseConv2D:init(space, kernelSize, given)
+  given = beginConvolution(self, space, kernelSize, given, DEPTHWISE_OPTIONS)
+  self.depth_multiplier = check.integer('DepthwiseConv2D: depth_multiplier', given.depth_multiplier, 1)
+end
+
+function layers.DepthwiseConv2D:sizeOfState(state)
+  return math.ceil(sizeOfAxis(self, 'the weight', state.weight, 5, 2) / self.depth_multiplier)
+end
+
+function layers.DepthwiseConv2D:build(channels)
+  self._options = ConvOptions(self._options) -- a clone may share the former one
+  self._options.groups, self.filters = channels, channels * self.depth_multiplier
+  addFilters(self, channels, self.filters, 1)
+end
+
+--- Conv2DTranspose(filters, kernel_size, options): the transpose of Conv2D, with its options and
+--- output_padding. With 'same', the output is `strides` times as large as the input.
+---@class upstride.Conv2DTranspose: upstride.Convolution
+layers.Conv2DTranspose = Module.class('upstride.Conv2DTranspose', Convolution)
+layers.Conv2DTranspose.fuse = false
+
+-- Keras's rules for the size of the output, as cells to crop and to add.
+local function setOutputPadding(self, padding, outputPadding)
+  local conv, same = self._options, self._options.same
+  local extra = outputPadding and perAxis(self, 'output_padding', outputPadding, 0)
+  for axis = 0, 1 do
+    local extent = (self.kernel_size[axis + 1] - 1) * tonumber(conv.dilation[axis]) + 1
+    if extra and same then
+      local surplus = extent - extent % 2 - extra[axis + 1]
+      local crop = math.max(surplus, 0)
+      conv.padding[axis][0], conv.padding[axis][1] = math.floor(crop / 2), math.ceil(crop / 2)
+      conv.same, conv.output_padding[axis] = false, crop - surplus
+    elseif extra then
+      conv.output_padding[axis] = extra[axis + 1]
+    elseif type(padding) == 'string' then
+      conv.output_padding[axis] = math.max(tonumber(conv.strides[axis]) - extent, 0)
+    end
+  end
+end
+
+---@param space upstride.Space
+---@param filters integer
+---@param kernelSize integer|integer[]
+---@param given? table
+function layers.Conv2DTranspose:init(space, filters, kernelSize, given)
+  given = beginConvolution(self, space, kernelSize, given, TRANSPOSE_OPTIONS)
+  setFilters(self, filters)
+  setOutputPadding(self, given.padding, given.output_padding)
+end
+
+function layers.Conv2DTranspose:sizeOfState(state) return sizeOfAxis(self, 'the weight', state.weight, 5, 2) end
+
+function layers.Conv2DTranspose:build(channels)
+  addFilters(self, channels, channels, perGroup(self, self.filters, 'filters'))
+end
+
+function layers.Conv2DTranspose:product(x)
+  return core.conv_transpose(self.algebra.handle, x, self.weight, self.bias, self._options)
+end
+
+--- SeparableConv2D(filters, kernel_size, options): a DepthwiseConv2D, then a 1x1 Conv2D with the bias
+--- and the activation. It has the former's options, and pointwise_initializer.
+---@class upstride.SeparableConv2D: upstride.Layer
+---@field depthwise upstride.DepthwiseConv2D
+---@field pointwise upstride.Conv2D
+layers.SeparableConv2D = Module.class('upstride.SeparableConv2D')
+
+---@param space upstride.Space
+---@param filters integer
+---@param kernelSize integer|integer[]
+---@param given? table
+function layers.SeparableConv2D:init(space, filters, kernelSize, given)
+  given = layer.configure(self, space, given, SEPARABLE_OPTIONS)
+  self.pointwise = layers.Conv2D(space, filters, 1, {
+    activation = given.activation,
+    use_bias = given.use_bias,
+    data_format = given.data_format,
+    kernel_initializer = given.pointwise_initializer or given.kernel_initializer,
+    bias_initializer = given.bias_initializer,
+  })
+  self.holdsLayers = self.pointwise.holdsLayers
+  given.activation, given.use_bias, given.pointwise_initializer = nil, false, nil
+  self.depthwise = layers.DepthwiseConv2D(space, kernelSize, given)
+end
+
+function layers.SeparableConv2D:updateOutput(x) return self.pointwise:updateOutput(self.depthwise:updateOutput(x)) end
+
+function layers.SeparableConv2D:fuse(x, followers, position)
+  return self.pointwise:fuse(self.depthwise:updateOutput(x), followers, position)
+end
+
+return layers

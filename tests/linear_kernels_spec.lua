@@ -1,0 +1,120 @@
+-- Every tuned path of the linear layers against the plain one.
+local gann = require 'gann'
+local nn = require 'gann.nn'
+local support = require 'tests.support'
+local upstride = require 'gann.upstride'
+
+local SPACES = {
+  upstride.type0,
+  upstride.type1,
+  upstride.type2,
+  upstride.type3,
+  upstride.layers(upstride.Algebra { signature = { 1, 1, 0 } }),
+  upstride.layers(upstride.Algebra { signature = { 1, 0, 1 } }),
+}
+
+local function normal(shape) return gann.randn(unpack(shape)) end
+
+-- `make(layers)` returns a model, and `shape` is that of one blade of its input.
+local function compare(layers, make, shape, seed, double, real)
+  support.assertTunedMatchesPlain(function()
+    local model, x = make(layers), gann.randn(shape[1] * (real and 1 or layers.algebra.size), unpack(shape, 2))
+    return support.passThrough(double and model:double() or model, double and x:double() or x)
+  end, double and 1e-12 or 2e-5, seed)
+end
+
+describe('the tuned linear kernels', function()
+  local random = math.random
+  local function either(a, b) return random(2) == 1 and a or b end
+
+  -- Each draws a layer's name, its arguments, its options and the shape of its input.
+  local DRAWS = {
+    ['Winograd tiles'] = function(width)
+      local options = { padding = either('same', random(2, 4)), dilation_rate = either(1, either(1, { 1, 2 })) }
+      return 'Conv2D', { random(width / 2, width), either(3, either(3, 5)) }, options,
+        { random(2), random(width / 2, width), random(6, 9), random(6, 11) }
+    end,
+    ['windows'] = function(width)
+      local groups = either(1, random(3))
+      local options = {
+        strides = { random(3), random(3) },
+        dilation_rate = { random(2), random(2) },
+        padding = either('same', { { random(2, 4), 2 }, { 2, random(2, 6) } }),
+        groups = groups,
+      }
+      return 'Conv2D', { groups * random(width / 2), { random(3), random(3) } }, options,
+        { random(3), groups * random(width / 2), random(9), random(9) }
+    end,
+    ['depthwise runs'] = function(width)
+      local options = {
+        strides = { random(2), either(1, random(3)) },
+        dilation_rate = { 1, random(2) },
+        padding = either('same', 4),
+        depth_multiplier = either(1, random(6)),
+      }
+      return 'DepthwiseConv2D', { { random(3), random(5) } }, options, { random(2), random(2, width), random(5), random(14) }
+    end,
+    ['transposed convolutions'] = function(width)
+      local groups = either(1, 2)
+      local options = { strides = either(1, { random(3), random(3) }), padding = either('same', 'valid'), groups = groups }
+      return 'Conv2DTranspose', { groups * random(width / 2), either(3, { random(4), random(4) }) }, options,
+        { random(2), groups * random(width / 2), random(6), random(6) }
+    end,
+    ['dense layers'] = function(width)
+      return 'Dense', { random(2 * width) }, {}, { either(random(8), random(40)), random(4 * width) }
+    end,
+  }
+
+  for subject, draw in pairs(DRAWS) do
+    it('match the plain ones on ' .. subject, function()
+      for seed = 1, 12 do
+        math.randomseed(seed)
+        local layers = SPACES[seed % #SPACES + 1]
+        local name, arguments, options, shape = draw(({ 24, 18, [4] = 10, [8] = 6 })[layers.algebra.size])
+        options.use_bias, options.bias_initializer = random(4) > 1, normal
+        table.insert(arguments, options)
+        local lifts, rectifies, drops = random(5) == 1, random(2) == 1, random(5) == 1
+        compare(layers, function()
+          local model = lifts and nn.Sequential(layers.TF2Upstride()) or nn.Sequential()
+          model:add(layers[name](unpack(arguments)))
+          if rectifies then model:add(nn.LeakyReLU(seed % 2 * 0.25)) end
+          return drops and model:add(layers.Upstride2TF()) or model
+        end, shape, seed, seed > 6 and seed % 4 > 0, lifts)
+      end
+    end)
+  end
+
+  -- Large enough for several threads and blocks, in each of the ways that threads divide the work.
+  local LARGE = {
+    { 'many images', upstride.type1, 'Conv2D', { 8, 3, { padding = 'same' } }, { 6, 8, 17, 18 } },
+    { 'one image', upstride.type0, 'Conv2D', { 16, 3, { padding = 'same' } }, { 1, 16, 30, 29 } },
+    { 'one strided image', upstride.type1, 'Conv2D', { 20, 3, { strides = 2 } }, { 1, 7, 35, 27 } },
+    { 'groups of Winograd tiles', upstride.type0, 'Conv2D', { 20, 3, { groups = 2 } }, { 2, 18, 16, 19 } },
+    { 'depthwise images', upstride.type2, 'DepthwiseConv2D', { 3, { padding = 'same' } }, { 2, 11, 14, 13 } },
+    { 'deep rows', upstride.type1, 'Dense', { 18 }, { 70, 300 } },
+    { 'a few wide rows', upstride.type2, 'Dense', { 50 }, { 3, 130 } },
+  }
+  for seed, case in ipairs(LARGE) do
+    it('match the plain ones on ' .. case[1], function()
+      compare(case[2], function(layers) return layers[case[3]](unpack(case[4])) end, case[5], seed)
+    end)
+  end
+
+  it('give the same bits each time', function()
+    support.with({ threads = 3 }, function()
+      local model, x = upstride.type2.Conv2D(16, 3), gann.randn(4 * 6, 16, 18, 18)
+      local first, second = support.passThrough(model, x), support.passThrough(model, x)
+      for name, tensor in pairs(first) do assert.equal(0, (tensor - second[name]):abs():max():item()) end
+    end)
+  end)
+
+  it('keep a quaternion Winograd convolution within 2e-6 of float64', function()
+    gann.manualSeed(1)
+    local model, x = upstride.type2.Conv2D(32, 3, { padding = 'same' }), gann.randn(4 * 2, 32, 16, 16)
+    model:forward(x)
+    local single, exact = support.passThrough(model, x), support.passThrough(model:clone():double(), x:double())
+    for _, name in ipairs { 'output', 'gradInput', 'gradient of weight' } do
+      assert.is_true((single[name]:double() - exact[name]):norm():item() < 2e-6 * exact[name]:norm():item(), name)
+    end
+  end)
+end)
