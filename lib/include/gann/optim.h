@@ -1,3 +1,35 @@
+// Optimizers: one call updates all of a model's parameters.
 #pragma once
 
 #include "tensor.h"
+
+typedef enum gann_update_rule { GANN_SGD, GANN_ADAM, GANN_RMSPROP } gann_update_rule;
+
+typedef struct gann_optimizer {
+  gann_update_rule rule;
+  double lr;
+  double momentum;     // the decay of the first moment: Adam's beta1
+  double square_decay; // of the second: Adam's beta2, and RMSprop's alpha
+  double epsilon;
+  double dampening; // SGD's alone, as is the next
+  bool nesterov;
+  double weight_decay;
+  bool decoupled;    // the decay shrinks the weights, and does not join their gradient
+  double clip_norm;  // the limit on the norm of all the gradients together, or 0 for none
+  double clip_value; // on each element after that, or 0
+} gann_optimizer;
+
+// A parameter and its optimizer's state. The moments start empty; a step makes those that it
+// needs, and converts them when the parameter's dtype or device has changed.
+typedef struct gann_optimizer_slot {
+  const gann_tensor *parameter;
+  const gann_tensor *gradient; // NULL for the one that the parameter collects
+  gann_tensor *first_moment, *second_moment;
+  int64_t steps;
+} gann_optimizer_slot;
+
+gann_status gann_check_optimizer(const gann_optimizer *optimizer);
+// Skips parameters that have no gradient to go by, and leaves the gradients as they are.
+gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_slot *slots,
+                                int count);
+gann_status gann_optimizer_zero_grad(const gann_optimizer_slot *slots, int count);

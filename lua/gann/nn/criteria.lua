@@ -1,1 +1,160 @@
-return {}
+-- Criteria, and the softmax layers that go before some of them.
+local ffi = require 'ffi'
+local base = require 'gann.tensor.base'
+local check = require 'gann.check'
+local class = require 'gann.class'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local Module = require 'gann.nn.module'
+local nested = require 'gann.nested'
+local options = require 'gann.options'
+
+local C, NONE, gann = core.C, options.NONE, base.gann
+local ClassLossOptions = ffi.typeof('gann_class_loss_options')
+
+---@class nn
+local nn = {}
+
+--- Makes a criterion of a function (input, target, sampleWeights) that returns a tensor of one element.
+--- Calling a criterion returns the loss as a tensor; `forward` and `backward` are Torch7's.
+---@class nn.Criterion: gann.Object
+---@field loss fun(self: any, input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
+---@field sizeAverage boolean whether the loss is a mean, and not a sum
+---@field weights? gann.Tensor
+---@field output? number the latest result of `forward`
+---@field gradInput any the latest result of `backward`
+---@overload fun(...): any
+local Criterion = class.define('nn.Criterion')
+Criterion.sizeAverage = true
+nn.Criterion = Criterion
+
+---@param fn fun(input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
+function Criterion:init(fn)
+  check.type('nn.Criterion: the argument', fn, 'function')
+  self.loss = function(_, ...) return fn(...) end
+end
+
+function Criterion:__call(input, target, sampleWeights) return self:loss(input, target, sampleWeights) end
+
+function Criterion:__tostring() return self.className end
+
+--- The loss, as a number.
+---@param input any
+---@param target any
+---@param sampleWeights? gann.Tensor one for each row
+---@return number
+function Criterion:forward(input, target, sampleWeights)
+  self.output = gann.noGrad(self.loss, self, input, target, sampleWeights):item()
+  return self.output
+end
+
+local function gradient(criterion, input, target, sampleWeights)
+  local marked = nested.map(nested.map(input, core.detach), core.mark)
+  local loss = criterion:loss(marked, nested.map(target, core.detach), sampleWeights)
+  local gradInput, stops = nested.map(input, handles.new), nested.list(marked)
+  core.backward_between(nested.list(gradInput), stops, #stops, { loss }, { loss:clone():detach():fill(1) }, 1)
+  return gradInput
+end
+
+--- The loss's gradient with respect to the input.
+---@param input any
+---@param target any
+---@param sampleWeights? gann.Tensor
+---@return any
+function Criterion:backward(input, target, sampleWeights)
+  local recording = C.gann_set_recording(true)
+  local succeeded, gradInput = pcall(gradient, self, input, target, sampleWeights)
+  C.gann_set_recording(recording)
+  self.gradInput = errors.rethrow(succeeded, gradInput)
+  return gradInput
+end
+
+-- A criterion computes in its input's dtype and on its device, so converting one changes nothing.
+for _, name in ipairs { 'float', 'double', 'cuda', 'cpu' } do
+  Criterion[name] = function(self) return self end
+end
+
+-- Takes Torch7's arguments, in the order of `names`, or a table of options.
+local function configure(criterion, names, ...)
+  local given, defaults = ..., { size_average = true }
+  if type(given) ~= 'table' or given[1] ~= nil then
+    given = {}
+    for i, name in ipairs(names) do given[name] = select(i, ...) end
+  end
+  for _, name in ipairs(names) do defaults[name] = defaults[name] or NONE end
+  local chosen = options.read(criterion.className, given, defaults)
+  local weights = type(chosen.weights) == 'table' and gann.DoubleTensor(chosen.weights) or chosen.weights
+  criterion.weights = weights and check.tensor(criterion.className .. ': the weights', weights)
+  criterion.sizeAverage = chosen.size_average
+  return chosen
+end
+
+-- Torch7 takes a number as the target of a single sample.
+local function targetFor(criterion, input, target)
+  if handles.isTensor(input) and handles.isTensor(target) then return target end
+  check.tensor(criterion.className .. ': the input', input)
+  if type(target) == 'number' then return gann.full({}, target, 'float64', input:device()) end
+  return check.tensor(criterion.className .. ': the target', target)
+end
+
+--- The negative log-likelihood of labels from 1, given log-probabilities of (rows, classes, ...).
+--- Takes (weights, sizeAverage, ignoreIndex), or {weights =, size_average =, ignore_index =, label_smoothing =}.
+nn.ClassNLLCriterion = class.define('nn.ClassNLLCriterion', Criterion)
+nn.ClassNLLCriterion.normalizes = false
+
+function nn.ClassNLLCriterion:init(...)
+  local chosen = configure(self, { 'weights', 'size_average', 'ignore_index', 'label_smoothing' }, ...)
+  self.ignoreIndex = chosen.ignore_index and check.integer(self.className .. ': ignore_index', chosen.ignore_index)
+  self.labelSmoothing = check.number(self.className .. ': label_smoothing', chosen.label_smoothing or 0, 0, 1)
+end
+
+function nn.ClassNLLCriterion:loss(input, target, sampleWeights)
+  local settings = ClassLossOptions(self.normalizes, self.sizeAverage, self.labelSmoothing, self.ignoreIndex or 0 / 0)
+  return core.class_loss(input, targetFor(self, input, target), self.weights, sampleWeights, settings)
+end
+
+--- LogSoftMax and ClassNLLCriterion in one kernel: takes raw scores, and ClassNLLCriterion's arguments.
+nn.CrossEntropyCriterion = class.define('nn.CrossEntropyCriterion', nn.ClassNLLCriterion)
+nn.CrossEntropyCriterion.normalizes = true
+
+---@return any
+local function pointwise(name, kind, argumentNames)
+  local Class = class.define('nn.' .. name, Criterion)
+  function Class:init(...) configure(self, argumentNames, ...) end
+  function Class:loss(input, target, sampleWeights)
+    target = targetFor(self, input, target)
+    return core.pointwise_loss(kind, input, target, self.weights, sampleWeights, self.sizeAverage)
+  end
+  return Class
+end
+
+--- The mean squared error; the sum, given false.
+nn.MSECriterion = pointwise('MSECriterion', C.GANN_SQUARED_ERROR, { 'size_average' })
+--- The mean absolute error; the sum, given false.
+nn.AbsCriterion = pointwise('AbsCriterion', C.GANN_ABSOLUTE_ERROR, { 'size_average' })
+--- Huber's loss: the mean of e^2 / 2 for errors below 1, and of |e| - 1/2 for the rest; the sum, given false.
+nn.SmoothL1Criterion = pointwise('SmoothL1Criterion', C.GANN_SMOOTH_L1, { 'size_average' })
+--- The binary cross-entropy of probabilities, against targets from 0 to 1. Takes (weights, sizeAverage).
+nn.BCECriterion = pointwise('BCECriterion', C.GANN_BINARY_ENTROPY, { 'weights', 'size_average' })
+--- Sigmoid and BCECriterion in one, exact for logits of any size. Takes (weights, sizeAverage).
+nn.BCEWithLogitsCriterion =
+  pointwise('BCEWithLogitsCriterion', C.GANN_BINARY_ENTROPY_OF_LOGITS, { 'weights', 'size_average' })
+
+--- Probabilities along an axis: by default the second, or a vector's only one.
+nn.SoftMax = Module.class('nn.SoftMax')
+nn.SoftMax.logarithm = false
+
+---@param axis? integer
+function nn.SoftMax:init(axis) self.axis = axis and check.integer(self.className .. ': the axis', axis) end
+
+function nn.SoftMax:updateOutput(x)
+  local axis = self.axis or math.min(check.tensor('the input', x):dim(), 2)
+  return core.softmax(x, base.axis(x, axis), self.logarithm)
+end
+
+--- The logarithm of SoftMax, without its underflow.
+nn.LogSoftMax = Module.class('nn.LogSoftMax', nn.SoftMax)
+nn.LogSoftMax.logarithm = true
+
+return nn

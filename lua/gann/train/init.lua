@@ -1,1 +1,4 @@
--- Adds fit and predict to gann.
+-- Adds fit, predict and evaluate to the gann table.
+require 'gann.train.evaluate'
+require 'gann.train.fit'
+require 'gann.train.predict'

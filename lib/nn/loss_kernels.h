@@ -1,0 +1,40 @@
+// The back end's kernels for softmax and losses. All tensors are contiguous and, but for labels,
+// of one floating dtype. Shapes and weights have been checked; labels and ranges have not. A loss
+// kernel gives its gradient in the same pass, and a term of weight 0 adds 0 whatever its value.
+#pragma once
+
+#include "core/backend.h"
+#include "gann/loss.h"
+
+typedef struct gann_class_problem {
+  const gann_tensor *scores;         // (terms, classes), with at least one class
+  const gann_tensor *labels;         // (terms), of any dtype
+  const gann_tensor *class_weights;  // (classes), or NULL
+  const gann_tensor *sample_weights; // (terms / terms_per_row), or NULL
+  int64_t terms_per_row;
+  gann_class_loss_options options;
+} gann_class_problem;
+
+typedef struct gann_pointwise_problem {
+  gann_pointwise_kind kind;
+  const gann_tensor *x, *target;
+  const gann_tensor *weights; // one for each element, or NULL
+  double scale;
+} gann_pointwise_problem;
+
+typedef struct gann_loss_kernels {
+  // Along the last axis, which is not empty. A row of -inf has probabilities of 0.
+  gann_status (*softmax)(const gann_tensor *out, const gann_tensor *x, bool logarithm);
+  // `grad` may be NULL. Fails with gann_refuse_label on the first label that names no class.
+  gann_status (*class_loss)(const gann_tensor *loss, const gann_tensor *grad,
+                            const gann_class_problem *problem);
+  // loss = scale sum(weights f(x, target)), with f from nn/loss_formulas.h. Either gradient may be
+  // NULL. Fails with gann_refuse_point on the first element that gann_point_is_refused.
+  gann_status (*pointwise_loss)(const gann_tensor *loss, const gann_tensor *grad,
+                                const gann_tensor *target_grad,
+                                const gann_pointwise_problem *problem);
+} gann_loss_kernels;
+
+gann_status gann_refuse_label(const gann_class_problem *problem, int64_t term, double label);
+gann_status gann_refuse_point(const gann_pointwise_problem *problem, int64_t element, double x,
+                              double target);

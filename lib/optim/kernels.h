@@ -1,0 +1,34 @@
+// The back end's kernels for optimizers. Each takes many parameters at once. The tensors of one
+// call are contiguous, and share a floating dtype.
+#pragma once
+
+#include "core/backend.h"
+#include "gann/optim.h"
+
+// One step of every rule, as optim/formulas.h applies it to an element.
+typedef struct gann_update {
+  gann_update_rule rule;
+  bool nesterov;
+  double gradient_scale, gradient_limit;
+  double coupled_decay, shrinkage;
+  double momentum, square_decay;
+} gann_update;
+
+typedef struct gann_update_item {
+  void *parameter;
+  const void *gradient;
+  void *first_moment;  // NULL for SGD and RMSprop without momentum
+  void *second_moment; // NULL for SGD
+  int64_t count;
+  // These depend on how many steps the parameter has taken.
+  double step_size, epsilon, gradient_share;
+} gann_update_item;
+
+typedef struct gann_optim_kernels {
+  // Subnormal numbers may count as 0.
+  gann_status (*update)(const gann_update *update, const gann_update_item *items, int count,
+                        gann_dtype dtype);
+  // Adds the squares of the gradients' elements to `sum`, in float64.
+  gann_status (*add_squares)(double *sum, const gann_update_item *items, int count,
+                             gann_dtype dtype);
+} gann_optim_kernels;

@@ -1,0 +1,11 @@
+-- gann.optim: optimizers, Torch7's optimizer functions, and learning-rate schedules.
+require 'gann.settings'
+
+---@class optim
+local optim = {}
+
+for _, part in ipairs { 'functions', 'optimizers', 'schedules' } do
+  for name, export in pairs(require('gann.optim.' .. part)) do optim[name] = export end
+end
+
+return optim

@@ -1,0 +1,60 @@
+-- An optimizer follows its model as layers are built, added, replaced and frozen. Walking the model
+-- costs more than a small step does, so it notes the fields that the walk read, and compares those.
+local handles = require 'gann.handles'
+
+local NONE = {}
+
+---@class optim.Watch
+---@field parameters gann.Tensor[] those that learn, each once
+---@field fields any[] a table, a key and the value found there, over and over
+---@field unreliable? boolean some layer may gain children in fields that it lacks now
+local Watch = {}
+Watch.__index = Watch
+
+function Watch:note(holder, key)
+  local fields = self.fields
+  local count = #fields
+  fields[count + 1], fields[count + 2], fields[count + 3] = holder, key, rawget(holder, key) or false
+end
+
+function Watch:noteModule(module)
+  self:note(module, 'frozen')
+  for _, slot in ipairs(module._slots or NONE) do self:note(module, slot.name) end
+  local listed = rawget(module, 'modules')
+  if listed then
+    self:note(module, 'modules')
+    for i = 1, #listed + 1 do self:note(listed, i) end
+  end
+  local _, names = module:children()
+  for i = #(listed or NONE) + 1, #names do
+    self:note(module, names[i])
+    self.unreliable = self.unreliable or not rawget(module, names[i])
+  end
+  self.unreliable = self.unreliable or module.isUsers
+end
+
+--- Whether `parameters` still holds.
+---@return boolean
+function Watch:isCurrent()
+  local fields = self.fields
+  for i = 1, #fields, 3 do
+    if not rawequal(rawget(fields[i], fields[i + 1]) or false, fields[i + 2]) then return false end
+  end
+  return not self.unreliable
+end
+
+--- Finds the parameters of built modules and of tensors.
+---@param sources (nn.Module|gann.Tensor)[]
+---@return optim.Watch
+return function(sources)
+  local watch, seen = setmetatable({ parameters = {}, fields = {} }, Watch), {}
+  for _, source in ipairs(sources) do
+    local isTensor = handles.isTensor(source)
+    for _, parameter in ipairs(isTensor and { source } or source:trainable()) do
+      if not seen[parameter] then table.insert(watch.parameters, parameter) end
+      seen[parameter] = true
+    end
+    if not isTensor then source:apply(function(module) watch:noteModule(module) end) end
+  end
+  return watch
+end

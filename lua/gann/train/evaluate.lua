@@ -1,0 +1,90 @@
+-- Scoring a model on data that it does not learn from.
+local batches = require 'gann.train.batches'
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local metrics = require 'gann.train.metrics'
+local options = require 'gann.options'
+local session = require 'gann.train.session'
+
+---@class gann
+local gann = require 'gann.settings'
+
+local evaluate = {}
+
+--- A model with the means to score it.
+---@class gann.Scorer
+---@field model nn.Module
+---@field place fun(data: any): any
+---@field criterion? function
+---@field metrics table<string, function>
+
+---@param owner string
+---@param model nn.Module
+---@param chosen table the options `criterion` and `metrics`
+---@return gann.Scorer
+function evaluate.scorer(owner, model, chosen)
+  return {
+    model = model,
+    place = session.placer(owner, model),
+    criterion = chosen.criterion and metrics.checkCallable(owner .. ': the criterion', chosen.criterion),
+    metrics = metrics.read(chosen.metrics, chosen.criterion),
+  }
+end
+
+--- Moves a batch to where the model is, and returns it.
+---@param scorer gann.Scorer
+---@param batch gann.Batch
+---@return gann.Batch
+function evaluate.place(scorer, batch)
+  batch.inputs, batch.targets = scorer.place(batch.inputs), scorer.place(batch.targets)
+  batch.weights = scorer.place(batch.weights)
+  return batch
+end
+
+--- The criterion's value on a batch's output.
+---@param scorer gann.Scorer
+---@param output any
+---@param batch gann.Batch
+---@return gann.Tensor
+function evaluate.loss(scorer, output, batch)
+  local loss = check.tensor("the criterion's result", scorer.criterion(output, batch.targets, batch.weights))
+  if loss:nElement() ~= 1 then errors.raise("the criterion's result must have one element, not %s", loss:size()) end
+  return loss
+end
+
+--- The mean loss and metrics over one epoch of a source.
+---@param scorer gann.Scorer
+---@param source gann.BatchSource
+---@param epoch integer
+---@return table<string, number>
+function evaluate.over(scorer, source, epoch)
+  local tally = metrics.newTally()
+  local function score(load)
+    local batch = evaluate.place(scorer, load())
+    local output = scorer.model:forward(batch.inputs)
+    local loss = scorer.criterion and evaluate.loss(scorer, output, batch):item() or 0
+    metrics.add(tally, scorer.metrics, loss, output, batch)
+  end
+  gann.noGrad(session.inMode, scorer.model, false, function()
+    for load in source.epoch(epoch) do gann.scope(score, load) end
+  end)
+  errors.check(tally.weight > 0, 'there are no rows to evaluate')
+  if not scorer.criterion then tally.sums.loss = nil end
+  return metrics.means(tally)
+end
+
+--- The mean `loss` under a criterion, and the mean of each metric, in evaluate mode. Takes data as gann.fit does.
+---@param model nn.Module
+---@param inputs any
+---@param targets any
+---@param settings {criterion: any, metrics: any, batch_size: integer?, sample_weights: gann.Tensor?}
+---@return table<string, number>
+function gann.evaluate(model, inputs, targets, settings)
+  local NONE, owner = options.NONE, 'gann.evaluate'
+  local chosen = options.read(owner, settings, { criterion = NONE, metrics = NONE, batch_size = 256, sample_weights = NONE })
+  check.integer(owner .. ': batch_size', chosen.batch_size, 1)
+  errors.check(chosen.criterion or chosen.metrics, '%s: needs a criterion or metrics', owner)
+  return evaluate.over(evaluate.scorer(owner, model, chosen), batches.from(owner, inputs, targets, chosen), 1)
+end
+
+return evaluate

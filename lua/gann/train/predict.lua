@@ -1,0 +1,64 @@
+-- Running a model on more rows than fit in one pass.
+local batches = require 'gann.train.batches'
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local nested = require 'gann.nested'
+local options = require 'gann.options'
+local session = require 'gann.train.session'
+
+---@class gann
+local gann = require 'gann.settings'
+
+-- How many blocks of `size` rows an output has: 1, or the blades that a geometric model stacked.
+local function bladesOf(model, output, size)
+  local count = output:dim() > 0 and output:size(1) or 0
+  local fits = count == size
+  if not fits then
+    model:apply(function(module) fits = fits or module.algebra and count == size * module.algebra.size end)
+  end
+  errors.check(fits, 'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined', count, size)
+  return count / size
+end
+
+-- A view of (blades, samples, the rest), in which a batch is one range of the second axis.
+local function bySample(output, blades, samples) return output:view(blades, samples, output:nElement() / output:size(1)) end
+
+local function predictAll(model, source, total, place)
+  local result, wholes
+  local first = 1
+  local function predictBatch(load)
+    local batch = load()
+    local output = model:forward(place(batch.inputs))
+    if source.length == 1 then return output end
+    result = result or nested.map(output, function(part)
+      local shape = part:size()
+      shape[1] = total * bladesOf(model, part, batch.size)
+      return part:new(shape)
+    end)
+    wholes = wholes or nested.list(result)
+    for i, part in ipairs(nested.list(output)) do
+      local blades, shape = bladesOf(model, part, batch.size), part:size()
+      shape[1] = total * blades
+      errors.check(shape == wholes[i]:size(), "gann.predict: a sample's output changes shape between batches")
+      bySample(wholes[i], blades, total):narrow(2, first, batch.size):copy(bySample(part, blades, batch.size))
+    end
+    first = first + batch.size
+    return result
+  end
+  for load in source.epoch(1) do result = gann.scope(predictBatch, load) end
+  return result
+end
+
+--- The model's output for every row: in batches of `batch_size` (256), in evaluate mode, recording nothing.
+---@param model nn.Module
+---@param inputs any a tensor, a data set, or a table of them
+---@param settings? {batch_size: integer?}
+---@return any
+function gann.predict(model, inputs, settings)
+  local place = session.placer('gann.predict', model)
+  local chosen = options.read('gann.predict', settings, { batch_size = 256 })
+  check.integer('gann.predict: batch_size', chosen.batch_size, 1)
+  local data = batches.gather('gann.predict', inputs)
+  if data.size == 0 then return gann.noGrad(session.inMode, model, false, model.forward, model, place(inputs)) end
+  return gann.noGrad(session.inMode, model, false, predictAll, model, batches.ofRows(data, chosen), data.size, place)
+end

@@ -1,0 +1,66 @@
+-- What gann.fit prints: on a terminal, a bar and a line for each epoch; elsewhere, nothing unless asked.
+local ffi = require 'ffi'
+local gann = require 'gann.settings'
+local metrics = require 'gann.train.metrics'
+
+ffi.cdef 'int isatty(int descriptor);'
+
+local BAR_WIDTH, SECONDS_BETWEEN_DRAWS, CLEAR_LINE = 20, 0.1, '\r\27[K'
+local NOT_SCORES = { epoch = true, loss = true, lr = true, seconds = true }
+
+---@class gann.Progress
+---@field epochs integer
+---@field printsEpochs boolean
+---@field drawsBar boolean
+---@field drawnAt? number
+local Progress = {}
+Progress.__index = Progress
+
+local function write(...)
+  io.stdout:write(...)
+  io.stdout:flush()
+end
+
+--- Redraws the bar, unless it is fresh.
+---@param epoch integer
+---@param done integer
+---@param length? integer
+---@param tally gann.Tally
+function Progress:batch(epoch, done, length, tally)
+  if not self.drawsBar or gann.clock() < (self.drawnAt or -math.huge) + SECONDS_BETWEEN_DRAWS then return end
+  self.drawnAt = gann.clock()
+  local position = ('batch %d'):format(done)
+  if length then
+    local filled = math.floor(BAR_WIDTH * done / length)
+    position = ('[%s%s] %d/%d'):format(('='):rep(filled), (' '):rep(BAR_WIDTH - filled), done, length)
+  end
+  write(CLEAR_LINE, ('epoch %d/%d  %s  loss %.4g'):format(epoch, self.epochs, position, metrics.means(tally).loss))
+end
+
+--- Takes the bar off the screen.
+function Progress:clear()
+  if self.drawnAt then write(CLEAR_LINE) end
+  self.drawnAt = nil
+end
+
+--- Prints an epoch's record.
+---@param record table<string, number>
+function Progress:epoch(record)
+  self:clear()
+  if not self.printsEpochs then return end
+  local scores = {}
+  for name, value in pairs(record) do
+    if not NOT_SCORES[name] then scores[#scores + 1] = ('  %s %.4g'):format(name, value) end
+  end
+  table.sort(scores)
+  write(('epoch %d/%d  loss %.4g%s  %.1f s\n'):format(record.epoch, self.epochs, record.loss, table.concat(scores),
+    record.seconds))
+end
+
+---@param epochs integer
+---@param verbose? boolean
+---@return gann.Progress
+return function(epochs, verbose)
+  local drawsBar = verbose ~= false and ffi.C.isatty(1) == 1
+  return setmetatable({ epochs = epochs, drawsBar = drawsBar, printsEpochs = verbose or drawsBar }, Progress)
+end
