@@ -3,6 +3,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.settings'
+local interrupt = require 'gann.interrupt'
 local rows = require 'gann.train.rows'
 
 local batches = {}
@@ -66,6 +67,7 @@ function batches.ofRows(data, settings, subset)
     local order = settings.shuffle and subset:index(1, gann.randperm(count)) or subset
     local done = 0
     return function()
+      interrupt.poll()
       if done == source.length then return nil end
       local first = done * size + 1
       done = done + 1
@@ -83,6 +85,7 @@ local function ofIterator(owner, open, length)
     errors.check(type(iterator) == 'function',
       '%s: a function in place of the data must return an iterator of batches, not %s', owner, check.show(iterator))
     return function()
+      interrupt.poll()
       if done == length then return nil end
       done = done + 1
       local inputs, targets, weights = iterator()
