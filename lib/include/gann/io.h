@@ -1,3 +1,63 @@
+// Files. Readers give CPU tensors and widen the dtypes that gann lacks; their messages start with
+// the path. Writers take tensors on any device, and replace a file whole or not at all.
 #pragma once
 
 #include "tensor.h"
+
+// A file's bytes as a uint8 vector, gunzipped if need be. More than `limit` of them are refused.
+gann_status gann_read_file(gann_tensor *bytes, const char *path, int64_t limit);
+gann_status gann_write_file(const char *path, const void *bytes, size_t size);
+
+// The content of a safetensors file: tensors by name, and text by key. A saved model's tensors
+// have the names of its state, such as "1.weight".
+
+typedef struct gann_archive gann_archive;
+
+gann_status gann_archive_new(gann_archive **out);
+gann_status gann_archive_load(gann_archive **out, const char *path);
+gann_status gann_archive_save(const gann_archive *archive, const char *path);
+void gann_archive_release(gann_archive *archive);
+
+// The archive shares the tensor's elements.
+gann_status gann_archive_put(gann_archive *archive, const char *name, const gann_tensor *x);
+gann_status gann_archive_get(gann_tensor *out, const gann_archive *archive, const char *name);
+gann_status gann_archive_put_text(gann_archive *archive, const char *key, const char *text);
+// NULL if there is no such key.
+const char *gann_archive_text(const gann_archive *archive, const char *key);
+// The tensor's name, or the text's key, after the given one; NULL starts and ends the walk.
+const char *gann_archive_next_name(const gann_archive *archive, const char *name_or_null);
+const char *gann_archive_next_key(const gann_archive *archive, const char *key_or_null);
+
+// The format of MNIST, gzipped or not.
+gann_status gann_load_idx(gann_tensor *out, const char *path);
+
+// JSON as a flat list of tokens, which is what a binding can walk quickly. An array's token is
+// followed by its items, and an object's by its keys and values in turn.
+
+typedef enum gann_json_kind {
+  GANN_JSON_NULL,
+  GANN_JSON_BOOLEAN,
+  GANN_JSON_NUMBER,
+  GANN_JSON_STRING,
+  GANN_JSON_ARRAY,
+  GANN_JSON_OBJECT
+} gann_json_kind;
+
+typedef struct gann_json_token {
+  int kind;
+  int size; // a string's bytes, an array's items or an object's keys
+  union {
+    double number; // 0 or 1 for a boolean
+    const char *text;
+  };
+} gann_json_token;
+
+typedef struct gann_json gann_json;
+
+// Parses the value at `start`, and tells where it ends. Messages count lines from `text`.
+gann_status gann_json_parse(gann_json **out, int64_t *end, const void *text, size_t size,
+                            size_t start);
+const gann_json_token *gann_json_tokens(const gann_json *json);
+void gann_json_release(gann_json *json);
+// The compact text of one value's tokens, as a uint8 vector.
+gann_status gann_json_print(gann_tensor *text, const gann_json_token *tokens);

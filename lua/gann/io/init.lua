@@ -1,1 +1,2 @@
--- Adds saving and loading to gann.
+-- Adds saving and loading to the gann table.
+require 'gann.io.tensors'

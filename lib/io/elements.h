@@ -1,0 +1,29 @@
+// A tensor's elements as files store them.
+#pragma once
+
+#include "io/file.h"
+
+typedef enum gann_number_kind {
+  GANN_UNSIGNED,
+  GANN_SIGNED,
+  GANN_IEEE_FLOAT,  // of 1 (E5M2), 2, 4 or 8 bytes
+  GANN_BRAIN_FLOAT, // the upper half of a float32
+  GANN_FINITE_FLOAT // E4M3, which has no infinity
+} gann_number_kind;
+
+typedef struct gann_encoding {
+  gann_number_kind kind;
+  int bytes;
+  bool big_endian;
+} gann_encoding;
+
+// The bytes that a tensor of this shape takes in a file.
+gann_status gann_encoded_size(int64_t *bytes, const gann_shape *shape, gann_encoding encoding);
+// Reads row-major elements into the narrowest dtype that holds them. Allocates nothing if the file
+// is too small for them.
+gann_status gann_read_elements(gann_tensor *out, gann_reader *reader, const gann_shape *shape,
+                               gann_encoding encoding);
+
+// x's elements on the CPU in row-major order, without its history.
+gann_status gann_pack(gann_tensor *out, const gann_tensor *x);
+gann_status gann_print_elements(FILE *stream, const gann_tensor *x);

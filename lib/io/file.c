@@ -1,0 +1,217 @@
+// Reading files, gzipped or not, and replacing them atomically.
+#include "io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "gann/io.h"
+
+enum { BUFFER_BYTES = 1 << 16, BEST_DEFLATE_RATIO = 1032 };
+
+#define SYSTEM_FAILURE() GANN_FAIL(GANN_SYSTEM_ERROR, "%s", strerror(errno))
+
+gann_status gann_blame(const char *place, gann_status status) {
+  return status == GANN_OK ? status : GANN_FAIL(status, "%s: %s", place, gann_last_error());
+}
+
+static void close_reader(gann_reader *reader) {
+  if (reader->plain) fclose(reader->plain);
+  if (reader->gzip) gzclose(reader->gzip);
+}
+
+static gann_status open_reader(gann_reader *reader, const char *path, bool gunzip) {
+  struct stat info;
+  if (stat(path, &info) != 0) return SYSTEM_FAILURE();
+  GANN_CHECK(!S_ISDIR(info.st_mode), "this is a folder, not a file");
+  reader->most = S_ISREG(info.st_mode) ? info.st_size : INT64_MAX;
+  if (!gunzip) return (reader->plain = fopen(path, "rbe")) ? GANN_OK : SYSTEM_FAILURE();
+  reader->gzip = gzopen(path, "rbe");
+  if (!reader->gzip) return SYSTEM_FAILURE();
+  gzbuffer(reader->gzip, BUFFER_BYTES);
+  if (!gzdirect(reader->gzip) && reader->most < INT64_MAX / BEST_DEFLATE_RATIO)
+    reader->most *= BEST_DEFLATE_RATIO;
+  return GANN_OK;
+}
+
+gann_status gann_parse_file(void *out, const char *path, bool gunzip, gann_parse_fn *parse) {
+  __attribute__((cleanup(close_reader))) gann_reader reader = {0};
+  gann_status status = open_reader(&reader, path, gunzip);
+  return gann_blame(path, status == GANN_OK ? parse(out, &reader) : status);
+}
+
+gann_status gann_read_some(int64_t *count, gann_reader *reader, void *into, int64_t size) {
+  if (reader->plain) {
+    *count = (int64_t)fread(into, 1, size, reader->plain);
+    if (ferror(reader->plain)) return SYSTEM_FAILURE();
+  } else {
+    int code = Z_OK;
+    *count = (int64_t)gzfread(into, 1, size, reader->gzip);
+    gzerror(reader->gzip, &code);
+    if (code == Z_ERRNO) return SYSTEM_FAILURE();
+    GANN_CHECK(code == Z_OK, "the gzipped data is %s",
+               code == Z_BUF_ERROR ? "cut short" : "damaged");
+  }
+  int64_t noted = gann_min(*count, (int64_t)sizeof reader->start - reader->position);
+  if (noted > 0) memcpy(reader->start + reader->position, into, noted);
+  reader->position += *count;
+  return GANN_OK;
+}
+
+gann_status gann_read(gann_reader *reader, void *into, int64_t size) {
+  int64_t count = 0;
+  GANN_TRY(gann_read_some(&count, reader, into, size));
+  GANN_CHECK(count == size, "the file is cut short, after %" PRId64 " bytes", reader->position);
+  return GANN_OK;
+}
+
+gann_status gann_read_end(gann_reader *reader) {
+  char byte = 0;
+  int64_t count = 0;
+  GANN_TRY(gann_read_some(&count, reader, &byte, 1));
+  GANN_CHECK(count == 0, "the file goes on after the %" PRId64 " bytes that its header describes",
+             reader->position - 1);
+  return GANN_OK;
+}
+
+gann_status gann_read_rest(gann_tensor *bytes, gann_reader *reader, int64_t limit) {
+  bool sized = reader->most < INT64_MAX && (reader->plain || gzdirect(reader->gzip));
+  int64_t size = 0, capacity = sized ? reader->most + 1 : BUFFER_BYTES;
+  while (size <= limit && !(sized && reader->most > limit)) {
+    GANN_AUTO gann_tensor larger = {0};
+    capacity = gann_min(capacity - 1, limit) + 1;
+    GANN_TRY(gann_empty(&larger, GANN_SHAPE(capacity), GANN_UINT8, GANN_CPU));
+    if (size > 0) memcpy(gann_data(&larger), gann_data(bytes), size);
+    gann_release(bytes);
+    gann_move(bytes, &larger);
+    int64_t count = 0;
+    GANN_TRY(gann_read_some(&count, reader, (char *)gann_data(bytes) + size, capacity - size));
+    size += count;
+    bytes->shape.sizes[0] = size;
+    if (size < capacity) return GANN_OK;
+    capacity *= 4;
+  }
+  return GANN_FAIL(GANN_INVALID, "the content is larger than the limit of %.6g MB",
+                   (double)limit / (1 << 20));
+}
+
+gann_status gann_refuse_format(gann_reader *reader, const char *expected) {
+  static const struct {
+    int offset;
+    const char *magic, *name;
+  } FORMATS[] = {
+      {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint or an .npz file"},
+      {0, "\x93NUMPY", "a NumPy file"},
+      {0, "\x89HDF", "an HDF5 file"},
+      {0, "\x89PNG", "a PNG image"},
+      {0, "GGUF", "a GGUF file"},
+      {0, "version https://git-lfs", "a Git LFS pointer"},
+      {8, "{\"", "a safetensors file"},
+      {0, "\x1f\x8b", "gzipped"},
+      {0, "\x80\2", "a Python pickle"},
+      {0, "\x80\3", "a Python pickle"},
+      {0, "\x80\4", "a Python pickle"},
+      {0, "\x80\5", "a Python pickle"},
+  };
+  char more[sizeof reader->start];
+  int64_t count = 0;
+  GANN_TRY(gann_read_some(&count, reader, more, sizeof more));
+  GANN_CHECK(reader->position > 0, "the file is empty");
+  for (size_t i = 0; i < sizeof FORMATS / sizeof *FORMATS; i++)
+    GANN_CHECK(
+        memcmp(reader->start + FORMATS[i].offset, FORMATS[i].magic, strlen(FORMATS[i].magic)) != 0,
+        "this is %s, not %s; gann reads safetensors (gann.loadTensors), .npy (gann.loadNpy), "
+        "CSV (data.csv) and IDX (data.idx)",
+        FORMATS[i].name, expected);
+  return GANN_FAIL(GANN_INVALID, "this is not %s", expected);
+}
+
+typedef struct whole_file {
+  gann_tensor *bytes;
+  int64_t limit;
+} whole_file;
+
+static gann_status parse_whole(void *out, gann_reader *reader) {
+  const whole_file *file = out;
+  return gann_read_rest(file->bytes, reader, file->limit);
+}
+
+gann_status gann_read_file(gann_tensor *bytes, const char *path, int64_t limit) {
+  return gann_parse_file(&(whole_file){bytes, limit}, path, true, parse_whole);
+}
+
+static gann_status print_and_close(FILE *stream, gann_print_fn *print, const void *source) {
+  gann_status status = print(stream, source);
+  bool written = fflush(stream) == 0 && !ferror(stream) &&
+                 (fsync(fileno(stream)) == 0 || errno == EINVAL); // a pipe has nothing to sync
+  if (status == GANN_OK && !written) status = SYSTEM_FAILURE();
+  if (fclose(stream) != 0 && status == GANN_OK) status = SYSTEM_FAILURE();
+  return status;
+}
+
+// Makes a rename outlast a power cut, where the file system can.
+static void sync_folder(const char *folder) {
+  int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
+
+static gann_status replace(const char *path, const struct stat *former, gann_print_fn *print,
+                           const void *source) {
+  char copy[PATH_MAX], temporary[PATH_MAX + 64];
+  snprintf(copy, sizeof copy, "%s", path);
+  const char *folder = dirname(copy);
+  FILE *stream = NULL;
+  for (int attempt = 0; !stream; attempt++) {
+    snprintf(temporary, sizeof temporary, "%s/gann-%d-%d.partial", folder, getpid(), attempt);
+    stream = fopen(temporary, "wbxe");
+    if (!stream && errno != EEXIST) return SYSTEM_FAILURE();
+  }
+  if (former) fchmod(fileno(stream), former->st_mode & ACCESSPERMS);
+  gann_status status = print_and_close(stream, print, source);
+  if (status == GANN_OK && rename(temporary, path) != 0) status = SYSTEM_FAILURE();
+  if (status == GANN_OK)
+    sync_folder(folder);
+  else
+    unlink(temporary);
+  return status;
+}
+
+static gann_status print_file(const char *path, gann_print_fn *print, const void *source) {
+  struct stat former;
+  if (stat(path, &former) != 0)
+    return errno == ENOENT ? replace(path, NULL, print, source) : SYSTEM_FAILURE();
+  if (!S_ISREG(former.st_mode)) { // a pipe or a device is written to, never replaced
+    FILE *stream = fopen(path, "wbe");
+    return stream ? print_and_close(stream, print, source) : SYSTEM_FAILURE();
+  }
+  char target[PATH_MAX]; // a link stays, and what it points to changes
+  if (!realpath(path, target) || access(target, W_OK) != 0) return SYSTEM_FAILURE();
+  return replace(target, &former, print, source);
+}
+
+gann_status gann_print_file(const char *path, gann_print_fn *print, const void *source) {
+  return gann_blame(path, gann_blame("cannot write", print_file(path, print, source)));
+}
+
+typedef struct byte_span {
+  const void *bytes;
+  size_t size;
+} byte_span;
+
+static gann_status print_span(FILE *stream, const void *source) {
+  const byte_span *span = source;
+  fwrite(span->bytes, 1, span->size, stream);
+  return GANN_OK;
+}
+
+gann_status gann_write_file(const char *path, const void *bytes, size_t size) {
+  return gann_print_file(path, print_span, &(byte_span){bytes, size});
+}
