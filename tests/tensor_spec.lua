@@ -27,6 +27,12 @@ describe('making tensors', function()
     assert.same({ 0, 3 }, gann.zeros(4, 3):index(1, {}):size())
   end)
 
+  it('reads a NaN with any payload as NaN', function()
+    local x = gann.zeros(2)
+    require('ffi').fill(require('gann.core').data(x), 8, 0xFF)
+    assert.same({ 'nan', 'nan' }, { tostring(x:totable()[1]), tostring(x[2]) })
+  end)
+
   it('makes ranges, permutations and identities', function()
     assertClose({ 0, 0.1, 0.2, 0.3 }, gann.range(0, 0.3, 0.1))
     assert.same({ 3, 2, 1 }, gann.range(3, 1, -1):totable())

@@ -35,11 +35,3 @@ const gann_backend gann_cpu_backend = {
     .spn = &gann_cpu_spn_kernels,
     .tree = &gann_cpu_tree_kernels,
 };
-
-// A group that is not linked in reads as NULL, and its kernels as missing.
-#pragma weak gann_cpu_loss_kernels
-#pragma weak gann_cpu_optim_kernels
-#pragma weak gann_cpu_linear_kernels
-#pragma weak gann_cpu_layer_kernels
-#pragma weak gann_cpu_spn_kernels
-#pragma weak gann_cpu_tree_kernels

@@ -50,8 +50,10 @@ gann_status gann_to_doubles(const gann_tensor *x, double *values) {
   GANN_AUTO gann_tensor host = {0};
   GANN_TRY(on_host(&host, x));
   const void *data = gann_data(&host);
-  for (int64_t i = 0, count = gann_numel(x); i < count; i++)
-    values[i] = gann_load(data, x->dtype, i);
+  for (int64_t i = 0, count = gann_numel(x); i < count; i++) {
+    double value = gann_load(data, x->dtype, i);
+    values[i] = isnan(value) ? NAN : value; // LuaJIT would read a NaN's payload as an object
+  }
   return GANN_OK;
 }
 

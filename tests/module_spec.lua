@@ -1,0 +1,179 @@
+local gann = require 'gann'
+local nn = require 'gann.nn'
+local support = require 'tests.support'
+
+local assertClose, assertRaises = support.assertClose, support.assertRaises
+
+local Gate = nn.class('test.Gate')
+
+function Gate:init(size)
+  self:addParameter('scale', gann.randn(size))
+  self.inner = nn.Linear(size, size)
+end
+
+function Gate:forward(x) return gann.cmul(self.inner:forward(x):sigmoid(), gann.cmul(x, self.scale)) end
+
+local function mlp() return nn.Sequential():add(nn.Linear(3, 4)):add(nn.Tanh()):add(nn.Linear(4, 2)) end
+
+describe("Torch7's forward and backward", function()
+  before_each(function() gann.manualSeed(1) end)
+
+  it('returns a new tensor each time', function()
+    local m = nn.Linear(2, 2)
+    local y = m(gann.ones(1, 2))
+    local before = y:totable()
+    m(y)
+    assert.same(before, y:totable())
+  end)
+
+  it('chains by hand as one Sequential does', function()
+    local encoder, decoder, x, g = mlp(), nn.Linear(2, 5), gann.randn(6, 3), gann.randn(6, 5)
+    local whole = nn.Sequential(encoder, decoder):clone()
+    whole:forward(x)
+    local h = encoder:forward(x)
+    decoder:forward(h)
+    assertClose(whole:backward(x, g), encoder:backward(x, decoder:backward(h, g)))
+    for name, gradient in pairs(nn.Sequential(encoder, decoder):gradients()) do
+      assertClose(whole:gradients()[name], gradient)
+    end
+  end)
+
+  it('agrees with autograd, repeats, and stops at the input', function()
+    local m, x, g = mlp(), gann.randn(6, 3):requiresGrad(), gann.randn(6, 2)
+    local y = m:forward(x)
+    local gradInput = m:backward(x, g)
+    local once = m:get(1).gradWeight:clone()
+    assertClose(gradInput, m:backward(x, g))
+    assertClose(once * 2, m:get(1).gradWeight)
+    assert.equal(0, x:grad():norm():item())
+    assert.is_true(m.output == y and m.gradInput:equal(gradInput))
+    m:zeroGradParameters()
+    y:backward(g)
+    assertClose(gradInput, x:grad())
+    assertClose(once, m:gradients()['1.weight'])
+  end)
+
+  it('refuses any other input', function()
+    local m, x = mlp(), gann.randn(1, 3)
+    assertRaises(function() m:backward(x, gann.ones(1, 2)) end, 'needs a forward')
+    m:forward(x)
+    assertRaises(function() m:backward(x:clone(), gann.ones(1, 2)) end, 'input of the latest forward')
+    assertRaises(function() m:backward(x, gann.ones(2, 2)) end, '2x2, not 1x2')
+    gann.noGrad(m.forward, m, x)
+    assertRaises(function() m:backward(x, gann.ones(1, 2)) end, 'noGrad')
+  end)
+
+  it('takes several inputs in a table', function()
+    local Product = nn.class('test.Product')
+    function Product.forward(_, pair) return gann.cmul(pair[1], pair[2]) end
+    local m, a, b = Product(), gann.Tensor { 2 }, gann.Tensor { 3 }
+    m:forward { a, b }
+    local grads = m:backward({ a, b }, gann.ones(1))
+    assert.same({ 3, 2 }, { grads[1]:item(), grads[2]:item() })
+  end)
+
+  it("names both shapes, the layer and the user's line", function()
+    local Square = nn.class('test.Square')
+    function Square.forward(_, x) return x * x end
+    local m = nn.Sequential(nn.ReLU(), nn.Sequential(nn.Tanh(), nn.Tanh(), Square()))
+    assertRaises(function() m(gann.ones(2, 3)) end, 'module_spec.lua', 'layer 2.3 (test.Square)', '2x3 by 2x3')
+    assert.is_nil(assertRaises(function() gann.ones(2):t() end):find('layer'))
+    assert.same({ 2, 2 }, m(gann.ones(2, 2)):size())
+  end)
+end)
+
+describe("a user's layer", function()
+  it('has its own parameters and those of the layers that it holds', function()
+    local gate = Gate(3):double()
+    assert.equal(15, gate:parameterCount())
+    assert.is_true(gann.isTensor(gate:state()['inner.weight']))
+    assert(gann.gradcheck(gate, support.randn(2, 3)))
+  end)
+
+  it('runs its own forward where its parent would be fused', function()
+    local Doubled = nn.class('test.Doubled', nn.ReLU)
+    function Doubled:forward(x) return nn.ReLU.updateOutput(self, x) * 2 end
+    local linear, x = nn.Linear(3, 4), gann.randn(5, 3)
+    assertClose(linear(x):clamp(0, math.huge):mul(2), nn.Sequential(linear, Doubled())(x))
+  end)
+
+  it('may keep what it is given', function()
+    local Probe = nn.class('test.Probe')
+    function Probe:forward(x)
+      self.seen = x
+      return x
+    end
+    local m = nn.Sequential(nn.Abs(), Probe(), nn.Square(), nn.Abs())
+    m(gann.Tensor { -2 })
+    assert.equal(2, m:get(2).seen:item())
+  end)
+end)
+
+describe("a module's state", function()
+  it('is named by position, and loads whole or not at all', function()
+    local a, b = mlp(), mlp()
+    local state, before = a:state(), b:get(1).weight:clone()
+    state['3.bias'] = gann.ones(7)
+    assertRaises(function() b:loadState(state) end, '3.bias is 7, but the model has 2')
+    state['3.bias'], state.extra = a:get(3).bias, gann.ones(1)
+    assertRaises(function() b:loadState(state) end, 'has no extra')
+    assertRaises(function() b:loadState {} end, 'is missing')
+    assert.is_true(before:equal(b:get(1).weight))
+    assert.is_true(b:loadState(a:state()):get(1).weight:equal(a:get(1).weight))
+  end)
+
+  it('counts and updates a shared layer once, through conversion and cloning', function()
+    local shared = nn.Linear(1, 1)
+    local m = nn.Sequential(shared, shared):double():clone()
+    m:loadState { ['1.weight'] = gann.ones(1, 1), ['2.weight'] = gann.ones(1, 1), ['1.bias'] = gann.zeros(1),
+      ['2.bias'] = gann.zeros(1) }
+    assert.equal(2, m:parameterCount())
+    m(gann.ones(1, 1):double()):backward()
+    m:updateParameters(0.25)
+    assert.equal(0.5, m:get(2).weight:item())
+    assert.are_not.equal(0.5, shared.weight:item())
+  end)
+
+  it('is shared by name in a clone', function()
+    local m = mlp()
+    local twin = m:clone('weight')
+    m:get(1).weight:fill(2)
+    m:get(1).bias:fill(2)
+    assert.equal(2, twin:get(1).weight:min():item())
+    assert.is_true(twin:get(1).bias:max() < 2)
+    assert.equal(26 + 6, nn.Sequential(m, twin):parameterCount())
+  end)
+
+  it('flattens into two vectors that stay live', function()
+    local m, x = mlp(), gann.randn(2, 3)
+    local before = m(x)
+    local parameters, gradients = m:getParameters()
+    assertClose(before, m(x))
+    m(x):sum():backward()
+    assert.same({ 2, 2 }, gradients:narrow(1, 25, 2):totable())
+    m:zeroGradParameters()
+    m:getParameters():zero()
+    assert.equal(0, gradients:norm():item() + parameters:norm():item() + m(x):norm():item())
+  end)
+
+  it('gives frozen parameters no gradient', function()
+    local m = mlp()
+    m:get(1):freeze()
+    m(gann.randn(2, 3)):sum():backward()
+    assert.same({ 2, 26 }, { #m:parameters(), m:parameterCount() })
+    assert.is_nil(m:gradients()['1.weight'])
+    assert.equal(4, #m:unfreeze():parameters())
+  end)
+end)
+
+describe('a container', function()
+  it('prints its layers', function()
+    assert.equal('nn.Sequential {\n  (1): nn.Linear(3, 4)\n  (2): nn.Tanh\n  (3): nn.Linear(4, 2)\n}', tostring(mlp()))
+  end)
+
+  it('refuses what is not a layer, and itself', function()
+    local m = mlp()
+    assertRaises(function() m:add(nn.ReLU) end, 'layer 4 must be a module')
+    assertRaises(function() m:add(nn.Sequential(m)) end, 'cannot hold itself')
+  end)
+end)
