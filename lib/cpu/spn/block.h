@@ -1,10 +1,18 @@
 // The unit of work of the tuned kernels: a block of rows that one thread carries through the whole
 // circuit. Each value of the circuit is `width` vectors, with one row in each lane, so no number of
 // channels wastes a lane, and a missing value is a mask.
+//
+// A node's channels share a logarithmic offset. What remains of them is linear, a probability,
+// while none in the block is below LEAST_LINEAR, and is otherwise a log. So most sums and products
+// take no exp or log, and no value is ever lost to underflow.
 #pragma once
 
 #include "cpu/simd/vec_math.h"
 #include "cpu/spn/variants.h"
+
+// Whatever underflows is negligible beside this, and its inverse leaves room to add up gradients.
+#define LEAST_LINEAR ((real)(sizeof(real) == sizeof(float) ? 1e-24 : 1e-280))
+#define LOG_LEAST_LINEAR ((real)(sizeof(real) == sizeof(float) ? -55.0 : -644.0))
 
 enum {
   MAX_WIDTH = 4,
@@ -31,9 +39,11 @@ typedef struct block {
   vec *flows;                  // by `transient`
   vec *inputs;                 // of a sum, as scaled probabilities
   vec *shifts;                 // (terms, 2): what scales each side of a sum's terms
+  vec *factors;                // the exp of `shifts`, for the sides that are linear
   vec *term_tops;
   vec *channels; // as many as any node has
 
+  bool *linear;     // for each node
   vec *logs;        // one vector for each input of a sum
   real *by_row;     // a node's channels, transposed and padded to whole vectors
   real *chunk;      // CHUNK rows of a matrix product
@@ -55,6 +65,29 @@ GANN_INLINE vec *flows_of(const block *b, const spn_node *node) {
   return b->flows + node->transient * b->width;
 }
 
+GANN_INLINE bool is_linear(const block *b, const spn_node *node) {
+  return b->linear[node - b->graph->nodes];
+}
+
+GANN_INLINE void set_linear(const block *b, const spn_node *node, bool linear) {
+  b->linear[node - b->graph->nodes] = linear;
+}
+
+GANN_INLINE bool can_be_linear(const vec *values, int64_t count) {
+  vec_mask sound = ~(vec_mask){0};
+  for (int64_t i = 0; i < count; i++) sound &= values[i] >= LEAST_LINEAR;
+  return !vec_any(~sound);
+}
+
+// A node's channels as logs: its own values, or a conversion of them in `room`.
+static const vec *logs_of(const block *b, const spn_node *node, vec *room) {
+  const vec *values = values_of(b, node);
+  if (!is_linear(b, node)) return values;
+  for (int64_t i = 0, end = node->channels * b->width; i < end; i++)
+    room[i] = vec_log_normal(values[i]);
+  return room;
+}
+
 // Row r of a list of entries.
 GANN_INLINE spn_array lane_of(const block *b, const vec *entries, int64_t r) {
   return (spn_array){(real *)entries + r, lanes_of(b), sizeof(real) == sizeof(double)};
@@ -72,13 +105,13 @@ GANN_INLINE void add_statistics(real *to, vec v, int64_t count) {
 }
 
 // to (columns, rows) = from (rows, columns), four by four.
-static void transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride,
-                      int64_t rows, int64_t columns) {
+GANN_INLINE void transpose_strip(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                                 int64_t rows, int64_t columns) {
   typedef real quad
       __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
   int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (int64_t j = 0; j < whole_columns; j += 4) {
-    for (int64_t i = 0; i < whole_rows; i += 4) {
+  for (int64_t i = 0; i < whole_rows; i += 4) {
+    for (int64_t j = 0; j < whole_columns; j += 4) {
       const real *in = from + i * from_stride + j;
       quad a = *(const quad *)in, b = *(const quad *)(in + from_stride);
       quad c = *(const quad *)(in + 2 * from_stride), d = *(const quad *)(in + 3 * from_stride);
@@ -94,6 +127,15 @@ static void transpose(real *to, int64_t to_stride, const real *from, int64_t fro
   for (int64_t i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)
     for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; j++)
       to[j * to_stride + i] = from[i * from_stride + j];
+}
+
+// A strip is narrow enough that both its lines and those it is written to stay in the cache.
+static void transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+  enum { STRIP = 64 };
+  for (int64_t j = 0; j < columns; j += STRIP)
+    transpose_strip(to + j * to_stride, to_stride, from + j, from_stride, rows,
+                    gann_min(STRIP, columns - j));
 }
 
 // Reads `count` columns of the block's rows of a matrix. Lanes past the last row get `padding`.

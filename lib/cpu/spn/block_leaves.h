@@ -110,11 +110,35 @@ static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset
   if (b->peaks) add_peaks(b, leaf, out);
 }
 
+// Turns a node's logs into probabilities, if they lie close enough together.
+static bool try_linear(const block *b, const spn_node *node) {
+  const int64_t width = b->width, end = node->channels * width;
+  vec *values = values_of(b, node), peak[MAX_WIDTH];
+  vec_mask sound = ~(vec_mask){0};
+  for (int64_t v = 0; v < width; v++) {
+    vec least = values[v], most = least, total = least; // only the total keeps a NaN
+    for (int64_t i = v + width; i < end; i += width) {
+      least = vec_min(least, values[i]);
+      most = vec_max(most, values[i]);
+      total += values[i];
+    }
+    sound &= (least - most > LOG_LEAST_LINEAR) & (total == total);
+    peak[v] = most;
+  }
+  if (vec_any(~sound)) return false;
+  for (int64_t i = 0; i < end; i += width)
+    for (int64_t v = 0; v < width; v++) values[i + v] -= peak[v];
+  for (int64_t i = 0; i < end; i++) values[i] = vec_exp_bounded(values[i]);
+  for (int64_t v = 0; v < width; v++) values[end + v] += peak[v];
+  return true;
+}
+
 static void leaves_forward(const block *b, const spn_node *node) {
   vec *out = values_of(b, node);
   fill(out, (node->channels + 1) * b->width, 0);
   for (int i = 0; i < node->count; i++)
     add_leaf(b, &b->graph->leaves[node->first + i], out, offset_of(b, node));
+  set_linear(b, node, node->root < 0 && !b->peaks && try_linear(b, node));
 }
 
 // Sums the three statistics over the rows, with the channels in the lanes. The flows are `by_row`,

@@ -1,83 +1,101 @@
-// A block's pass through a sum: a matrix product between a shifted exp and a log.
+// A block's pass through a sum, as a matrix product.
 //
-// With the inputs scaled to p <= 1 and s = W^T p, a sum's values are log s, and the scale joins its
-// offset. Its flows g give q = g / s; the inputs' flows are then p (W q), and the expected counts
-// are W (p q^T), both elementwise. Where s is so small that underflow may have robbed it, the entry
-// is done again on logs.
+// With the inputs scaled to p <= 1, a sum's values are s = W^T p, and the scale is its offset. Its
+// flows g give q = g / s; the inputs' flows are then p (W q), and the expected counts are W (p
+// q^T), both elementwise. Where s is so small that underflow may have robbed it, the entry is done
+// again on logs.
 #pragma once
 
 #include "cpu/simd/tile.h"
 #include "cpu/spn/block.h"
 #include "spn/sums.h"
 
-// What underflows is 1e-14 of these or less, and their inverses leave room to add up gradients.
-#define LEAST_SUM ((real)(sizeof(real) == sizeof(float) ? 1e-24 : 1e-280))
-#define LOG_LEAST_SUM ((real)(sizeof(real) == sizeof(float) ? -55.0 : -644.0))
-
 GANN_INLINE vec zero_if_impossible(vec v) { return masked(v != -(real)INFINITY, v); }
 
-// Sets `shift` to minus a node's largest channel, and adds that channel's whole value to `top`.
-GANN_INLINE void measure_side(const block *b, const spn_node *side, vec *shift, vec *top) {
+// The power of two that brings a positive number into [1/2, 1), and its log. It scales exactly.
+GANN_INLINE vec normalizing_power(vec *logarithm, vec x) {
+  const int shift = sizeof(real) == sizeof(float) ? FLT_MANT_DIG - 1 : DBL_MANT_DIG - 1;
+  const real_bits bias = sizeof(real) == sizeof(float) ? FLT_MAX_EXP - 1 : DBL_MAX_EXP - 1;
+  vec_mask exponent = bias - 1 - ((vec_mask)x >> shift);
+  *logarithm = __builtin_convertvector(exponent, vec) * (real)M_LN2;
+  return (vec)((exponent + bias) << shift);
+}
+
+// Finds what scales a side's largest channel to about 1, and adds the log of that scale to `top`.
+GANN_INLINE void measure_side(const block *b, const spn_node *side, int64_t index, vec *top) {
   const int64_t width = b->width, count = side->channels;
   const vec *values = values_of(b, side);
+  vec *shift = b->shifts + index * width, *factor = b->factors + index * width;
   for (int64_t v = 0; v < width; v += 2) {
     vec peak[2] = {values[v], values[v + 1]};
     for (int64_t c = 1; c < count; c++)
       for (int k = 0; k < 2; k++) peak[k] = vec_max(peak[k], values[c * width + v + k]);
     for (int k = 0; k < 2; k++) {
-      shift[v + k] = -zero_if_impossible(peak[k]);
+      if (is_linear(b, side)) {
+        factor[v + k] = normalizing_power(&shift[v + k], peak[k]);
+        peak[k] = -shift[v + k];
+      } else {
+        shift[v + k] = -zero_if_impossible(peak[k]);
+      }
       top[v + k] += peak[k] + values[count * width + v + k];
     }
   }
 }
 
-// Finds `top`, the log of the largest input, and the `shifts` that bring each side's values to
-// logs of inputs divided by it.
-static void find_shifts(const block *b, const spn_node *sum, vec *top) {
+// Finds `top`, the log of the inputs' common scale, and each side's `shifts` and `factors`.
+static void find_scales(const block *b, const spn_node *sum, vec *top) {
   const int64_t width = b->width, terms = spn_term_count(sum);
   for (int64_t t = 0; t < terms; t++) {
     spn_term term = spn_term_of(b->graph, sum, t);
-    vec *term_top = b->term_tops + t * width, *shifts = b->shifts + 2 * t * width;
-    fill(term_top, width, 0);
-    measure_side(b, term.left, shifts, term_top);
-    if (term.right) measure_side(b, term.right, shifts + width, term_top);
-    for (int64_t v = 0; v < width; v++) top[v] = t ? vec_max(top[v], term_top[v]) : term_top[v];
+    vec *term_top = b->term_tops + t * width, total[MAX_WIDTH] = {0};
+    measure_side(b, term.left, 2 * t, total);
+    if (term.right) measure_side(b, term.right, 2 * t + 1, total);
+    for (int64_t v = 0; v < width; v++) {
+      term_top[v] = total[v];
+      top[v] = t ? vec_max(top[v], total[v]) : total[v];
+    }
   }
   for (int64_t t = 0; terms > 1 && t < terms; t++) {
     for (int64_t v = 0; v < width; v++) {
-      vec term_top = b->term_tops[t * width + v];
-      b->shifts[2 * t * width + v] += masked(term_top != top[v], term_top - top[v]);
+      vec term_top = b->term_tops[t * width + v],
+          gap = masked(term_top != top[v], term_top - top[v]);
+      b->shifts[2 * t * width + v] += gap;
+      if (is_linear(b, spn_term_of(b->graph, sum, t).left))
+        b->factors[2 * t * width + v] *= vec_exp_bounded(gap);
     }
   }
 }
 
-GANN_INLINE void exponentiate(const block *b, vec *restrict out, const spn_node *side,
-                              const vec *shift) {
-  const int64_t width = b->width, count = side->channels;
-  const vec *values = values_of(b, side);
+GANN_INLINE void scale_side(const block *b, vec *restrict out, const spn_node *side,
+                            int64_t index) {
+  const int64_t width = b->width, end = side->channels * width;
+  const bool linear = is_linear(b, side);
+  const vec *values = values_of(b, side),
+            *scales = (linear ? b->factors : b->shifts) + index * width;
   for (int64_t v = 0; v < width; v += 2) {
-    vec by[2] = {shift[v], shift[v + 1]};
-    for (int64_t i = v; i < count * width; i += width)
-      for (int k = 0; k < 2; k++) out[i + k] = vec_exp_bounded(values[i + k] + by[k]);
+    vec by[2] = {scales[v], scales[v + 1]};
+    for (int64_t i = v; i < end; i += width)
+      for (int k = 0; k < 2; k++)
+        out[i + k] = linear ? values[i + k] * by[k] : values[i + k] + by[k];
   }
+  for (int64_t i = 0; !linear && i < end; i++) out[i] = vec_exp_bounded(out[i]);
 }
 
-// Fills `inputs`. A cross product takes an exp for each side's channel, and not for each pair.
+// Fills `inputs`. A cross product scales each side's channels, and not each pair.
 static void scale_inputs(const block *b, const spn_node *sum) {
   const int64_t width = b->width;
   vec *inputs = b->inputs;
   for (int64_t t = 0; t < spn_term_count(sum); t++) {
     spn_term term = spn_term_of(b->graph, sum, t);
-    const vec *shifts = b->shifts + 2 * t * width;
     if (!term.right) {
-      exponentiate(b, inputs, term.left, shifts);
+      scale_side(b, inputs, term.left, 2 * t);
       inputs += term.left->channels * width;
       continue;
     }
     vec *left = b->channels, *right = left + term.left->channels * width;
     const int64_t run = term.right->channels * width;
-    exponentiate(b, left, term.left, shifts);
-    exponentiate(b, right, term.right, shifts + width);
+    scale_side(b, left, term.left, 2 * t);
+    scale_side(b, right, term.right, 2 * t + 1);
     for (; left < right; left += width, inputs += run) {
       for (int64_t v = 0; v < width; v += 2) {
         vec factor[2] = {left[v], left[v + 1]};
@@ -90,15 +108,18 @@ static void scale_inputs(const block *b, const spn_node *sum) {
 
 // Fills `logs` with the logs of vector v of the scaled inputs.
 static void gather_logs(const block *b, const spn_node *sum, int64_t v) {
+  const int64_t width = b->width;
   vec *logs = b->logs;
   for (int64_t t = 0; t < spn_term_count(sum); t++) {
     spn_term term = spn_term_of(b->graph, sum, t);
-    const vec *shifts = b->shifts + 2 * t * b->width + v;
+    const vec *shifts = b->shifts + 2 * t * width + v, *left = logs_of(b, term.left, b->channels);
+    const vec *right =
+        term.right ? logs_of(b, term.right, b->channels + term.left->channels * width) : NULL;
     for (int64_t i = 0; i < term.left->channels; i++) {
-      vec left = values_of(b, term.left)[i * b->width + v] + shifts[0];
-      if (!term.right) *logs++ = left;
-      for (int64_t j = 0; term.right && j < term.right->channels; j++)
-        *logs++ = left + (values_of(b, term.right)[j * b->width + v] + shifts[b->width]);
+      vec first = left[i * width + v] + shifts[0];
+      if (!right) *logs++ = first;
+      for (int64_t j = 0; right && j < term.right->channels; j++)
+        *logs++ = first + (right[j * width + v] + shifts[width]);
     }
   }
 }
@@ -123,7 +144,8 @@ static vec exact_value(const block *b, const spn_node *sum, int64_t c) {
 }
 
 static void max_product_forward(const block *b, const spn_node *sum) {
-  find_shifts(b, sum, offset_of(b, sum));
+  set_linear(b, sum, false);
+  find_scales(b, sum, offset_of(b, sum));
   for (int64_t v = 0; v < b->width; v++) {
     gather_logs(b, sum, v);
     for (int64_t c = 0; c < sum->channels; c++)
@@ -144,14 +166,14 @@ GANN_INLINE void multiply(vec *c, const real *a, const vec *b, tile_product prod
   }
 }
 
-// Turns the sums into logs, where some may be too small. An impossible row's offset says it all.
+// Turns the sums into logs, since some are too small. An impossible row's offset says it all.
 static void take_logs_with_care(const block *b, const spn_node *sum) {
   for (int64_t v = 0; v < b->width; v++) {
     vec_mask possible = offset_of(b, sum)[v] != -(real)INFINITY;
     bool gathered = false;
     for (int64_t c = 0; c < sum->channels; c++) {
       vec *value = &values_of(b, sum)[c * b->width + v];
-      vec_mask sound = *value >= LEAST_SUM;
+      vec_mask sound = *value >= LEAST_LINEAR;
       *value = masked(sound, vec_log_normal(*value));
       if (!vec_any(possible & ~sound)) continue;
       if (!gathered) gather_logs(b, sum, v);
@@ -164,7 +186,7 @@ static void take_logs_with_care(const block *b, const spn_node *sum) {
 static void sum_forward(const block *b, const spn_node *sum) {
   const int64_t count = sum->channels * b->width;
   vec *out = values_of(b, sum);
-  find_shifts(b, sum, offset_of(b, sum));
+  find_scales(b, sum, offset_of(b, sum));
   scale_inputs(b, sum);
   for (int64_t i = 0; i < sum->inputs; i += CHUNK)
     multiply(out, b->tables + sum->table + i * sum->channels, b->inputs + i * b->width,
@@ -175,12 +197,8 @@ static void sum_forward(const block *b, const spn_node *sum) {
                             .a_depth_stride = sum->channels,
                             .accumulate = i > 0});
 
-  vec_mask sound = ~(vec_mask){0};
-  for (int64_t i = 0; i < count; i++) sound &= out[i] >= LEAST_SUM;
-  if (vec_any(~sound))
-    take_logs_with_care(b, sum);
-  else
-    for (int64_t i = 0; i < count; i++) out[i] = vec_log_normal(out[i]);
+  set_linear(b, sum, can_be_linear(out, count));
+  if (!is_linear(b, sum)) take_logs_with_care(b, sum);
 }
 
 // Adds the counts of some inputs, and replaces their scaled probabilities by their flows. The
@@ -221,7 +239,7 @@ static void send_exactly(const block *b, const spn_node *sum) {
     gather_logs(b, sum, v);
     for (int64_t c = 0; c < sum->channels; c++) {
       vec value = values_of(b, sum)[c * b->width + v], flow = flows_of(b, sum)[c * b->width + v];
-      vec_mask tiny = (value < LOG_LEAST_SUM) & (flow != 0);
+      vec_mask tiny = (value < LOG_LEAST_LINEAR) & (flow != 0);
       if (!vec_any(tiny)) continue;
       for (int64_t i = 0; i < sum->inputs; i++) {
         vec share = masked(tiny, flow * vec_exp_bounded(weighted_log(b, sum, i, c) - value));
@@ -252,21 +270,32 @@ static void split_cross_flows(const block *b, const vec *restrict flows, const s
   }
 }
 
-static void sum_backward(const block *b, const spn_node *sum) {
+// Puts q in `channels`, but for the tiny values. Returns whether there are any.
+static bool find_ratios(const block *b, const spn_node *sum) {
+  const int64_t end = sum->channels * b->width;
   const vec *values = values_of(b, sum), *flows = flows_of(b, sum);
-  vec top[MAX_WIDTH], *restrict ratios = b->channels;
-  find_shifts(b, sum, top);
-  scale_inputs(b, sum);
-
+  vec *restrict ratios = b->channels;
+  if (is_linear(b, sum)) {
+    for (int64_t i = 0; i < end; i++) ratios[i] = flows[i] / values[i];
+    return false;
+  }
   vec_mask any_tiny = {0};
-  for (int64_t i = 0, end = sum->channels * b->width; i < end; i++) {
-    vec_mask tiny = values[i] < LOG_LEAST_SUM;
+  for (int64_t i = 0; i < end; i++) {
+    vec_mask tiny = values[i] < LOG_LEAST_LINEAR;
     ratios[i] = masked(~tiny, flows[i] * vec_exp_bounded(-values[i]));
     any_tiny |= tiny;
   }
-  int64_t stride = arrange_by_row(b, ratios, sum->channels);
+  return vec_any(any_tiny);
+}
+
+static void sum_backward(const block *b, const spn_node *sum) {
+  vec top[MAX_WIDTH];
+  find_scales(b, sum, top);
+  scale_inputs(b, sum);
+  bool any_tiny = find_ratios(b, sum);
+  int64_t stride = arrange_by_row(b, b->channels, sum->channels);
   for (int64_t first = 0; first < sum->inputs; first += CHUNK) send_chunk(b, sum, first, stride);
-  if (vec_any(any_tiny)) send_exactly(b, sum);
+  if (any_tiny) send_exactly(b, sum);
 
   const int64_t terms = spn_term_count(sum), size = sum->inputs / terms * b->width;
   for (int64_t t = 0; t < terms; t++) {
@@ -280,7 +309,8 @@ static void sum_backward(const block *b, const spn_node *sum) {
 
 static void dropout_forward(const block *b, const spn_node *node) {
   const int64_t width = b->width, count = node->channels;
-  const vec *in = values_of(b, spn_child(b->graph, node, 0)), *lots = b->channels;
+  const spn_node *child = spn_child(b->graph, node, 0);
+  const vec *lots = b->channels;
   for (int c = 0; c < count; c += 4) {
     for (int64_t r = 0; r < lanes_of(b); r++) {
       gann_random_bits bits = spn_lots(b->pass->key, b->graph, node, b->first_row + r, c);
@@ -288,6 +318,8 @@ static void dropout_forward(const block *b, const spn_node *node) {
     }
   }
   vec *out = values_of(b, node);
+  const vec *in = logs_of(b, child, out);
+  set_linear(b, node, false);
   for (int64_t v = 0; v < width; v++) {
     vec highest = {0};
     for (int64_t i = v; i < count * width; i += width)
@@ -295,6 +327,6 @@ static void dropout_forward(const block *b, const spn_node *node) {
     vec least_kept = vec_min(highest, vec_splat((float)node->dropout));
     for (int64_t i = v; i < count * width; i += width)
       out[i] = vec_select(lots[i] < least_kept, vec_splat(-INFINITY), in[i]);
-    out[count * width + v] = in[count * width + v];
+    out[count * width + v] = offset_of(b, child)[v];
   }
 }

@@ -7,28 +7,56 @@
 
 // A forward pass saves its values up to this size. Beyond it, the backward pass computes them
 // again a block at a time, and memory stops growing with the batch.
-static const int64_t MAX_SAVED_BYTES = INT64_C(128) << 20;
+#include <stdlib.h>
+#define MAX_SAVED_BYTES (atol(getenv("SAVE") ?: "128") << 20)
 
-static void product_forward(const block *b, const spn_node *node) {
-  const int64_t count = (node->channels + 1) * b->width;
+// Multiplies the children if all are linear, and returns whether the product may stay so.
+static bool multiply_children(const block *b, const spn_node *node) {
+  const int64_t count = node->channels * b->width;
   vec *out = values_of(b, node);
   const vec *total = values_of(b, spn_child(b->graph, node, 0));
+  for (int n = 0; n < node->count; n++)
+    if (!is_linear(b, spn_child(b->graph, node, n))) return false;
   for (int n = 1; n < node->count; n++, total = out) {
     const vec *factor = values_of(b, spn_child(b->graph, node, n));
+    for (int64_t i = 0; i < count; i++) out[i] = total[i] * factor[i];
+  }
+  return can_be_linear(out, count);
+}
+
+static void add_offsets(const block *b, const spn_node *node) {
+  for (int64_t v = 0; v < b->width; v++) {
+    vec total = {0};
+    for (int n = 0; n < node->count; n++) total += offset_of(b, spn_child(b->graph, node, n))[v];
+    offset_of(b, node)[v] = total;
+  }
+}
+
+static void product_forward(const block *b, const spn_node *node) {
+  add_offsets(b, node);
+  set_linear(b, node, multiply_children(b, node));
+  if (is_linear(b, node)) return;
+  const int64_t count = node->channels * b->width;
+  vec *out = values_of(b, node);
+  const vec *total = logs_of(b, spn_child(b->graph, node, 0), out);
+  for (int n = 1; n < node->count; n++, total = out) {
+    const vec *factor = logs_of(b, spn_child(b->graph, node, n), b->channels);
     for (int64_t i = 0; i < count; i++) out[i] = total[i] + factor[i];
   }
 }
 
 static void cross_forward(const block *b, const spn_node *node) {
-  const spn_node *left = spn_child(b->graph, node, 0), *right = spn_child(b->graph, node, 1);
-  const vec *left_values = values_of(b, left), *right_values = values_of(b, right);
   const int64_t width = b->width;
+  const spn_node *left = spn_child(b->graph, node, 0), *right = spn_child(b->graph, node, 1);
+  const vec *left_logs = logs_of(b, left, b->channels);
+  const vec *right_logs = logs_of(b, right, b->channels + left->channels * width);
   vec *out = values_of(b, node);
   for (int64_t i = 0; i < left->channels; i++)
     for (int64_t j = 0; j < right->channels; j++)
       for (int64_t v = 0; v < width; v++)
-        *out++ = left_values[i * width + v] + right_values[j * width + v];
-  for (int64_t v = 0; v < width; v++) out[v] = offset_of(b, left)[v] + offset_of(b, right)[v];
+        *out++ = left_logs[i * width + v] + right_logs[j * width + v];
+  add_offsets(b, node);
+  set_linear(b, node, false);
 }
 
 static void node_forward(const block *b, const spn_node *node) {
@@ -37,6 +65,7 @@ static void node_forward(const block *b, const spn_node *node) {
     memcpy(values_of(b, node), b->columns + node->first * b->width,
            node->channels * b->width * sizeof(vec));
     fill(offset_of(b, node), b->width, 0);
+    set_linear(b, node, false);
     break;
   case SPN_LEAVES: leaves_forward(b, node); break;
   case SPN_PRODUCT: product_forward(b, node); break;
@@ -64,9 +93,9 @@ static void node_backward(const block *b, const spn_node *node) {
   }
 }
 
-// A root's whole values, in `channels`.
+// A root's whole logs, in `channels`.
 static const vec *add_offset(const block *b, const spn_node *root) {
-  const vec *values = values_of(b, root), *offset = offset_of(b, root);
+  const vec *values = logs_of(b, root, b->channels), *offset = offset_of(b, root);
   for (int64_t c = 0; c < root->channels; c++)
     for (int64_t v = 0; v < b->width; v++)
       b->channels[c * b->width + v] = values[c * b->width + v] + offset[v];
@@ -100,7 +129,7 @@ typedef struct task {
   const gann_spn_completion *completion;
   const real *peaks;
   bool keeps;
-  vec *saved; // (blocks, slots), if the values are in a workspace
+  vec *saved; // each block's `values` and `linear`, if they are in a workspace
   real *statistics;
 
   int threads;
@@ -142,6 +171,11 @@ static vec *take(vec *memory, int64_t *used, int64_t vectors) {
   return memory ? memory + *used - vectors : NULL;
 }
 
+// How many entries hold a flag for each node.
+static int64_t flag_entries(const spn_graph *graph, int64_t width) {
+  return gann_ceil_div(graph->node_count, width * (int64_t)sizeof(vec));
+}
+
 // Lays a thread's block out in `memory`, and returns its size in vectors. Without memory, it only
 // measures.
 static int64_t lay_out(block *b, vec *memory, const task *t, extents most) {
@@ -162,8 +196,10 @@ static int64_t lay_out(block *b, vec *memory, const task *t, extents most) {
   if (graph->leaf_count)
     b->observations = take(memory, &used, graph->columns * OBSERVATIONS * width);
   if (!t->saved) b->values = take(memory, &used, places * width);
+  if (!t->saved) b->linear = (bool *)take(memory, &used, flag_entries(graph, width) * width);
   if (t->grad) b->flows = take(memory, &used, graph->transient_count * width);
   b->shifts = take(memory, &used, 2 * most.terms * width);
+  b->factors = take(memory, &used, 2 * most.terms * width);
   b->term_tops = take(memory, &used, most.terms * width);
   // Room for both sides of a term, or for lots in whole fours.
   b->channels = take(memory, &used, (2 * most.channels + 2) * width);
@@ -202,7 +238,10 @@ static void run_blocks(const task *t, block *b, int64_t thread) {
        i++) {
     b->first_row = i * lanes;
     b->rows = gann_min(lanes, rows - b->first_row);
-    if (t->saved) b->values = t->saved + i * graph->slot_count * b->width;
+    if (t->saved) {
+      b->values = t->saved + i * (graph->slot_count + flag_entries(graph, b->width)) * b->width;
+      b->linear = (bool *)(b->values + graph->slot_count * b->width);
+    }
     load_entries(b, b->columns, t->pass->x, graph->columns, 0, graph->columns,
                  graph->leaf_count ? NAN : 0);
     observe_columns(b);
@@ -226,7 +265,9 @@ static gann_status run_task(const task *t) {
 }
 
 static gann_shape saved_shape(const task *t) {
-  return *GANN_SHAPE(t->blocks, t->pass->model->host_graph->slot_count, t->width * LANES);
+  const spn_graph *graph = t->pass->model->host_graph;
+  return *GANN_SHAPE(t->blocks, graph->slot_count + flag_entries(graph, t->width),
+                     t->width * LANES);
 }
 
 static void forward_block(const task *t, const block *b) { walk_up(b, t->out); }
@@ -291,6 +332,8 @@ static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_
 
 static void complete_block(const task *t, const block *b) {
   walk_up(b, NULL);
+  for (int n = 0; n < b->graph->node_count; n++) // the descent reads logs
+    logs_of(b, &b->graph->nodes[n], values_of(b, &b->graph->nodes[n]));
   for (int64_t r = 0; r < b->rows; r++)
     gann_spn_complete_row(t->completion, t->pass, b->first_row + r, lane_of(b, b->values, r),
                           b->choices);
