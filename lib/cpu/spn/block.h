@@ -15,7 +15,7 @@
 #define LOG_LEAST_LINEAR ((real)(sizeof(real) == sizeof(float) ? -55.0 : -644.0))
 
 enum {
-  MAX_WIDTH = 4,
+  MAX_WIDTH = LANES > 8 ? 4 : 8,
   CHUNK = 64, // of a sum's inputs: so many, with their weights, stay in the first-level cache
 };
 
@@ -104,24 +104,31 @@ GANN_INLINE void add_statistics(real *to, vec v, int64_t count) {
   vec_store(to, vec_load(to) + (count < LANES ? masked(vec_first_lanes(count), v) : v));
 }
 
+typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
+typedef real_bits quad_order __attribute__((vector_size(4 * sizeof(real))));
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
+#endif
+
 // to (columns, rows) = from (rows, columns), four by four.
 GANN_INLINE void transpose_strip(real *to, int64_t to_stride, const real *from, int64_t from_stride,
                                  int64_t rows, int64_t columns) {
-  typedef real quad
-      __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
   int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
   for (int64_t i = 0; i < whole_rows; i += 4) {
     for (int64_t j = 0; j < whole_columns; j += 4) {
       const real *in = from + i * from_stride + j;
       quad a = *(const quad *)in, b = *(const quad *)(in + from_stride);
       quad c = *(const quad *)(in + 2 * from_stride), d = *(const quad *)(in + 3 * from_stride);
-      quad ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-      quad cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+      quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+      quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
       real *out = to + j * to_stride + i;
-      *(quad *)out = (quad){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
-      *(quad *)(out + to_stride) = (quad){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
-      *(quad *)(out + 2 * to_stride) = (quad){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
-      *(quad *)(out + 3 * to_stride) = (quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+      *(quad *)out = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
+      *(quad *)(out + to_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
+      *(quad *)(out + 2 * to_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
+      *(quad *)(out + 3 * to_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
     }
   }
   for (int64_t i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)

@@ -21,7 +21,8 @@ GANN_INLINE vec normalizing_power(vec *logarithm, vec x) {
   return (vec)((exponent + bias) << shift);
 }
 
-// Finds what scales a side's largest channel to about 1, and adds the log of that scale to `top`.
+// Finds what brings a side's largest channel to about 1. The log of its former size starts `top`,
+// for a term's left side, or adds to it.
 GANN_INLINE void measure_side(const block *b, const spn_node *side, int64_t index, vec *top) {
   const int64_t width = b->width, count = side->channels;
   const vec *values = values_of(b, side);
@@ -37,7 +38,8 @@ GANN_INLINE void measure_side(const block *b, const spn_node *side, int64_t inde
       } else {
         shift[v + k] = -zero_if_impossible(peak[k]);
       }
-      top[v + k] += peak[k] + values[count * width + v + k];
+      vec size = peak[k] + values[count * width + v + k];
+      top[v + k] = index % 2 ? top[v + k] + size : size;
     }
   }
 }
@@ -47,13 +49,10 @@ static void find_scales(const block *b, const spn_node *sum, vec *top) {
   const int64_t width = b->width, terms = spn_term_count(sum);
   for (int64_t t = 0; t < terms; t++) {
     spn_term term = spn_term_of(b->graph, sum, t);
-    vec *term_top = b->term_tops + t * width, total[MAX_WIDTH] = {0};
-    measure_side(b, term.left, 2 * t, total);
-    if (term.right) measure_side(b, term.right, 2 * t + 1, total);
-    for (int64_t v = 0; v < width; v++) {
-      term_top[v] = total[v];
-      top[v] = t ? vec_max(top[v], total[v]) : total[v];
-    }
+    vec *term_top = b->term_tops + t * width;
+    measure_side(b, term.left, 2 * t, term_top);
+    if (term.right) measure_side(b, term.right, 2 * t + 1, term_top);
+    for (int64_t v = 0; v < width; v++) top[v] = t ? vec_max(top[v], term_top[v]) : term_top[v];
   }
   for (int64_t t = 0; terms > 1 && t < terms; t++) {
     for (int64_t v = 0; v < width; v++) {
@@ -201,13 +200,15 @@ static void sum_forward(const block *b, const spn_node *sum) {
   if (!is_linear(b, sum)) take_logs_with_care(b, sum);
 }
 
-// Adds the counts of some inputs, and replaces their scaled probabilities by their flows. The
-// ratios q are in `channels`, and again `by_row`.
-static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64_t stride) {
+// Adds the counts of some inputs, and writes their `flows`. The ratios q are in `channels`, and
+// again `by_row`.
+static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64_t stride,
+                       vec *flows) {
   const int64_t rows = gann_min(CHUNK, sum->inputs - first), count = sum->channels;
   const real *weights = b->tables + sum->table + first * count;
   real *counts = b->statistics + sum->table + first * count;
-  vec *inputs = b->inputs + first * b->width, *product = (vec *)b->chunk;
+  const vec *inputs = b->inputs + first * b->width;
+  vec *product = (vec *)b->chunk;
 
   multiply(product, (const real *)inputs, (const vec *)b->by_row,
            (tile_product){.rows = rows,
@@ -230,11 +231,12 @@ static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64
                           .vectors = (int)b->width,
                           .a_row_stride = count,
                           .a_depth_stride = 1});
-  for (int64_t i = 0, end = rows * b->width; i < end; i++) inputs[i] *= product[i];
+  for (int64_t i = 0, end = rows * b->width; i < end; i++)
+    flows[first * b->width + i] = inputs[i] * product[i];
 }
 
 // Adds what the channels with tiny values send.
-static void send_exactly(const block *b, const spn_node *sum) {
+static void send_exactly(const block *b, const spn_node *sum, vec *flows) {
   for (int64_t v = 0; v < b->width; v++) {
     gather_logs(b, sum, v);
     for (int64_t c = 0; c < sum->channels; c++) {
@@ -243,7 +245,7 @@ static void send_exactly(const block *b, const spn_node *sum) {
       if (!vec_any(tiny)) continue;
       for (int64_t i = 0; i < sum->inputs; i++) {
         vec share = masked(tiny, flow * vec_exp_bounded(weighted_log(b, sum, i, c) - value));
-        b->inputs[i * b->width + v] += share;
+        flows[i * b->width + v] += share;
         b->statistics[sum->table + i * sum->channels + c] += vec_sum(share);
       }
     }
@@ -294,8 +296,12 @@ static void sum_backward(const block *b, const spn_node *sum) {
   scale_inputs(b, sum);
   bool any_tiny = find_ratios(b, sum);
   int64_t stride = arrange_by_row(b, b->channels, sum->channels);
-  for (int64_t first = 0; first < sum->inputs; first += CHUNK) send_chunk(b, sum, first, stride);
-  if (any_tiny) send_exactly(b, sum);
+  // The flows of several children replace the inputs, and are handed out below.
+  vec *flows = sum->count == 1 ? flows_of(b, spn_child(b->graph, sum, 0)) : b->inputs;
+  for (int64_t first = 0; first < sum->inputs; first += CHUNK)
+    send_chunk(b, sum, first, stride, flows);
+  if (any_tiny) send_exactly(b, sum, flows);
+  if (sum->count == 1) return;
 
   const int64_t terms = spn_term_count(sum), size = sum->inputs / terms * b->width;
   for (int64_t t = 0; t < terms; t++) {

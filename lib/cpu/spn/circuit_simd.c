@@ -5,11 +5,6 @@
 #include "cpu/spn/block_sums.h"
 #include "cpu/spn/tables.h"
 
-// A forward pass saves its values up to this size. Beyond it, the backward pass computes them
-// again a block at a time, and memory stops growing with the batch.
-#include <stdlib.h>
-#define MAX_SAVED_BYTES (atol(getenv("SAVE") ?: "128") << 20)
-
 // Multiplies the children if all are linear, and returns whether the product may stay so.
 static bool multiply_children(const block *b, const spn_node *node) {
   const int64_t count = node->channels * b->width;
@@ -140,7 +135,9 @@ static task plan(const gann_spn_pass *pass) {
   const spn_graph *graph = pass->model->host_graph;
   int64_t rows = pass->x->shape.sizes[0];
   int threads = gann_threads_for(rows * (graph->slot_count + graph->table_size / LANES));
-  int64_t width = rows >= (int64_t)threads * MAX_WIDTH * LANES ? MAX_WIDTH : 2;
+  // Each thread gets as few blocks as it can, and they are as narrow as that allows.
+  int64_t share = gann_ceil_div(rows, (int64_t)threads * LANES);
+  int64_t width = gann_round_up(gann_ceil_div(share, gann_ceil_div(share, MAX_WIDTH)), 2);
   int64_t blocks = gann_ceil_div(rows, width * LANES);
   return (task){.pass = pass,
                 .threads = (int)gann_min(threads, blocks),
@@ -270,6 +267,16 @@ static gann_shape saved_shape(const task *t) {
                      t->width * LANES);
 }
 
+// Unless a forward pass saves its values, the backward pass computes them again a block at a time.
+// That beats reading them back from main memory where each took only a few multiplications.
+static bool worth_saving(const task *t) {
+  const double bytes_per_multiplication = 4e6;
+  const spn_graph *graph = t->pass->model->host_graph;
+  double slots = (double)graph->slot_count,
+         bytes = slots * (double)(t->blocks * t->width * sizeof(vec));
+  return bytes <= bytes_per_multiplication * (1 + (double)graph->table_size / slots);
+}
+
 static void forward_block(const task *t, const block *b) { walk_up(b, t->out); }
 
 static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
@@ -278,8 +285,7 @@ static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_nul
   t.run = forward_block;
   t.out = out;
   gann_shape shape = saved_shape(&t);
-  if (workspace_or_null &&
-      shape.sizes[1] * t.width * (int64_t)sizeof(vec) <= MAX_SAVED_BYTES / t.blocks) {
+  if (workspace_or_null && worth_saving(&t)) {
     GANN_TRY(gann_new(workspace_or_null, out, &shape));
     t.saved = gann_data(workspace_or_null);
     t.keeps = true;

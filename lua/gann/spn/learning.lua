@@ -4,6 +4,7 @@ local circuits = require 'gann.spn.circuits'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.settings'
+local interrupt = require 'gann.interrupt'
 local layers = require 'gann.spn.layers'
 local options = require 'gann.options'
 local stack = require 'gann.spn.stack'
@@ -35,6 +36,7 @@ end
 
 -- One update from a batch. Returns the batch's total log-likelihood before it.
 local function update(circuit, parameters, x, classes, step, smoothing)
+  interrupt.poll()
   -- All that the update knows of the data is this one vector, which adds up over batches.
   local statistics, logLikelihoods = core.spn_expect(circuit, parameters, #parameters, x, classes)
   core.spn_maximize(circuit, writable(parameters), #parameters, statistics, step, smoothing)
