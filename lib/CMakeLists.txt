@@ -58,3 +58,9 @@ add_custom_command(OUTPUT ${declarations}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/declarations.cmake
   DEPENDS include/gann.h ${headers} declarations.cmake)
 add_custom_target(gann_declarations ALL DEPENDS ${declarations})
+
+install(TARGETS gann DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT c)
+install(DIRECTORY include/ TYPE INCLUDE COMPONENT c)
+file(RELATIVE_PATH libraries_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(gann.pc.in gann.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gann.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT c)

@@ -80,6 +80,11 @@ configured_with() {
   for setting; do grep -q "^${setting%%=*}:[A-Z]*=${setting#*=}\$" "$build/CMakeCache.txt" || return; done
 }
 
+# The CUDA back end takes minutes to compile, so the scripts build it only where it can run.
+wants_cuda() {
+  if [ -e /dev/nvidiactl ] || [ -e /dev/dxg ]; then echo "${GANN_CUDA:-ON}"; else echo "${GANN_CUDA:-OFF}"; fi
+}
+
 # Brings the build up to date with the given CMake settings, one process at a time.
 build_gann() {
   mkdir -p "$build"
@@ -93,6 +98,7 @@ build_gann() {
       cmake "${@/#/-D}" "$build" >/dev/null && cmake --build "$build" -j "$(nproc)" >/dev/null
       exit
     fi
+    set -- "GANN_CUDA=$(wants_cuda)" "$@"
     configured_with "$@" || cmake -S "$root" -B "$build" -G Ninja "${@/#/-D}" 2>&1 | show_build || exit
     NINJA_STATUS='[%f/%t] ' ninja -C "$build" -j "$(nproc)" 2>&1 | show_build
   ) 9>"$build/lock" </dev/null || die "the build failed"

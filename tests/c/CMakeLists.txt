@@ -11,3 +11,8 @@ foreach(source ${programs})
   target_link_libraries(test_${name} PRIVATE gann gann_options PkgConfig::CMOCKA m)
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+# A spec builds the example against an installation. This keeps it compiling, and shows it to clang-tidy.
+add_executable(example_predict ${PROJECT_SOURCE_DIR}/examples/c/predict.c)
+target_compile_options(example_predict PRIVATE -Wall -Wextra)
+target_link_libraries(example_predict PRIVATE gann)
