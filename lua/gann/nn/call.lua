@@ -9,6 +9,7 @@ require 'gann.settings'
 
 local C = core.C
 
+--- The base of all layers and containers. `nn.class` derives a new one.
 ---@class nn.Module: gann.Object
 ---@field train boolean whether it is in training mode
 ---@field output any the latest result, if the user called this module
