@@ -141,6 +141,34 @@ nn.BCECriterion = pointwise('BCECriterion', C.GANN_BINARY_ENTROPY, { 'weights', 
 nn.BCEWithLogitsCriterion =
   pointwise('BCEWithLogitsCriterion', C.GANN_BINARY_ENTROPY_OF_LOGITS, { 'weights', 'size_average' })
 
+--- A weighted sum of criteria, one for each of several outputs. Each has a target of its own, or, given true,
+--- all have the same.
+nn.ParallelCriterion = class.define('nn.ParallelCriterion', Criterion)
+
+---@param repeatTarget? boolean
+function nn.ParallelCriterion:init(repeatTarget) self.parts, self.repeatTarget = {}, repeatTarget end
+
+--- Appends the criterion of the next output. Returns the whole.
+---@param criterion nn.Criterion
+---@param weight? number 1 by default
+---@return self
+function nn.ParallelCriterion:add(criterion, weight)
+  if not class.isInstance(criterion, Criterion) then check.refuse('ParallelCriterion: a part', 'a criterion', criterion) end
+  table.insert(self.parts, { criterion = criterion, weight = check.number('ParallelCriterion: a weight', weight or 1) })
+  return self
+end
+
+function nn.ParallelCriterion:loss(input, target, sampleWeights)
+  local count, total = #self.parts, 0
+  errors.check(count > 0 and type(input) == 'table' and #input == count,
+    'ParallelCriterion: has %d criteria, and needs a list of as many outputs', count)
+  errors.check(self.repeatTarget or type(target) == 'table', 'ParallelCriterion: needs a list of targets')
+  for i, part in ipairs(self.parts) do
+    total = part.criterion(input[i], self.repeatTarget and target or target[i], sampleWeights) * part.weight + total
+  end
+  return total
+end
+
 --- Probabilities along an axis: by default the second, or a vector's only one.
 nn.SoftMax = Module.class('nn.SoftMax')
 nn.SoftMax.logarithm = false

@@ -1,1 +1,212 @@
-return {}
+-- Graphs of layers. A graph is its list of modules and its wiring, which is plain data: values are
+-- numbered, with the inputs first and then the result of each step.
+local chain = require 'gann.nn.chain'
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local Module = require 'gann.nn.module'
+local node = require 'gann.nn.node'
+require 'gann.nn.summary'
+
+local isTensor = handles.isTensor
+
+---@class nn
+local nn = { node = node.apply }
+
+--- A graph's input: nn.Input(), or nn.Input{3, 32, 32} with the shape of one sample, which builds each layer as
+--- it is called on a node.
+---@param shape? integer[]
+---@param settings? {dtype: gann.Dtype?, name: string?}
+---@return nn.Node
+function nn.Input(shape, settings) return node.input(shape, settings) end
+
+---@class nn.Wiring
+---@field inputs {shape: integer[]?, dtype: gann.Dtype?, name: string?}[]
+---@field steps {module: integer, arguments: any[], name: string?}[] arguments are values, and lists of them
+---@field outputs integer[]
+
+--- The module that computes the output nodes from the input nodes: nn.gModule({a, b}, {y}). Several inputs or
+--- outputs go in a list.
+---@class nn.gModule: nn.Module
+---@field modules nn.Module[] each layer once, in the order of its first node
+---@field _wiring nn.Wiring
+---@field _runs table[]
+---@overload fun(inputs: nn.Node[], outputs: nn.Node[]): nn.gModule
+local gModule = Module.class('nn.gModule')
+gModule.holdsLayers = true
+nn.gModule = gModule
+
+local function readNodes(what, given)
+  local nodes = node.is(given) and { given } or given
+  if type(nodes) ~= 'table' or #nodes == 0 then check.refuse(('nn.gModule: the %ss'):format(what), 'nodes', given) end
+  for i = 1, #nodes do
+    if not node.is(nodes[i]) then check.refuse(('nn.gModule: %s %d'):format(what, i), 'a node', nodes[i]) end
+  end
+  return nodes
+end
+
+-- The nodes from the inputs to the outputs. One that leads nowhere is a slip, unless an earlier
+-- graph uses it.
+local function nodesBetween(inputs, outputs, positions)
+  local nodes, needed = node.reach(outputs, 'sources', function(each) return positions[each] end), {}
+  for _, each in ipairs(nodes) do
+    errors.check(positions[each] or #each.sources > 0, 'nn.gModule: %s is needed, but is not among the inputs', each)
+    needed[each] = true
+  end
+  for _, each in ipairs(node.reach(inputs, 'consumers')) do
+    errors.check(needed[each] or each.inGraph and not positions[each], 'nn.gModule: %s reaches no output', each)
+  end
+  return nodes
+end
+
+local function wire(inputs, outputs)
+  local graph = { modules = {}, inputs = {}, steps = {}, outputs = {} }
+  local positions, modulePositions, values = {}, {}, {}
+  for i, input in ipairs(inputs) do
+    errors.check(not positions[input], 'nn.gModule: %s is among the inputs twice', input)
+    local known = input.input or {}
+    positions[input], graph.inputs[i] = i, { shape = known.shape, dtype = known.dtype, name = input.name }
+  end
+  local function valueOf(each) return values[each] end
+  local function addStep(each, arguments)
+    if not modulePositions[each.module] then
+      table.insert(graph.modules, each.module)
+      modulePositions[each.module] = #graph.modules
+    end
+    table.insert(graph.steps, { module = modulePositions[each.module], arguments = arguments, name = each.name })
+    return #inputs + #graph.steps
+  end
+  for _, each in ipairs(nodesBetween(inputs, outputs, positions)) do
+    local position = positions[each]
+    if not position then
+      values[each] = addStep(each, node.map(each.arguments, valueOf))
+    elseif each.module and #each.sources == 0 and each.module.className ~= 'nn.Identity' then
+      values[each] = addStep(each, { position })
+    else
+      values[each] = position
+    end
+    each.inGraph = true
+  end
+  graph.outputs = node.map(outputs, valueOf)
+  return graph
+end
+
+function gModule:init(inputs, outputs)
+  self._arguments, self.modules = { n = 0 }, {} -- `describe` stands in for the nodes
+  if inputs or outputs then self:restore(wire(readNodes('input', inputs), readNodes('output', outputs))) end
+end
+
+-- Splits the steps into runs, in which each result goes to the next step and nowhere else. A run
+-- also lists the values that it reads, and those of them that no later run does.
+local function planRuns(wiring)
+  local uses, runs, runEndingIn, lastReader = {}, {}, {}, {}
+  local function use(value) uses[value] = (uses[value] or 0) + 1 end
+  node.map(wiring.outputs, use)
+  for _, step in ipairs(wiring.steps) do node.map(step.arguments, use) end
+  for i, step in ipairs(wiring.steps) do
+    local only = #step.arguments == 1 and step.arguments[1]
+    local run = uses[only] == 1 and runEndingIn[only]
+    if not run then
+      run = { arguments = step.arguments, positions = {}, names = {}, reads = {}, frees = {} }
+      runs[#runs + 1] = run
+      node.map(step.arguments, function(value) run.reads[#run.reads + 1], lastReader[value] = value, run end)
+    end
+    table.insert(run.positions, step.module)
+    table.insert(run.names, step.name or step.module)
+    run.result = #wiring.inputs + i
+    runEndingIn[run.result] = #step.arguments == 1 and run
+  end
+  for _, output in ipairs(wiring.outputs) do lastReader[output] = nil end
+  for value, run in pairs(lastReader) do table.insert(run.frees, value) end
+  return runs
+end
+
+---@return table
+function gModule:describe()
+  local wiring = errors.check(self._wiring, 'nn.gModule: the graph has no nodes')
+  return { modules = self.modules, inputs = wiring.inputs, steps = wiring.steps, outputs = wiring.outputs }
+end
+
+-- Calls fn on each item of a list that must have some, and returns the results.
+local function readList(what, list, fn)
+  errors.check(type(list) == 'table' and #list > 0, 'nn.gModule: %s must be a list that is not empty', what)
+  local results = {}
+  for i = 1, #list do results[i] = fn(list[i], i) end
+  return results
+end
+
+local function readName(item) return item.name and check.type("nn.gModule: a node's name", item.name, 'string') end
+
+--- Checks everything, since a description may come from a file.
+---@param description table
+function gModule:restore(description)
+  local modules, wiring = {}, { steps = {} }
+  for i, module in ipairs(check.type('nn.gModule: the layers', check.type('a graph', description, 'table').modules, 'table')) do
+    if not Module.isModule(module) then check.refuse(('nn.gModule: layer %d'):format(i), 'a module', module) end
+    modules[i] = module
+  end
+  wiring.inputs = readList('the inputs', description.inputs, function(item)
+    local input = node.readInput(check.type('nn.gModule: an input', item, 'table').shape, item.dtype)
+    return { shape = input.shape, dtype = input.dtype, name = readName(item) }
+  end)
+  local function readValue(value) return check.integer('nn.gModule: a value', value, 1, #wiring.inputs + #wiring.steps) end
+  for i, step in ipairs(check.type('nn.gModule: the steps', description.steps, 'table')) do
+    wiring.steps[i] = {
+      module = check.integer("nn.gModule: a step's layer", check.type('a step', step, 'table').module, 1, #modules),
+      arguments = readList("a step's arguments", step.arguments, function(item) return node.map(item, readValue) end),
+      name = readName(step),
+    }
+  end
+  wiring.outputs = readList('the outputs', description.outputs, readValue)
+  self.modules, self._wiring, self._runs = modules, wiring, planRuns(wiring)
+end
+
+local function readInputs(wiring, first, ...)
+  local count = #wiring.inputs
+  local values = (count == 1 or select('#', ...) > 0) and { first, ... } or first
+  local given = type(values) == 'table' and not getmetatable(values) and #values or 1
+  errors.check(given == count, 'nn.gModule: takes %d input%s, not %d', count, count > 1 and 's' or '', given)
+  return { unpack(values) }
+end
+
+local function argumentFrom(values, argument)
+  if type(argument) == 'number' then return values[argument] end
+  local list = {}
+  for i, item in ipairs(argument) do list[i] = argumentFrom(values, item) end
+  return list
+end
+
+-- Returns the run's result, and whether gann's own code alone has seen the handles in and out.
+local function execute(self, run, values)
+  local layers, private = {}, true
+  for i, position in ipairs(run.positions) do
+    layers[i] = self.modules[position]
+    private = private and not layers[i].isUsers and not layers[i].holdsLayers
+  end
+  if #run.arguments == 1 then return chain.run(layers, argumentFrom(values, run.arguments[1]), run.names), private end
+  local outer = errors.enterLayer(run.names[1], layers[1])
+  local output = layers[1]:updateOutput(unpack(argumentFrom(values, run.arguments)))
+  errors.leaveLayer(outer)
+  return output, private
+end
+
+function gModule:updateOutput(...)
+  local wiring = errors.check(self._wiring, 'nn.gModule: the graph has no nodes')
+  local values, owned = readInputs(wiring, ...), {} -- an owned value's handle is nowhere else
+  for _, run in ipairs(self._runs) do
+    local output, private = execute(self, run, values)
+    private = private and isTensor(output)
+    for _, value in ipairs(run.reads) do
+      private = private and isTensor(values[value]) and not rawequal(values[value], output)
+    end
+    for _, value in ipairs(run.reads) do owned[value] = owned[value] and private end
+    for _, value in ipairs(run.frees) do
+      if owned[value] then handles.release(values[value]) end
+      values[value] = false
+    end
+    values[run.result], owned[run.result] = output, private
+  end
+  return argumentFrom(values, #wiring.outputs == 1 and wiring.outputs[1] or wiring.outputs)
+end
+
+return nn

@@ -1,10 +1,11 @@
 -- Scoring a model on data that it does not learn from.
 local batches = require 'gann.train.batches'
+local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local metrics = require 'gann.train.metrics'
 local options = require 'gann.options'
-local session = require 'gann.train.session'
+local rows = require 'gann.train.rows'
 
 ---@class gann
 local gann = require 'gann.settings'
@@ -25,7 +26,7 @@ local evaluate = {}
 function evaluate.scorer(owner, model, chosen)
   return {
     model = model,
-    place = session.placer(owner, model),
+    place = rows.placer(borrow.placement(owner, model)),
     criterion = chosen.criterion and metrics.checkCallable(owner .. ': the criterion', chosen.criterion),
     metrics = metrics.read(chosen.metrics, chosen.criterion),
   }
@@ -65,7 +66,7 @@ function evaluate.over(scorer, source, epoch)
     local loss = scorer.criterion and evaluate.loss(scorer, output, batch):item() or 0
     metrics.add(tally, scorer.metrics, loss, output, batch)
   end
-  gann.noGrad(session.inMode, scorer.model, false, function()
+  gann.noGrad(borrow.inMode, scorer.model, false, function()
     for load in source.epoch(epoch) do gann.scope(score, load) end
   end)
   errors.check(tally.weight > 0, 'there are no rows to evaluate')

@@ -1,5 +1,6 @@
 -- The training loop.
 local batches = require 'gann.train.batches'
+local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
@@ -8,7 +9,6 @@ local metrics = require 'gann.train.metrics'
 local newProgress = require 'gann.train.progress'
 local optimizers = require 'gann.optim.optimizers'
 local options = require 'gann.options'
-local session = require 'gann.train.session'
 local stopping = require 'gann.train.stopping'
 
 ---@class gann
@@ -192,7 +192,7 @@ function gann.fit(model, inputs, targets, settings)
   run.stoppingRule = chosen.early_stopping and stopping.read(chosen.early_stopping, run.validation ~= nil, run.metrics)
   run.progress = newProgress(chosen.epochs, chosen.verbose)
   run.position = { history = {}, step = 0, batch = 0, seconds = 0, tally = metrics.newTally() }
-  local succeeded, message = pcall(session.inMode, model, true, run.train, run)
+  local succeeded, message = pcall(borrow.inMode, model, true, run.train, run)
   run.progress:clear()
   errors.rethrow(succeeded, message)
   return run.position.history

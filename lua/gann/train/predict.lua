@@ -1,10 +1,11 @@
 -- Running a model on more rows than fit in one pass.
 local batches = require 'gann.train.batches'
+local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
-local session = require 'gann.train.session'
+local rows = require 'gann.train.rows'
 
 ---@class gann
 local gann = require 'gann.settings'
@@ -12,11 +13,8 @@ local gann = require 'gann.settings'
 -- How many blocks of `size` rows an output has: 1, or the blades that a geometric model stacked.
 local function bladesOf(model, output, size)
   local count = output:dim() > 0 and output:size(1) or 0
-  local fits = count == size
-  if not fits then
-    model:apply(function(module) fits = fits or module.algebra and count == size * module.algebra.size end)
-  end
-  errors.check(fits, 'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined', count, size)
+  errors.check(count == size or count == size * borrow.blades(model),
+    'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined', count, size)
   return count / size
 end
 
@@ -55,10 +53,10 @@ end
 ---@param settings? {batch_size: integer?}
 ---@return any
 function gann.predict(model, inputs, settings)
-  local place = session.placer('gann.predict', model)
+  local place = rows.placer(borrow.placement('gann.predict', model))
   local chosen = options.read('gann.predict', settings, { batch_size = 256 })
   check.integer('gann.predict: batch_size', chosen.batch_size, 1)
   local data = batches.gather('gann.predict', inputs)
-  if data.size == 0 then return gann.noGrad(session.inMode, model, false, model.forward, model, place(inputs)) end
-  return gann.noGrad(session.inMode, model, false, predictAll, model, batches.ofRows(data, chosen), data.size, place)
+  if data.size == 0 then return gann.noGrad(borrow.inMode, model, false, model.forward, model, place(inputs)) end
+  return gann.noGrad(borrow.inMode, model, false, predictAll, model, batches.ofRows(data, chosen), data.size, place)
 end

@@ -44,17 +44,17 @@ end
 
 local CONVERSIONS = { float32 = 'float', float64 = 'double' }
 
---- The data on a device, with its floating numbers in a dtype. Either may be nil, for no change.
----@param data any
+--- A function that takes data to a device, and its floating numbers to a dtype. Nil changes nothing.
 ---@param dtype? gann.Dtype
 ---@param device? gann.Device
----@return any
-function rows.place(data, dtype, device)
-  return data and map(data, function(part)
+---@return fun(data: any): any
+function rows.placer(dtype, device)
+  local function place(part)
     if handles.isTensor(part) then return part:to(part:isFloating() and dtype or nil, device) end
     if part[CONVERSIONS[dtype]] then part = part[CONVERSIONS[dtype]](part) end
     return part[device] and part[device](part) or part
-  end, 0)
+  end
+  return function(data) return data and map(data, place, 0) end
 end
 
 return rows

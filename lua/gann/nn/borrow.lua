@@ -1,0 +1,95 @@
+-- Running a user's model for a while, and handing it back as it was.
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local Module = require 'gann.nn.module'
+local nested = require 'gann.nested'
+
+local borrow = {}
+
+--- Calls fn(...) with the model training or evaluating. Then, error or not, each layer has its
+--- former mode again and the model holds no batch. A model that is training already keeps the modes
+--- of its parts, so that a frozen batch norm stays frozen.
+---@param model nn.Module
+---@param training boolean
+---@param fn function
+---@param ... any
+---@return any ...
+function borrow.inMode(model, training, fn, ...)
+  local modes = {}
+  model:apply(function(module) modes[module] = module.train end)
+  local function restore(...)
+    for module, mode in pairs(modes) do module.train = mode end
+    model:forget()
+    return errors.rethrow(...)
+  end
+  return restore(pcall(function(...)
+    if not training then model:evaluate() elseif not model.train then model:training() end
+    return fn(...)
+  end, ...))
+end
+
+--- The floating dtype and the device that a model's input should have; nil if any will do.
+---@param owner string
+---@param model nn.Module
+---@return gann.Dtype?, gann.Device?
+function borrow.placement(owner, model)
+  if not Module.isModule(model) then check.refuse(owner .. ': the model', 'a module', model) end
+  local dtype, device
+  model:apply(function(module)
+    for _, slot in ipairs(module._slots or {}) do
+      local tensor = module[slot.name]
+      if not dtype and tensor and tensor:isFloating() then dtype, device = tensor:dtype(), tensor:device() end
+    end
+    if not dtype and module.unbuilt then dtype, device = module._dtype or 'float32', module._device or 'cpu' end
+  end)
+  return dtype or model._dtype, device or model._device
+end
+
+local function placed(value, dtype, device)
+  return nested.map(value, function(tensor) return tensor:to(tensor:isFloating() and dtype or nil, device) end)
+end
+
+--- The model's output, in float32 on the CPU, for a list of arguments from anywhere. It builds the
+--- model, and changes nothing else.
+---@param model nn.Module
+---@param arguments any[]
+---@return any
+function borrow.tryOut(model, arguments)
+  arguments = placed(arguments, borrow.placement('a graph', model))
+  return placed(gann.noGrad(borrow.inMode, model, false, model.forward, model, unpack(arguments)), 'float32', 'cpu')
+end
+
+--- A batch of ones, which indices and every distribution's values can all be.
+---@param input {shape: integer[], dtype: gann.Dtype?}
+---@param rows integer
+---@return gann.Tensor
+function borrow.sample(input, rows) return gann.full({ rows, unpack(input.shape) }, 1, input.dtype) end
+
+--- Returns attempt(rows) and the rows that it took. Data that comes with its blades stacked needs a
+--- row for each, so a geometric model that refuses the first attempt gets a second.
+---@param model nn.Module
+---@param rows integer
+---@param attempt fun(rows: integer): any
+---@return any result, integer rows
+function borrow.withEnoughRows(model, rows, attempt)
+  local succeeded, result = pcall(attempt, rows)
+  if succeeded then return result, rows end
+  local blades = borrow.blades(model)
+  if rows % blades == 0 then error(result, 0) end
+  return attempt(rows * blades), rows * blades
+end
+
+--- The most blades that any of the model's layers stacks.
+---@param model nn.Module
+---@return integer
+function borrow.blades(model)
+  local most = 1
+  model:apply(function(module)
+    local algebra = module.algebra or module.space and module.space.algebra
+    most = math.max(most, algebra and algebra.size or 1)
+  end)
+  return most
+end
+
+return borrow
