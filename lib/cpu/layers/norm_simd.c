@@ -18,7 +18,9 @@ typedef struct site {
 } site;
 
 GANN_INLINE vec blade_of(const real *data, const piece *p, site s, int blade) {
-  return vec_load_up_to(data + blade * p->plane + s.at, s.lanes);
+  const real *from = data + blade * p->plane + s.at;
+ if (s.n > 2) __builtin_prefetch(from + 512 / sizeof(real), 0, 2);
+ return vec_load_up_to(from, s.lanes);
 }
 
 // Blade i of the result, before the rectifier.
@@ -132,12 +134,13 @@ typedef struct windows {
   int64_t height, width; // of one window
   int64_t down, across;  // how many fit an image
   int64_t image_height, image_width, channels;
+ int64_t ahead; // the prefetch distance
 } windows;
 
 static windows windows_of(const gann_norm_call *call) {
   const int64_t *image = call->x->shape.sizes, *pooled = call->picked->shape.sizes;
   return (windows){call->pool_height, call->pool_width, pooled[1], pooled[2],
-                   image[1],          image[2],         image[3]};
+                   image[1],          image[2],         image[3], prefetch_distance(call->pool_height * image[2] * image[3])};
 }
 
 // The strip's first pixel in its blade. An image's last strip includes the rows that are left over.
@@ -149,31 +152,41 @@ static real *picked_strip(const piece *p, windows w, int64_t strip) {
   return group_start(p->data->call->picked, p->data, p->group) + strip * w.across * w.channels;
 }
 
-GANN_INLINE void pick_window(real *picked, const real *x, const vec *terms, windows w,
-                             int64_t lanes) {
-  for (int64_t v = 0; v < vectors_per_pixel(w.channels); v++, terms += table_terms(1)) {
+// The largest of x, or where the map is negative of -x. With a map of 0, all tie and the first wins.
+GANN_INLINE vec pick_window(const real *x, vec map, windows w, int64_t lanes) {
+  vec_mask flip = (map < 0) & (vec_mask)vec_splat(-0.0F), any_nan = {0};
+  vec first = vec_load_up_to(x, lanes), best = (vec)((vec_mask)first ^ flip);
+  for (int64_t row = 0; row < w.height; row++)
+    for (int64_t column = 0; column < w.width; column++) {
+      const real *pixel = x + (row * w.image_width + column) * w.channels;
+      __builtin_prefetch(pixel + w.ahead);
+      vec value = vec_load_up_to(pixel, lanes);
+      best = vec_max((vec)((vec_mask)value ^ flip), best);
+      any_nan |= vec_is_nan(value);
+    }
+  return (vec)((vec_mask)vec_select(map == 0, first, (vec)((vec_mask)best ^ flip)) | any_nan);
+}
+
+// The strip's windows from `first` up to `end`.
+GANN_INLINE void pick_windows(const piece *p, windows w, int64_t strip, int64_t first, int64_t end,
+                              int64_t lanes) {
+  const real *x = p->x + strip_start(w, strip) * w.channels;
+  real *picked = picked_strip(p, w, strip);
+  for (int64_t v = 0; v < vectors_per_pixel(w.channels); v++) {
     int64_t c = first_channel_of(v, w.channels);
-    vec map = terms[map_term(1)], sign = __builtin_convertvector((map < 0) - (map > 0), vec);
-    vec best = vec_load_up_to(x + c, lanes);
-    for (int64_t row = 0; row < w.height; row++)
-      for (int64_t column = row == 0; column < w.width; column++) {
-        vec value = vec_load_up_to(x + (row * w.image_width + column) * w.channels + c, lanes);
-        best = vec_select(vec_beats(sign * value, sign * best), value, best);
-      }
-    vec_store_up_to(picked + c, best, lanes);
+    vec map = p->pixel_table[v * table_terms(1) + map_term(1)];
+    for (int64_t at = first * w.channels; at < end * w.channels; at += w.channels)
+      vec_store_up_to(picked + at + c, pick_window(x + at * w.width + c, map, w, lanes), lanes);
   }
 }
 
 static void pick_strip(const piece *p, windows w, int64_t strip) {
-  const real *x = p->x + strip_start(w, strip) * w.channels;
-  real *picked = picked_strip(p, w, strip);
-  for (int64_t left = w.across; left > 0; left--, x += w.width * w.channels, picked += w.channels) {
-    bool whole = whole_vector_fits(left, w.channels);
-    if (w.height == 2 && w.width == 2 && whole)
-      pick_window(picked, x, p->pixel_table, w, LANES); // the usual window, unrolled
-    else
-      pick_window(picked, x, p->pixel_table, w, whole ? LANES : w.channels);
-  }
+  int64_t whole = pixels_with_room(w.across, w.channels);
+  if (w.height == 2 && w.width == 2)
+    pick_windows(p, w, strip, 0, whole, LANES); // the usual window, unrolled
+  else
+    pick_windows(p, w, strip, 0, whole, LANES);
+  if (whole < w.across) pick_windows(p, w, strip, whole, w.across, w.channels);
 }
 
 // A few strips at a time, so that the second reading finds them in cache.
@@ -189,57 +202,68 @@ static void measure_and_pick_piece(const piece *p) {
   }
 }
 
-// The window's gradient goes to its first pixel that has the winner's bits. Pixels in no window
-// come here one by one, with no `picked`.
-GANN_INLINE void propagate_window(real *out, const real *x, const real *picked, const real *grad,
-                                  const piece *p, windows w, int64_t lanes) {
-  const vec *terms = p->pixel_table;
-  for (int64_t v = 0; v < vectors_per_pixel(w.channels); v++, terms += table_terms(1)) {
-    int64_t c = first_channel_of(v, w.channels);
+// Where a row of windows starts, in the tensors that the input's gradient involves. Pixels in no
+// window count as windows of one, with no `picked`.
+typedef struct window_row {
+  real *out;
+  const real *x, *picked, *grad;
+} window_row;
+
+// A window's gradient goes to its first pixel that has the winner's bits.
+GANN_INLINE void propagate_windows(const piece *p, windows w, window_row r, int64_t first,
+                                   int64_t end, int64_t lanes) {
+  real slope = p->slope;
+  for (int64_t v = 0; v < vectors_per_pixel(w.channels); v++) {
+    const vec *terms = p->pixel_table + v * table_terms(1);
     vec centre = terms[0], drift = terms[drift_term(1)], feedback = terms[feedback_term(1)];
-    vec winner = {0};
-    vec_mask unclaimed = {0};
-    if (picked) {
-      winner = vec_load_up_to(picked + c, lanes);
-      vec centred = winner - centre, g = vec_load_up_to(grad + c, lanes);
-      g = vec_rectify(mapped(terms, &centred, 1, 0), g, p->slope);
-      unclaimed = (vec_mask)(terms[map_term(1)] * g);
-    }
-    for (int64_t row = 0; row < w.height; row++)
-      for (int64_t column = 0; column < w.width; column++) {
-        int64_t at = (row * w.image_width + column) * w.channels + c;
-        vec value = vec_load_up_to(x + at, lanes);
-        vec_mask claimed = ((vec_mask)value == (vec_mask)winner) & unclaimed;
-        unclaimed ^= claimed;
-        vec_store_up_to(out + at, (vec)claimed + (feedback * (value - centre) + drift), lanes);
+    int64_t c = first_channel_of(v, w.channels);
+    for (int64_t window = first * w.channels; window < end * w.channels; window += w.channels) {
+      vec winner = {0};
+      vec_mask unclaimed = {0};
+      if (r.picked) {
+        winner = vec_load_up_to(r.picked + window + c, lanes);
+        vec centred = winner - centre, g = vec_load_up_to(r.grad + window + c, lanes);
+        g = vec_rectify(mapped(terms, &centred, 1, 0), g, slope);
+        unclaimed = (vec_mask)(terms[map_term(1)] * g);
       }
+      for (int64_t row = 0; row < w.height; row++)
+        for (int64_t column = 0; column < w.width; column++) {
+          int64_t at = window * w.width + (row * w.image_width + column) * w.channels + c;
+          __builtin_prefetch(r.x + at + w.ahead);
+          __builtin_prefetch(r.out + at + w.ahead, 1);
+          vec value = vec_load_up_to(r.x + at, lanes);
+          vec_mask claimed = ((vec_mask)value == (vec_mask)winner) & unclaimed;
+          unclaimed ^= claimed;
+          vec_store_up_to(r.out + at, (vec)claimed + (feedback * (value - centre) + drift), lanes);
+        }
+    }
   }
+}
+
+static void propagate_row(const piece *p, windows w, window_row r) {
+  int64_t whole = pixels_with_room(w.across, w.channels);
+  if (w.height == 2 && w.width == 2 && r.picked)
+    propagate_windows(p, w, r, 0, whole, LANES); // the usual window, unrolled
+  else
+    propagate_windows(p, w, r, 0, whole, LANES);
+  if (whole < w.across) propagate_windows(p, w, r, whole, w.across, w.channels);
 }
 
 static void propagate_leftovers(const piece *p, windows w, int64_t first, int64_t end) {
+  if (first == end) return;
   w.height = w.width = 1;
-  for (int64_t pixel = first; pixel < end; pixel++)
-    propagate_window(p->out + pixel * w.channels, p->x + pixel * w.channels, NULL, NULL, p, w,
-                     whole_vector_fits(end - pixel, w.channels) ? LANES : w.channels);
+  w.across = end - first;
+  propagate_row(p, w, (window_row){.out = p->out + first * w.channels, .x = p->x + first * w.channels});
 }
 
-static void propagate_strip(const piece *shared, windows w, int64_t strip) {
-  const piece p = *shared;
-  int64_t start = strip_start(w, strip), at = start * w.channels;
-  const real *picked = picked_strip(&p, w, strip), *grad = p.grad + strip * w.across * w.channels;
-  for (int64_t left = w.across; left > 0; left--) {
-    bool whole = whole_vector_fits(left, w.channels);
-    if (w.height == 2 && w.width == 2 && whole)
-      propagate_window(p.out + at, p.x + at, picked, grad, &p, w, LANES);
-    else
-      propagate_window(p.out + at, p.x + at, picked, grad, &p, w, whole ? LANES : w.channels);
-    at += w.width * w.channels;
-    picked += w.channels;
-    grad += w.channels;
-  }
+static void propagate_strip(const piece *p, windows w, int64_t strip) {
+  int64_t start = strip_start(w, strip);
+  propagate_row(p, w,
+                (window_row){p->out + start * w.channels, p->x + start * w.channels,
+                             picked_strip(p, w, strip), p->grad + strip * w.across * w.channels});
   for (int64_t row = 0; row < w.height; row++, start += w.image_width)
-    propagate_leftovers(shared, w, start + w.across * w.width, start + w.image_width);
-  propagate_leftovers(shared, w, start, strip_start(w, strip + 1));
+    propagate_leftovers(p, w, start + w.across * w.width, start + w.image_width);
+  propagate_leftovers(p, w, start, strip_start(w, strip + 1));
 }
 
 static void propagate_pooled_piece(const piece *p) {

@@ -18,7 +18,16 @@ GANN_INLINE bool whole_vector_fits(int64_t pixels_left, int64_t channels) {
   return pixels_left * channels >= LANES;
 }
 
-// The lanes in which a new key takes a maximum from the best so far: NaN always does.
-GANN_INLINE vec_mask vec_beats(vec key, vec best) {
-  return (key > best) | (key != key); // NOLINT(misc-redundant-expression)
+// How many of a row's pixels that leaves.
+GANN_INLINE int64_t pixels_with_room(int64_t pixels, int64_t channels) {
+  return gann_max(pixels - (LANES - 1) / channels, 0);
 }
+
+// Windows take turns among rows, which the processor's prefetcher does not follow. This is how far
+// ahead to ask for data instead: some whole steps of `step` elements.
+GANN_INLINE int64_t prefetch_distance(int64_t step) {
+  return gann_round_up(4096 / sizeof(real), step);
+}
+
+
+GANN_INLINE vec_mask vec_is_nan(vec v) { return v != v; } // NOLINT(misc-redundant-expression)

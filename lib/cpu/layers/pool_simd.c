@@ -8,6 +8,7 @@ typedef struct patch {
   int64_t height, width, row_stride, channels;
   real first_cell, cells_per_row; // how winners are counted
   int64_t lanes;                  // that may be read
+ int64_t ahead; // the prefetch distance
 } patch;
 
 // Rows are summed first, which keeps the chains of additions short.
@@ -15,8 +16,11 @@ GANN_INLINE vec patch_sum(const real *x, patch p) {
   vec total = {0};
   for (int64_t row = 0; row < p.height; row++) {
     vec sum = {0};
-    for (int64_t column = 0; column < p.width; column++)
-      sum += vec_load_up_to(x + row * p.row_stride + column * p.channels, p.lanes);
+    for (int64_t column = 0; column < p.width; column++) {
+const real *pixel = x + row * p.row_stride + column * p.channels;
+__builtin_prefetch(pixel + p.ahead);
+sum += vec_load_up_to(pixel, p.lanes);
+}
     total += sum;
   }
   return total;
@@ -29,11 +33,12 @@ GANN_INLINE vec patch_best(vec *winner, const real *x, const real *keys, patch p
   for (int64_t row = 0; row < p.height; row++, row_cell += p.cells_per_row) {
     vec cell = row_cell;
     for (int64_t column = 0; column < p.width; column++, cell += 1) {
-      if (row + column == 0) continue;
       int64_t at = row * p.row_stride + column * p.channels;
+__builtin_prefetch(x + at + p.ahead);
+if (row + column == 0) continue;
       vec value = vec_load_up_to(x + at, p.lanes);
       vec key = keys ? vec_load_up_to(keys + at, p.lanes) : value;
-      vec_mask wins = vec_beats(key, best_key);
+      vec_mask wins = (key > best_key) | vec_is_nan(key);
       best_key = vec_select(wins, key, best_key);
       best = keys ? vec_select(wins, value, best) : best_key;
       *winner = vec_select(wins, cell, *winner);
@@ -45,65 +50,82 @@ GANN_INLINE vec patch_best(vec *winner, const real *x, const real *keys, patch p
 // The pooled image is called `small` in both directions, and the other one `large`.
 typedef struct pool_images {
   gann_pool_call call;
-  int64_t small_height, small_width, channels;
+  int64_t samples, small_height, small_width, channels;
   real *small, *winners, *large;
   const real *keys;
   int64_t key_samples;
 } pool_images;
 
-// `scale` is an average's; 0 selects.
-GANN_INLINE void pool_pixel(real *out, real *winners, const real *x, const real *keys, patch p,
-                            real scale) {
+// Neighbouring windows with patches alike, `step` elements of x apart.
+typedef struct window_run {
+  real *out, *winners;
+  const real *x, *keys;
+  int64_t count, step;
+  real scale; // of an average; 0 selects
+} window_run;
+
+GANN_INLINE void pool_run(window_run run, patch p) {
   for (int64_t vector = 0; vector < vectors_per_pixel(p.channels); vector++) {
     int64_t c = first_channel_of(vector, p.channels);
-    if (scale != 0) {
-      vec_store_up_to(out + c, patch_sum(x + c, p) * scale, p.lanes);
-      continue;
+    for (int64_t i = 0; i < run.count; i++) {
+      int64_t from = i * run.step + c, to = i * p.channels + c;
+      if (run.scale != 0) {
+        vec_store_up_to(run.out + to, patch_sum(run.x + from, p) * run.scale, p.lanes);
+        continue;
+      }
+      vec winner, best = patch_best(&winner, run.x + from, run.keys ? run.keys + from : NULL, p);
+      vec_store_up_to(run.out + to, best, p.lanes);
+      if (run.winners) vec_store_up_to(run.winners + to, winner, p.lanes);
     }
-    vec winner;
-    vec_store_up_to(out + c, patch_best(&winner, x + c, keys ? keys + c : NULL, p), p.lanes);
-    if (winners) vec_store_up_to(winners + c, winner, p.lanes);
   }
 }
 
 static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
   const gann_pool_call call = images->call;
-  int64_t channels = images->channels, row_stride = call.columns.extent * channels;
+  const gann_slide slide = call.columns;
+  int64_t channels = images->channels, row_stride = slide.extent * channels;
   int64_t image_size = call.rows.extent * row_stride, windows = images->small_width;
-  int64_t out_at = (sample * images->small_height + row) * windows * channels;
+  gann_span rows = gann_window_span(call.rows, row);
   const real *x = images->large + sample * image_size;
   const real *keys = images->keys ? images->keys + sample % images->key_samples * image_size : NULL;
-  gann_span rows = gann_window_span(call.rows, row);
-  int64_t row_cells = gann_window_cells(call.kind, call.rows, row);
+  // Windows before this one end in the image, with room for whole vectors there and in the result.
+  int64_t travel = pixels_with_room(slide.extent, channels) + slide.before - slide.size;
+  int64_t inner_end = gann_min(travel < 0 ? 0 : travel / slide.stride + 1,
+                               pixels_with_room(windows, channels));
 
-  for (int64_t column = 0; column < windows; column++, out_at += channels) {
-    gann_span columns = gann_window_span(call.columns, column);
-    int64_t at = rows.first * row_stride + columns.first * channels;
-    int64_t pixels_left = gann_min(windows - column, call.columns.extent - columns.end + 1);
+  for (int64_t column = 0, count = 0; column < windows; column += count) {
+    gann_span columns = gann_window_span(slide, column);
+    count = columns.start >= 0 && column < inner_end ? inner_end - column : 1;
+    int64_t from = rows.first * row_stride + columns.first * channels;
+    int64_t to = ((sample * images->small_height + row) * windows + column) * channels;
+    int64_t cells = gann_window_cells(call.kind, call.rows, row) * gann_window_cells(call.kind, slide, column);
+    window_run run = {.out = images->small + to,
+                      .winners = images->winners ? images->winners + to : NULL,
+                      .x = x + from,
+                      .keys = keys ? keys + from : NULL,
+                      .count = count,
+                      .step = slide.stride * channels,
+                      .scale = gann_pool_selects(call.kind) ? 0 : 1 / (real)cells};
     patch p = {.height = rows.end - rows.first,
                .width = columns.end - columns.first,
                .row_stride = row_stride,
                .channels = channels,
-               .first_cell = (real)((rows.first - rows.start) * call.columns.size + columns.first -
-                                    columns.start),
-               .cells_per_row = (real)call.columns.size,
-               .lanes = whole_vector_fits(pixels_left, channels) ? LANES : channels};
-    real scale = gann_pool_selects(call.kind)
-                     ? 0
-                     : 1 / (real)(row_cells * gann_window_cells(call.kind, call.columns, column));
-    real *out = images->small + out_at;
-    real *winners = images->winners ? images->winners + out_at : NULL;
-    if (p.height == 2 && p.width == 2 && p.lanes == LANES && !keys)
-      pool_pixel(out, winners, x + at, NULL, p, scale); // the usual window, unrolled
+               .first_cell = (real)((rows.first - rows.start) * slide.size + columns.first - columns.start),
+               .cells_per_row = (real)slide.size,
+               .lanes = column < inner_end ? LANES : gann_min(channels, LANES),
+               .ahead = prefetch_distance(call.rows.stride * row_stride)};
+    if (p.height == 2 && p.width == 2 && p.lanes == LANES && !run.keys)
+      pool_run(run, p); // the usual window, unrolled
     else
-      pool_pixel(out, winners, x + at, keys ? keys + at : NULL, p, scale);
+      pool_run(run, p);
   }
 }
 
 static pool_images images_of(const gann_pool_call *call, const gann_tensor *small,
                              const gann_tensor *winners, const gann_tensor *large) {
   return (pool_images){.call = *call,
-                       .small_height = small->shape.sizes[1],
+                       .samples = small->shape.sizes[0],
+.small_height = small->shape.sizes[1],
                        .small_width = small->shape.sizes[2],
                        .channels = small->shape.sizes[3],
                        .small = gann_data(small),
@@ -147,7 +169,7 @@ typedef struct gather_tables {
 
 // One pixel's gradient is the sum of its shares in the windows over it. `at` is the first window's.
 GANN_INLINE void gather_pixel(real *out, const pool_images *images, const gather_tables *tables,
-                              int64_t at, cover rows, cover columns, int64_t lanes) {
+                              int64_t at, cover rows, cover columns, int64_t lanes, int64_t lanes_out) {
   const gann_pool_call *call = &images->call;
   int64_t channels = images->channels;
   for (int64_t vector = 0; vector < vectors_per_pixel(channels); vector++) {
@@ -166,7 +188,7 @@ GANN_INLINE void gather_pixel(real *out, const pool_images *images, const gather
                  (tables->row_shares[rows.first + i] * tables->column_shares[columns.first + j]);
         }
       }
-    vec_store_up_to(out + c, sum, lanes);
+    vec_store_up_to(out + c, sum, lanes_out);
   }
 }
 
@@ -175,15 +197,17 @@ static void gather_row(pool_images images, gather_tables tables, int64_t sample,
   real *out = images.large + (sample * images.call.rows.extent + row) * width * channels;
   cover rows = cover_of(images.call.rows, images.small_height, row);
   int64_t row_at = (sample * images.small_height + rows.first) * images.small_width * channels;
+  // Whole vectors may be read, unless these windows are the last of all.
+  int64_t rows_left = (images.samples - sample) * images.small_height - rows.first - rows.count;
+  int64_t lanes = whole_vector_fits(rows_left * images.small_width + 1, channels) ? LANES : channels;
   for (int64_t column = 0; column < width; column++, out += channels) {
     cover columns = tables.columns[column];
     int64_t at = row_at + columns.first * channels;
-    int64_t windows_left = images.small_width - columns.first - columns.count + 1;
-    bool whole = whole_vector_fits(gann_min(width - column, windows_left), channels);
-    if (rows.count == 1 && columns.count == 1 && whole)
-      gather_pixel(out, &images, &tables, at, rows, columns, LANES); // no overlap, and no loops
+    int64_t lanes_out = whole_vector_fits(width - column, channels) ? LANES : channels;
+    if (rows.count == 1 && columns.count == 1 && lanes == LANES) // no overlap, and so no loops
+      gather_pixel(out, &images, &tables, at, rows, columns, LANES, lanes_out);
     else
-      gather_pixel(out, &images, &tables, at, rows, columns, whole ? LANES : channels);
+      gather_pixel(out, &images, &tables, at, rows, columns, lanes, lanes_out);
   }
 }
 
