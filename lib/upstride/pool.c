@@ -113,7 +113,7 @@ gann_status gann_global_pool(gann_tensor *out, const gann_tensor *x, const gann_
   whole.edges = GANN_POOL_FLOOR;
   for (int direction = 2 - whole.spatial_axes; direction < 2; direction++) {
     whole.size[direction] = x->shape.sizes[sliding_axis(&whole, direction)];
-    whole.stride[direction] = 1;
+    whole.stride[direction] = whole.size[direction];
     whole.padding[direction] = 0;
   }
   gann_pool_call call;

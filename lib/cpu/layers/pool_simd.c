@@ -192,22 +192,50 @@ GANN_INLINE void gather_pixel(real *out, const pool_images *images, const gather
   }
 }
 
-static void gather_row(pool_images images, gather_tables tables, int64_t sample, int64_t row) {
-  int64_t channels = images.channels, width = images.call.columns.extent;
+// Where one row of windows lies side by side over this row, each hands its gradient straight to its
+// `width` cells. Does the first `count` windows.
+GANN_INLINE void spread_windows(real *out, const pool_images *images, int64_t at, int64_t count,
+                                int64_t width, real first_cell, real share) {
+  int64_t channels = images->channels;
+  const real *grads = images->small + at, *winners = images->winners ? images->winners + at : NULL;
+  for (int64_t window = 0; window < count * channels; window += channels)
+    for (int64_t vector = 0; vector < vectors_per_pixel(channels); vector++) {
+      int64_t c = first_channel_of(vector, channels);
+      vec grad = vec_load(grads + window + c);
+      vec place = winners ? vec_load(winners + window + c) - first_cell : (vec){0};
+      for (int64_t cell = 0; cell < width; cell++, place -= 1)
+        vec_store(out + window * width + cell * channels + c,
+                  winners ? (vec)((place == 0) & (vec_mask)grad) : grad * share);
+    }
+}
+
+static void backward_row(pool_images images, gather_tables tables, int64_t sample, int64_t row,
+                         bool continues) {
+  gann_slide slide = images.call.columns;
+  int64_t channels = images.channels, width = slide.extent, column = 0;
   real *out = images.large + (sample * images.call.rows.extent + row) * width * channels;
   cover rows = cover_of(images.call.rows, images.small_height, row);
   int64_t row_at = (sample * images.small_height + rows.first) * images.small_width * channels;
-  // Whole vectors may be read, unless these windows are the last of all.
+  // Whole vectors may be read unless these windows are the last of all, and may be written to the
+  // end of the row if this thread continues with the next.
   int64_t rows_left = (images.samples - sample) * images.small_height - rows.first - rows.count;
   int64_t lanes = whole_vector_fits(rows_left * images.small_width + 1, channels) ? LANES : channels;
-  for (int64_t column = 0; column < width; column++, out += channels) {
-    cover columns = tables.columns[column];
-    int64_t at = row_at + columns.first * channels;
-    int64_t lanes_out = whole_vector_fits(width - column, channels) ? LANES : channels;
-    if (rows.count == 1 && columns.count == 1 && lanes == LANES) // no overlap, and so no loops
-      gather_pixel(out, &images, &tables, at, rows, columns, LANES, lanes_out);
+  int64_t room = gann_min(pixels_with_room(continues ? 2 * width : width, channels), width);
+
+  if (rows.count == 1 && slide.size == slide.stride && slide.before == 0 && lanes == LANES) {
+    int64_t count = room / slide.size;
+    real first_cell = rows.place * (real)slide.size;
+    real share = tables.row_shares[rows.first] * tables.column_shares[0];
+    if (slide.size == 2)
+      spread_windows(out, &images, row_at, count, 2, first_cell, share);
     else
-      gather_pixel(out, &images, &tables, at, rows, columns, lanes, lanes_out);
+      spread_windows(out, &images, row_at, count, slide.size, first_cell, share);
+    column = count * slide.size;
+  }
+  for (; column < width; column++) {
+    cover columns = tables.columns[column];
+    gather_pixel(out + column * channels, &images, &tables, row_at + columns.first * channels, rows,
+                 columns, lanes, column < room ? LANES : channels);
   }
 }
 
@@ -229,8 +257,10 @@ static gann_status backward(const gann_tensor *grad_x, const gann_pool_call *cal
   gather_tables tables = {columns, row_shares, column_shares};
   int64_t height = call->rows.extent, rows = grad_x->shape.sizes[0] * height;
   int64_t run = gann_ceil_div(RUN_ELEMENTS * rows, gann_numel(grad_x));
-#pragma omp parallel for schedule(dynamic, run) num_threads(gann_threads_for(gann_numel(grad_x)))
-  for (int64_t row = 0; row < rows; row++) gather_row(images, tables, row / height, row % height);
+#pragma omp parallel for schedule(dynamic) num_threads(gann_threads_for(gann_numel(grad_x)))
+  for (int64_t first = 0; first < rows; first += run)
+    for (int64_t row = first, end = gann_min(first + run, rows); row < end; row++)
+      backward_row(images, tables, row / height, row % height, row + 1 < end);
   return GANN_OK;
 }
 
