@@ -19,8 +19,8 @@ typedef struct site {
 
 GANN_INLINE vec blade_of(const real *data, const piece *p, site s, int blade) {
   const real *from = data + blade * p->plane + s.at;
- if (s.n > 2) __builtin_prefetch(from + 512 / sizeof(real), 0, 2);
- return vec_load_up_to(from, s.lanes);
+  if (s.n > 2) __builtin_prefetch(from + 512 / sizeof(real), 0, 2);
+  return vec_load_up_to(from, s.lanes);
 }
 
 // Blade i of the result, before the rectifier.
@@ -134,13 +134,15 @@ typedef struct windows {
   int64_t height, width; // of one window
   int64_t down, across;  // how many fit an image
   int64_t image_height, image_width, channels;
- int64_t ahead; // the prefetch distance
+  int64_t ahead; // the prefetch distance
 } windows;
 
 static windows windows_of(const gann_norm_call *call) {
   const int64_t *image = call->x->shape.sizes, *pooled = call->picked->shape.sizes;
-  return (windows){call->pool_height, call->pool_width, pooled[1], pooled[2],
-                   image[1],          image[2],         image[3], prefetch_distance(call->pool_height * image[2] * image[3])};
+  return (windows){call->pool_height, call->pool_width,
+                   pooled[1],         pooled[2],
+                   image[1],          image[2],
+                   image[3],          prefetch_distance(call->pool_height * image[2] * image[3])};
 }
 
 // The strip's first pixel in its blade. An image's last strip includes the rows that are left over.
@@ -152,7 +154,8 @@ static real *picked_strip(const piece *p, windows w, int64_t strip) {
   return group_start(p->data->call->picked, p->data, p->group) + strip * w.across * w.channels;
 }
 
-// The largest of x, or where the map is negative of -x. With a map of 0, all tie and the first wins.
+// The largest of x, or where the map is negative of -x. With a map of 0, all tie and the first
+// wins.
 GANN_INLINE vec pick_window(const real *x, vec map, windows w, int64_t lanes) {
   vec_mask flip = (map < 0) & (vec_mask)vec_splat(-0.0F), any_nan = {0};
   vec first = vec_load_up_to(x, lanes), best = (vec)((vec_mask)first ^ flip);
@@ -164,7 +167,8 @@ GANN_INLINE vec pick_window(const real *x, vec map, windows w, int64_t lanes) {
       best = vec_max((vec)((vec_mask)value ^ flip), best);
       any_nan |= vec_is_nan(value);
     }
-  return (vec)((vec_mask)vec_select(map == 0, first, (vec)((vec_mask)best ^ flip)) | any_nan);
+  best = vec_select(map == 0, first, (vec)((vec_mask)best ^ flip));
+  return vec_select(any_nan, vec_splat(NAN), best);
 }
 
 // The strip's windows from `first` up to `end`.
@@ -253,7 +257,8 @@ static void propagate_leftovers(const piece *p, windows w, int64_t first, int64_
   if (first == end) return;
   w.height = w.width = 1;
   w.across = end - first;
-  propagate_row(p, w, (window_row){.out = p->out + first * w.channels, .x = p->x + first * w.channels});
+  propagate_row(p, w,
+                (window_row){.out = p->out + first * w.channels, .x = p->x + first * w.channels});
 }
 
 static void propagate_strip(const piece *p, windows w, int64_t strip) {

@@ -29,5 +29,4 @@ GANN_INLINE int64_t prefetch_distance(int64_t step) {
   return gann_round_up(4096 / sizeof(real), step);
 }
 
-
 GANN_INLINE vec_mask vec_is_nan(vec v) { return v != v; } // NOLINT(misc-redundant-expression)

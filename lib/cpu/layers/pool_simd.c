@@ -8,7 +8,7 @@ typedef struct patch {
   int64_t height, width, row_stride, channels;
   real first_cell, cells_per_row; // how winners are counted
   int64_t lanes;                  // that may be read
- int64_t ahead; // the prefetch distance
+  int64_t ahead;                  // the prefetch distance
 } patch;
 
 // Rows are summed first, which keeps the chains of additions short.
@@ -17,10 +17,10 @@ GANN_INLINE vec patch_sum(const real *x, patch p) {
   for (int64_t row = 0; row < p.height; row++) {
     vec sum = {0};
     for (int64_t column = 0; column < p.width; column++) {
-const real *pixel = x + row * p.row_stride + column * p.channels;
-__builtin_prefetch(pixel + p.ahead);
-sum += vec_load_up_to(pixel, p.lanes);
-}
+      const real *pixel = x + row * p.row_stride + column * p.channels;
+      __builtin_prefetch(pixel + p.ahead);
+      sum += vec_load_up_to(pixel, p.lanes);
+    }
     total += sum;
   }
   return total;
@@ -34,8 +34,8 @@ GANN_INLINE vec patch_best(vec *winner, const real *x, const real *keys, patch p
     vec cell = row_cell;
     for (int64_t column = 0; column < p.width; column++, cell += 1) {
       int64_t at = row * p.row_stride + column * p.channels;
-__builtin_prefetch(x + at + p.ahead);
-if (row + column == 0) continue;
+      __builtin_prefetch(x + at + p.ahead);
+      if (row + column == 0) continue;
       vec value = vec_load_up_to(x + at, p.lanes);
       vec key = keys ? vec_load_up_to(keys + at, p.lanes) : value;
       vec_mask wins = (key > best_key) | vec_is_nan(key);
@@ -90,15 +90,16 @@ static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
   const real *keys = images->keys ? images->keys + sample % images->key_samples * image_size : NULL;
   // Windows before this one end in the image, with room for whole vectors there and in the result.
   int64_t travel = pixels_with_room(slide.extent, channels) + slide.before - slide.size;
-  int64_t inner_end = gann_min(travel < 0 ? 0 : travel / slide.stride + 1,
-                               pixels_with_room(windows, channels));
+  int64_t inner_end =
+      gann_min(travel < 0 ? 0 : travel / slide.stride + 1, pixels_with_room(windows, channels));
 
   for (int64_t column = 0, count = 0; column < windows; column += count) {
     gann_span columns = gann_window_span(slide, column);
     count = columns.start >= 0 && column < inner_end ? inner_end - column : 1;
     int64_t from = rows.first * row_stride + columns.first * channels;
     int64_t to = ((sample * images->small_height + row) * windows + column) * channels;
-    int64_t cells = gann_window_cells(call.kind, call.rows, row) * gann_window_cells(call.kind, slide, column);
+    int64_t cells =
+        gann_window_cells(call.kind, call.rows, row) * gann_window_cells(call.kind, slide, column);
     window_run run = {.out = images->small + to,
                       .winners = images->winners ? images->winners + to : NULL,
                       .x = x + from,
@@ -110,7 +111,8 @@ static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
                .width = columns.end - columns.first,
                .row_stride = row_stride,
                .channels = channels,
-               .first_cell = (real)((rows.first - rows.start) * slide.size + columns.first - columns.start),
+               .first_cell =
+                   (real)((rows.first - rows.start) * slide.size + columns.first - columns.start),
                .cells_per_row = (real)slide.size,
                .lanes = column < inner_end ? LANES : gann_min(channels, LANES),
                .ahead = prefetch_distance(call.rows.stride * row_stride)};
@@ -125,7 +127,7 @@ static pool_images images_of(const gann_pool_call *call, const gann_tensor *smal
                              const gann_tensor *winners, const gann_tensor *large) {
   return (pool_images){.call = *call,
                        .samples = small->shape.sizes[0],
-.small_height = small->shape.sizes[1],
+                       .small_height = small->shape.sizes[1],
                        .small_width = small->shape.sizes[2],
                        .channels = small->shape.sizes[3],
                        .small = gann_data(small),
@@ -169,7 +171,8 @@ typedef struct gather_tables {
 
 // One pixel's gradient is the sum of its shares in the windows over it. `at` is the first window's.
 GANN_INLINE void gather_pixel(real *out, const pool_images *images, const gather_tables *tables,
-                              int64_t at, cover rows, cover columns, int64_t lanes, int64_t lanes_out) {
+                              int64_t at, cover rows, cover columns, int64_t lanes,
+                              int64_t lanes_out) {
   const gann_pool_call *call = &images->call;
   int64_t channels = images->channels;
   for (int64_t vector = 0; vector < vectors_per_pixel(channels); vector++) {
@@ -219,7 +222,8 @@ static void backward_row(pool_images images, gather_tables tables, int64_t sampl
   // Whole vectors may be read unless these windows are the last of all, and may be written to the
   // end of the row if this thread continues with the next.
   int64_t rows_left = (images.samples - sample) * images.small_height - rows.first - rows.count;
-  int64_t lanes = whole_vector_fits(rows_left * images.small_width + 1, channels) ? LANES : channels;
+  int64_t lanes =
+      whole_vector_fits(rows_left * images.small_width + 1, channels) ? LANES : channels;
   int64_t room = gann_min(pixels_with_room(continues ? 2 * width : width, channels), width);
 
   if (rows.count == 1 && slide.size == slide.stride && slide.before == 0 && lanes == LANES) {
