@@ -98,15 +98,16 @@ static gann_status fill_table(gann_algebra *algebra, const signature *space) {
 static gann_status find_schemes(gann_algebra *algebra) {
   for (int real_x = 0; real_x < 2; real_x++) {
     for (int real_y = 0; real_y < 2; real_y++) {
-      GANN_TRY(gann_scheme_new(&algebra->schemes[real_x][real_y], algebra,
-                               real_x ? 1 : algebra->blades, real_y ? 1 : algebra->blades));
+      GANN_TRY(gann_table_scheme(&algebra->table_schemes[real_x][real_y], algebra,
+                                 real_x ? 1 : algebra->blades, real_y ? 1 : algebra->blades));
     }
   }
-  return GANN_OK;
+  return gann_reduced_scheme(&algebra->reduced_scheme, algebra);
 }
 
 static void free_schemes(gann_algebra *algebra) {
-  for (int n = 0; n < 4; n++) gann_free(algebra->schemes[n / 2][n % 2]);
+  gann_free(algebra->reduced_scheme);
+  for (int n = 0; n < 4; n++) gann_free(algebra->table_schemes[n / 2][n % 2]);
 }
 
 gann_status gann_algebra_new(gann_algebra **out, int positive, int negative, int degenerate,
@@ -161,7 +162,7 @@ const char *gann_algebra_blade_name(const gann_algebra *algebra, int blade) {
 }
 
 int gann_algebra_real_products(const gann_algebra *algebra) {
-  return algebra->schemes[0][0]->product_count;
+  return algebra->reduced_scheme->product_count;
 }
 
 gann_status gann_algebra_multiply(int *blade, int *sign, const gann_algebra *algebra, int left,

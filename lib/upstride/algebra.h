@@ -14,7 +14,8 @@ struct gann_algebra {
   int blades;
   char names[GANN_MAX_BLADES][GANN_MAX_VECTORS + 1];
   gann_unit_product table[GANN_MAX_BLADES][GANN_MAX_BLADES]; // [left][right]
-  struct gann_scheme *schemes[2][2];                         // [x is real][y is real]
+  struct gann_scheme *reduced_scheme;
+  struct gann_scheme *table_schemes[2][2]; // [x is real][y is real]
 };
 
 // One more reference, for a recorded operation; gann_algebra_release drops it.

@@ -40,11 +40,17 @@ typedef struct gann_linear_kernels {
                                    const gann_tensor *weight, const gann_tensor *y);
 } gann_linear_kernels;
 
-// The scheme of a convolution. An adjoint one reads it with the roles of x and y swapped.
-static inline const gann_scheme *gann_conv_scheme(const gann_convolution *conv) {
+// The schemes of a convolution. An adjoint one reads them with the roles of x and y swapped.
+static inline const gann_scheme *gann_conv_table_scheme(const gann_convolution *conv) {
   bool real_x = conv->x_blades == 1, real_y = conv->y_blades == 1;
-  return conv->adjoint ? conv->algebra->schemes[real_y][real_x]
-                       : conv->algebra->schemes[real_x][real_y];
+  return conv->adjoint ? conv->algebra->table_schemes[real_y][real_x]
+                       : conv->algebra->table_schemes[real_x][real_y];
+}
+
+// The one with the fewest products. With a real x or y, the table has only one for each blade.
+static inline const gann_scheme *gann_conv_scheme(const gann_convolution *conv) {
+  return conv->x_blades > 1 && conv->y_blades > 1 ? conv->algebra->reduced_scheme
+                                                  : gann_conv_table_scheme(conv);
 }
 
 // A nonzero entry of the product table, as a convolution uses it: blade[Y] of y gains

@@ -191,20 +191,25 @@ static gann_status kronecker(gann_scheme **out, const gann_algebra *algebra, con
   return GANN_OK;
 }
 
-gann_status gann_scheme_new(gann_scheme **out, const gann_algebra *algebra, int x_blades,
-                            int y_blades) {
-  blade_set set = {algebra->blades, {0}}, rest;
+static blade_set every_blade(const gann_algebra *algebra) {
+  blade_set set = {algebra->blades, {0}};
   for (int n = 0; n < set.count; n++) set.blades[n] = n;
+  return set;
+}
 
-  // With a real x or y, the table needs only one product for each blade.
+gann_status gann_table_scheme(gann_scheme **out, const gann_algebra *algebra, int x_blades,
+                              int y_blades) {
+  blade_set set = every_blade(algebra);
+  return table_scheme(out, algebra, &set, x_blades, y_blades);
+}
+
+gann_status gann_reduced_scheme(gann_scheme **out, const gann_algebra *algebra) {
+  blade_set set = every_blade(algebra), rest;
   factor factors[GANN_MAX_VECTORS];
   int count = 0;
-  while (x_blades > 1 && y_blades > 1 && find_factor(&factors[count], &rest, algebra, &set)) {
-    set = rest;
-    count++;
-  }
+  for (; find_factor(&factors[count], &rest, algebra, &set); count++) set = rest;
 
-  GANN_TRY(table_scheme(out, algebra, &set, x_blades, y_blades));
+  GANN_TRY(table_scheme(out, algebra, &set, algebra->blades, algebra->blades));
   while (count > 0) {
     GANN_AUTO_FREE gann_scheme *right = *out;
     *out = NULL;

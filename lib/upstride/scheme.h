@@ -22,7 +22,11 @@ typedef struct gann_scheme {
   gann_form_product *products;
 } gann_scheme;
 
-// The scheme with the fewest products that gann knows, for an x and a y that have only their first
-// `x_blades` and `y_blades` blades: one, or all. It is a single block, for gann_free.
-gann_status gann_scheme_new(gann_scheme **out, const gann_algebra *algebra, int x_blades,
-                            int y_blades);
+// A scheme is a single block, for gann_free.
+
+// The scheme with the fewest products that gann knows.
+gann_status gann_reduced_scheme(gann_scheme **out, const gann_algebra *algebra);
+// One product for each nonzero entry of the table, and no mixing of x or y. Those have only their
+// first `x_blades` and `y_blades` blades: one, or all.
+gann_status gann_table_scheme(gann_scheme **out, const gann_algebra *algebra, int x_blades,
+                              int y_blades);

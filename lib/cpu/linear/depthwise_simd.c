@@ -208,6 +208,7 @@ static void sweep_line(const sweep *s, real *target, const real *source, const r
       real *start = target + (first_cell + cells->first) * s->channels;
       int64_t done = sum_cells(&r, start, source, 0, cells->count, 8);
       done = sum_cells(&r, start, source, done, cells->count, 4);
+      done = sum_cells(&r, start, source, done, cells->count, 2);
       sum_cells(&r, start, source, done, cells->count, 1);
     }
   }

@@ -5,6 +5,8 @@
 #include "cpu/linear/plan.h"
 #include "cpu/simd/tile.h"
 
+#define MACHINE ((gann_plan_machine){sizeof(real), LANES, TILE_COLUMNS})
+
 // Hides where a variable's value came from. The compiler then addresses memory from it, rather than
 // from many hoisted offsets, and keeps a short loop rather than call memcpy.
 #define GANN_OPAQUE(variable) __asm__("" : "+r"(variable))

@@ -16,10 +16,11 @@ typedef struct job {
   output_gradient gradient;
   real *grad_x, *grad_weight, *grad_bias;
 
+  int *parts_taken;
   real *weight_forms;
   struct room {
     real *data;
-    int64_t size; // of each owner's part
+    int64_t size; // of each owner's
   } weight_sums, x_rows, y_rows, x_forms, y_forms, scratch, bias_sums, bias_totals;
 } job;
 
@@ -27,33 +28,45 @@ typedef struct job {
 typedef struct worker {
   const job *job;
   team everyone, team;
-  gann_span tiles; // the team's
+  int part;        // that the team is working on
+  gann_span tiles; // of that part
   block block;
   lookahead ahead;
 } worker;
 
-static real *part_of(struct room room, int owner) { return room.data + owner * room.size; }
+static real *room_of(struct room room, int owner) { return room.data + owner * room.size; }
 
 static void start_worker(worker *w, const job *j, team everyone) {
   const gann_plan *plan = j->plan;
   const team alone = {0, 1};
-  team teams = plan->sharing == GANN_SHARE_BLOCKS ? everyone : alone;
+  int block_owner = plan->sharing == GANN_SHARE_BLOCKS ? everyone.member : 0;
   int forms_owner = plan->sharing == GANN_SHARE_PANELS ? 0 : everyone.member;
-  gann_span units = share_of(teams, (gann_span){0, plan->tiles / plan->unit});
   w->job = j;
   w->everyone = everyone;
   w->team = plan->sharing == GANN_SHARE_BLOCKS ? alone : everyone;
-  w->tiles = (gann_span){units.first * plan->unit, units.end * plan->unit};
+  w->part = -1;
   w->block = (block){.plan = plan,
                      .slot_team = plan->sharing == GANN_SHARE_SLOTS ? everyone : alone,
                      .panel_team = plan->sharing == GANN_SHARE_PANELS ? everyone : alone,
-                     .x = part_of(j->x_rows, teams.member),
-                     .y = part_of(j->y_rows, teams.member),
-                     .x_forms = part_of(j->x_forms, forms_owner),
-                     .y_forms = part_of(j->y_forms, forms_owner),
+                     .x = room_of(j->x_rows, block_owner),
+                     .y = room_of(j->y_rows, block_owner),
+                     .x_forms = room_of(j->x_forms, forms_owner),
+                     .y_forms = room_of(j->y_forms, forms_owner),
                      .weight_forms = j->weight_forms,
-                     .weight_sums = j->grad_weight ? part_of(j->weight_sums, teams.member) : NULL,
                      .ahead = &w->ahead};
+}
+
+// Moves on to a part that no team has had. Which team gets it changes no bit of the result.
+static bool take_part(worker *w) {
+  const job *j = w->job;
+  const gann_plan *plan = j->plan;
+  w->part =
+      w->team.size > 1 ? w->part + 1 : __atomic_fetch_add(j->parts_taken, 1, __ATOMIC_RELAXED);
+  if (w->part >= plan->parts) return false;
+  gann_span units = gann_share((gann_span){0, plan->tiles / plan->unit}, w->part, plan->parts);
+  w->tiles = (gann_span){units.first * plan->unit, units.end * plan->unit};
+  w->block.weight_sums = j->grad_weight ? room_of(j->weight_sums, w->part) : NULL;
+  return true;
 }
 
 // Queues the part of a tensor that goes with some tiles, taking it to be spread evenly over them.
@@ -101,14 +114,13 @@ static gann_span begin_block(worker *w, int64_t first) {
 static void pack_weights(const worker *w) {
   const job *j = w->job;
   GANN_VARIANT(gann_pack_weights)
-  (j->plan, w->everyone, j->weight_forms, j->weight, part_of(j->scratch, w->everyone.member));
+  (j->plan, w->everyone, j->weight_forms, j->weight, room_of(j->scratch, w->everyone.member));
   wait_for(w->everyone);
 }
 
-static void run_forward(worker *w) {
+static void run_part_forward(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
-  pack_weights(w);
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
     gann_span mine = share_of(w->team, begin_block(w, first));
     int64_t row = mine.first - first;
@@ -118,6 +130,11 @@ static void run_forward(worker *w) {
     wait_for(w->team);
     j->tiling->write_output(plan, j->y, w->block.y + row * plan->y.tile_stride, mine, j->bias);
   }
+}
+
+static void run_forward(worker *w) {
+  pack_weights(w);
+  while (take_part(w)) run_part_forward(w);
 }
 
 // The lines of x, counted through the batch, from the first that the tiles read to the last.
@@ -165,40 +182,39 @@ static int64_t add_block(const worker *w, gann_span tiles, int64_t cleared) {
   return lines.end;
 }
 
-static double *bias_totals_of(const job *j, int thread) {
-  return (double *)part_of(j->bias_totals, thread);
+// There are totals for each part, or for each member of the team that has the only part.
+static double *bias_totals_of(const job *j, int owner) {
+  return (double *)room_of(j->bias_totals, owner);
 }
 
 // A block's sums for the bias are short enough for single precision; their total is not.
 static void read_gradient(const worker *w, real *rows, gann_span tiles) {
   const job *j = w->job;
-  real *sums = part_of(j->bias_sums, w->everyone.member);
-  double *totals = bias_totals_of(j, w->everyone.member);
+  real *sums = room_of(j->bias_sums, w->everyone.member);
+  double *totals = bias_totals_of(j, w->part + w->team.member);
   memset(sums, 0, j->bias_sums.size * sizeof(real));
   j->tiling->read_output(j->plan, rows, tiles,
                          &(output_gradient){j->gradient.grad, j->gradient.y, sums});
   for (int64_t i = 0; i < j->bias_sums.size; i++) totals[i] += sums[i];
 }
 
-static void finish_bias(const job *j, int threads) {
+static void finish_bias(const job *j, int owners) {
   const gann_convolution *conv = j->plan->conv;
   int64_t filters = conv->groups * conv->outputs;
   memset(j->grad_bias, 0, conv->algebra->blades * filters * sizeof(real));
   for (int64_t row = 0; row < conv->y_blades * conv->groups; row++) {
     for (int64_t o = 0; o < conv->outputs; o++) {
       double total = 0;
-      for (int t = 0; t < threads; t++) total += bias_totals_of(j, t)[row * j->plan->y.pitch + o];
+      for (int t = 0; t < owners; t++) total += bias_totals_of(j, t)[row * j->plan->y.pitch + o];
       j->grad_bias[row * conv->outputs + o] = (real)total;
     }
   }
 }
 
-static void run_backward(worker *w) {
+static void run_part_backward(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
-  memset(bias_totals_of(j, w->everyone.member), 0, j->bias_sums.size * sizeof(double));
-  if (j->grad_x) pack_weights(w);
-
+  memset(bias_totals_of(j, w->part + w->team.member), 0, j->bias_sums.size * sizeof(double));
   int64_t cleared = w->tiles.first / plan->unit * plan->conv->rows.input;
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
     gann_span tiles = begin_block(w, first), mine = share_of(w->team, tiles);
@@ -212,13 +228,18 @@ static void run_backward(worker *w) {
     cleared = add_block(w, tiles, cleared);
     wait_for(w->team);
   }
+}
 
+static void run_backward(worker *w) {
+  const job *j = w->job;
+  if (j->grad_x) pack_weights(w);
+  while (take_part(w)) run_part_backward(w);
   wait_for(w->everyone);
-  if (j->grad_bias && w->everyone.member == 0) finish_bias(j, w->everyone.size);
+  if (j->grad_bias && w->everyone.member == 0) finish_bias(j, j->plan->parts * w->team.size);
   if (!j->grad_weight) return;
   GANN_VARIANT(gann_unpack_weights)
-  (plan, w->everyone, j->grad_weight, j->weight_sums.data, w->everyone.size / w->team.size,
-   j->weight_sums.size, part_of(j->scratch, w->everyone.member));
+  (j->plan, w->everyone, j->grad_weight, j->weight_sums.data, j->plan->parts, j->weight_sums.size,
+   room_of(j->scratch, w->everyone.member));
 }
 
 static int64_t forms_size(const gann_plan_role *role, const gann_plan_side *side) {
@@ -240,14 +261,14 @@ static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
     int64_t size;
   } rooms[] = {
       {&packed, packs, plan->weights.size},
-      {&j->weight_sums, j->grad_weight ? teams : 0, plan->weights.size},
+      {&j->weight_sums, j->grad_weight ? plan->parts : 0, plan->weights.size},
       {&j->x_rows, teams, plan->slots * plan->x.slot_stride},
       {&j->y_rows, teams, plan->slots * plan->y.slot_stride},
       {&j->x_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_X], &plan->x)},
       {&j->y_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_Y], &plan->y)},
       {&j->scratch, threads, packing_scratch_size(plan)},
       {&j->bias_sums, threads, biases},
-      {&j->bias_totals, threads, 2 * biases},
+      {&j->bias_totals, backward ? plan->parts * threads / teams : 0, 2 * biases},
   };
   const size_t count = sizeof rooms / sizeof *rooms;
 
@@ -265,8 +286,9 @@ static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
 
 static gann_status run(job j, const gann_convolution *conv, const gann_conv_grads *grads_or_null) {
   __attribute__((cleanup(gann_plan_release))) gann_plan plan = {0};
-  GANN_TRY(gann_plan_new(&plan, conv, grads_or_null,
-                         (gann_plan_machine){sizeof(real), LANES, TILE_COLUMNS}));
+  GANN_TRY(gann_plan_new(&plan, conv, grads_or_null, MACHINE));
+  int parts_taken = 0;
+  j.parts_taken = &parts_taken;
   j.plan = &plan;
   j.tiling =
       plan.winograd ? &GANN_VARIANT(gann_winograd_tiling) : &GANN_VARIANT(gann_window_tiling);

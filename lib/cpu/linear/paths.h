@@ -7,14 +7,22 @@
 // The definition, entry by entry of the product table, summed in double precision.
 extern const gann_linear_kernels gann_plain_linear;
 
-// The algebra's scheme on windows or Winograd tiles, for any convolution.
+// The fastest of the tuned paths for each convolution.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_tuned_linear);
+
+// A scheme on windows or Winograd tiles, for any convolution.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_scheme_linear);
 
 // The product table on vectors of channels, for groups of one input and one output.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_depthwise_linear);
 
-// One BLAS product of all blades with all blades, for one group and windows that are single cells.
+// One product of all blades with all blades, for one group and few cells.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
+
+// Whether each output cell sees the input cell under it, and no other.
+static inline bool gann_is_pointwise(const gann_conv_axis *axis) {
+  return axis->taps == 1 && axis->stride == 1 && axis->padding == 0 && axis->input == axis->output;
+}
 
 static inline int64_t gann_output_cells(const gann_convolution *conv) {
   return conv->batch * conv->rows.output * conv->columns.output;

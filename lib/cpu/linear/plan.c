@@ -1,17 +1,23 @@
 // Chooses the tiles, the blocks and the division of labour of the scheme engine.
 #include "cpu/linear/plan.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "core/memory.h"
 
+// Tiles in a block, at least. Weights that do not stay in cache are read once a block, so they need
+// a deeper one.
+enum { LEAST_BLOCK = 12, DEEP_BLOCK = 24, DEEP_WINDOW_BLOCK = 48 };
+
 enum {
   LINE_BYTES = 64,
-  LEAST_BLOCK = 12,
-  DEEP_BLOCK = 24,
-  OWN_BLOCK_BYTES = 256 << 10,  // a thread's own block stays in the second
+  OWN_BLOCK_BYTES = 256 << 10,  // a thread's own block stays in the second-level cache
   SHARED_BLOCK_BYTES = 4 << 20, // and a shared one in the third
-  MAX_COPIES_BYTES = 16 << 20,  // of the threads' own sums of the weight's gradient
+  CACHED_FORM_BYTES = 8 << 20,
+  // Of the parts' sums for the weight's gradient: what they may take, and what they take gladly.
+  MAX_COPIES_BYTES = 16 << 20,
+  CHEAP_COPIES_BYTES = 4 << 20,
 };
 
 static void *take(char **next, size_t count, size_t item_size) {
@@ -70,7 +76,7 @@ static void read_role(gann_plan_role *out, char **next, const gann_scheme *schem
 }
 
 static gann_status read_scheme(gann_plan *plan) {
-  const gann_scheme *scheme = gann_conv_scheme(plan->conv);
+  const gann_scheme *scheme = plan->scheme;
   bool adjoint = plan->conv->adjoint;
   gann_role source[GANN_ROLES] = {adjoint ? GANN_ROLE_Y : GANN_ROLE_X, GANN_ROLE_W,
                                   adjoint ? GANN_ROLE_X : GANN_ROLE_Y};
@@ -114,23 +120,54 @@ static void cut_tiles(gann_plan *plan, bool winograd, gann_plan_machine machine)
   plan->y.pitch = gann_round_up(plan->y.width, machine.lanes);
 }
 
-// Processor cycles, roughly, for each vector that a role moves through its transforms.
-static double cycles_to_move(const gann_plan *plan, gann_role role) {
-  const gann_plan_role *r = &plan->roles[role];
-  return r->blades * (plan->winograd ? 4.0 : 2.0) + (r->mixed ? 2.0 * r->forms : 0);
-}
-
-// The same for a whole forward pass, at two vector multiply-adds a cycle.
+// The prices are measured ones, in cycles for a vector, on a processor that does two vector
+// multiply-adds a cycle.
 static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
-  const gann_plan_role *w = &plan->roles[GANN_ROLE_W];
+  const gann_convolution *conv = plan->conv;
+  const gann_scheme *scheme = plan->scheme;
   double x_vectors = (double)plan->x.pitch / (double)machine.lanes;
   double y_vectors = (double)plan->y.pitch / (double)machine.lanes;
   double matrix_vectors = (double)plan->x.width * y_vectors;
-  double products = w->starts[w->forms] * (matrix_vectors / 2 + y_vectors);
-  double moves =
-      x_vectors * cycles_to_move(plan, GANN_ROLE_X) + y_vectors * cycles_to_move(plan, GANN_ROLE_Y);
-  double packing = 4 * w->forms * matrix_vectors;
-  return (double)plan->slots * ((double)plan->tiles * (products + moves) + packing);
+  bool mixed = scheme != gann_conv_table_scheme(conv);
+
+  double multiply_add = y_vectors == 1 ? 0.7 : 0.55, move = plan->winograd ? 5 : 3, mix = 3;
+  double tile = scheme->product_count * (multiply_add * matrix_vectors + y_vectors) +
+                move * (conv->x_blades * x_vectors + conv->y_blades * y_vectors) +
+                (mixed ? mix * scheme->forms[GANN_ROLE_X] * (x_vectors + y_vectors) : 0);
+
+  // Weights are gathered one by one, then written and read as forms: from memory, if they are many.
+  double weights = (double)(conv->algebra->blades * conv->groups * conv->outputs) *
+                   (double)(conv->inputs * conv->rows.taps * conv->columns.taps);
+  double forms = (double)plan->slots * scheme->forms[GANN_ROLE_W] * matrix_vectors;
+  bool cached = forms * (double)(machine.lanes * machine.element_bytes) < CACHED_FORM_BYTES;
+  return (double)plan->slots * (double)plan->tiles * tile + 1.5 * weights +
+         (cached ? 5 : 15) * forms;
+}
+
+// Settles on the cheapest scheme and tiles, and returns their cycles.
+static double choose_method(gann_plan *plan, gann_plan_machine machine) {
+  const gann_scheme *schemes[] = {gann_conv_table_scheme(plan->conv), gann_conv_scheme(plan->conv)};
+  const gann_scheme *best_scheme = schemes[0];
+  bool best_winograd = false;
+  double least = INFINITY;
+  for (int winograd = 0; winograd <= winograd_applies(plan->conv); winograd++) {
+    cut_tiles(plan, winograd, machine);
+    for (int n = 0; n < 2; n++) {
+      plan->scheme = schemes[n];
+      double cycles = cycles_of(plan, machine);
+      if (cycles >= least) continue;
+      least = cycles;
+      best_scheme = schemes[n];
+      best_winograd = winograd;
+    }
+  }
+  plan->scheme = best_scheme;
+  cut_tiles(plan, best_winograd, machine);
+  return least;
+}
+
+double gann_plan_cycles(const gann_convolution *conv, gann_plan_machine machine) {
+  return choose_method(&(gann_plan){.conv = conv}, machine);
 }
 
 // Rows that are a multiple of many cache lines apart evict one another; one more line cures it.
@@ -159,24 +196,31 @@ static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
                           gann_plan_machine machine) {
   // Overlapping windows add to the same cells of x's gradient, so an image has one owner.
   plan->unit = grads && grads->x ? plan->tile_rows * plan->tile_columns : 1;
-  int64_t units = plan->tiles / plan->unit;
+  int64_t units = plan->tiles / plan->unit, threads = plan->threads;
   int64_t weight_bytes = plan->weights.size * machine.element_bytes;
-  // Weights that do not stay in cache are read once a block, which must pay for that.
-  int64_t least_block = weight_bytes > OWN_BLOCK_BYTES ? DEEP_BLOCK : LEAST_BLOCK;
+  int64_t copies_bytes = grads && grads->weight ? weight_bytes * threads : 1;
+  int64_t least_block = weight_bytes <= OWN_BLOCK_BYTES ? LEAST_BLOCK
+                        : plan->winograd                ? DEEP_BLOCK
+                                                        : DEEP_WINDOW_BLOCK;
 
-  bool uneven = 4 * gann_round_up(units, plan->threads) > 5 * units;
-  bool few_tiles = plan->tiles < least_block * plan->threads;
-  bool many_copies = grads && grads->weight && weight_bytes * plan->threads > MAX_COPIES_BYTES;
-  bool together = plan->threads > 1 && (uneven || few_tiles || many_copies);
-  plan->sharing = !together                                   ? GANN_SHARE_BLOCKS
-                  : plan->slots >= 2 * (int64_t)plan->threads ? GANN_SHARE_SLOTS
-                                                              : GANN_SHARE_PANELS;
+  bool uneven = 4 * gann_round_up(units, threads) > 5 * units;
+  bool together = threads > 1 && (uneven || plan->tiles < least_block * threads ||
+                                  copies_bytes > MAX_COPIES_BYTES);
+  plan->sharing = !together                    ? GANN_SHARE_BLOCKS
+                  : plan->slots >= 2 * threads ? GANN_SHARE_SLOTS
+                                               : GANN_SHARE_PANELS;
 
   int64_t tile_bytes =
       plan->slots * machine.element_bytes *
       (plan->conv->x_blades * plan->x.tile_stride + plan->conv->y_blades * plan->y.tile_stride);
-  int64_t budget = together ? SHARED_BLOCK_BYTES : OWN_BLOCK_BYTES;
+  // Windows are one slot, so all their forms are in use at once.
+  int64_t budget = together ? SHARED_BLOCK_BYTES : OWN_BLOCK_BYTES / (plan->winograd ? 1 : 8);
   plan->block = gann_min(plan->tiles, gann_max(least_block, budget / tile_bytes / 12 * 12));
+
+  // With several parts each, a thread that is held up takes fewer.
+  int64_t turns = gann_min(units, plan->tiles / (4 * plan->block)) / threads;
+  turns = gann_max(1, gann_min(gann_min(turns, 16), CHEAP_COPIES_BYTES / copies_bytes));
+  plan->parts = together || threads == 1 ? 1 : (int)(turns * threads);
 }
 
 static void lay_out_block(gann_plan_side *side, int64_t block, int blades,
@@ -188,23 +232,14 @@ static void lay_out_block(gann_plan_side *side, int64_t block, int blades,
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
                           const gann_conv_grads *grads_or_null, gann_plan_machine machine) {
   plan->conv = conv;
+  double cycles = choose_method(plan, machine);
   GANN_TRY(read_scheme(plan));
-
-  cut_tiles(plan, false, machine);
-  double cycles = cycles_of(plan, machine);
-  if (winograd_applies(conv)) {
-    cut_tiles(plan, true, machine);
-    if (cycles_of(plan, machine) < cycles) {
-      cycles = cycles_of(plan, machine);
-    } else {
-      cut_tiles(plan, false, machine);
-    }
-  }
   plan->threads = gann_threads_for((int64_t)(cycles < 1e15 ? cycles : 1e15));
 
   // Windows are copied in whole vectors, and the last of them may reach past the row.
   bool overruns = plan->x.width > conv->inputs && conv->inputs % machine.lanes != 0;
-  plan->x.tile_stride = odd_lines(plan->x.pitch + (overruns ? machine.lanes : 0), 8, machine);
+  int64_t reach = plan->x.width + (overruns ? machine.lanes - 1 : 0);
+  plan->x.tile_stride = odd_lines(gann_round_up(reach, machine.lanes), 8, machine);
   plan->y.tile_stride = odd_lines(plan->y.pitch, 8, machine);
   lay_out_weights(plan, grads_or_null != NULL, machine);
   divide_labour(plan, grads_or_null, machine);

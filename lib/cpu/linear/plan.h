@@ -57,6 +57,7 @@ typedef enum gann_sharing {
 
 typedef struct gann_plan {
   const gann_convolution *conv;
+  const gann_scheme *scheme;
   gann_plan_role roles[GANN_ROLES];
   void *tables; // holds the roles' arrays
 
@@ -68,7 +69,8 @@ typedef struct gann_plan {
 
   int threads;
   gann_sharing sharing;
-  int64_t unit;  // a thread that works alone takes a multiple of this many tiles
+  int parts;     // runs of blocks that threads take in turn, each with its own sums for gradients
+  int64_t unit;  // a part has a multiple of this many tiles
   int64_t block; // the most tiles in a block
 } gann_plan;
 
@@ -76,6 +78,9 @@ typedef struct gann_plan {
 typedef struct gann_plan_machine {
   int64_t element_bytes, lanes, panel_width;
 } gann_plan_machine;
+
+// Roughly, the processor cycles that the forward pass would take on one thread.
+double gann_plan_cycles(const gann_convolution *conv, gann_plan_machine machine);
 
 // Plans the forward pass, or with `grads` the backward one.
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,

@@ -1,9 +1,71 @@
-// A dense layer as one BLAS product, which reads the weights where they lie:
-//   pairs (x_blades cells, blades outputs) = x (x_blades cells, inputs) weight^T.
-// The table then adds the pairs of blades up. With one blade, the pairs are y itself.
+// A convolution of few cells as one matrix product, which reads the weights where they lie:
+//   pairs (x_blades cells, blades outputs) = windows (x_blades cells, inputs taps) weight^T.
+// The table then adds the pairs of blades up. With one blade, the pairs are y itself, and in a
+// dense layer the windows are x itself.
 #include "core/memory.h"
 #include "cpu/blas.h"
 #include "cpu/linear/output.h"
+#include "cpu/simd/tile.h"
+
+static bool is_dense(const gann_convolution *conv) {
+  return gann_is_pointwise(&conv->rows) && gann_is_pointwise(&conv->columns);
+}
+
+// Copies x to windows whose order is the weight's, (inputs, taps), or adds those up into x.
+static void move_windows(const gann_convolution *conv, real *windows, real *x, bool to_x) {
+  const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
+  int64_t images = conv->x_blades * conv->batch, cells = rows->output * columns->output;
+  int64_t inputs = conv->inputs, taps = rows->taps * columns->taps;
+  int64_t image_size = rows->input * columns->input * inputs;
+  memset(to_x ? x : windows, 0,
+         images * (to_x ? image_size : cells * inputs * taps) * sizeof(real));
+  for (int64_t n = 0; n < images * cells; n++, windows += inputs * taps) {
+    int64_t top = n % cells / columns->output * rows->stride - rows->padding;
+    int64_t left = n % columns->output * columns->stride - columns->padding;
+    gann_span down = gann_clip(top, rows->dilation, rows->taps, (gann_span){0, rows->input});
+    gann_span across =
+        gann_clip(left, columns->dilation, columns->taps, (gann_span){0, columns->input});
+    for (int64_t i = down.first; i < down.end; i++) {
+      for (int64_t j = across.first; j < across.end; j++) {
+        int64_t at = (top + i * rows->dilation) * columns->input + left + j * columns->dilation;
+        real *cell = x + n / cells * image_size + at * inputs,
+             *tap = windows + i * columns->taps + j;
+        for (int64_t c = 0; to_x && c < inputs; c++) cell[c] += tap[c * taps];
+        for (int64_t c = 0; !to_x && c < inputs; c++) tap[c * taps] = cell[c];
+      }
+    }
+  }
+}
+
+// `count` dot products of one row with consecutive filters.
+GANN_INLINE void dot_filters(real *out, const real *row, const real *filters, int64_t depth,
+                             int count) {
+  vec sums[4] = {0};
+  for (int64_t k = 0; k < depth; k += LANES) {
+    vec factor = vec_load_up_to(row + k, depth - k);
+    GANN_UNROLL for (int f = 0; f < count; f++) sums[f] +=
+        factor * vec_load_up_to(filters + f * depth + k, depth - k);
+  }
+  GANN_UNROLL for (int f = 0; f < count; f++) out[f] = vec_sum(sums[f]);
+}
+
+// For so few rows that BLAS would spend most of its time on copying the weights.
+static void multiply_by_dots(const gann_gemm *p) {
+  real *out = p->c.data;
+  const real *rows = p->a.data, *filters = p->b.data;
+#pragma omp parallel for num_threads(gann_threads_for(p->m * p->n * p->k / LANES))
+  for (int64_t first = 0; first < p->n; first += 4) {
+    for (int64_t row = 0; row < p->m; row++) {
+      real *to = out + row * p->n;
+      if (first + 4 <= p->n) {
+        dot_filters(to + first, rows + row * p->k, filters + first * p->k, p->k, 4);
+        continue;
+      }
+      for (int64_t f = first; f < p->n; f++)
+        dot_filters(to + f, rows + row * p->k, filters + f * p->k, p->k, 1);
+    }
+  }
+}
 
 // Adds each term's pairs to y, or y's gradient to each term's pairs.
 static void apply_table(const gann_convolution *conv, real *pairs, real *y, bool to_pairs) {
@@ -47,16 +109,28 @@ static gann_matrix transpose_of(void *data, int64_t columns) {
   return (gann_matrix){data, 1, columns};
 }
 
+static int64_t depth_of(const gann_convolution *conv) {
+  return conv->inputs * conv->rows.taps * conv->columns.taps;
+}
+
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
-  int64_t rows = conv->x_blades * gann_output_cells(conv), inputs = conv->inputs;
+  int64_t rows = conv->x_blades * gann_output_cells(conv), depth = depth_of(conv);
   int64_t filters = conv->algebra->blades * conv->outputs;
-  GANN_AUTO_FREE real *pairs = NULL;
+  GANN_AUTO_FREE real *windows = NULL, *pairs = NULL;
+  if (!is_dense(conv)) GANN_ALLOC(windows, rows * depth);
   if (conv->algebra->blades > 1) GANN_ALLOC(pairs, rows * filters);
-  gann_threaded_gemm(&(gann_gemm){y->dtype, rows, filters, inputs, by_rows(gann_data(x), inputs),
-                                  transpose_of(gann_data(weight), inputs),
-                                  by_rows(pairs ? pairs : gann_data(y), filters), false});
+  if (windows) move_windows(conv, windows, gann_data(x), false);
+  gann_gemm product = {y->dtype,
+                       rows,
+                       filters,
+                       depth,
+                       by_rows(windows ? windows : gann_data(x), depth),
+                       transpose_of(gann_data(weight), depth),
+                       by_rows(pairs ? pairs : gann_data(y), filters),
+                       false};
+  (rows <= 6 ? multiply_by_dots : gann_threaded_gemm)(&product);
   if (pairs) apply_table(conv, pairs, gann_data(y), false);
   finish_output(conv, gann_data(y), gann_data_or_null(bias_or_null));
   return GANN_OK;
@@ -65,25 +139,30 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
-  int64_t rows = conv->x_blades * gann_output_cells(conv), inputs = conv->inputs;
+  int64_t rows = conv->x_blades * gann_output_cells(conv), depth = depth_of(conv);
   int64_t filters = conv->algebra->blades * conv->outputs;
-  GANN_AUTO_FREE real *masked = NULL, *pairs = NULL;
+  GANN_AUTO_FREE real *masked = NULL, *windows = NULL, *pairs = NULL;
   const real *grad;
   GANN_TRY(GANN_VARIANT(gann_undo_output)(&grad, &masked, grads->bias, conv, grad_y, y));
+  if (!is_dense(conv)) GANN_ALLOC(windows, rows * depth);
   if (conv->algebra->blades > 1) {
     GANN_ALLOC(pairs, rows * filters);
     apply_table(conv, pairs, (real *)grad, true);
     grad = pairs;
   }
-  if (grads->x) {
-    gann_threaded_gemm(&(gann_gemm){
-        weight->dtype, rows, inputs, filters, by_rows((real *)grad, filters),
-        by_rows(gann_data(weight), inputs), by_rows(gann_data(grads->x), inputs), false});
-  }
   if (grads->weight) {
-    gann_threaded_gemm(&(gann_gemm){
-        weight->dtype, filters, inputs, rows, transpose_of((real *)grad, filters),
-        by_rows(gann_data(x), inputs), by_rows(gann_data(grads->weight), inputs), false});
+    if (windows) move_windows(conv, windows, gann_data(x), false);
+    gann_threaded_gemm(&(gann_gemm){weight->dtype, filters, depth, rows,
+                                    transpose_of((real *)grad, filters),
+                                    by_rows(windows ? windows : gann_data(x), depth),
+                                    by_rows(gann_data(grads->weight), depth), false});
+  }
+  if (grads->x) {
+    gann_threaded_gemm(
+        &(gann_gemm){weight->dtype, rows, depth, filters, by_rows((real *)grad, filters),
+                     by_rows(gann_data(weight), depth),
+                     by_rows(windows ? windows : gann_data(grads->x), depth), false});
+    if (windows) move_windows(conv, windows, gann_data(grads->x), true);
   }
   return GANN_OK;
 }

@@ -22,22 +22,70 @@ GANN_INLINE window find_window(const gann_convolution *conv, gann_tile_place pla
       gann_clip(column, columns->dilation, columns->taps, (gann_span){0, columns->input})};
 }
 
-// Copies a run of an image to a row, in whole vectors, or adds it back.
-GANN_INLINE void move_run(real *row, real *image, int64_t length, bool to_image) {
-  int64_t i = 0;
-  for (; i + LANES <= length; i += LANES) {
-    if (to_image) {
-      vec_add_to(image + i, vec_load(row + i), LANES);
-    } else {
+// The same run of taps in several windows.
+typedef struct runs {
+  int64_t count, length;
+  int64_t row_step, image_step; // from one window to the next
+} runs;
+
+// Copies in whole vectors, with zeros after the run.
+GANN_INLINE void copy_runs(real *row, const real *image, runs r) {
+  int64_t whole = r.length / LANES * LANES;
+  for (int64_t t = 0; t < r.count; t++, row += r.row_step, image += r.image_step) {
+    for (int64_t i = 0; i < whole; i += LANES) {
       vec_store(row + i, vec_load(image + i));
       GANN_OPAQUE(i);
     }
+    if (whole < r.length) vec_store(row + whole, vec_load_up_to(image + whole, r.length % LANES));
   }
-  if (i == length) return;
-  if (to_image) {
-    vec_add_to(image + i, vec_load(row + i), length - i);
-  } else {
-    vec_store(row + i, vec_load_up_to(image + i, length - i));
+}
+
+// Neighbouring windows overlap, and a masked store would hold up the next one's load.
+GANN_INLINE void add_runs(const real *row, real *image, runs r) {
+  int64_t whole = r.length / LANES * LANES;
+  for (int64_t t = 0; whole > 0 && t < r.count; t++) {
+    for (int64_t i = 0; i < whole; i += LANES) {
+      vec_add_to(image + t * r.image_step + i, vec_load(row + t * r.row_step + i), LANES);
+    }
+  }
+  for (int64_t i = whole; i < r.length; i++) {
+    for (int64_t t = 0; t < r.count; t++) image[t * r.image_step + i] += row[t * r.row_step + i];
+  }
+}
+
+// How many tiles from `place` on have windows that are clipped alike and evenly spaced: those
+// inside a line of the image, or all if each is an image of one line.
+static runs find_stretch(const gann_plan *plan, gann_tile_place place, window w, gann_span lines) {
+  const gann_conv_axis *columns = &plan->conv->columns;
+  int64_t cell = plan->conv->groups * plan->conv->inputs;
+  runs r = {1, 0, plan->x.tile_stride, columns->stride * cell};
+  if (plan->tiles == plan->conv->batch && plan->conv->rows.input == 1) {
+    if (w.rows.first < w.rows.end) r.count = lines.end - place.image;
+    r.image_step = columns->input * cell;
+  } else if (w.columns.end - w.columns.first == columns->taps) {
+    int64_t room = columns->input - 1 + columns->padding - (columns->taps - 1) * columns->dilation;
+    r.count = gann_min(columns->output, room / columns->stride + 1) - place.column;
+  }
+  return r;
+}
+
+// Moves the taps of a stretch of windows that lie inside one blade and group of the image.
+GANN_INLINE void move_stretch(const gann_convolution *conv, real *rows, real *x, window w, runs r,
+                              bool to_image) {
+  int64_t cell = conv->groups * conv->inputs, tap_step = conv->columns.dilation * cell;
+  int64_t line_step = conv->rows.dilation * conv->columns.input * cell;
+  int64_t run_taps = tap_step == conv->inputs ? w.columns.end - w.columns.first : 1;
+  r.length = run_taps * conv->inputs;
+  for (int64_t i = w.rows.first; i < w.rows.end; i++) {
+    for (int64_t j = w.columns.first; j < w.columns.end; j += run_taps) {
+      real *row = rows + (i * conv->columns.taps + j) * conv->inputs;
+      real *image = x + (w.offset + i * line_step + j * tap_step);
+      if (to_image) {
+        add_runs(row, image, r);
+      } else {
+        copy_runs(row, image, r);
+      }
+    }
   }
 }
 
@@ -45,35 +93,25 @@ GANN_INLINE void move_windows(const gann_plan *plan, real *rows, gann_span tiles
                               gann_span lines, bool to_image) {
   const gann_convolution conv = *plan->conv;
   const gann_plan_side side = plan->x;
-  int64_t cell = conv.groups * conv.inputs, line = conv.columns.input * cell;
-  int64_t blade_size = conv.batch * conv.rows.input * line;
-  int64_t tap_step = conv.columns.dilation * cell, row_step = conv.rows.dilation * line;
-  int64_t taps_across = conv.columns.taps * conv.inputs;
-  bool adjacent = tap_step == conv.inputs; // a row of taps is then a single run
-
-  gann_tile_place place = gann_place_of(plan, tiles.first);
-  for (int64_t t = 0; t < tiles.end - tiles.first; t++, gann_next_place(plan, &place)) {
+  int64_t blade_size =
+      conv.batch * conv.rows.input * conv.columns.input * conv.groups * conv.inputs;
+  for (int64_t first = tiles.first; first < tiles.end;) {
+    gann_tile_place place = gann_place_of(plan, first);
     window w = find_window(&conv, place, lines);
-    int64_t across = w.columns.end - w.columns.first;
-    int64_t runs = adjacent ? 1 : across, length = (adjacent ? across : 1) * conv.inputs;
-    bool clipped = (w.rows.end - w.rows.first) * across * conv.inputs < side.width;
-    int64_t first_cell = w.offset + w.rows.first * row_step + w.columns.first * tap_step;
-    int64_t first_tap = w.rows.first * taps_across + w.columns.first * conv.inputs;
-
+    runs r = find_stretch(plan, place, w, lines);
+    r.count = gann_min(r.count, tiles.end - first);
+    int64_t taps = (w.rows.end - w.rows.first) * (w.columns.end - w.columns.first);
     for (int64_t blade = 0; blade < conv.x_blades; blade++) {
       for (int64_t group = 0; group < conv.groups; group++) {
-        real *row =
-            rows + group * side.slot_stride + blade * side.blade_stride + t * side.tile_stride;
-        if (clipped && !to_image) memset(row, 0, side.pitch * sizeof(real));
-        row += first_tap;
-        int64_t at = blade * blade_size + group * conv.inputs + first_cell;
-        for (int64_t i = w.rows.first; i < w.rows.end; i++, row += taps_across, at += row_step) {
-          for (int64_t j = 0; j < runs; j++) {
-            move_run(row + j * conv.inputs, x + at + j * tap_step, length, to_image);
-          }
+        real *start = rows + group * side.slot_stride + blade * side.blade_stride;
+        if (!to_image && taps * conv.inputs < side.width) {
+          memset(start, 0, r.count * side.tile_stride * sizeof(real));
         }
+        move_stretch(&conv, start, x + blade * blade_size + group * conv.inputs, w, r, to_image);
       }
     }
+    first += r.count;
+    rows += r.count * side.tile_stride;
   }
 }
 
