@@ -1,21 +1,17 @@
 // Reading files, gzipped or not, and replacing them atomically.
 #include "io/file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "gann/io.h"
 
 enum { BUFFER_BYTES = 1 << 16, BEST_DEFLATE_RATIO = 1032 };
-
-#define SYSTEM_FAILURE() GANN_FAIL(GANN_SYSTEM_ERROR, "%s", strerror(errno))
 
 gann_status gann_blame(const char *place, gann_status status) {
   return status == GANN_OK ? status : GANN_FAIL(status, "%s: %s", place, gann_last_error());
@@ -28,12 +24,12 @@ static void close_reader(gann_reader *reader) {
 
 static gann_status open_reader(gann_reader *reader, const char *path, bool gunzip) {
   struct stat info;
-  if (stat(path, &info) != 0) return SYSTEM_FAILURE();
+  if (stat(path, &info) != 0) return GANN_SYSTEM_FAILURE();
   GANN_CHECK(!S_ISDIR(info.st_mode), "this is a folder, not a file");
   reader->most = S_ISREG(info.st_mode) ? info.st_size : INT64_MAX;
-  if (!gunzip) return (reader->plain = fopen(path, "rbe")) ? GANN_OK : SYSTEM_FAILURE();
+  if (!gunzip) return (reader->plain = fopen(path, "rbe")) ? GANN_OK : GANN_SYSTEM_FAILURE();
   reader->gzip = gzopen(path, "rbe");
-  if (!reader->gzip) return SYSTEM_FAILURE();
+  if (!reader->gzip) return GANN_SYSTEM_FAILURE();
   gzbuffer(reader->gzip, BUFFER_BYTES);
   if (!gzdirect(reader->gzip) && reader->most < INT64_MAX / BEST_DEFLATE_RATIO)
     reader->most *= BEST_DEFLATE_RATIO;
@@ -49,12 +45,12 @@ gann_status gann_parse_file(void *out, const char *path, bool gunzip, gann_parse
 gann_status gann_read_some(int64_t *count, gann_reader *reader, void *into, int64_t size) {
   if (reader->plain) {
     *count = (int64_t)fread(into, 1, size, reader->plain);
-    if (ferror(reader->plain)) return SYSTEM_FAILURE();
+    if (ferror(reader->plain)) return GANN_SYSTEM_FAILURE();
   } else {
     int code = Z_OK;
     *count = (int64_t)gzfread(into, 1, size, reader->gzip);
     gzerror(reader->gzip, &code);
-    if (code == Z_ERRNO) return SYSTEM_FAILURE();
+    if (code == Z_ERRNO) return GANN_SYSTEM_FAILURE();
     GANN_CHECK(code == Z_OK, "the gzipped data is %s",
                code == Z_BUF_ERROR ? "cut short" : "damaged");
   }
@@ -106,10 +102,13 @@ gann_status gann_refuse_format(gann_reader *reader, const char *expected) {
     int offset;
     const char *magic, *name;
   } FORMATS[] = {
-      {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint or an .npz file"},
+      {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint, an .npz file or a workbook"},
       {0, "\x93NUMPY", "a NumPy file"},
       {0, "\x89HDF", "an HDF5 file"},
       {0, "\x89PNG", "a PNG image"},
+      {0, "\xff\xfe", "UTF-16 text"},
+      {0, "\xfe\xff", "UTF-16 text"},
+      {0, "\xd0\xcf\x11\xe0", "an Excel workbook"},
       {0, "GGUF", "a GGUF file"},
       {0, "version https://git-lfs", "a Git LFS pointer"},
       {8, "{\"", "a safetensors file"},
@@ -150,8 +149,8 @@ static gann_status print_and_close(FILE *stream, gann_print_fn *print, const voi
   gann_status status = print(stream, source);
   bool written = fflush(stream) == 0 && !ferror(stream) &&
                  (fsync(fileno(stream)) == 0 || errno == EINVAL); // a pipe has nothing to sync
-  if (status == GANN_OK && !written) status = SYSTEM_FAILURE();
-  if (fclose(stream) != 0 && status == GANN_OK) status = SYSTEM_FAILURE();
+  if (status == GANN_OK && !written) status = GANN_SYSTEM_FAILURE();
+  if (fclose(stream) != 0 && status == GANN_OK) status = GANN_SYSTEM_FAILURE();
   return status;
 }
 
@@ -172,11 +171,11 @@ static gann_status replace(const char *path, const struct stat *former, gann_pri
   for (int attempt = 0; !stream; attempt++) {
     snprintf(temporary, sizeof temporary, "%s/gann-%d-%d.partial", folder, getpid(), attempt);
     stream = fopen(temporary, "wbxe");
-    if (!stream && errno != EEXIST) return SYSTEM_FAILURE();
+    if (!stream && errno != EEXIST) return GANN_SYSTEM_FAILURE();
   }
   if (former) fchmod(fileno(stream), former->st_mode & ACCESSPERMS);
   gann_status status = print_and_close(stream, print, source);
-  if (status == GANN_OK && rename(temporary, path) != 0) status = SYSTEM_FAILURE();
+  if (status == GANN_OK && rename(temporary, path) != 0) status = GANN_SYSTEM_FAILURE();
   if (status == GANN_OK)
     sync_folder(folder);
   else
@@ -187,13 +186,13 @@ static gann_status replace(const char *path, const struct stat *former, gann_pri
 static gann_status print_file(const char *path, gann_print_fn *print, const void *source) {
   struct stat former;
   if (stat(path, &former) != 0)
-    return errno == ENOENT ? replace(path, NULL, print, source) : SYSTEM_FAILURE();
+    return errno == ENOENT ? replace(path, NULL, print, source) : GANN_SYSTEM_FAILURE();
   if (!S_ISREG(former.st_mode)) { // a pipe or a device is written to, never replaced
     FILE *stream = fopen(path, "wbe");
-    return stream ? print_and_close(stream, print, source) : SYSTEM_FAILURE();
+    return stream ? print_and_close(stream, print, source) : GANN_SYSTEM_FAILURE();
   }
   char target[PATH_MAX]; // a link stays, and what it points to changes
-  if (!realpath(path, target) || access(target, W_OK) != 0) return SYSTEM_FAILURE();
+  if (!realpath(path, target) || access(target, W_OK) != 0) return GANN_SYSTEM_FAILURE();
   return replace(target, &former, print, source);
 }
 

@@ -1,10 +1,14 @@
 // What the readers and writers of all formats share.
 #pragma once
 
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <zlib.h>
 
 #include "core/tensor.h"
+
+#define GANN_SYSTEM_FAILURE() GANN_FAIL(GANN_SYSTEM_ERROR, "%s", strerror(errno))
 
 typedef struct gann_reader {
   FILE *plain; // one of these two is open

@@ -7,6 +7,9 @@
 // A file's bytes as a uint8 vector, gunzipped if need be. More than `limit` of them are refused.
 gann_status gann_read_file(gann_tensor *bytes, const char *path, int64_t limit);
 gann_status gann_write_file(const char *path, const void *bytes, size_t size);
+// A folder's entries in byte order, as a uint8 vector in which a zero ends each name. Names of
+// folders end in a slash, and hidden ones are left out.
+gann_status gann_list_folder(gann_tensor *names, const char *path);
 
 // The content of a safetensors file: tensors by name, and text by key. A saved model's tensors
 // have the names of its state, such as "1.weight".
@@ -30,6 +33,38 @@ const char *gann_archive_next_key(const gann_archive *archive, const char *key_o
 
 // The format of MNIST, gzipped or not.
 gann_status gann_load_idx(gann_tensor *out, const char *path);
+
+// NumPy's format. Complex numbers are two blades on the second axis, or on the only one.
+gann_status gann_load_npy(gann_tensor *out, const char *path);
+gann_status gann_save_npy(const char *path, const gann_tensor *x, bool as_complex);
+
+// A PNG or JPEG image as uint8 (height, width, channels), resized unless the sizes are 0. One to
+// four channels are grey, grey with alpha, RGB and RGBA.
+gann_status gann_load_image(gann_tensor *out, const char *path, int channels, int height,
+                            int width);
+gann_status gann_save_png(const char *path, const gann_tensor *image);
+
+typedef enum gann_csv_header { GANN_FIND_HEADER, GANN_HAS_HEADER, GANN_NO_HEADER } gann_csv_header;
+
+typedef struct gann_csv_column {
+  const char *name; // or NULL, and then
+  int position;     // counted from 0
+} gann_csv_column;
+
+// All zeros mean: find out from the file, and read every column as float32.
+typedef struct gann_csv_options {
+  char separator, decimal;
+  gann_csv_header header;
+  int64_t skip; // lines at the top
+  gann_dtype dtype;
+  int column_count;
+  const gann_csv_column *columns;
+} gann_csv_options;
+
+// A table of numbers, gzipped or not, with NaN for missing cells. In the uint8 vector `names`, a
+// zero ends each column's name; without a header it has no elements.
+gann_status gann_load_csv(gann_tensor *values, gann_tensor *names, const char *path,
+                          const gann_csv_options *options);
 
 // JSON as a flat list of tokens, which is what a binding can walk quickly. An array's token is
 // followed by its items, and an object's by its keys and values in turn.

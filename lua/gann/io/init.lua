@@ -1,2 +1,3 @@
 -- Adds saving and loading to the gann table.
 require 'gann.io.tensors'
+require 'gann.plot'

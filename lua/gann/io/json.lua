@@ -54,12 +54,12 @@ end
 ---@param name? string starts the messages
 ---@return fun(): integer?, any
 function json.values(text, name)
-  local position, line, counted = 1, 1, 0
+  local function breakAfter(position) return text:find('\n', position + 1, true) or math.huge end
+  local position, line, nextBreak = 1, 1, breakAfter(0)
   return function()
     local start = text:find('%S', position)
     if not start then return nil end
-    counted = counted == 0 and (text:find('\n', 1, true) or math.huge) or counted
-    while counted < start do line, counted = line + 1, text:find('\n', counted + 1, true) or math.huge end
+    while nextBreak < start do line, nextBreak = line + 1, breakAfter(nextBreak) end
     local value, after = json.parse(text, start)
     errors.check(value ~= nil, '%s: %s', name or 'JSON', after)
     position = after
@@ -124,10 +124,7 @@ function json.encode(value)
     slot.kind, slot.size = token.kind, token.size or 0
     if token.text then slot.text = token.text else slot.number = token.number or 0 end
   end
-  -- The finalizer's reference keeps the strings that the tokens point to.
-  local text = core.json_print(ffi.gc(tokens, function() return list end))
-  ffi.gc(tokens, nil)
-  return file.takeString(text)
+  return file.takeString(core.json_print(file.holding(tokens, list)))
 end
 
 return json

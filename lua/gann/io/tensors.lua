@@ -3,6 +3,7 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local handles = require 'gann.handles'
+local options = require 'gann.options'
 
 ---@class gann
 local gann = require 'gann.settings'
@@ -46,3 +47,17 @@ function gann.loadTensors(path)
   release(archive)
   return tensors, metadata
 end
+
+--- Writes a tensor as a NumPy file. With `complex`, the two blades on axis 2 become complex numbers.
+---@param path string
+---@param x gann.Tensor
+---@param settings? {complex: boolean}
+function gann.saveNpy(path, x, settings)
+  core.save_npy(check.type('saveNpy: the path', path, 'string'), check.tensor('saveNpy: the array', x),
+    options.read('saveNpy', settings, { complex = false }).complex)
+end
+
+--- Reads a NumPy file, widening dtypes as `loadTensors` does. Complex numbers become two blades on axis 2.
+---@param path string
+---@return gann.Tensor
+function gann.loadNpy(path) return core.load_npy(check.type('loadNpy: the path', path, 'string')) end
