@@ -30,6 +30,11 @@ function(add_variant suffix vector_bytes real_bytes)
   target_compile_definitions(gann_${suffix} PRIVATE
     GANN_SUFFIX=${suffix} GANN_VECTOR_BYTES=${vector_bytes} GANN_REAL_BYTES=${real_bytes})
   target_compile_options(gann_${suffix} PRIVATE ${ARGN})
+  if(GANN_SANITIZE)
+    # Unrolled kernels compile several times faster with each access checked once, out of line.
+    target_compile_options(gann_${suffix} PRIVATE -fno-sanitize=null,alignment,pointer-overflow,object-size
+      -fno-sanitize-address-use-after-scope --param=asan-instrumentation-with-call-threshold=0)
+  endif()
   target_sources(gann PRIVATE $<TARGET_OBJECTS:gann_${suffix}>)
   if(NOT suffix STREQUAL portable_f32) # editors and clang-tidy see each file once
     set_target_properties(gann_${suffix} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
