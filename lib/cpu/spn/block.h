@@ -73,10 +73,13 @@ GANN_INLINE void set_linear(const block *b, const spn_node *node, bool linear) {
   b->linear[node - b->graph->nodes] = linear;
 }
 
-GANN_INLINE bool can_be_linear(const vec *values, int64_t count) {
-  vec_mask sound = ~(vec_mask){0};
-  for (int64_t i = 0; i < count; i++) sound &= values[i] >= LEAST_LINEAR;
-  return !vec_any(~sound);
+// The power of two that brings a positive number into [1/2, 1), and its log. It scales exactly.
+GANN_INLINE vec normalizing_power(vec *logarithm, vec x) {
+  const int shift = sizeof(real) == sizeof(float) ? FLT_MANT_DIG - 1 : DBL_MANT_DIG - 1;
+  const real_bits bias = sizeof(real) == sizeof(float) ? FLT_MAX_EXP - 1 : DBL_MAX_EXP - 1;
+  vec_mask exponent = bias - 1 - ((vec_mask)x >> shift);
+  *logarithm = __builtin_convertvector(exponent, vec) * (real)M_LN2;
+  return (vec)((exponent + bias) << shift);
 }
 
 // A node's channels as logs: its own values, or a conversion of them in `room`.

@@ -114,21 +114,19 @@ static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset
 static bool try_linear(const block *b, const spn_node *node) {
   const int64_t width = b->width, end = node->channels * width;
   vec *values = values_of(b, node), peak[MAX_WIDTH];
-  vec_mask sound = ~(vec_mask){0};
   for (int64_t v = 0; v < width; v++) {
-    vec least = values[v], most = least, total = least; // only the total keeps a NaN
+    vec least = values[v], most = least;
+    vec_mask numbers = least == least;
     for (int64_t i = v + width; i < end; i += width) {
       least = vec_min(least, values[i]);
       most = vec_max(most, values[i]);
-      total += values[i];
+      numbers &= values[i] == values[i];
     }
-    sound &= (least - most > LOG_LEAST_LINEAR) & (total == total);
+    if (vec_any(~(numbers & (least - most > LOG_LEAST_LINEAR)))) return false;
     peak[v] = most;
   }
-  if (vec_any(~sound)) return false;
   for (int64_t i = 0; i < end; i += width)
-    for (int64_t v = 0; v < width; v++) values[i + v] -= peak[v];
-  for (int64_t i = 0; i < end; i++) values[i] = vec_exp_bounded(values[i]);
+    for (int64_t v = 0; v < width; v++) values[i + v] = vec_exp_bounded(values[i + v] - peak[v]);
   for (int64_t v = 0; v < width; v++) values[end + v] += peak[v];
   return true;
 }

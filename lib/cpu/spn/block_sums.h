@@ -12,13 +12,9 @@
 
 GANN_INLINE vec zero_if_impossible(vec v) { return masked(v != -(real)INFINITY, v); }
 
-// The power of two that brings a positive number into [1/2, 1), and its log. It scales exactly.
-GANN_INLINE vec normalizing_power(vec *logarithm, vec x) {
-  const int shift = sizeof(real) == sizeof(float) ? FLT_MANT_DIG - 1 : DBL_MANT_DIG - 1;
-  const real_bits bias = sizeof(real) == sizeof(float) ? FLT_MAX_EXP - 1 : DBL_MAX_EXP - 1;
-  vec_mask exponent = bias - 1 - ((vec_mask)x >> shift);
-  *logarithm = __builtin_convertvector(exponent, vec) * (real)M_LN2;
-  return (vec)((exponent + bias) << shift);
+// Leaves and products, when linear, have brought their largest channel to about 1 themselves.
+GANN_INLINE bool is_scaled(const block *b, const spn_node *node) {
+  return is_linear(b, node) && node->kind != SPN_SUM;
 }
 
 // Finds what brings a side's largest channel to about 1. The log of its former size starts `top`,
@@ -80,9 +76,19 @@ GANN_INLINE void scale_side(const block *b, vec *restrict out, const spn_node *s
   for (int64_t i = 0; !linear && i < end; i++) out[i] = vec_exp_bounded(out[i]);
 }
 
-// Fills `inputs`. A cross product scales each side's channels, and not each pair.
-static void scale_inputs(const block *b, const spn_node *sum) {
+// Returns p, and sets `top` as find_scales does. A cross product scales each side's channels, and
+// not each pair.
+static const vec *scale_inputs(const block *b, const spn_node *sum, vec *top) {
   const int64_t width = b->width;
+  const spn_node *first = spn_child(b->graph, sum, 0);
+  if (sum->count == 1 && is_scaled(b, first)) {
+    for (int64_t v = 0; v < width; v++) {
+      top[v] = offset_of(b, first)[v];
+      b->shifts[v] = (vec){0};
+    }
+    return values_of(b, first);
+  }
+  find_scales(b, sum, top);
   vec *inputs = b->inputs;
   for (int64_t t = 0; t < spn_term_count(sum); t++) {
     spn_term term = spn_term_of(b->graph, sum, t);
@@ -103,6 +109,7 @@ static void scale_inputs(const block *b, const spn_node *sum) {
       }
     }
   }
+  return b->inputs;
 }
 
 // Fills `logs` with the logs of vector v of the scaled inputs.
@@ -185,10 +192,9 @@ static void take_logs_with_care(const block *b, const spn_node *sum) {
 static void sum_forward(const block *b, const spn_node *sum) {
   const int64_t count = sum->channels * b->width;
   vec *out = values_of(b, sum);
-  find_scales(b, sum, offset_of(b, sum));
-  scale_inputs(b, sum);
+  const vec *inputs = scale_inputs(b, sum, offset_of(b, sum));
   for (int64_t i = 0; i < sum->inputs; i += CHUNK)
-    multiply(out, b->tables + sum->table + i * sum->channels, b->inputs + i * b->width,
+    multiply(out, b->tables + sum->table + i * sum->channels, inputs + i * b->width,
              (tile_product){.rows = sum->channels,
                             .depth = gann_min(CHUNK, sum->inputs - i),
                             .vectors = (int)b->width,
@@ -196,18 +202,19 @@ static void sum_forward(const block *b, const spn_node *sum) {
                             .a_depth_stride = sum->channels,
                             .accumulate = i > 0});
 
-  set_linear(b, sum, can_be_linear(out, count));
+  vec_mask sound = ~(vec_mask){0};
+  for (int64_t i = 0; i < count; i++) sound &= out[i] >= LEAST_LINEAR;
+  set_linear(b, sum, !vec_any(~sound));
   if (!is_linear(b, sum)) take_logs_with_care(b, sum);
 }
 
-// Adds the counts of some inputs, and writes their `flows`. The ratios q are in `channels`, and
-// again `by_row`.
+// Adds the counts of the inputs from `first` on, and writes their flows. The ratios q are in
+// `channels`, and again `by_row`.
 static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64_t stride,
-                       vec *flows) {
+                       const vec *inputs, vec *flows) {
   const int64_t rows = gann_min(CHUNK, sum->inputs - first), count = sum->channels;
   const real *weights = b->tables + sum->table + first * count;
   real *counts = b->statistics + sum->table + first * count;
-  const vec *inputs = b->inputs + first * b->width;
   vec *product = (vec *)b->chunk;
 
   multiply(product, (const real *)inputs, (const vec *)b->by_row,
@@ -231,8 +238,7 @@ static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64
                           .vectors = (int)b->width,
                           .a_row_stride = count,
                           .a_depth_stride = 1});
-  for (int64_t i = 0, end = rows * b->width; i < end; i++)
-    flows[first * b->width + i] = inputs[i] * product[i];
+  for (int64_t i = 0, end = rows * b->width; i < end; i++) flows[i] = inputs[i] * product[i];
 }
 
 // Adds what the channels with tiny values send.
@@ -292,14 +298,13 @@ static bool find_ratios(const block *b, const spn_node *sum) {
 
 static void sum_backward(const block *b, const spn_node *sum) {
   vec top[MAX_WIDTH];
-  find_scales(b, sum, top);
-  scale_inputs(b, sum);
+  const vec *inputs = scale_inputs(b, sum, top);
   bool any_tiny = find_ratios(b, sum);
   int64_t stride = arrange_by_row(b, b->channels, sum->channels);
   // The flows of several children replace the inputs, and are handed out below.
   vec *flows = sum->count == 1 ? flows_of(b, spn_child(b->graph, sum, 0)) : b->inputs;
   for (int64_t first = 0; first < sum->inputs; first += CHUNK)
-    send_chunk(b, sum, first, stride, flows);
+    send_chunk(b, sum, first, stride, inputs + first * b->width, flows + first * b->width);
   if (any_tiny) send_exactly(b, sum, flows);
   if (sum->count == 1) return;
 

@@ -6,39 +6,58 @@
 #include "cpu/spn/variants.h"
 #include "spn/leaves.h"
 
-static void prepare_sum(const gann_spn_job *job, const spn_node *sum) {
-  const int64_t count = sum->channels, size = sum->inputs * count;
-  const real *logits = (const real *)job->model->parameters.data + sum->logits;
-  real *weights = (real *)job->model->tables.data + sum->table;
-  for (int64_t c = 0; c < count; c += LANES) {
-    const int64_t left = count - c;
-    vec top = vec_splat(-INFINITY), total = {0};
-    for (int64_t i = c; i < size; i += count) top = vec_max(top, vec_load_up_to(logits + i, left));
-    for (int64_t i = c; i < size; i += count) {
-      vec weight = vec_exp_bounded(vec_load_up_to(logits + i, left) - top);
-      vec_store_up_to(weights + i, weight, left);
-      total += weight;
+// The softmax of `vectors` vectors of a sum's channels, from channel c on.
+GANN_INLINE void prepare_channels(const gann_spn_job *job, const spn_node *sum, int64_t c,
+                                  int vectors) {
+  const int64_t count = sum->channels, size = sum->inputs * count, left = count - c;
+  const real *logits = (const real *)job->model->parameters.data + sum->logits + c;
+  real *weights = (real *)job->model->tables.data + sum->table + c;
+  vec top[2] = {vec_splat(-INFINITY), vec_splat(-INFINITY)}, total[2] = {0};
+  for (int64_t i = 0; i < size; i += count)
+    for (int64_t v = 0; v < vectors; v++)
+      top[v] = vec_max(top[v], vec_load_up_to(logits + i + v * LANES, left - v * LANES));
+  for (int64_t i = 0; i < size; i += count) {
+    for (int64_t v = 0, at = 0; v < vectors; v++, at += LANES) {
+      vec weight = vec_exp_bounded(vec_load_up_to(logits + i + at, left - at) - top[v]);
+      vec_store_up_to(weights + i + at, weight, left - at);
+      total[v] += weight;
     }
-    vec scale = 1 / total;
-    for (int64_t i = c; i < size; i += count)
-      vec_store_up_to(weights + i, vec_load_up_to(weights + i, left) * scale, left);
-    vec_store_up_to(weights + size + c, top + vec_log(total), left);
+  }
+  for (int64_t v = 0, at = 0; v < vectors; v++, at += LANES) {
+    vec scale = 1 / total[v];
+    for (int64_t i = at; i < size; i += count)
+      vec_store_up_to(weights + i, vec_load_up_to(weights + i, left - at) * scale, left - at);
+    vec_store_up_to(weights + size + at, top[v] + vec_log(total[v]), left - at);
   }
 }
 
+// Two vectors at a time, which use a whole line of the cache.
+static void prepare_sum(const gann_spn_job *job, const spn_node *sum) {
+  int64_t c = 0;
+  for (; c + LANES < sum->channels; c += 2L * LANES) prepare_channels(job, sum, c, 2);
+  if (c < sum->channels) prepare_channels(job, sum, c, 1);
+}
+
 static void sum_gradient(const gann_spn_job *job, const spn_node *sum) {
+  enum { GROUP = 16 }; // vectors of channels, so that most sums are read straight through
   const int64_t count = sum->channels, size = sum->inputs * count;
   const real *weights = (const real *)job->model->tables.data + sum->table;
   const real *counts = (const real *)job->statistics.data + sum->table;
   real *grad = (real *)job->out.data + sum->logits;
-  for (int64_t c = 0; c < count; c += LANES) {
-    const int64_t left = count - c;
-    vec total = {0};
-    for (int64_t i = c; i < size; i += count) total += vec_load_up_to(counts + i, left);
-    for (int64_t i = c; i < size; i += count)
-      vec_store_up_to(grad + i,
-                      vec_load_up_to(counts + i, left) - total * vec_load_up_to(weights + i, left),
-                      left);
+  for (int64_t first = 0; first < count; first += (int64_t)GROUP * LANES) {
+    const int64_t end = gann_min(count, first + (int64_t)GROUP * LANES);
+    vec totals[GROUP];
+    for (int64_t c = first, v = 0; c < end; c += LANES, v++)
+      totals[v] = vec_load_up_to(counts + c, end - c);
+    for (int64_t i = count; i < size; i += count)
+      for (int64_t c = first, v = 0; c < end; c += LANES, v++)
+        totals[v] += vec_load_up_to(counts + i + c, end - c);
+    for (int64_t i = 0; i < size; i += count)
+      for (int64_t c = first, v = 0; c < end; c += LANES, v++)
+        vec_store_up_to(grad + i + c,
+                        vec_load_up_to(counts + i + c, end - c) -
+                            totals[v] * vec_load_up_to(weights + i + c, end - c),
+                        end - c);
   }
 }
 
