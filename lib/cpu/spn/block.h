@@ -47,7 +47,7 @@ typedef struct block {
   vec *logs;        // one vector for each input of a sum
   real *by_row;     // a node's channels, transposed and padded to whole vectors
   real *chunk;      // CHUNK rows of a matrix product
-  real *statistics; // this thread's, with a vector to spare at the end
+  real *statistics; // of the block's share, with a vector to spare at the end
   int32_t *choices; // for spn_descend
 } block;
 

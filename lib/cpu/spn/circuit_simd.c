@@ -1,5 +1,7 @@
 // The tuned kernels for circuits. Threads share out blocks of rows, and each takes its block
 // through the nodes in depth-first order, which finds a node's children still in the cache.
+#include <omp.h>
+
 #include "core/memory.h"
 #include "cpu/spn/block_leaves.h"
 #include "cpu/spn/block_sums.h"
@@ -149,11 +151,13 @@ typedef struct task {
   const gann_spn_completion *completion;
   const real *peaks;
   bool keeps;
-  vec *saved; // each block's `values` and `linear`, if they are in a workspace
-  real *statistics;
+  vec *saved;       // each block's `values` and `linear`, if they are in a workspace
+  real *statistics; // for each share
 
+  // A share is a run of blocks. Threads take shares as they come free, so that a slow core holds up
+  // no other, and the statistics still add up in one order.
   int threads;
-  int64_t width, blocks, statistics_stride;
+  int64_t width, blocks, shares, statistics_stride;
 } task;
 
 static task plan(const gann_spn_pass *pass) {
@@ -168,6 +172,7 @@ static task plan(const gann_spn_pass *pass) {
                 .threads = (int)gann_min(threads, blocks),
                 .width = width,
                 .blocks = blocks,
+                .shares = blocks,
                 .statistics_stride = gann_round_up(graph->table_size + LANES, 64)};
 }
 
@@ -248,16 +253,15 @@ static unsigned flush_to_zero(unsigned mode) {
 
 enum { FLUSH_ON = 0x8000 };
 
-static void run_blocks(const task *t, block *b, int64_t thread) {
+static void run_share(const task *t, block *b, int64_t share) {
   const spn_graph *graph = b->graph;
   const int64_t lanes = lanes_of(b), rows = t->pass->x->shape.sizes[0];
   if (t->statistics) {
-    b->statistics = t->statistics + thread * t->statistics_stride;
+    b->statistics = t->statistics + share * t->statistics_stride;
     memset(b->statistics, 0, t->statistics_stride * sizeof(real));
   }
   unsigned former_mode = flush_to_zero(FLUSH_ON);
-  for (int64_t i = thread * t->blocks / t->threads; i < (thread + 1) * t->blocks / t->threads;
-       i++) {
+  for (int64_t i = share * t->blocks / t->shares; i < (share + 1) * t->blocks / t->shares; i++) {
     b->first_row = i * lanes;
     b->rows = gann_min(lanes, rows - b->first_row);
     if (t->saved) {
@@ -277,11 +281,12 @@ static gann_status run_task(const task *t) {
   int64_t size = lay_out(&(block){0}, NULL, t, most);
   GANN_AUTO_FREE vec *memory = NULL;
   GANN_ALLOC(memory, t->threads * size);
-#pragma omp parallel for num_threads(t->threads)
-  for (int64_t thread = 0; thread < t->threads; thread++) {
+#pragma omp parallel num_threads(t->threads)
+  {
     block b;
-    lay_out(&b, memory + thread * size, t, most);
-    run_blocks(t, &b, thread);
+    lay_out(&b, memory + omp_get_thread_num() * size, t, most);
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t share = 0; share < t->shares; share++) run_share(t, &b, share);
   }
   return GANN_OK;
 }
@@ -320,10 +325,12 @@ static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_nul
 
 static void backward_block(const task *t, const block *b) {
   const spn_graph *graph = b->graph;
+
   if (!t->saved) walk_up(b, NULL);
   if (t->x_grad) fill(b->column_grads, graph->columns * b->width, 0);
   for (int n = graph->node_count - 1; n >= 0; n--) {
     const spn_node *node = &graph->nodes[n];
+
     if (node->root >= 0) seed_root(b, node, t->grad);
     if (t->flows && node->kind == SPN_LEAVES)
       store_entries(b, flows_of(b, node), t->flows, graph->flow_count, node->flow, node->channels);
@@ -345,17 +352,21 @@ static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_
   gann_shape shape = saved_shape(&t);
   if (gann_is_live(workspace) && gann_same_shape(&workspace->shape, &shape))
     t.saved = gann_data(workspace);
+  // A share costs a copy of the statistics, so a thread has several only if those are small.
+  int64_t shares_each =
+      gann_min(4, (INT64_C(2) << 20) / (t.statistics_stride * (int64_t)sizeof(real)));
+  t.shares = gann_min(t.blocks, t.threads > 1 ? t.threads * gann_max(shares_each, 1) : 1);
   GANN_AUTO_FREE real *shares = NULL;
-  GANN_ALLOC(shares, t.threads * t.statistics_stride);
+  GANN_ALLOC(shares, t.shares * t.statistics_stride);
   t.statistics = shares;
   GANN_TRY(run_task(&t));
 
   real *out = gann_data(statistics);
   const int64_t size = gann_numel(statistics);
-#pragma omp parallel for num_threads(gann_threads_for(size *t.threads))
+#pragma omp parallel for num_threads(gann_threads_for(t.shares *size))
   for (int64_t i = 0; i < size; i += LANES) {
     vec total = {0};
-    for (int64_t k = 0; k < t.threads; k++) total += vec_load(shares + k * t.statistics_stride + i);
+    for (int64_t k = 0; k < t.shares; k++) total += vec_load(shares + k * t.statistics_stride + i);
     vec_store_up_to(out + i, total, size - i);
   }
   return GANN_OK;
