@@ -46,7 +46,7 @@ typedef struct block {
   bool *linear;     // for each node
   vec *logs;        // one vector for each input of a sum
   real *by_row;     // a node's channels, transposed and padded to whole vectors
-  real *chunk;      // CHUNK rows of a matrix product
+  real *chunk;      // p q^T, for CHUNK inputs of a sum
   real *statistics; // of the block's share, with a vector to spare at the end
   int32_t *choices; // for spn_descend
 } block;

@@ -34,20 +34,31 @@ GANN_INLINE vec located_log_density(gann_spn_family family, vec x, real c0, real
   return family == GANN_SPN_NORMAL ? c0 + (c2 * d) * d : c0 - vec_log(1 + (c2 * d) * (c2 * d));
 }
 
-// Normal and Cauchy.
-GANN_INLINE void add_located_leaf(const block *b, const spn_leaf *leaf, gann_spn_family family,
-                                  vec *restrict out) {
-  const int64_t width = b->width, count = leaf->channels;
-  const real *table = b->tables + leaf->table;
-  const vec *x = b->columns + leaf->column * width;
+// Adds one or two Normal or Cauchy leaves, which then share a pass over `out`, or starts it.
+GANN_INLINE void add_located_leaves(const block *b, const spn_leaf *leaves, gann_spn_family family,
+                                    int count, bool starts, vec *restrict out) {
+  const int64_t width = b->width, channels = leaves->channels;
   for (int64_t v = 0; v < width; v += 2) {
-    vec_mask seen[2] = {x[v] == x[v], x[v + 1] == x[v + 1]};
-    vec value[2] = {masked(seen[0], x[v]), masked(seen[1], x[v + 1])};
-    for (int64_t c = 0; c < count; c++) {
-      real c0 = table[c], c1 = table[count + c], c2 = table[2 * count + c];
-      for (int k = 0; k < 2; k++)
-        out[c * width + v + k] +=
-            masked(seen[k], located_log_density(family, value[k], c0, c1, c2));
+    vec x[2][2];
+    vec_mask seen[2][2];
+    for (int n = 0; n < count; n++) {
+      for (int k = 0; k < 2; k++) {
+        x[n][k] = b->columns[leaves[n].column * width + v + k];
+        seen[n][k] = x[n][k] == x[n][k];
+        if (family == GANN_SPN_CAUCHY) x[n][k] = masked(seen[n][k], x[n][k]); // log is slow on NaN
+      }
+    }
+    const real *tables[2] = {b->tables + leaves[0].table, b->tables + leaves[count - 1].table};
+    for (int64_t c = 0; c < channels; c++) {
+      vec *at = out + c * width + v, total[2];
+      for (int n = 0; n < count; n++) {
+        real c0 = tables[n][c], c1 = tables[n][channels + c], c2 = tables[n][2 * channels + c];
+        for (int k = 0; k < 2; k++) {
+          vec value = masked(seen[n][k], located_log_density(family, x[n][k], c0, c1, c2));
+          total[k] = n ? total[k] + value : value;
+        }
+      }
+      for (int k = 0; k < 2; k++) at[k] = starts ? total[k] : at[k] + total[k];
     }
   }
 }
@@ -100,8 +111,8 @@ static void add_peaks(const block *b, const spn_leaf *leaf, vec *out) {
 static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset) {
   switch (leaf->family) {
   case GANN_SPN_MULTIVARIATE_NORMAL: add_multivariate_leaf(b, leaf, out); return;
-  case GANN_SPN_NORMAL: add_located_leaf(b, leaf, GANN_SPN_NORMAL, out); break;
-  case GANN_SPN_CAUCHY: add_located_leaf(b, leaf, GANN_SPN_CAUCHY, out); break;
+  case GANN_SPN_NORMAL: add_located_leaves(b, leaf, GANN_SPN_NORMAL, 1, false, out); break;
+  case GANN_SPN_CAUCHY: add_located_leaves(b, leaf, GANN_SPN_CAUCHY, 1, false, out); break;
   case GANN_SPN_CATEGORICAL: add_categorical_leaf(b, leaf, out); break;
   default: add_linear_leaf(b, leaf, out);
   }
@@ -131,11 +142,29 @@ static bool try_linear(const block *b, const spn_node *node) {
   return true;
 }
 
+static bool is_normal_pair(const block *b, const spn_leaf *leaf, const spn_leaf *end) {
+  return !b->peaks && end - leaf >= 2 && leaf[0].family == GANN_SPN_NORMAL &&
+         leaf[1].family == GANN_SPN_NORMAL;
+}
+
 static void leaves_forward(const block *b, const spn_node *node) {
-  vec *out = values_of(b, node);
-  fill(out, (node->channels + 1) * b->width, 0);
-  for (int i = 0; i < node->count; i++)
-    add_leaf(b, &b->graph->leaves[node->first + i], out, offset_of(b, node));
+  const spn_leaf *leaf = b->graph->leaves + node->first, *end = leaf + node->count;
+  vec *out = values_of(b, node), *offset = offset_of(b, node);
+  if (is_normal_pair(b, leaf, end)) {
+    add_located_leaves(b, leaf, GANN_SPN_NORMAL, 2, true, out);
+    leaf += 2;
+  } else {
+    fill(out, node->channels * b->width, 0);
+  }
+  fill(offset, b->width, 0);
+  while (leaf < end) {
+    bool pair = is_normal_pair(b, leaf, end);
+    if (pair)
+      add_located_leaves(b, leaf, GANN_SPN_NORMAL, 2, false, out);
+    else
+      add_leaf(b, leaf, out, offset);
+    leaf += pair ? 2 : 1;
+  }
   set_linear(b, node, node->root < 0 && !b->peaks && try_linear(b, node));
 }
 

@@ -159,17 +159,39 @@ static void max_product_forward(const block *b, const spn_node *sum) {
   }
 }
 
-// c (rows, vectors) = a (rows, depth) b (depth, vectors), where b and c have no gaps.
-GANN_INLINE void multiply(vec *c, const real *a, const vec *b, tile_product product) {
-  static const tile_term only = {0, 0};
-  const int vectors = product.vectors;
-  product.terms = &only;
-  product.term_count = 1;
-  product.b_stride = product.c_stride = (int64_t)vectors * LANES;
-  for (int v = 0; v < vectors; v += TILE_VECTORS) {
-    product.vectors = (int)gann_min(TILE_VECTORS, vectors - v);
-    tile_multiply(&product, (real *)(c + v), a, (const real *)(b + v));
+// out (rows) = weights (rows, depth) in (depth), on entries of `width` vectors. The result is added
+// to `out` if it is to `accumulate`, and multiplied by `factors` (rows) if there are any.
+typedef struct weighing {
+  vec *out;
+  const vec *in, *factors;
+  const real *weights;
+  int64_t rows, depth, row_stride, depth_stride, width;
+  bool accumulate;
+} weighing;
+
+GANN_INLINE void weigh_rows(weighing w, int64_t first, int rows) {
+  const int64_t lanes = w.width * LANES;
+  for (int64_t v = 0; v < w.width; v += 2) {
+    const int64_t at = first * w.width + v;
+    tile t;
+    tile_clear(&t, rows, 2);
+    tile_add_product(&t, rows, 2, w.depth, w.weights + first * w.row_stride, w.row_stride,
+                     w.depth_stride, (const real *)(w.in + v), lanes);
+    if (w.accumulate) tile_add(&t, rows, 2, (const real *)(w.out + at), lanes);
+    GANN_UNROLL for (int i = 0; i < rows; i++) {
+      for (int k = 0; w.factors && k < 2; k++) t.sums[i][k] *= w.factors[at + i * w.width + k];
+    }
+    tile_store(&t, rows, 2, (real *)(w.out + at), lanes);
   }
+}
+
+// With few channels a call of tile_multiply would cost as much as its arithmetic.
+GANN_INLINE void weigh(weighing w) {
+  int64_t row = 0;
+  for (; w.rows - row >= 6 && w.rows - row != 8; row += 6) weigh_rows(w, row, 6);
+  for (; w.rows - row >= 4; row += 4) weigh_rows(w, row, 4);
+  for (; w.rows - row >= 2; row += 2) weigh_rows(w, row, 2);
+  if (row < w.rows) weigh_rows(w, row, 1);
 }
 
 // Turns the sums into logs, since some are too small. An impossible row's offset says it all.
@@ -194,51 +216,51 @@ static void sum_forward(const block *b, const spn_node *sum) {
   vec *out = values_of(b, sum);
   const vec *inputs = scale_inputs(b, sum, offset_of(b, sum));
   for (int64_t i = 0; i < sum->inputs; i += CHUNK)
-    multiply(out, b->tables + sum->table + i * sum->channels, inputs + i * b->width,
-             (tile_product){.rows = sum->channels,
-                            .depth = gann_min(CHUNK, sum->inputs - i),
-                            .vectors = (int)b->width,
-                            .a_row_stride = 1,
-                            .a_depth_stride = sum->channels,
-                            .accumulate = i > 0});
+    weigh((weighing){.out = out,
+                     .in = inputs + i * b->width,
+                     .weights = b->tables + sum->table + i * sum->channels,
+                     .rows = sum->channels,
+                     .depth = gann_min(CHUNK, sum->inputs - i),
+                     .row_stride = 1,
+                     .depth_stride = sum->channels,
+                     .width = b->width,
+                     .accumulate = i > 0});
 
   vec_mask sound = ~(vec_mask){0};
-  for (int64_t i = 0; i < count; i++) sound &= out[i] >= LEAST_LINEAR;
+  for (int64_t i = 0; i < count; i += 2)
+    sound &= (out[i] >= LEAST_LINEAR) & (out[i + 1] >= LEAST_LINEAR);
   set_linear(b, sum, !vec_any(~sound));
   if (!is_linear(b, sum)) take_logs_with_care(b, sum);
 }
 
-// Adds the counts of the inputs from `first` on, and writes their flows. The ratios q are in
-// `channels`, and again `by_row`.
-static void send_chunk(const block *b, const spn_node *sum, int64_t first, int64_t stride,
-                       const vec *inputs, vec *flows) {
-  const int64_t rows = gann_min(CHUNK, sum->inputs - first), count = sum->channels;
-  const real *weights = b->tables + sum->table + first * count;
-  real *counts = b->statistics + sum->table + first * count;
-  vec *product = (vec *)b->chunk;
-
-  multiply(product, (const real *)inputs, (const vec *)b->by_row,
-           (tile_product){.rows = rows,
+// Adds the counts of `rows` inputs, from `first` on. The ratios q are `by_row`.
+static void count_inputs(const block *b, const spn_node *sum, const vec *inputs, int64_t first,
+                         int64_t rows, int64_t stride) {
+  static const tile_term only = {0, 0};
+  tile_product product = {.rows = rows,
                           .depth = lanes_of(b),
-                          .vectors = (int)(stride / LANES),
                           .a_row_stride = lanes_of(b),
-                          .a_depth_stride = 1});
-  // Without padding, the rows run into one.
-  const int64_t length = stride == count ? rows * count : count;
-  for (int64_t i = 0; i * length < rows * count; i++)
-    for (int64_t c = 0; c < length; c += LANES)
-      add_statistics(counts + i * count + c,
-                     vec_load(b->chunk + i * stride + c) *
-                         vec_load_up_to(weights + i * count + c, length - c),
-                     length - c);
+                          .a_depth_stride = 1,
+                          .b_stride = stride,
+                          .c_stride = stride,
+                          .terms = &only,
+                          .term_count = 1};
+  for (int64_t c = 0; c < stride; c += TILE_COLUMNS) {
+    product.vectors = (int)gann_min(TILE_VECTORS, (stride - c) / LANES);
+    tile_multiply(&product, b->chunk + c, (const real *)(inputs + first * b->width), b->by_row + c);
+  }
 
-  multiply(product, weights, b->channels,
-           (tile_product){.rows = rows,
-                          .depth = count,
-                          .vectors = (int)b->width,
-                          .a_row_stride = count,
-                          .a_depth_stride = 1});
-  for (int64_t i = 0, end = rows * b->width; i < end; i++) flows[i] = inputs[i] * product[i];
+  const int64_t count = sum->channels;
+  const real *weights = b->tables + sum->table + first * count, *chunk = b->chunk;
+  real *counts = b->statistics + sum->table + first * count;
+  for (int64_t i = 0; stride == count && i < rows * count; i += LANES)
+    add_statistics(counts + i, vec_load(chunk + i) * vec_load(weights + i), LANES);
+  for (int64_t i = 0; stride > count && i < rows; i++)
+    for (int64_t c = 0; c < count; c += LANES)
+      add_statistics(counts + i * count + c,
+                     vec_load(chunk + i * stride + c) *
+                         vec_load_up_to(weights + i * count + c, count - c),
+                     count - c);
 }
 
 // Adds what the channels with tiny values send.
@@ -303,8 +325,19 @@ static void sum_backward(const block *b, const spn_node *sum) {
   int64_t stride = arrange_by_row(b, b->channels, sum->channels);
   // The flows of several children replace the inputs, and are handed out below.
   vec *flows = sum->count == 1 ? flows_of(b, spn_child(b->graph, sum, 0)) : b->inputs;
-  for (int64_t first = 0; first < sum->inputs; first += CHUNK)
-    send_chunk(b, sum, first, stride, inputs + first * b->width, flows + first * b->width);
+  for (int64_t first = 0; first < sum->inputs; first += CHUNK) {
+    int64_t rows = gann_min(CHUNK, sum->inputs - first);
+    count_inputs(b, sum, inputs, first, rows, stride);
+    weigh((weighing){.out = flows + first * b->width,
+                     .in = b->channels,
+                     .factors = inputs + first * b->width,
+                     .weights = b->tables + sum->table + first * sum->channels,
+                     .rows = rows,
+                     .depth = sum->channels,
+                     .row_stride = sum->channels,
+                     .depth_stride = 1,
+                     .width = b->width});
+  }
   if (any_tiny) send_exactly(b, sum, flows);
   if (sum->count == 1) return;
 

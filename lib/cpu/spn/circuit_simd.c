@@ -232,8 +232,7 @@ static int64_t lay_out(block *b, vec *memory, const task *t, extents most) {
   b->channels = take(memory, &used, (2 * most.channels + 2) * width);
   b->by_row = (real *)take(memory, &used, gann_round_up(most.channels, LANES) * width);
   b->inputs = take(memory, &used, most.inputs * width);
-  b->chunk = (real *)take(memory, &used,
-                          CHUNK * gann_max(width, gann_ceil_div(most.chunk_columns, LANES)));
+  b->chunk = (real *)take(memory, &used, CHUNK * gann_ceil_div(most.chunk_columns, LANES));
   b->logs = take(memory, &used, most.inputs);
   if (t->completion)
     b->choices = (int32_t *)take(memory, &used, gann_ceil_div(graph->node_count, LANES));
