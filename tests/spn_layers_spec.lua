@@ -175,6 +175,13 @@ describe('the tuned kernels of circuits', function()
     end
   end)
 
+  it('match the plain ones on a batch that is too large to keep whole', function()
+    gann.manualSeed(1)
+    local model = helpers.randomStack(normal(300, 3), 3, 0.1)
+    local x = helpers.hide(support.randn(600, 300), 0.1)
+    support.assertTunedMatchesPlain(function() return support.passThrough(model, x) end, 1e-10)
+  end)
+
   it('compute their values again if the blocks change before the backward pass', function()
     gann.manualSeed(1)
     local model, x = helpers.randomStack(normal(9, 3), 4, 0.3), support.randn(50, 9)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cpu/simd/vec_math.h"
+#include "cpu/spn/places.h"
 #include "cpu/spn/variants.h"
 
 // Whatever underflows is negligible beside this, and its inverse leaves room to add up gradients.
@@ -28,14 +29,14 @@ typedef struct block {
   const spn_graph *graph;
   const real *parameters, *tables;
   const real *peaks; // for max-product: the log-density of each leaf's mode, by `table`
-  bool keeps;        // all values, by `slot`, or else only those in use
-  int64_t width;     // even
+  const gann_spn_place *places;
+  int64_t width; // even
   int64_t first_row, rows;
 
   // Each of these is a list of entries of `width` vectors.
   vec *columns, *column_grads; // the latter may be NULL
   vec *observations;           // (columns, OBSERVATIONS)
-  vec *values;                 // the channels of a node, less their shared offset, then the offset
+  vec *kept, *passing;         // values: the channels of a node, and then their offset
   vec *flows;                  // by `transient`
   vec *inputs;                 // of a sum, as scaled probabilities
   vec *shifts;                 // (terms, 2): what scales each side of a sum's terms
@@ -54,7 +55,8 @@ typedef struct block {
 GANN_INLINE int64_t lanes_of(const block *b) { return b->width * LANES; }
 
 GANN_INLINE vec *values_of(const block *b, const spn_node *node) {
-  return b->values + (b->keeps ? node->slot : node->transient) * b->width;
+  const gann_spn_place *place = &b->places[node - b->graph->nodes];
+  return (place->kept ? b->kept : b->passing) + place->start * b->width;
 }
 
 GANN_INLINE vec *offset_of(const block *b, const spn_node *node) {

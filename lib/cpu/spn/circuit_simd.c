@@ -4,82 +4,9 @@
 
 #include "core/memory.h"
 #include "cpu/spn/block_leaves.h"
+#include "cpu/spn/block_products.h"
 #include "cpu/spn/block_sums.h"
 #include "cpu/spn/tables.h"
-
-static void add_offsets(const block *b, const spn_node *node) {
-  vec *out = offset_of(b, node);
-  const vec *total = offset_of(b, spn_child(b->graph, node, 0));
-  for (int n = 1; n < node->count; n++, total = out) {
-    const vec *offset = offset_of(b, spn_child(b->graph, node, n));
-    for (int64_t v = 0, width = b->width; v < width; v++) out[v] = total[v] + offset[v];
-  }
-}
-
-// Scales a product's largest channel to about 1. Returns false if any channel is too small.
-static bool scale_product(const block *b, const spn_node *node) {
-  const int64_t width = b->width, end = node->channels * width;
-  vec *values = values_of(b, node);
-  for (int64_t v = 0; v < width; v += 2) {
-    vec least[2] = {values[v], values[v + 1]}, most[2] = {least[0], least[1]}, factor[2], shift;
-    for (int64_t i = v + width; i < end; i += width) {
-      for (int k = 0; k < 2; k++) {
-        least[k] = vec_min(least[k], values[i + k]);
-        most[k] = vec_max(most[k], values[i + k]);
-      }
-    }
-    if (vec_any(vec_min(least[0], least[1]) < LEAST_LINEAR)) return false;
-    for (int k = 0; k < 2; k++) {
-      factor[k] = normalizing_power(&shift, most[k]);
-      values[end + v + k] -= shift;
-    }
-    for (int64_t i = v; i < end; i += width)
-      for (int k = 0; k < 2; k++) values[i + k] *= factor[k];
-  }
-  return true;
-}
-
-// Multiplies the children if all are linear, and returns whether the product may stay so.
-static bool multiply_children(const block *b, const spn_node *node) {
-  for (int n = 0; n < node->count; n++)
-    if (!is_linear(b, spn_child(b->graph, node, n))) return false;
-  const int64_t count = node->channels * b->width;
-  vec *out = values_of(b, node);
-  const vec *total = values_of(b, spn_child(b->graph, node, 0));
-  for (int n = 1; n < node->count; n++, total = out) {
-    const vec *factor = values_of(b, spn_child(b->graph, node, n));
-    for (int64_t i = 0; i < count; i++) out[i] = total[i] * factor[i];
-  }
-  add_offsets(b, node);
-  return scale_product(b, node);
-}
-
-static void product_forward(const block *b, const spn_node *node) {
-  set_linear(b, node, multiply_children(b, node));
-  if (is_linear(b, node)) return;
-  const int64_t count = node->channels * b->width;
-  vec *out = values_of(b, node);
-  const vec *total = logs_of(b, spn_child(b->graph, node, 0), out);
-  for (int n = 1; n < node->count; n++, total = out) {
-    const vec *factor = logs_of(b, spn_child(b->graph, node, n), b->channels);
-    for (int64_t i = 0; i < count; i++) out[i] = total[i] + factor[i];
-  }
-  add_offsets(b, node);
-}
-
-static void cross_forward(const block *b, const spn_node *node) {
-  const int64_t width = b->width;
-  const spn_node *left = spn_child(b->graph, node, 0), *right = spn_child(b->graph, node, 1);
-  const vec *left_logs = logs_of(b, left, b->channels);
-  const vec *right_logs = logs_of(b, right, b->channels + left->channels * width);
-  vec *out = values_of(b, node);
-  for (int64_t i = 0; i < left->channels; i++)
-    for (int64_t j = 0; j < right->channels; j++)
-      for (int64_t v = 0; v < width; v++)
-        *out++ = left_logs[i * width + v] + right_logs[j * width + v];
-  add_offsets(b, node);
-  set_linear(b, node, false);
-}
 
 static void node_forward(const block *b, const spn_node *node) {
   switch (node->kind) {
@@ -150,8 +77,8 @@ typedef struct task {
   const gann_tensor *out, *grad, *x_grad, *flows;
   const gann_spn_completion *completion;
   const real *peaks;
-  bool keeps;
-  vec *saved;       // each block's `values` and `linear`, if they are in a workspace
+  gann_spn_layout layout;
+  vec *saved;       // each block's `kept` and `linear`, if they are in a workspace
   real *statistics; // for each share
 
   // A share is a run of blocks. Threads take shares as they come free, so that a slow core holds up
@@ -160,20 +87,22 @@ typedef struct task {
   int64_t width, blocks, shares, statistics_stride;
 } task;
 
-static task plan(const gann_spn_pass *pass) {
+static void release_task(task *t) { gann_free(t->layout.places); }
+#define AUTO_TASK __attribute__((cleanup(release_task)))
+
+static gann_status plan(task *t, const gann_spn_pass *pass) {
   const spn_graph *graph = pass->model->host_graph;
   int64_t rows = pass->x->shape.sizes[0];
   int threads = gann_threads_for(rows * (graph->slot_count + graph->table_size / LANES));
   // Each thread gets as few blocks as it can, and they are as narrow as that allows.
-  int64_t share = gann_ceil_div(rows, (int64_t)threads * LANES);
-  int64_t width = gann_round_up(gann_ceil_div(share, gann_ceil_div(share, MAX_WIDTH)), 2);
-  int64_t blocks = gann_ceil_div(rows, width * LANES);
-  return (task){.pass = pass,
-                .threads = (int)gann_min(threads, blocks),
-                .width = width,
-                .blocks = blocks,
-                .shares = blocks,
-                .statistics_stride = gann_round_up(graph->table_size + LANES, 64)};
+  int64_t vectors = gann_ceil_div(rows, (int64_t)threads * LANES);
+  t->pass = pass;
+  t->width = gann_round_up(gann_ceil_div(vectors, gann_ceil_div(vectors, MAX_WIDTH)), 2);
+  t->shares = t->blocks = gann_ceil_div(rows, t->width * LANES);
+  t->threads = (int)gann_min(threads, t->blocks);
+  t->statistics_stride = gann_round_up(graph->table_size + LANES, 64);
+  GANN_ALLOC(t->layout.places, graph->node_count);
+  return GANN_OK;
 }
 
 // The largest sizes among a graph's nodes.
@@ -208,21 +137,22 @@ static int64_t flag_entries(const spn_graph *graph, int64_t width) {
 static int64_t lay_out(block *b, vec *memory, const task *t, extents most) {
   const spn_model *model = &t->pass->model->on_device;
   const spn_graph *graph = &model->graph;
-  const int64_t width = t->width, places = t->keeps ? graph->slot_count : graph->transient_count;
+  const int64_t width = t->width;
   *b = (block){.pass = t->pass,
                .model = model,
                .graph = graph,
                .parameters = model->parameters.data,
                .tables = model->tables.data,
                .peaks = t->peaks,
-               .keeps = t->keeps,
+               .places = t->layout.places,
                .width = width};
   int64_t used = 0;
   b->columns = take(memory, &used, graph->columns * width);
   if (t->x_grad) b->column_grads = take(memory, &used, graph->columns * width);
   if (graph->leaf_count)
     b->observations = take(memory, &used, graph->columns * OBSERVATIONS * width);
-  if (!t->saved) b->values = take(memory, &used, places * width);
+  b->passing = take(memory, &used, t->layout.passing * width);
+  if (!t->saved) b->kept = take(memory, &used, t->layout.kept * width);
   if (!t->saved) b->linear = (bool *)take(memory, &used, flag_entries(graph, width) * width);
   if (t->grad) b->flows = take(memory, &used, graph->transient_count * width);
   b->shifts = take(memory, &used, 2 * most.terms * width);
@@ -264,8 +194,8 @@ static void run_share(const task *t, block *b, int64_t share) {
     b->first_row = i * lanes;
     b->rows = gann_min(lanes, rows - b->first_row);
     if (t->saved) {
-      b->values = t->saved + i * (graph->slot_count + flag_entries(graph, b->width)) * b->width;
-      b->linear = (bool *)(b->values + graph->slot_count * b->width);
+      b->kept = t->saved + i * (t->layout.kept + flag_entries(graph, b->width)) * b->width;
+      b->linear = (bool *)(b->kept + t->layout.kept * b->width);
     }
     load_entries(b, b->columns, t->pass->x, graph->columns, 0, graph->columns,
                  graph->leaf_count ? NAN : 0);
@@ -290,34 +220,34 @@ static gann_status run_task(const task *t) {
   return GANN_OK;
 }
 
-static gann_shape saved_shape(const task *t) {
+// Lays the values out for a forward pass that hands them to a backward pass, and gives the shape
+// of that workspace. Returns false if it would be too large, so that memory stops growing with the
+// batch; the backward pass then starts with a walk up of its own.
+static bool plan_workspace(gann_shape *shape, task *t) {
+  enum { PIECE_BYTES = 128 << 10, BYTES_PER_PRODUCT = 1 << 20, MOST_BYTES = 256 << 20 };
   const spn_graph *graph = t->pass->model->host_graph;
-  return *GANN_SHAPE(t->blocks, graph->slot_count + flag_entries(graph, t->width),
-                     t->width * LANES);
-}
-
-// Unless a forward pass saves its values, the backward pass computes them again a block at a time.
-// That beats reading them back from main memory where each took only a few multiplications.
-static bool worth_saving(const task *t) {
-  const double bytes_per_multiplication = 4e6;
-  const spn_graph *graph = t->pass->model->host_graph;
-  double slots = (double)graph->slot_count,
-         bytes = slots * (double)(t->blocks * t->width * sizeof(vec));
-  return bytes <= bytes_per_multiplication * (1 + (double)graph->table_size / slots);
+  const int64_t entry_bytes = t->width * (int64_t)sizeof(vec);
+  // The more multiplications a value takes, the more of them are worth keeping.
+  int64_t budget =
+      gann_min(MOST_BYTES, BYTES_PER_PRODUCT * (1 + graph->table_size / graph->slot_count));
+  bool keeps_all = graph->slot_count * entry_bytes <= budget / t->blocks;
+  gann_spn_place_pieces(&t->layout, graph, keeps_all ? 0 : PIECE_BYTES / entry_bytes);
+  *shape = *GANN_SHAPE(t->blocks, t->layout.kept + flag_entries(graph, t->width), t->width, LANES);
+  return t->layout.kept * entry_bytes <= MOST_BYTES / t->blocks;
 }
 
 static void forward_block(const task *t, const block *b) { walk_up(b, t->out); }
 
 static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
                            const gann_spn_pass *pass) {
-  task t = plan(pass);
-  t.run = forward_block;
-  t.out = out;
-  gann_shape shape = saved_shape(&t);
-  if (workspace_or_null && worth_saving(&t)) {
+  AUTO_TASK task t = {.run = forward_block, .out = out};
+  GANN_TRY(plan(&t, pass));
+  gann_shape shape;
+  if (workspace_or_null && plan_workspace(&shape, &t)) {
     GANN_TRY(gann_new(workspace_or_null, out, &shape));
     t.saved = gann_data(workspace_or_null);
-    t.keeps = true;
+  } else {
+    gann_spn_place_passing(&t.layout, pass->model->host_graph);
   }
   return run_task(&t);
 }
@@ -330,6 +260,8 @@ static void backward_block(const task *t, const block *b) {
   for (int n = graph->node_count - 1; n >= 0; n--) {
     const spn_node *node = &graph->nodes[n];
 
+    for (int inner = b->places[n].first_redo; inner < n; inner++)
+      node_forward(b, &graph->nodes[inner]);
     if (node->root >= 0) seed_root(b, node, t->grad);
     if (t->flows && node->kind == SPN_LEAVES)
       store_entries(b, flows_of(b, node), t->flows, graph->flow_count, node->flow, node->channels);
@@ -341,16 +273,17 @@ static void backward_block(const task *t, const block *b) {
 static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_grad_or_null,
                             const gann_tensor *flows_or_null, const gann_spn_pass *pass,
                             const gann_tensor *workspace, const gann_tensor *grad) {
-  task t = plan(pass);
-  t.run = backward_block;
-  t.grad = grad;
-  t.x_grad = x_grad_or_null;
-  t.flows = flows_or_null;
-  t.keeps = true;
+  AUTO_TASK task t = {
+      .run = backward_block, .grad = grad, .x_grad = x_grad_or_null, .flows = flows_or_null};
+  GANN_TRY(plan(&t, pass));
   // The blocks differ if the level or the thread count has changed since the forward pass.
-  gann_shape shape = saved_shape(&t);
-  if (gann_is_live(workspace) && gann_same_shape(&workspace->shape, &shape))
+  gann_shape shape;
+  if (gann_is_live(workspace) && plan_workspace(&shape, &t) &&
+      gann_same_shape(&workspace->shape, &shape))
     t.saved = gann_data(workspace);
+  else
+    gann_spn_place_pieces(&t.layout, pass->model->host_graph, 0);
+
   // A share costs a copy of the statistics, so a thread has several only if those are small.
   int64_t shares_each =
       gann_min(4, (INT64_C(2) << 20) / (t.statistics_stride * (int64_t)sizeof(real)));
@@ -376,7 +309,7 @@ static void complete_block(const task *t, const block *b) {
   for (int n = 0; n < b->graph->node_count; n++) // the descent reads logs
     logs_of(b, &b->graph->nodes[n], values_of(b, &b->graph->nodes[n]));
   for (int64_t r = 0; r < b->rows; r++)
-    gann_spn_complete_row(t->completion, t->pass, b->first_row + r, lane_of(b, b->values, r),
+    gann_spn_complete_row(t->completion, t->pass, b->first_row + r, lane_of(b, b->kept, r),
                           b->choices);
 }
 
@@ -397,11 +330,10 @@ static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
     GANN_ALLOC(peaks, pass->model->host_graph->table_size);
     find_peaks(peaks, &pass->model->on_device);
   }
-  task t = plan(pass);
-  t.run = complete_block;
-  t.completion = &(gann_spn_completion){out, scores, log_prior, most_probable};
-  t.peaks = peaks;
-  t.keeps = true;
+  gann_spn_completion completion = {out, scores, log_prior, most_probable};
+  AUTO_TASK task t = {.run = complete_block, .completion = &completion, .peaks = peaks};
+  GANN_TRY(plan(&t, pass));
+  gann_spn_place_pieces(&t.layout, pass->model->host_graph, 0);
   return run_task(&t);
 }
 

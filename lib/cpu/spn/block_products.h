@@ -1,0 +1,78 @@
+// A block's pass up through a product or a cross product.
+#pragma once
+
+#include "cpu/spn/block.h"
+
+static void add_offsets(const block *b, const spn_node *node) {
+  vec *out = offset_of(b, node);
+  const vec *total = offset_of(b, spn_child(b->graph, node, 0));
+  for (int n = 1; n < node->count; n++, total = out) {
+    const vec *offset = offset_of(b, spn_child(b->graph, node, n));
+    for (int64_t v = 0, width = b->width; v < width; v++) out[v] = total[v] + offset[v];
+  }
+}
+
+// Scales a product's largest channel to about 1. Returns false if any channel is too small.
+static bool scale_product(const block *b, const spn_node *node) {
+  const int64_t width = b->width, end = node->channels * width;
+  vec *values = values_of(b, node);
+  for (int64_t v = 0; v < width; v += 2) {
+    vec least[2] = {values[v], values[v + 1]}, most[2] = {least[0], least[1]}, factor[2], shift;
+    for (int64_t i = v + width; i < end; i += width) {
+      for (int k = 0; k < 2; k++) {
+        least[k] = vec_min(least[k], values[i + k]);
+        most[k] = vec_max(most[k], values[i + k]);
+      }
+    }
+    if (vec_any(vec_min(least[0], least[1]) < LEAST_LINEAR)) return false;
+    for (int k = 0; k < 2; k++) {
+      factor[k] = normalizing_power(&shift, most[k]);
+      values[end + v + k] -= shift;
+    }
+    for (int64_t i = v; i < end; i += width)
+      for (int k = 0; k < 2; k++) values[i + k] *= factor[k];
+  }
+  return true;
+}
+
+// Multiplies the children if all are linear, and returns whether the product may stay so.
+static bool multiply_children(const block *b, const spn_node *node) {
+  for (int n = 0; n < node->count; n++)
+    if (!is_linear(b, spn_child(b->graph, node, n))) return false;
+  const int64_t count = node->channels * b->width;
+  vec *out = values_of(b, node);
+  const vec *total = values_of(b, spn_child(b->graph, node, 0));
+  for (int n = 1; n < node->count; n++, total = out) {
+    const vec *factor = values_of(b, spn_child(b->graph, node, n));
+    for (int64_t i = 0; i < count; i++) out[i] = total[i] * factor[i];
+  }
+  add_offsets(b, node);
+  return scale_product(b, node);
+}
+
+static void product_forward(const block *b, const spn_node *node) {
+  set_linear(b, node, multiply_children(b, node));
+  if (is_linear(b, node)) return;
+  const int64_t count = node->channels * b->width;
+  vec *out = values_of(b, node);
+  const vec *total = logs_of(b, spn_child(b->graph, node, 0), out);
+  for (int n = 1; n < node->count; n++, total = out) {
+    const vec *factor = logs_of(b, spn_child(b->graph, node, n), b->channels);
+    for (int64_t i = 0; i < count; i++) out[i] = total[i] + factor[i];
+  }
+  add_offsets(b, node);
+}
+
+static void cross_forward(const block *b, const spn_node *node) {
+  const int64_t width = b->width;
+  const spn_node *left = spn_child(b->graph, node, 0), *right = spn_child(b->graph, node, 1);
+  const vec *left_logs = logs_of(b, left, b->channels);
+  const vec *right_logs = logs_of(b, right, b->channels + left->channels * width);
+  vec *out = values_of(b, node);
+  for (int64_t i = 0; i < left->channels; i++)
+    for (int64_t j = 0; j < right->channels; j++)
+      for (int64_t v = 0; v < width; v++)
+        *out++ = left_logs[i * width + v] + right_logs[j * width + v];
+  add_offsets(b, node);
+  set_linear(b, node, false);
+}
