@@ -147,6 +147,7 @@ gann_status gann_mark(gann_tensor *out, const gann_tensor *x) {
 }
 
 bool gann_requires_grad(const gann_tensor *x) { return x->node && x->node->collects; }
+bool gann_has_history(const gann_tensor *x) { return x->node != NULL; }
 
 gann_status gann_set_requires_grad(gann_tensor *self, bool on) {
   if (on == gann_requires_grad(self)) return GANN_OK;

@@ -30,7 +30,7 @@ static struct {
 } cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int64_t bytes_in_use[GANN_DEVICE_COUNT];
-static int64_t allocations_until_failure = -1;
+static int64_t byte_limit = -1, allocations_until_failure = -1;
 
 static int64_t class_bytes(int size_class) {
   return (int64_t)(CLASSES_PER_OCTAVE + size_class % CLASSES_PER_OCTAVE)
@@ -96,6 +96,7 @@ void *gann_alloc(int64_t count, size_t item_size) {
   int64_t bytes = 0;
   bool possible =
       count >= 0 && !__builtin_mul_overflow(count, item_size, &bytes) && bytes <= LARGEST_BLOCK;
+  if (byte_limit >= 0 && bytes > byte_limit - gann_bytes_in_use(GANN_CPU)) possible = false;
   if (allocations_until_failure >= 0 && allocations_until_failure-- == 0) possible = false;
   block_header *block = possible ? take_cached(class_of(bytes)) : NULL;
   if (possible && !block) block = new_block(class_of(bytes), bytes);
@@ -129,6 +130,12 @@ void gann_trim_cache(void) {
   evict_down_to(0);
   cache.peak_in_use = 0;
   pthread_mutex_unlock(&cache.lock);
+}
+
+int64_t gann_limit_memory(int64_t bytes) {
+  int64_t former = byte_limit;
+  byte_limit = bytes;
+  return former;
 }
 
 void gann_fail_allocation_after(int64_t count) { allocations_until_failure = count; }

@@ -13,6 +13,9 @@ local class = {}
 ---@type table<string, gann.Object>
 class.registry = {}
 
+--- How many instances have been made. Each has its number in `_serial`.
+class.made = 0
+
 ---@class gann.Object
 ---@field className string
 ---@field parentClass? gann.Object
@@ -20,6 +23,7 @@ class.registry = {}
 ---@field getters table<string, fun(self: any): any> fields that are computed on each read
 ---@field aliases table<string, string> method names that are stored under another
 ---@field _arguments {n: integer, [integer]: any}
+---@field _serial integer
 ---@field init fun(self: any, ...)
 ---@field describe? fun(self: any): any
 ---@field restore? fun(self: any, description: any)
@@ -32,6 +36,8 @@ function Object.init() end
 local function construct(Class, ...)
   local instance = setmetatable({}, Class)
   instance._arguments = nested.map({ n = select('#', ...), ... }, function(tensor) return tensor end)
+  class.made = class.made + 1
+  instance._serial = class.made
   instance:init(...)
   return handles.keep(instance)
 end

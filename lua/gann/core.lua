@@ -36,9 +36,11 @@ function runtime.text(what, value)
 end
 
 function runtime.pointer(what, value)
-  if type(value) ~= 'cdata' and type(value) ~= 'string' then check.refuse(what, 'given', value) end
+  if type(value) ~= 'cdata' or handles.isTensor(value) then check.refuse(what, "one of gann's own objects", value) end
   return value
 end
+
+function runtime.bytes(what, value) return type(value) == 'string' and value or runtime.pointer(what, value) end
 
 function runtime.fail(status)
   local message = ffi.string(C.gann_last_error())
@@ -54,6 +56,7 @@ local INPUTS = {
   ['gann_tensor *const *'] = 'tensorList(%q, %s, true)',
   ['const gann_shape *'] = 'shape(%q, %s)',
   ['const char *'] = 'text(%q, %s)',
+  ['const void *'] = 'bytes(%q, %s)',
   ['int'] = 'check.integer(%q, %s, -2147483647, 2147483647)',
   ['int64_t'] = 'check.integer(%q, %s)',
   ['size_t'] = 'check.integer(%q, %s, 0)',

@@ -11,6 +11,7 @@ bool gann_is_recording(void);
 // Makes `self` collect its gradient, or stop collecting and forget it.
 gann_status gann_set_requires_grad(gann_tensor *self, bool on);
 bool gann_requires_grad(const gann_tensor *x);
+bool gann_has_history(const gann_tensor *x);
 // The collected gradient itself, not a copy; zeros until a backward pass reaches it.
 gann_status gann_grad(gann_tensor *out, const gann_tensor *x);
 // Collects x's gradient in `grad`'s elements from now on.

@@ -41,5 +41,8 @@ gann_status gann_open_device(gann_device device);
 gann_status gann_synchronize(gann_device device);
 
 int64_t gann_bytes_in_use(gann_device device);
+// Makes host allocations fail that would take the bytes in use past `bytes`; a negative count
+// lifts the limit. Returns the former setting.
+int64_t gann_limit_memory(int64_t bytes);
 // Returns the cached free blocks of host memory to the system.
 void gann_trim_cache(void);

@@ -15,7 +15,7 @@ local handles = require 'gann.handles'
 ---@field build fun(self: any, size: any)
 ---@field sizeOfInput fun(self: any, ...): any
 ---@field sizeOfState fun(self: any, state: table<string, gann.Tensor>): any
----@field _slots? {name: string, isParameter: boolean}[]
+---@field _slots? {name: string, isParameter: boolean, tensor: gann.Tensor}[]
 ---@field _dtype? gann.Dtype
 ---@field _device? gann.Device
 ---@field _flat? {parameters: gann.Tensor, gradients: gann.Tensor}
@@ -28,17 +28,36 @@ local function isPublic(key) return type(key) == 'string' and key:sub(1, 1) ~= '
 
 local function placed(tensor, dtype, device) return tensor:to(tensor:isFloating() and dtype or nil, device) end
 
+-- Such a tie would be updated twice, and would not survive conversion or saving.
+local function checkNoView(module, name, tensor)
+  errors.check(core.requires_grad(check.tensor(name, tensor)) or not core.is_parameter(tensor),
+    '%s: %s is a view of another parameter; share the whole tensor, or take the view in forward',
+    module.className, name)
+end
+
 local function addSlot(self, name, tensor, isParameter)
   check.tensor(check.type('a name', name, 'string'), tensor)
   local shared = isParameter and core.requires_grad(tensor)
-  self[name] = handles.keep(shared and tensor or placed(tensor:detach(), self._dtype, self._device))
-  if isParameter then self[name]:requiresGrad(not self.frozen) end
+  if isParameter then checkNoView(self, name, tensor) end
+  tensor = handles.keep(shared and tensor or placed(tensor:detach(), self._dtype, self._device))
+  if isParameter then tensor:requiresGrad(not self.frozen) end
   self._slots = self._slots or {}
-  for _, slot in ipairs(self._slots) do
-    if slot.name == name then return self[name] end
+  local position = 1
+  while self._slots[position] and self._slots[position].name ~= name do position = position + 1 end
+  self[name], self._slots[position] = tensor, { name = name, isParameter = isParameter, tensor = tensor }
+  return tensor
+end
+
+-- A module's slots, once any tensor that the user assigned in place of one has been declared too.
+local function slotsOf(module)
+  for _, slot in ipairs(module._slots or NONE) do
+    local tensor = module[slot.name]
+    if tensor and not rawequal(tensor, slot.tensor) then
+      checkNoView(module, slot.name, tensor)
+      slot.tensor = handles.keep(tensor:requiresGrad(slot.isParameter and not module.frozen))
+    end
   end
-  table.insert(self._slots, { name = name, isParameter = isParameter })
-  return self[name]
+  return module._slots or NONE
 end
 
 --- Declares a learned tensor, as self[name], and returns it.
@@ -113,17 +132,12 @@ local function refuseUnbuilt(module, prefix)
     prefix == '' and '' or ('layer %s: '):format(prefix:sub(1, -2)), module.className)
 end
 
--- Calls fn(name, tensor, isParameter) on the whole state. A tensor that the user put in place of a
--- parameter becomes one here.
+-- Calls fn(name, tensor, isParameter) on the whole state.
 local function eachSlot(root, fn, skipUnbuilt)
   root:apply(function(module, prefix)
     if module.unbuilt and not skipUnbuilt then refuseUnbuilt(module, prefix) end
-    for _, slot in ipairs(module._slots or NONE) do
-      local tensor = module[slot.name]
-      if tensor then
-        if slot.isParameter and not module.frozen then core.set_requires_grad(tensor, true) end
-        fn(prefix .. slot.name, tensor, slot.isParameter)
-      end
+    for _, slot in ipairs(slotsOf(module)) do
+      if module[slot.name] then fn(prefix .. slot.name, slot.tensor, slot.isParameter) end
     end
   end)
 end
@@ -294,7 +308,7 @@ function Module:convert(dtype, device)
   self:forget()
   self._dtype, self._device = dtype or self._dtype, device or self._device
   local inState = {}
-  for _, slot in ipairs(self._slots or NONE) do inState[slot.name] = true end
+  for _, slot in ipairs(slotsOf(self)) do inState[slot.name] = true end
   for key, value in pairs(self) do
     if isTensor(value) then
       local converted = placed(value:detach(), dtype, device)
