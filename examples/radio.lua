@@ -7,8 +7,8 @@ local upstride = require 'gann.upstride'
 
 local parser = argparse('radio', 'Classifies generated radio signals with a complex and a real network.')
 parser:option('--signals', 'Training signals of each modulation.', '1000'):convert(tonumber)
-parser:option('--snr', 'The signal-to-noise ratio, in dB.', '15'):convert(tonumber)
-parser:option('--epochs', 'Passes over the signals.', '8'):convert(tonumber)
+parser:option('--snr', 'The signal-to-noise ratio, in dB.', '5'):convert(tonumber)
+parser:option('--epochs', 'Passes over the signals.', '4'):convert(tonumber)
 parser:option('--seed', 'For the signals and the initial weights.', '1'):convert(tonumber)
 parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
 local args = parser:parse()
