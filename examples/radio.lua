@@ -33,7 +33,9 @@ local function amplitudeKeying(levels, inQuadrature)
 end
 
 -- Each draws symbols of unit power: BPSK, QPSK, 8-PSK, 4-PAM and 16-QAM.
-local MODULATIONS = { phaseKeying(2), phaseKeying(4), phaseKeying(8), amplitudeKeying(4, false), amplitudeKeying(4, true) }
+local MODULATIONS = {
+  phaseKeying(2), phaseKeying(4), phaseKeying(8), amplitudeKeying(4, false), amplitudeKeying(4, true),
+}
 
 -- What a receiver sees, as (count, I and Q, length): an unknown phase that drifts, and noise.
 local function receive(symbols, count)
@@ -54,7 +56,8 @@ end
 
 -- Real layers, from a bank of filters' responses to the scores.
 local function classifier()
-  return nn.Sequential(real.BatchNormalization(), real.Conv1D(32, 1), real.BatchNormalization(), real.Activation('relu'),
+  return nn.Sequential(real.BatchNormalization(),
+    real.Conv1D(32, 1), real.BatchNormalization(), real.Activation('relu'),
     real.GlobalAveragePooling1D(), real.Dense(32, { activation = 'relu' }), real.Dense(#MODULATIONS))
 end
 
@@ -67,8 +70,8 @@ local function complexNetwork()
 end
 
 local function realNetwork()
-  return nn.Sequential(real.Conv1D(32, 4, { strides = 2, activation = 'relu' }), real.Conv1D(32, 3, { activation = 'relu' }),
-    classifier())
+  return nn.Sequential(real.Conv1D(32, 4, { strides = 2, activation = 'relu' }),
+    real.Conv1D(32, 3, { activation = 'relu' }), classifier())
 end
 
 gann.manualSeed(args.seed)

@@ -14,7 +14,8 @@ before_each(function() gann.manualSeed(1) end)
 
 describe('TF2Upstride', function()
   it('fills the real blade, by either name of the strategy', function()
-    for _, lift in ipairs { complex.TF2Upstride(), complex.TF2Upstride('default'), complex.TF2Upstride { strategy = 'basic' } } do
+    local Lift = complex.TF2Upstride
+    for _, lift in ipairs { Lift(), Lift('default'), Lift { strategy = 'basic' } } do
       assertClose(column { 1, 2, 0, 0 }, lift(column { 1, 2 }))
     end
     assert.is_true(gann.gradcheck(quaternion.TF2Upstride(), randn(1, 2, 3)))
@@ -59,8 +60,8 @@ end)
 
 describe('Upstride2TF', function()
   local RESULTS = {
-    basic = { { 3 }, { -1 } }, default = { { 3 }, { -1 } }, concat = { { 3, 4 }, { -1, 0 } }, max_pool = { { 4 }, { 0 } },
-    avg_pool = { { 3.5 }, { -0.5 } }, modulus = { { 5 }, { 1 } },
+    basic = { { 3 }, { -1 } }, default = { { 3 }, { -1 } }, concat = { { 3, 4 }, { -1, 0 } },
+    max_pool = { { 4 }, { 0 } }, avg_pool = { { 3.5 }, { -0.5 } }, modulus = { { 5 }, { 1 } },
   }
 
   it('has six strategies, with gradients, in both data formats', function()
@@ -84,8 +85,9 @@ end)
 describe('activations', function()
   it("have Keras's names", function()
     local AT_MINUS_ONE = {
-      relu = 0, linear = -1, elu = -0.632121, selu = -1.111331, sigmoid = 0.268941, hard_sigmoid = 0.3, tanh = -0.761594,
-      softplus = 0.313262, softsign = -0.5, swish = -0.268941, gelu = -0.158655, exponential = 0.367879,
+      relu = 0, linear = -1, elu = -0.632121, selu = -1.111331, sigmoid = 0.268941, hard_sigmoid = 0.3,
+      tanh = -0.761594, softplus = 0.313262, softsign = -0.5, swish = -0.268941, gelu = -0.158655,
+      exponential = 0.367879,
     }
     for name, value in pairs(AT_MINUS_ONE) do assertClose({ { value } }, real.Activation(name)(column { -1 })) end
     assertClose({ { 0.25, 0.75 } }, real.Activation('softmax')(gann.Tensor { { 0, math.log(3) } }))
@@ -236,6 +238,19 @@ describe("UpStride's example networks", function()
 end)
 
 describe('a whole stack', function()
+  it('is the same after saving and loading', function()
+    local layers = channelsLast(quaternion)
+    local model = nn.Sequential(layers.TF2Upstride('learned'), layers.BatchNormalizationH(), layers.ModReLU(),
+      layers.ZeroPadding2D(), layers.ModulusPooling2D(), layers.Dropout(0.5), layers.Activation(nn.Tanh()),
+      layers.Upstride2TF('concat'), nn.SpatialAveragePooling(2, 2, 2, 2, 1, 0):ceil():setCountExcludePad(),
+      nn.SpatialDropout():setp(0.2))
+    local x, path = gann.randn(2, 4, 4, 3), os.tmpname()
+    finally(function() os.remove(path) end)
+    model:forward(x)
+    gann.save(path, model)
+    assertClose(model:evaluate()(x), gann.load(path):evaluate()(x))
+  end)
+
   it('gives the same fused as unfused, in training and evaluation', function()
     for _, layers in ipairs { real, complex, channelsLast(quaternion), upstride.type3 } do
       local model = nn.Sequential(layers.TF2Upstride(), layers.Conv2D(3, 3, { padding = 'same' }),

@@ -1,4 +1,5 @@
 local gann = require 'gann'
+local nn = require 'gann.nn'
 local support = require 'tests.support'
 local upstride = require 'gann.upstride'
 
@@ -54,12 +55,12 @@ describe('pools', function()
   end)
 
   it('give the same with tuned kernels as with plain ones', function()
-    local nn = require 'gann.nn'
     local function draw(low, high) return gann.LongTensor(1):random(low, high):item() end
     for seed = 1, 120 do
       gann.manualSeed(seed)
       local height, width = draw(1, 3), draw(1, 3)
-      local given = { strides = seed % 2 == 0 and { draw(1, 4), draw(1, 4) } or nil, padding = draw(0, 1) == 0 and 'same' or nil }
+      local given = { strides = seed % 2 == 0 and { draw(1, 4), draw(1, 4) } or nil }
+      given.padding = draw(0, 1) == 0 and 'same' or 'valid'
       local pool = ({
         complex.MaxPooling2D({ height, width }, given), complex.AveragePooling2D({ height, width }, given),
         complex.ModulusPooling2D({ height, width }, given), complex.MaxPooling2D(), complex.GlobalAveragePooling2D(),
@@ -80,7 +81,7 @@ describe('pools', function()
     assertRaises(function() pool(gann.ones(2, 3, 4, 4):long()) end, 'int64')
     assertRaises(function() complex.GlobalAveragePooling2D()(gann.ones(2, 3, 0, 4)) end, 'no pixels')
     assertRaises(function() complex.MaxPooling2D(0) end, 'pool_size')
-    assertRaises(function() complex.MaxPooling2D(2 ^ 40, { padding = 'same' })(gann.ones(2, 1, 2, 2)) end, 'out of range')
+    assertRaises(function() complex.MaxPooling2D(2 ^ 40)(gann.ones(2, 1, 2, 2)) end, 'out of range')
     assertRaises(function() complex.MaxPooling2D { padding = 'full' } end, 'same, valid')
   end)
 end)

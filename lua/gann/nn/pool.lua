@@ -27,7 +27,8 @@ Pool.blades, Pool.spatialAxes, Pool.channelsLast = 1, 2, false
 function Pool:pooling()
   local pooling = Pooling(self.kind, self.edges) --[[@as any]]
   for i = 1, 2 do
-    pooling.size[i - 1], pooling.stride[i - 1], pooling.padding[i - 1] = self.window[i], self.strides[i], self.padding[i]
+    pooling.size[i - 1], pooling.stride[i - 1] = self.window[i], self.strides[i]
+    pooling.padding[i - 1] = self.padding[i]
   end
   pooling.blades, pooling.spatial_axes, pooling.channels_last = self.blades, self.spatialAxes, self.channelsLast
   return pooling

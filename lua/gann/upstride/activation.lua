@@ -59,7 +59,7 @@ function Activation:init(space, activation, given)
     self._builtIn, self.formula = MODULES[chosen] and MODULES[chosen](), FORMULAS[chosen]
   end
   local module = self.activation or self._builtIn
-  self.negativeSlope = not self.isUsers and module and module.negativeSlope or nil
+  self.negativeSlope = not self.isUsers and module and not module.isUsers and module.negativeSlope or nil
 end
 
 function Activation:updateOutput(x)

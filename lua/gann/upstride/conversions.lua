@@ -66,7 +66,7 @@ end
 local function placesOf(self, names)
   local algebra, places = self.space.algebra, {}
   if not names and self.strategy == 'rgb' then
-    errors.check(algebra.size >= 4, "TF2Upstride: 'rgb' needs 3 imaginary blades, and the algebra has %d", algebra.size - 1)
+    errors.check(algebra.size >= 4, "TF2Upstride: 'rgb' needs 3 imaginary blades, not %d", algebra.size - 1)
     return { 2, 3, 4 }
   end
   local unused = {}
@@ -81,7 +81,7 @@ end
 --- Lifts real data to multivectors: TF2Upstride(strategy). 'basic' fills the real blade, 'learned' learns the
 --- others, 'rgb' puts three channels into i, j and k, and 'stack' takes data with its blades on axis 2.
 ---@class upstride.TF2Upstride: upstride.Layer
----@field block? nn.Sequential what the learned lift learns
+---@field block? nn.Module what the learned lift learns
 local TF2Upstride = Module.class('upstride.TF2Upstride')
 layers.TF2Upstride = TF2Upstride
 

@@ -56,13 +56,17 @@ end
 ---@param a gann.Tensor
 ---@param b gann.Tensor
 ---@return gann.Tensor
-function upstride.cmul(algebra, a, b) return core.geometric_mul(layer.checkAlgebra('upstride.cmul', algebra).handle, a, b) end
+function upstride.cmul(algebra, a, b)
+  return core.geometric_mul(layer.checkAlgebra('upstride.cmul', algebra).handle, a, b)
+end
 
 --- The product of matrices of multivectors: (blades * m, k) by (blades * k, n), or stacked batches of matrices.
 ---@param algebra upstride.Algebra
 ---@param a gann.Tensor
 ---@param b gann.Tensor
 ---@return gann.Tensor
-function upstride.mm(algebra, a, b) return core.geometric_matmul(layer.checkAlgebra('upstride.mm', algebra).handle, a, b) end
+function upstride.mm(algebra, a, b)
+  return core.geometric_matmul(layer.checkAlgebra('upstride.mm', algebra).handle, a, b)
+end
 
 return upstride

@@ -10,7 +10,7 @@ local gann = require 'gann.settings'
 
 local initializers = {}
 
----@alias upstride.Initializer fun(shape: integer[], fanIn: number, fanOut: number, algebra: upstride.Algebra): gann.Tensor
+---@alias upstride.Initializer fun(shape: integer[], fanIn: number, fanOut: number, algebra: any): gann.Tensor
 
 -- For each blade of a weight, the share of the input's blades whose product with it is not zero.
 local function bladeReach(algebra)

@@ -2,6 +2,7 @@
 local Algebra = require 'gann.upstride.algebra'
 local check = require 'gann.check'
 local class = require 'gann.class'
+local errors = require 'gann.errors'
 local options = require 'gann.options'
 
 local layer = {}
@@ -30,7 +31,9 @@ function layer.isChannelsLast(owner, format) return check.choice(owner .. ': dat
 ---@param algebra any
 ---@return upstride.Algebra
 function layer.checkAlgebra(owner, algebra)
-  if not class.isInstance(algebra, Algebra) then check.refuse(owner .. ': the algebra', 'an upstride.Algebra', algebra) end
+  if not class.isInstance(algebra, Algebra) then
+    check.refuse(owner .. ': the algebra', 'an upstride.Algebra', algebra)
+  end
   return algebra
 end
 
@@ -72,7 +75,7 @@ end
 ---@return integer
 function layer.channelAxis(self, x)
   if check.tensor('the input', x):dim() < 2 then
-    check.refuse(self.className .. ": the input's number of axes", 'at least 2, for the batch and the channels', x:dim())
+    errors.raise('%s: the input is %s, but needs a batch axis and a channel axis', self.className, x:size())
   end
   return self.channelsLast and x:dim() or 2
 end

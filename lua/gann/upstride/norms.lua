@@ -30,7 +30,9 @@ function BatchNormalization:init(space, given)
     momentum = 0.9, epsilon = self.epsilon, center = true, scale = true, axis = options.NONE,
     beta_initializer = 'zeros', gamma_initializer = 'ones',
   })
-  if chosen.axis then self.channelsLast = check.choice(self.className .. ': axis', chosen.axis, CHANNELS_LAST_BY_AXIS) end
+  if chosen.axis then
+    self.channelsLast = check.choice(self.className .. ': axis', chosen.axis, CHANNELS_LAST_BY_AXIS)
+  end
   self.momentum = check.number(self.className .. ': momentum', chosen.momentum, 0, 1)
   self.epsilon = check.number(self.className .. ': epsilon', chosen.epsilon, 0)
   self._makeGamma = chosen.scale and initializers.get(chosen.gamma_initializer)
@@ -83,8 +85,8 @@ local function whiteningOf(name, blades)
   local Class = Module.class('upstride.' .. name, Whitening)
   function Class:init(space, given)
     Whitening.init(self, space, given)
-    errors.check(self.blades == blades, '%s is for %d blades, but the algebra has %d; Whitening takes any', name, blades,
-      self.blades)
+    errors.check(self.blades == blades, '%s is for %d blades, but the algebra has %d; Whitening takes any',
+      name, blades, self.blades)
   end
   return Class
 end

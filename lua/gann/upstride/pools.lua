@@ -31,7 +31,9 @@ end
 ---@class upstride.GlobalPool: nn.Pool, upstride.Layer
 local GlobalPool = Module.class('upstride.GlobalPool', Pool)
 
-function GlobalPool:init(space, given) self.keepsAxes = layer.configure(self, space, given, { keepdims = false }).keepdims end
+function GlobalPool:init(space, given)
+  self.keepsAxes = layer.configure(self, space, given, { keepdims = false }).keepdims
+end
 
 function GlobalPool:updateOutput(x)
   local pooled = core.global_pool(x, self:pooling())

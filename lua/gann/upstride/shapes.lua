@@ -59,13 +59,16 @@ end
 
 function layers.ZeroPadding2D:updateOutput(x) return core.pad(x, self.before, self.after) end
 
+local IS_BILINEAR = { nearest = false, bilinear = true }
+
 --- Enlarges images by whole factors: UpSampling2D(size, {interpolation = 'nearest' or 'bilinear'}); 2 by default.
 layers.UpSampling2D = Module.class('upstride.UpSampling2D')
 
 function layers.UpSampling2D:init(space, size, given)
-  local chosen = layer.configure(self, space, layer.leading('size', size, given), { size = 2, interpolation = 'nearest' })
+  local chosen = layer.configure(self, space, layer.leading('size', size, given),
+    { size = 2, interpolation = 'nearest' })
   self.factors = check.pair('UpSampling2D: size', chosen.size, 1)
-  self.bilinear = check.choice('UpSampling2D: interpolation', chosen.interpolation, { nearest = false, bilinear = true })
+  self.bilinear = check.choice('UpSampling2D: interpolation', chosen.interpolation, IS_BILINEAR)
 end
 
 function layers.UpSampling2D:updateOutput(x)
