@@ -38,13 +38,19 @@ local function readSources(owner, model)
   return sources
 end
 
+local function field(self, name)
+  local value = rawget(self, name) or 0
+  return type(value) == 'number' and value or check.refuse(('%s: %s'):format(self.className, name), 'a number', value)
+end
+
 -- The fields, as C takes them.
 local function settingsOf(self, lr)
-  local settings = self._settings
-  settings.lr, settings.weight_decay = lr, self.weight_decay
-  settings.momentum, settings.square_decay = self.beta1 or self.momentum, self.beta2 or self.alpha or 0
-  settings.epsilon, settings.dampening, settings.nesterov = self.epsilon or 0, self.dampening or 0, self.nesterov or false
-  settings.clip_norm, settings.clip_value = self.clip_norm or 0, self.clip_value or 0
+  local settings, isAdam = self._settings, self.rule == C.GANN_ADAM
+  settings.lr, settings.weight_decay, settings.epsilon = lr, field(self, 'weight_decay'), field(self, 'epsilon')
+  settings.momentum = field(self, isAdam and 'beta1' or 'momentum')
+  settings.square_decay = field(self, isAdam and 'beta2' or 'alpha')
+  settings.dampening, settings.nesterov = field(self, 'dampening'), rawget(self, 'nesterov') == true
+  settings.clip_norm, settings.clip_value = field(self, 'clip_norm'), field(self, 'clip_value')
   return settings
 end
 
@@ -97,6 +103,13 @@ end
 
 local function isCurrent(self) return self._watch and self._watch:isCurrent() end
 
+--- The tensors that a step updates, each once.
+---@return gann.Tensor[]
+function Optimizer:parameters()
+  refresh(self)
+  return self._watch.parameters
+end
+
 --- Sets the parameters' gradients to zero.
 function Optimizer:zeroGrad()
   if isCurrent(self) then return core.optimizer_zero_grad(self._slots, self._count) end
@@ -107,7 +120,10 @@ end
 
 --- The rate of the next step: `lr`, times the schedule's factor if there is one.
 ---@return number
-function Optimizer:learningRate() return self.schedule and self.lr * self.schedule(self.steps) or self.lr end
+function Optimizer:learningRate()
+  local schedule = rawget(self, 'schedule')
+  return field(self, 'lr') * (schedule and check.number("a schedule's factor", schedule(self.steps)) or 1)
+end
 
 --- Moves the parameters along their gradients. A factor scales the learning rate for this step.
 ---@param factor? number
@@ -121,9 +137,8 @@ end
 --- All that a later optimizer needs to go on from here. It holds the moments themselves, not copies.
 ---@return table
 function Optimizer:state()
-  refresh(self)
   local state = { kind = self.className, steps = self.steps, lr = self.lr, parameters = {} }
-  for i, parameter in ipairs(self._watch.parameters) do
+  for i, parameter in ipairs(self:parameters()) do
     local own = self._states[parameter]
     state.parameters[i] = { steps = tonumber(own.slot.steps) }
     for _, name in ipairs(MOMENTS) do state.parameters[i][name] = C.gann_is_live(own[name]) and own[name] or nil end
@@ -135,8 +150,7 @@ end
 ---@param state table
 ---@return self
 function Optimizer:loadState(state)
-  refresh(self)
-  local parameters, what = self._watch.parameters, self.className .. ': loadState'
+  local parameters, what = self:parameters(), self.className .. ': loadState'
   errors.check(type(state) == 'table' and state.kind == self.className, '%s: needs the state of an %s, not of %s',
     what, self.className, type(state) == 'table' and state.kind or check.show(state))
   local saved = check.type(what .. ': parameters', state.parameters, 'table')

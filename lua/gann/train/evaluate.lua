@@ -17,6 +17,7 @@ local evaluate = {}
 ---@field model nn.Module
 ---@field place fun(data: any): any
 ---@field criterion? function
+---@field sums boolean the criterion sums over a batch, and does not average
 ---@field metrics table<string, function>
 
 ---@param owner string
@@ -28,6 +29,7 @@ function evaluate.scorer(owner, model, chosen)
     model = model,
     place = rows.placer(borrow.placement(owner, model)),
     criterion = chosen.criterion and metrics.checkCallable(owner .. ': the criterion', chosen.criterion),
+    sums = type(chosen.criterion) == 'table' and chosen.criterion.sizeAverage == false,
     metrics = metrics.read(chosen.metrics, chosen.criterion),
   }
 end
@@ -48,6 +50,11 @@ end
 ---@param batch gann.Batch
 ---@return gann.Tensor
 function evaluate.loss(scorer, output, batch)
+  if batch.weights and type(scorer.criterion) == 'function' then
+    local signature = debug.getinfo(scorer.criterion, 'u')
+    errors.check(signature.nparams >= 3 or signature.isvararg,
+      'the criterion would ignore the sample weights; it must take (output, targets, weights)')
+  end
   local loss = check.tensor("the criterion's result", scorer.criterion(output, batch.targets, batch.weights))
   if loss:nElement() ~= 1 then errors.raise("the criterion's result must have one element, not %s", loss:size()) end
   return loss
@@ -64,7 +71,7 @@ function evaluate.over(scorer, source, epoch)
     local batch = evaluate.place(scorer, load())
     local output = scorer.model:forward(batch.inputs)
     local loss = scorer.criterion and evaluate.loss(scorer, output, batch):item() or 0
-    metrics.add(tally, scorer.metrics, loss, output, batch)
+    metrics.add(tally, scorer, loss, output, batch)
   end
   gann.noGrad(borrow.inMode, scorer.model, false, function()
     for load in source.epoch(epoch) do gann.scope(score, load) end

@@ -99,15 +99,15 @@ end
 
 --- Counts a batch in, by its number of rows or the sum of their weights.
 ---@param tally gann.Tally
----@param functions table<string, function>
+---@param scorer gann.Scorer
 ---@param loss number
 ---@param output any
 ---@param batch gann.Batch
-function metrics.add(tally, functions, loss, output, batch)
+function metrics.add(tally, scorer, loss, output, batch)
   local weight = batch.weights and batch.weights:sum():item() or batch.size
   if weight == 0 then return end
-  if next(functions) then gann.noGrad(addMetrics, tally.sums, functions, weight, output, batch) end
-  tally.weight, tally.sums.loss = tally.weight + weight, tally.sums.loss + weight * loss
+  if next(scorer.metrics) then gann.noGrad(addMetrics, tally.sums, scorer.metrics, weight, output, batch) end
+  tally.weight, tally.sums.loss = tally.weight + weight, tally.sums.loss + (scorer.sums and loss or weight * loss)
 end
 
 --- The means so far, by name.

@@ -12,7 +12,8 @@ local NOT_SCORES = { epoch = true, loss = true, lr = true, seconds = true }
 ---@field epochs integer
 ---@field printsEpochs boolean
 ---@field drawsBar boolean
----@field drawnAt? number
+---@field drawnAt number
+---@field visible? boolean
 local Progress = {}
 Progress.__index = Progress
 
@@ -27,8 +28,8 @@ end
 ---@param length? integer
 ---@param tally gann.Tally
 function Progress:batch(epoch, done, length, tally)
-  if not self.drawsBar or gann.clock() < (self.drawnAt or -math.huge) + SECONDS_BETWEEN_DRAWS then return end
-  self.drawnAt = gann.clock()
+  if not self.drawsBar or gann.clock() < self.drawnAt + SECONDS_BETWEEN_DRAWS then return end
+  self.drawnAt, self.visible = gann.clock(), true
   local position = ('batch %d'):format(done)
   if length then
     local filled = math.floor(BAR_WIDTH * done / length)
@@ -39,8 +40,8 @@ end
 
 --- Takes the bar off the screen.
 function Progress:clear()
-  if self.drawnAt then write(CLEAR_LINE) end
-  self.drawnAt = nil
+  if self.visible then write(CLEAR_LINE) end
+  self.visible = false
 end
 
 --- Prints an epoch's record.
@@ -62,5 +63,6 @@ end
 ---@return gann.Progress
 return function(epochs, verbose)
   local drawsBar = verbose ~= false and ffi.C.isatty(1) == 1
-  return setmetatable({ epochs = epochs, drawsBar = drawsBar, printsEpochs = verbose or drawsBar }, Progress)
+  local progress = { epochs = epochs, drawsBar = drawsBar, printsEpochs = verbose or drawsBar, drawnAt = -math.huge }
+  return setmetatable(progress, Progress)
 end
