@@ -146,7 +146,7 @@ describe("Torch7's optimizer functions", function()
     optim.adam(square, x, { learningRate = 0.1, epsilon = 0.5 }, state)
     assertClose({ 1 - 0.1 * math.sqrt(0.001) / 0.1 * 0.2 / (math.sqrt(0.004) + 0.5) }, x, 1e-12)
     assert.equal(1, state.t)
-    assertClose({ 0.9 }, optim.rmsprop(square, gann.DoubleTensor { 1 }))
+    assertClose({ 0.9 }, (optim.rmsprop(square, gann.DoubleTensor { 1 })))
   end)
 
   it('train a model through getParameters', function()

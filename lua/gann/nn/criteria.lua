@@ -85,7 +85,7 @@ local function configure(criterion, names, ...)
   for _, name in ipairs(names) do defaults[name] = defaults[name] or NONE end
   local chosen = options.read(criterion.className, given, defaults)
   local weights = type(chosen.weights) == 'table' and gann.DoubleTensor(chosen.weights) or chosen.weights
-  criterion.weights = weights and check.tensor(criterion.className .. ': the weights', weights)
+  criterion.weights = weights and check.tensor(criterion.className .. ': the weights', weights) or nil
   criterion.sizeAverage = chosen.size_average
   return chosen
 end

@@ -1,0 +1,101 @@
+local gann = require 'gann'
+local nn = require 'gann.nn'
+local optim = require 'gann.optim'
+local shell = require 'tests.shell'
+local support = require 'tests.support'
+
+local assertClose, assertRaises = support.assertClose, support.assertRaises
+
+-- Everything in it that has state: shuffling, augmentation, dropout, batch norm, Adam, a schedule
+-- and early stopping. It sends itself SIGKILL after the step that its argument names.
+local SCRIPT = [[
+  local ffi, gann, nn, optim = require 'ffi', require 'gann', require 'gann.nn', require 'gann.optim'
+  local layers = require('gann.upstride').type1
+  ffi.cdef 'int raise(int signal);'
+  local name, lastStep = arg[1], tonumber(arg[2])
+  local x = gann.randn(100, 4)
+  local model = nn.Sequential(layers.TF2Upstride(), layers.Dense(8), layers.BatchNormalization(), layers.Dropout(0.2),
+    layers.Dense(4), layers.Upstride2TF())
+  local steps = 0
+  local history = gann.fit(model, x, x:argmax(2), {
+    criterion = nn.CrossEntropyCriterion(), optimizer = optim.AdamW(model, { lr = 0.05 }), schedule = optim.oneCycle(),
+    epochs = 4, batch_size = 10, validation = 0.2, metrics = 'accuracy', early_stopping = 4,
+    augment = function(inputs) return inputs + gann.randn(inputs:size()) / 10 end,
+    checkpoint = name .. '.checkpoint', checkpoint_every = 3, resume = true,
+    on_batch = function(news)
+      steps = steps + 1
+      if news.step == lastStep then ffi.C.raise(9) end
+    end,
+  })
+  gann.saveTensors(name .. '.state', model:state())
+  print(steps)
+  for _, record in ipairs(history) do print(('%a %a %a'):format(record.loss, record.accuracy, record.val_loss)) end
+]]
+
+describe('checkpoints', function()
+  local folder, path
+  before_each(function()
+    folder = shell.folder()
+    path = folder.path .. '/run.safetensors'
+  end)
+  after_each(function() folder:remove() end)
+
+  it('take a run that was killed to the bits of an unbroken one #slow', function()
+    folder:write('train.lua', SCRIPT)
+    local function train(arguments) return folder:run(shell.GANN .. ' train.lua ' .. arguments) end
+    local allSteps, history = train('whole'):match('^(%d+)\n(.+)$')
+    assert.equal('32', allSteps)
+    for _, lastStep in ipairs { 2, 8, 9, 23 } do -- before any file, within epochs, and just after one
+      assert.equal(128 + 9, select(3, train('broken ' .. lastStep)))
+    end
+    assert.equal('11\n' .. history, (train('broken')))
+    assert.is_true(folder:read('whole.state') == folder:read('broken.state'))
+  end)
+
+  local function fit(settings, inputs)
+    gann.manualSeed(1)
+    local model, x = nn.Sequential(nn.Dropout(), nn.Linear(2, 2)), gann.randn(12, 2)
+    settings.criterion, settings.batch_size = nn.MSECriterion(), settings.batch_size or 4
+    settings.optimizer = (settings.optimizer or optim.Adam)(model)
+    local history = gann.fit(model, inputs or x, not inputs and x or nil, settings)
+    return model:state()['2.weight'], history
+  end
+
+  it("go on from a callback's stop, through a user's iterator", function()
+    local function iterator()
+      local count = 0
+      return function()
+        count = count + 1
+        if count <= 5 then return gann.randn(3, 2) * count, gann.randn(3, 2) end
+      end
+    end
+    fit({ epochs = 3, checkpoint = path, on_batch = function(news) return news.step == 7 and 'stop' end }, iterator)
+    assertClose(fit({ epochs = 3 }, iterator), fit({ epochs = 3, resume = path }, iterator), 0)
+  end)
+
+  it('let a finished run grow longer', function()
+    fit { epochs = 2, checkpoint = path }
+    local weight, history = fit { epochs = 3, checkpoint = path, resume = true }
+    assert.equal(3, #history)
+    assertClose(fit { epochs = 3 }, weight, 0)
+    assertClose(gann.load(path).state['2.weight'], weight, 0)
+  end)
+
+  it('are not replaced unasked, nor by NaN, nor resumed by another kind of run', function()
+    fit { checkpoint = path }
+    local before = shell.read(path)
+    assertRaises(function() fit { checkpoint = path } end, 'exists', 'resume = true')
+    assertRaises(function() fit { resume = path, batch_size = 6 } end, 'batch_size = 4')
+    assertRaises(function() fit { resume = path, optimizer = optim.SGD } end, 'optim.Adam')
+    local model = nn.Linear(2, 2)
+    assertRaises(function()
+      gann.fit(model, gann.ones(1, 2), gann.ones(1, 2), {
+        criterion = nn.MSECriterion(), checkpoint = path, resume = false,
+        on_batch = function() model.bias:detach():fill(0 / 0) end,
+      })
+    end, 'bias holds NaN')
+    assert.is_true(before == shell.read(path))
+    gann.save(path, model)
+    assertRaises(function() fit { resume = path } end, 'no checkpoint')
+  end)
+end)

@@ -1,0 +1,258 @@
+local gann = require 'gann'
+local interrupt = require 'gann.interrupt'
+local nn = require 'gann.nn'
+local optim = require 'gann.optim'
+local shell = require 'tests.shell'
+local support = require 'tests.support'
+local upstride = require 'gann.upstride'
+
+local assertClose, assertRaises = support.assertClose, support.assertRaises
+
+local MSE = nn.MSECriterion()
+
+-- The class of a row is its largest column.
+local function classes(count)
+  local x = gann.randn(count, 4)
+  return x, x:argmax(2):view(-1)
+end
+
+local function copyOfState(model)
+  local state = model:state()
+  for name, tensor in pairs(state) do state[name] = tensor:detach():clone() end
+  return state
+end
+
+local function assertState(expected, model, tolerance)
+  for name, tensor in pairs(model:state()) do assertClose(expected[name], tensor, tolerance or 0) end
+end
+
+describe('gann.fit', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  it('builds a model, trains it in its own dtype, and reports each epoch', function()
+    local layers, x, y = upstride.type1, classes(400)
+    local model = nn.Sequential(layers.TF2Upstride(), layers.Dense(4), layers.Upstride2TF()):double():evaluate()
+    local criterion, heldOut = nn.CrossEntropyCriterion(), { classes(100) }
+    local history = gann.fit(model, x, y, {
+      criterion = criterion, optimizer = optim.Adam(model, { lr = 0.2 }), schedule = optim.oneCycle(), epochs = 4,
+      validation = heldOut, metrics = { 'accuracy', rows = function(output) return output:size(1) > 0 and 1 or 0 end },
+    })
+    assert.equal(4, #history)
+    assert.is_true(history[4].loss < history[1].loss / 2 and history[4].val_accuracy > 0.9 and history[4].lr < 1e-3)
+    assert.equal(1, history[4].rows)
+    assert.is_false(model.train)
+    assertClose(criterion(gann.predict(model, heldOut[1]), heldOut[2]), history[4].val_loss)
+  end)
+
+  it("takes the steps of Torch7's loop", function()
+    local model, x, y = nn.Linear(3, 1), gann.randn(5, 3), gann.randn(5)
+    local twin = model:clone()
+    gann.fit(model, x, y, { criterion = MSE, optimizer = optim.SGD(model, { lr = 0.1 }), batch_size = 3, shuffle = false })
+    for _, range in ipairs { { 1, 3 }, { 4, 5 } } do
+      local rows = x[{ range }]
+      twin:zeroGradParameters()
+      twin:backward(rows, MSE:backward(twin:forward(rows), y[{ range }]))
+      twin:updateParameters(0.1)
+    end
+    assertState(twin:state(), model, 1e-6)
+  end)
+
+  it('shuffles every part together, and keeps held-out rows out of training', function()
+    local ids, seen = gann.range(1, 20):view(20, 1), { {}, {} }
+    local dataSet = {
+      size = function() return 20 end,
+      index = function(_, _, indices) return indices:float():view(-1, 1) end,
+    }
+    local model, epoch = nn.Sequential(nn.JoinTable(2), nn.Linear(2, 1)), 1
+    gann.fit(model, { ids, dataSet }, ids, {
+      criterion = MSE, epochs = 2, batch_size = 4, validation = 0.25,
+      on_epoch = function() epoch = epoch + 1 end,
+      augment = function(inputs, targets)
+        assert.is_true(inputs[1]:equal(targets) and inputs[2]:equal(targets))
+        for _, id in ipairs(targets:view(-1):totable()) do table.insert(seen[epoch], id) end
+        return inputs
+      end,
+    })
+    assert.equal(15, #seen[1])
+    assert.not_same(seen[1], seen[2])
+    table.sort(seen[1])
+    table.sort(seen[2])
+    assert.same(seen[1], seen[2])
+  end)
+
+  it('trains without targets, on any function', function()
+    local model = nn.CAdd(1)
+    gann.fit(model, gann.ones(64, 1), nil, {
+      criterion = function(output) return gann.pow(output - 3, 2):mean() end,
+      optimizer = optim.SGD(model, { lr = 0.5 }),
+    })
+    assertClose({ 2 }, model.bias)
+  end)
+
+  it('weighs samples, even in batches of one', function()
+    local model, x, y, weights = nn.CAdd(1), gann.zeros(2, 1), gann.Tensor { 0, 4 }, gann.Tensor { 1, 3 }
+    local settings = { criterion = MSE, sample_weights = weights, batch_size = 1, epochs = 300 }
+    settings.optimizer, settings.schedule = optim.SGD(model, { lr = 0.05 }), optim.cosine()
+    local history = gann.fit(model, x, y, settings)
+    assertClose({ 3 }, model.bias, 1e-2)
+    assertClose((9 + 3) / 4, history[300].loss, 1e-2)
+    settings.criterion = function(output, targets) return MSE(output, targets) end
+    assertRaises(function() gann.fit(model, x, y, settings) end, 'would ignore the sample weights')
+  end)
+
+  it("takes batches from a user's iterator", function()
+    local model, kept, steps = nn.Linear(1, 1), nil, {}
+    local function endless()
+      return function()
+        kept = kept or gann.randn(8, 1)
+        return kept, kept * 2
+      end
+    end
+    gann.fit(model, endless, nil, {
+      criterion = MSE, optimizer = optim.SGD(model, { lr = 0.3 }), epochs = 2, steps_per_epoch = 40,
+      validation = function() return coroutine.wrap(function() coroutine.yield(kept, kept * 2) end) end,
+      on_batch = function(news) steps[news.epoch] = news.step end,
+    })
+    assert.same({ 40, 80 }, steps)
+    assertClose({ { 2 } }, model.weight, 1e-3)
+    assertRaises(function() gann.fit(model, function() return function() end end, { criterion = MSE }) end, 'no batch')
+    assertRaises(function() gann.fit(model, endless(), nil, { criterion = MSE }) end, 'must return an iterator')
+  end)
+
+  it('stops early, and goes back to the best epoch', function()
+    local model, x = nn.CAdd(1), gann.zeros(1, 1)
+    model.bias:detach():zero()
+    local history = gann.fit(model, x, x, {
+      criterion = function(output) return -output:sum() end, optimizer = optim.SGD(model, { lr = 1 }), epochs = 50,
+      validation = { x, x + 3 }, metrics = 'mae', early_stopping = { monitor = 'val_mae', patience = 2 },
+    })
+    assert.equal(5, #history)
+    assertClose({ 3 }, model.bias)
+  end)
+
+  it('stops when a callback says so', function()
+    local model, x = nn.Linear(1, 1), gann.zeros(8, 1)
+    local optimizer = optim.SGD(model)
+    local settings = { criterion = MSE, optimizer = optimizer, epochs = 9, batch_size = 2 }
+    function settings.on_batch(news) return news.step == 6 and 'stop' end
+    assert.equal(2, #gann.fit(model, x, x, settings))
+    assert.equal(6, optimizer.steps)
+  end)
+
+  it('keeps running statistics finite with a last batch of one row', function()
+    local model = nn.Sequential(nn.Linear(2, 2), nn.BatchNormalization(2))
+    gann.fit(model, gann.randn(11, 2), gann.randn(11, 2), { criterion = MSE, batch_size = 10 })
+    assert.is_true(model:get(2).running_var:sum():item() < math.huge)
+  end)
+
+  it('leaves the model as its last good step did, after NaN, a bad label or Ctrl-C', function()
+    local model = nn.Sequential(nn.Linear(4, 4), nn.BatchNormalization(4)):evaluate()
+    local good
+    local settings = { criterion = nn.CrossEntropyCriterion(), batch_size = 4, shuffle = false }
+    function settings.on_batch() good = copyOfState(model) end
+    local function assertFails(x, y, ...)
+      assertRaises(function() gann.fit(model, x, y, settings) end, ...)
+      assertState(good, model)
+      assert.is_false(model:get(2).train)
+    end
+    local x, y = classes(12)
+    assertFails(x:clone():indexFill(1, { 6 }, 0 / 0), y, 'batch 2 of epoch 1', 'fit_spec.lua')
+    assertFails(x, y:clone():indexFill(1, { 6 }, 0), 'label 0')
+    local polls = 0
+    interrupt.setHandler(function()
+      polls = polls + 1
+      if polls == 3 then error('interrupted') end
+    end)
+    finally(function() interrupt.setHandler(nil) end)
+    assertFails(x, y, 'interrupted')
+    assert.equal(1, #gann.fit(model, x, y, settings))
+  end)
+
+  it('runs in flat memory', function()
+    local model, x, used = nn.Sequential(nn.Linear(64, 64), nn.Tanh()), gann.randn(2000, 64), {}
+    collectgarbage()
+    gann.fit(model, x, x, {
+      criterion = MSE, batch_size = 20, metrics = 'mse', on_batch = function(news) used[news.step] = gann.memoryInUse() end,
+    })
+    assert.is_true(used[100] <= used[3])
+  end)
+
+  it('refuses wrong data and options', function()
+    local model, x = nn.Linear(2, 1), gann.zeros(4, 2)
+    local function fit(inputs, targets, settings)
+      settings = settings or {}
+      settings.criterion = settings.criterion or MSE
+      return function() gann.fit(model, inputs, targets, settings) end
+    end
+    local y = gann.zeros(4)
+    assertRaises(fit(x, gann.zeros(3)), 'inputs have 4 rows', 'targets have 3', 'fit_spec.lua')
+    assertRaises(fit({ x, gann.zeros(5) }, y), 'both 4 and 5')
+    assertRaises(fit(gann.zeros(0, 2), gann.zeros(0)), 'no rows')
+    assertRaises(fit(x, { 1, 2, 3, 4 }), 'a tensor')
+    assertRaises(fit(x, y, { batchSize = 2 }), 'batch_size')
+    assertRaises(fit(x, y, { batch_size = 0 }), 'at least 1')
+    assertRaises(fit(x, y, { drop_last = true }), 'leaves no batch')
+    assertRaises(fit(x, y, { criterion = nn.MSECriterion }), 'call it')
+    assertRaises(fit(x, y, { criterion = function() return 1 end }), "criterion's result")
+    assertRaises(fit(x, y, { optimizer = optim.SGD(model:clone()) }), "none of this model's")
+    assertRaises(fit(x, y, { optimizer = optim.sgd }), 'the optimizer')
+    assertRaises(fit(x, y, { schedule = optim.oneCycle }), 'oneCycle')
+    assertRaises(fit(x, y, { sample_weights = gann.zeros(4) }), 'not all zero')
+    assertRaises(fit(x, y, { metrics = { 'acc' } }), 'accuracy')
+    assertRaises(fit(x, y, { validation = 0.01 }), 'leaves no rows')
+    assertRaises(fit(x, y, { early_stopping = { monitor = 'val_loss' } }), 'monitor')
+    assertRaises(fit(x, y, { resume = true }), 'need the path')
+  end)
+
+  it('prints nothing when piped, unless asked #slow', function()
+    local folder = shell.folder()
+    finally(function() folder:remove() end)
+    folder:write('fit.lua', [[
+      local gann, nn = require 'gann', require 'gann.nn'
+      local x = gann.ones(4, 1)
+      gann.fit(nn.Linear(1, 1), x, x, { criterion = nn.MSECriterion() })
+      gann.fit(nn.Linear(1, 1), x, x, { criterion = nn.MSECriterion(), verbose = true })
+    ]])
+    local output, complaints = folder:run(shell.GANN .. ' fit.lua')
+    assert.matches('^epoch 1/1  loss [%d.]+  [%d.]+ s\n$', output)
+    assert.equal('', complaints)
+  end)
+end)
+
+describe('gann.predict', function()
+  it('joins batches in evaluate mode, and records nothing', function()
+    local model = nn.Sequential(nn.Linear(3, 2), nn.Dropout(), nn.ConcatTable(nn.Identity(), nn.Sum(2))):double()
+    local x = gann.randn(10, 3)
+    local outputs = gann.predict(model, x, { batch_size = 4 })
+    assert.is_true(model:get(2).train)
+    assertRaises(function() outputs[1]:sum():backward() end, 'depends on none')
+    for i, expected in ipairs(model:evaluate()(x:double())) do assertClose(expected, outputs[i]) end
+    assert.same({ 0, 2 }, gann.predict(model, gann.zeros(0, 3))[1]:size())
+  end)
+
+  it('keeps stacked blades in their order, and refuses other row counts', function()
+    local model, x = nn.Sequential(upstride.type2.TF2Upstride(), upstride.type2.Dense(2)), gann.randn(7, 3)
+    assertClose(model(x), gann.predict(model, x, { batch_size = 3 }))
+    assertRaises(function() gann.predict(nn.View(-1), x, { batch_size = 2 }) end, '6 rows for 2 samples')
+  end)
+end)
+
+describe('gann.evaluate', function()
+  it('averages over rows, whatever the batches', function()
+    local scores, labels = gann.Tensor { { 2, 1 }, { 0, 1 }, { 3, 1 } }, gann.LongTensor { 1, 1, 1 }
+    local criterion = nn.CrossEntropyCriterion()
+    local settings = { criterion = criterion, metrics = 'accuracy', batch_size = 2 }
+    local means = gann.evaluate(nn.Identity(), scores, labels, settings)
+    assertClose({ 2 / 3, criterion:forward(scores, labels) }, { means.accuracy, means.loss })
+    settings.sample_weights = gann.Tensor { 1, 6, 1 }
+    assertClose(0.25, gann.evaluate(nn.Identity(), scores, labels, settings).accuracy)
+  end)
+
+  it("reads one score a target as a probability, or as the criterion's logit", function()
+    local scores, targets = gann.Tensor { { 0.2 }, { 0.7 } }, gann.Tensor { 0, 1 }
+    local function accuracy(criterion)
+      return gann.evaluate(nn.Identity(), scores, targets, { criterion = criterion, metrics = 'accuracy' }).accuracy
+    end
+    assert.same({ 1, 0.5 }, { accuracy(nn.BCECriterion()), accuracy(nn.BCEWithLogitsCriterion()) })
+  end)
+end)
