@@ -25,7 +25,8 @@ describe('criteria', function()
     assertClose(-(log(0.8) + log(0.6)) / 2, nn.ClassNLLCriterion():forward(logs, y))
     assertClose(-(3 * log(0.8) + log(0.6)) / 4, nn.CrossEntropyCriterion(gann.Tensor { 1, 3 }):forward(logs + 7, y))
     assertClose(-log(0.6), nn.ClassNLLCriterion(nil, true, 2):forward(logs, y))
-    assertClose(-0.9 * log(0.8) - 0.1 * log(0.2), nn.CrossEntropyCriterion { label_smoothing = 0.2 }:forward(logs[1], 2))
+    local smoothed = nn.CrossEntropyCriterion { label_smoothing = 0.2 }
+    assertClose(-0.9 * log(0.8) - 0.1 * log(0.2), smoothed:forward(logs[1], 2))
   end)
 
   for _, name in ipairs(POINTWISE) do
@@ -43,7 +44,8 @@ describe('criteria', function()
     it(name .. ' has the right gradients, for rows and for images', function()
       local criterion = nn[name] { weights = { 1, 2, 0.5, 1 }, label_smoothing = 0.1, ignore_index = 4 }
       local weights, twice = Tensor { 2, 0, 1 }, { 1, 1, 3 }
-      for _, case in ipairs { { randn(3, 4), gann.LongTensor { 2, 1, 3 } }, { randn(3, 4, 2, 5), labels(4, 3, 2, 5) } } do
+      local rows, images = { randn(3, 4), gann.LongTensor { 2, 1, 3 } }, { randn(3, 4, 2, 5), labels(4, 3, 2, 5) }
+      for _, case in ipairs { rows, images } do
         local x, y = unpack(case)
         assertClose(criterion(x:index(1, twice), y:index(1, twice)), criterion(x, y, weights))
         assert.is_true(gann.gradcheck(function(a) return criterion(a, y, weights) end, x))
@@ -72,7 +74,8 @@ describe('criteria', function()
 
   it('refuse a label with its row, its value and the range', function()
     local criterion, x = nn.CrossEntropyCriterion(), gann.randn(2, 2)
-    assertRaises(function() criterion(x, gann.LongTensor { 1, 0 }) end, 'row 2', 'label 0', '1 to 2', 'criteria_spec.lua')
+    assertRaises(function() criterion(x, gann.LongTensor { 1, 0 }) end, 'row 2', 'label 0', '1 to 2',
+      'criteria_spec.lua')
     for _, label in ipairs { 3, 1.5, 0 / 0, -math.huge } do
       assertRaises(function() criterion(x, gann.Tensor { label, 1 }) end, 'row 1')
     end
@@ -128,6 +131,9 @@ describe('criteria', function()
         for _, name in ipairs { 'MSECriterion', 'AbsCriterion', 'SmoothL1Criterion', 'BCEWithLogitsCriterion' } do
           record(nn[name] { size_average = false }, gann.rand(size), seed > 2 and gann.rand(size[1]) or nil)
         end
+        local probabilities, answers = gann.sigmoid(x):clamp(0.1, 0.9), gann.rand(size)
+        results.entropy = nn.BCECriterion()(probabilities, answers)
+        results.entropyGradient = nn.BCECriterion(nil, false):backward(probabilities, answers):index(1, someRows)
         record(nn.CrossEntropyCriterion { size_average = false, label_smoothing = 0.1 }, labels(size[2], size[1]))
         results.softmax, results.log = nn.SoftMax()(x)[-1], nn.LogSoftMax()(x)[-1]
         return results

@@ -47,7 +47,8 @@ describe('gann.fit', function()
   it("takes the steps of Torch7's loop", function()
     local model, x, y = nn.Linear(3, 1), gann.randn(5, 3), gann.randn(5)
     local twin = model:clone()
-    gann.fit(model, x, y, { criterion = MSE, optimizer = optim.SGD(model, { lr = 0.1 }), batch_size = 3, shuffle = false })
+    local optimizer = optim.SGD(model, { lr = 0.1 })
+    gann.fit(model, x, y, { criterion = MSE, optimizer = optimizer, batch_size = 3, shuffle = false })
     for _, range in ipairs { { 1, 3 }, { 4, 5 } } do
       local rows = x[{ range }]
       twin:zeroGradParameters()
@@ -172,7 +173,8 @@ describe('gann.fit', function()
     local model, x, used = nn.Sequential(nn.Linear(64, 64), nn.Tanh()), gann.randn(2000, 64), {}
     collectgarbage()
     gann.fit(model, x, x, {
-      criterion = MSE, batch_size = 20, metrics = 'mse', on_batch = function(news) used[news.step] = gann.memoryInUse() end,
+      criterion = MSE, batch_size = 20, metrics = 'mse',
+      on_batch = function(news) used[news.step] = gann.memoryInUse() end,
     })
     assert.is_true(used[100] <= used[3])
   end)

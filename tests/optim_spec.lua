@@ -187,7 +187,8 @@ describe('schedules', function()
 
   it("scale an optimizer's steps", function()
     local x = gann.zeros(1):requiresGrad()
-    descend(optim.SGD(x, { lr = 1, schedule = optim.exponential { steps = 1, gamma = 0.5 } }), 3, function() return x:sum() end)
+    local halving = optim.exponential { steps = 1, gamma = 0.5 }
+    descend(optim.SGD(x, { lr = 1, schedule = halving }), 3, function() return x:sum() end)
     assertClose({ -1.75 }, x)
     assertRaises(function() optim.SGD(x, { schedule = optim.cosine() }):step() end, 'length is unknown')
     assertRaises(function() optim.cosine { steps = 0 } end, 'above 0')

@@ -47,10 +47,14 @@ describe('the small layers', function()
     { nn.Sequential(nn.MapTable(nn.SplitTable(1)), nn.FlattenTable(), nn.SelectTable(3)), B[1], true },
   }
   for i, case in ipairs(cases) do
-    it(('%d: %s has the right values and gradient'):format(i, case[1]:label()), function()
+    it(('%d: %s has the right values and gradient, and can be saved'):format(i, case[1]:label()), function()
       local layer, inputs = case[1]:double(), { gann.DoubleTensor(A), case[3] and gann.DoubleTensor(B) }
       assertClose(case[2], layer(case[3] and inputs or inputs[1]))
       assert.is_true(gann.gradcheck(layer, inputs))
+      local path = os.tmpname()
+      finally(function() os.remove(path) end)
+      gann.save(path, layer)
+      assertClose(case[2], gann.load(path)(unpack(inputs)))
     end)
   end
 

@@ -127,15 +127,15 @@ static gann_status run_kernel(const step_plan *plan, const gann_update *update, 
 
 static gann_status plan_update(gann_update *update, const gann_optimizer *optimizer,
                                const step_plan *plan) {
-  *update = (gann_update){
-      .rule = optimizer->rule,
-      .nesterov = optimizer->nesterov,
-      .gradient_scale = 1,
-      .gradient_limit = optimizer->clip_value > 0 ? optimizer->clip_value : INFINITY,
-      .coupled_decay = optimizer->decoupled ? 0 : optimizer->weight_decay,
-      .shrinkage = optimizer->decoupled ? optimizer->lr * optimizer->weight_decay : 0,
-      .momentum = optimizer->momentum,
-      .square_decay = optimizer->square_decay};
+  *update =
+      (gann_update){.rule = optimizer->rule,
+                    .nesterov = optimizer->nesterov,
+                    .gradient_scale = 1,
+                    .gradient_limit = optimizer->clip_value > 0 ? optimizer->clip_value : INFINITY,
+                    .coupled_decay = optimizer->decoupled ? 0 : optimizer->weight_decay,
+                    .shrinkage = optimizer->decoupled ? optimizer->lr * optimizer->weight_decay : 0,
+                    .momentum = optimizer->momentum,
+                    .square_decay = optimizer->square_decay};
   if (optimizer->clip_norm == 0) return GANN_OK;
   double squares = 0;
   GANN_TRY(run_kernel(plan, NULL, &squares));

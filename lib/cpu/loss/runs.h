@@ -23,7 +23,7 @@ typedef struct gann_loss_runs {
   void (*rescale)(void *out, const void *x, int64_t count, gann_dtype dtype, double shift,
                   double scale, double offset);
   // The sum of the weighted terms, before scaling; NaN if one is refused. The tuned version takes
-  // no target gradient, and no binary entropy of probabilities.
+  // no target gradient.
   double (*pointwise)(const gann_pointwise_run *run);
 } gann_loss_runs;
 

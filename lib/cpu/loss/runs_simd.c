@@ -1,6 +1,7 @@
 // The tuned inner loops of the loss kernels.
 #include "cpu/loss/runs.h"
 #include "cpu/simd/vec_math.h"
+#include "nn/loss_formulas.h"
 
 // Lanes past the end hold -inf, which wins no maximum and adds nothing to a sum of exponentials.
 GANN_INLINE vec load_scores(const real *from, int64_t left) {
@@ -46,6 +47,18 @@ typedef struct vec_loss {
   vec value, slope;
 } vec_loss;
 
+// NaN in the lanes where p is no probability.
+GANN_INLINE vec unless_refused(vec p, vec value) {
+  return vec_select((p < 0) | (p > 1), vec_splat(NAN), value);
+}
+
+GANN_INLINE vec_loss entropy(vec x, vec target) {
+  vec yes = x + (real)GANN_ENTROPY_FLOOR, no = (1 - x) + (real)GANN_ENTROPY_FLOOR;
+  vec value = -target * vec_log(yes) - (1 - target) * vec_log(no);
+  return (vec_loss){unless_refused(x, unless_refused(target, value)),
+                    (1 - target) / no - target / yes};
+}
+
 GANN_INLINE vec_loss entropy_of_logits(vec x, vec target) {
   const vec zero = {0};
   vec odds = vec_exp_bounded(-vec_abs(x)), total = 1 + odds, unlikely = odds / total;
@@ -53,8 +66,7 @@ GANN_INLINE vec_loss entropy_of_logits(vec x, vec target) {
   // log1p(odds): the second term puts back what rounding `total` lost.
   vec value = vec_log_normal(total) + (odds - (total - 1)) / total;
   value += vec_select(miss == 0, zero, x * miss);
-  return (vec_loss){vec_select((target < 0) | (target > 1), vec_splat(NAN), value),
-                    miss + vec_select(x > 0, -unlikely, unlikely)};
+  return (vec_loss){unless_refused(target, value), miss + vec_select(x > 0, -unlikely, unlikely)};
 }
 
 GANN_INLINE vec_loss loss_at(gann_pointwise_kind kind, vec x, vec target) {
@@ -66,6 +78,7 @@ GANN_INLINE vec_loss loss_at(gann_pointwise_kind kind, vec x, vec target) {
   case GANN_SMOOTH_L1:
     return (vec_loss){vec_select(size < 1, error * error / 2, size - (real)0.5),
                       vec_select(size > 1, sign, error)};
+  case GANN_BINARY_ENTROPY: return entropy(x, target);
   default: return entropy_of_logits(x, target);
   }
 }

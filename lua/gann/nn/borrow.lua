@@ -85,6 +85,7 @@ end
 ---@return integer
 function borrow.blades(model)
   local most = 1
+  ---@param module any
   model:apply(function(module)
     local algebra = module.algebra or module.space and module.space.algebra
     most = math.max(most, algebra and algebra.size or 1)

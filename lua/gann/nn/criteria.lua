@@ -11,6 +11,7 @@ local nested = require 'gann.nested'
 local options = require 'gann.options'
 
 local C, NONE, gann = core.C, options.NONE, base.gann
+local NAN = 0 / 0
 local ClassLossOptions = ffi.typeof('gann_class_loss_options')
 
 ---@class nn
@@ -110,7 +111,7 @@ function nn.ClassNLLCriterion:init(...)
 end
 
 function nn.ClassNLLCriterion:loss(input, target, sampleWeights)
-  local settings = ClassLossOptions(self.normalizes, self.sizeAverage, self.labelSmoothing, self.ignoreIndex or 0 / 0)
+  local settings = ClassLossOptions(self.normalizes, self.sizeAverage, self.labelSmoothing, self.ignoreIndex or NAN)
   return core.class_loss(input, targetFor(self, input, target), self.weights, sampleWeights, settings)
 end
 
@@ -153,7 +154,9 @@ function nn.ParallelCriterion:init(repeatTarget) self.parts, self.repeatTarget =
 ---@param weight? number 1 by default
 ---@return self
 function nn.ParallelCriterion:add(criterion, weight)
-  if not class.isInstance(criterion, Criterion) then check.refuse('ParallelCriterion: a part', 'a criterion', criterion) end
+  if not class.isInstance(criterion, Criterion) then
+    check.refuse('ParallelCriterion: a part', 'a criterion', criterion)
+  end
   table.insert(self.parts, { criterion = criterion, weight = check.number('ParallelCriterion: a weight', weight or 1) })
   return self
 end

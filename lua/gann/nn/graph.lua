@@ -9,6 +9,7 @@ local node = require 'gann.nn.node'
 require 'gann.nn.summary'
 
 local isTensor = handles.isTensor
+local MAX_EDGES = 1000000
 
 ---@class nn
 local nn = { node = node.apply }
@@ -105,7 +106,7 @@ local function planRuns(wiring)
   for _, step in ipairs(wiring.steps) do node.map(step.arguments, use) end
   for i, step in ipairs(wiring.steps) do
     local only = #step.arguments == 1 and step.arguments[1]
-    local run = uses[only] == 1 and runEndingIn[only]
+    local run = uses[only] == 1 and runEndingIn[only] or nil
     if not run then
       run = { arguments = step.arguments, positions = {}, names = {}, reads = {}, frees = {} }
       runs[#runs + 1] = run
@@ -140,8 +141,9 @@ local function readName(item) return item.name and check.type("nn.gModule: a nod
 --- Checks everything, since a description may come from a file.
 ---@param description table
 function gModule:restore(description)
-  local modules, wiring = {}, { steps = {} }
-  for i, module in ipairs(check.type('nn.gModule: the layers', check.type('a graph', description, 'table').modules, 'table')) do
+  check.type('nn.gModule: the description', description, 'table')
+  local modules, wiring, edges = {}, { steps = {} }, 0
+  for i, module in ipairs(check.type('nn.gModule: the layers', description.modules, 'table')) do
     if not Module.isModule(module) then check.refuse(('nn.gModule: layer %d'):format(i), 'a module', module) end
     modules[i] = module
   end
@@ -149,7 +151,11 @@ function gModule:restore(description)
     local input = node.readInput(check.type('nn.gModule: an input', item, 'table').shape, item.dtype)
     return { shape = input.shape, dtype = input.dtype, name = readName(item) }
   end)
-  local function readValue(value) return check.integer('nn.gModule: a value', value, 1, #wiring.inputs + #wiring.steps) end
+  local function readValue(value)
+    edges = edges + 1
+    errors.check(edges <= MAX_EDGES, 'nn.gModule: a graph has at most %d edges', MAX_EDGES)
+    return check.integer('nn.gModule: a value', value, 1, #wiring.inputs + #wiring.steps)
+  end
   for i, step in ipairs(check.type('nn.gModule: the steps', description.steps, 'table')) do
     wiring.steps[i] = {
       module = check.integer("nn.gModule: a step's layer", check.type('a step', step, 'table').module, 1, #modules),

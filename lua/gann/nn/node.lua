@@ -39,13 +39,13 @@ end
 ---@return boolean
 function node.is(value) return getmetatable(value) == Node end
 
---- A copy of nested lists with fn(item) in place of each item that is no plain list.
+--- A copy of nested lists with fn(item) in place of each item that is no plain list, or an empty one.
 ---@param value any
 ---@param fn function
 ---@param depth? integer
 ---@return any
 function node.map(value, fn, depth)
-  if type(value) ~= 'table' or getmetatable(value) then return fn(value) end
+  if type(value) ~= 'table' or getmetatable(value) or not next(value) then return fn(value) end
   depth = depth or 0
   errors.check(depth < MAX_DEPTH, 'lists of nodes nest at most %d deep', MAX_DEPTH)
   local copy, count = {}, 0
@@ -163,7 +163,8 @@ end
 
 function Node:__tostring()
   local label = self.module and self.module:label() or 'nn.Input'
-  return ('%s%s%s'):format(label, self.name and (" '%s'"):format(self.name) or '', self.line and ' from ' .. self.line or '')
+  if self.name then label = ("%s '%s'"):format(label, self.name) end
+  return self.line and ('%s from %s'):format(label, self.line) or label
 end
 
 return node

@@ -78,7 +78,8 @@ nn.PReLU = Module.class('nn.PReLU')
 
 ---@param channels? integer
 function nn.PReLU:init(channels)
-  self:addParameter('weight', gann.full({ math.max(check.integer('nn.PReLU: the channels', channels or 0, 0), 1) }, 0.25))
+  local count = math.max(check.integer('nn.PReLU: the channels', channels or 0, 0), 1)
+  self:addParameter('weight', gann.full({ count }, 0.25))
 end
 
 function nn.PReLU:updateOutput(x)
@@ -97,6 +98,8 @@ function nn.Normalize:init(p, eps)
   errors.check(self.p > 0, 'nn.Normalize: p must be above 0')
 end
 
-function nn.Normalize:updateOutput(x) return gann.cdiv(x, gann.clamp(checked(x):norm(self.p, -1), self.eps, math.huge)) end
+function nn.Normalize:updateOutput(x)
+  return gann.cdiv(x, gann.clamp(checked(x):norm(self.p, -1), self.eps, math.huge))
+end
 
 return nn

@@ -6,11 +6,14 @@ local nested = require 'gann.nested'
 local node = require 'gann.nn.node'
 
 ---@class nn.Module
+---@field _wiring? nn.Wiring on a graph
 local Module = require 'gann.nn.module'
 
 local function showShapes(value)
   local shapes = {}
-  for i, tensor in ipairs(nested.list(value)) do shapes[i] = tensor:dim() > 0 and tostring(tensor:size()) or 'scalar' end
+  for i, tensor in ipairs(nested.list(value)) do
+    shapes[i] = tensor:dim() > 0 and tostring(tensor:size()) or 'scalar'
+  end
   return table.concat(shapes, ', ')
 end
 
@@ -105,7 +108,9 @@ end
 
 local DOT_ESCAPES = { ['"'] = '\\"', ['\\'] = '\\\\', ['&'] = '&amp;', ['\n'] = '\\n' }
 
-local function quoted(text) return '"' .. text:gsub('[%c"\\&]', function(found) return DOT_ESCAPES[found] or ' ' end) .. '"' end
+local function quoted(text)
+  return '"' .. text:gsub('[%c"\\&]', function(found) return DOT_ESCAPES[found] or ' ' end) .. '"'
+end
 
 ---@class nn.Drawing
 ---@field lines string[]
@@ -119,7 +124,7 @@ function Drawing:add(format, ...) table.insert(self.lines, format:format(...)) e
 function Drawing:box(label, shape, sources)
   local name = 'n' .. #self.lines
   self:add('  %s [label=%s, shape=%s];', name, quoted(label), shape)
-  node.map(sources, function(source) self:add('  %s -> %s;', source, name) end)
+  if sources then node.map(sources, function(source) self:add('  %s -> %s;', source, name) end) end
   return name
 end
 
@@ -127,7 +132,9 @@ function Drawing:graph(graph, sources)
   local wiring, values = graph._wiring, {}
   local apart = #wiring.inputs > 1 and type(sources) == 'table' and #sources == #wiring.inputs
   for i = 1, #wiring.inputs do values[i] = apart and sources[i] or sources end
-  local function drawn(list) return node.map(#list == 1 and list[1] or list, function(value) return values[value] end) end
+  local function drawn(list)
+    return node.map(#list == 1 and list[1] or list, function(value) return values[value] end)
+  end
   for _, step in ipairs(wiring.steps) do
     values[#values + 1] = self:module(graph.modules[step.module], drawn(step.arguments), step.name)
   end
@@ -152,7 +159,7 @@ end
 function Module:toDot(input)
   local drawing, inputs = setmetatable({ lines = { 'digraph model {' }, shapes = shapesOf(self, input) }, Drawing), {}
   for i, each in ipairs(self._wiring and self._wiring.inputs or { { name = 'input' } }) do
-    inputs[i] = drawing:box(each.name or 'input ' .. i, 'ellipse', {})
+    inputs[i] = drawing:box(each.name or ('input %d'):format(i), 'ellipse')
   end
   local outputs = drawing:module(self, inputs)
   for i, output in ipairs(self._wiring and #self._wiring.outputs > 1 and outputs or { outputs }) do

@@ -138,7 +138,9 @@ nn.FlattenTable = Module.class('nn.FlattenTable')
 
 function nn.FlattenTable.updateOutput(_, ...) return nested.list { ... } end
 
-local function runChild(container, position, input) return chain.run({ container.modules[position] }, input, { position }) end
+local function runChild(container, position, input)
+  return chain.run({ container.modules[position] }, input, { position })
+end
 
 --- Gives its input to each of its layers, and returns the list of their outputs.
 ---@class nn.ConcatTable: nn.Container

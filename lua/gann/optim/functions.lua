@@ -31,7 +31,10 @@ local function define(name, defaults, fields, configure)
     settings.lr = chosen.learningRate / (1 + steps * chosen.learningRateDecay)
     settings.weight_decay = chosen.weightDecay
     configure(settings, chosen, steps + 1)
-    local first, second = state[fields.first] or handles.newUnscoped(), state[fields.second] or handles.newUnscoped()
+    local function moment(key)
+      return state[key] and check.tensor(('%s: %s'):format(name, key), state[key]) or handles.newUnscoped()
+    end
+    local first, second = moment(fields.first), moment(fields.second)
     local slot = Slot(x, check.tensor(name .. ": feval's gradient", gradient), first, second, steps)
     core.optimizer_step(settings, slot, 1)
 

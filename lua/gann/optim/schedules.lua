@@ -11,7 +11,7 @@ local NONE, REQUIRED = options.NONE, options.REQUIRED
 ---@class optim
 local optim = {}
 
-local FRACTIONS = { warmup = true, first = true, last = true, gamma = true }
+local FRACTIONS, LENGTHS = { warmup = true, first = true, last = true, gamma = true }, { steps = true, epochs = true }
 
 local function read(name, given, defaults)
   defaults.steps, defaults.epochs = NONE, NONE
@@ -19,7 +19,7 @@ local function read(name, given, defaults)
   for key, value in pairs(chosen) do
     local what = ('%s: %s'):format(name, key)
     if FRACTIONS[key] then check.number(what, value, 0, 1) end
-    if key == 'steps' or key == 'epochs' then errors.check(check.number(what, value) > 0, '%s must be above 0', what) end
+    if LENGTHS[key] then errors.check(check.number(what, value) > 0, '%s must be above 0', what) end
   end
   errors.check(not (chosen.steps and chosen.epochs), '%s: takes steps or epochs, not both', name)
   return chosen
@@ -32,7 +32,9 @@ local function span(name, chosen, stepsPerEpoch, fallback)
     '%s: the length is unknown; set its `steps`, or give it to gann.fit as the `schedule` of counted batches', name)
 end
 
-local function ease(from, to, progress) return to + (from - to) * (1 + math.cos(math.pi * math.min(progress, 1))) / 2 end
+local function ease(from, to, progress)
+  return to + (from - to) * (1 + math.cos(math.pi * math.min(progress, 1))) / 2
+end
 
 --- Rises from `first` (0.04) to 1 over the `warmup` share (0.25) of the run, then falls to `last` (0), along cosines.
 ---@param given? {steps?: integer, epochs?: number, warmup?: number, first?: number, last?: number}

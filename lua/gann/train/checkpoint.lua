@@ -35,7 +35,9 @@ local POSITION_FIELDS = { history = 'table', step = 'number', batch = 'number', 
 local function resume(run, path)
   local saved = gann.load(path)
   errors.check(type(saved) == 'table' and rawget(saved, 'format') == FORMAT, 'gann.fit: %s is no checkpoint', path)
-  local function part(holder, name, typeName) return check.type(('%s: %s'):format(path, name), holder[name], typeName) end
+  local function part(holder, name, typeName)
+    return check.type(('%s: %s'):format(path, name), holder[name], typeName)
+  end
   local position, plan, ownPlan = part(saved, 'position', 'table'), part(saved, 'plan', 'table'), planOf(run)
   for name, typeName in pairs(POSITION_FIELDS) do part(position, name, typeName) end
   for _, name in ipairs { 'batch_size', 'batches', 'shuffle' } do

@@ -89,7 +89,8 @@ end
 ---@return table<string, number>
 function gann.evaluate(model, inputs, targets, settings)
   local NONE, owner = options.NONE, 'gann.evaluate'
-  local chosen = options.read(owner, settings, { criterion = NONE, metrics = NONE, batch_size = 256, sample_weights = NONE })
+  local defaults = { criterion = NONE, metrics = NONE, batch_size = 256, sample_weights = NONE }
+  local chosen = options.read(owner, settings, defaults)
   check.integer(owner .. ': batch_size', chosen.batch_size, 1)
   errors.check(chosen.criterion or chosen.metrics, '%s: needs a criterion or metrics', owner)
   return evaluate.over(evaluate.scorer(owner, model, chosen), batches.from(owner, inputs, targets, chosen), 1)

@@ -32,6 +32,7 @@ local NONE, OWNER = options.NONE, 'gann.fit'
 ---@field checkpoint_every? integer also write it after every so many steps
 ---@field resume? boolean|string true goes on from the checkpoint if it exists, false replaces it; or a file
 ---@field verbose? boolean true prints each epoch even when piped, and false prints nothing
+
 local DEFAULTS = {
   criterion = options.REQUIRED, optimizer = NONE, schedule = NONE, epochs = 1,
   batch_size = 32, shuffle = true, drop_last = false, steps_per_epoch = NONE, sample_weights = NONE, augment = NONE,

@@ -19,7 +19,9 @@ local function bladesOf(model, output, size)
 end
 
 -- A view of (blades, samples, the rest), in which a batch is one range of the second axis.
-local function bySample(output, blades, samples) return output:view(blades, samples, output:nElement() / output:size(1)) end
+local function bySample(output, blades, samples)
+  return output:view(blades, samples, output:nElement() / output:size(1))
+end
 
 local function predictAll(model, source, total, place)
   local result, wholes

@@ -129,7 +129,7 @@ function Run:remainingBatches()
     return self.source.epoch(self:epochNumber())
   end
   core.set_random_state(unpack(position.epochRandom))
-  local iterator = self.source.epoch(self:epochNumber())
+  local iterator = self.source.epoch(self:epochNumber()) --[[@as function]]
   for _ = 1, position.batch do
     errors.check(iterator(), '%s: the epoch is shorter than it was when the checkpoint was written', OWNER)
   end
