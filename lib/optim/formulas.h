@@ -20,8 +20,8 @@ GANN_FORMULA gann_update_point gann_updated(const gann_update *update, const gan
 
   double deviation = 1;
   if (update->rule != GANN_SGD) {
-    at.second_moment =
-        update->square_decay * at.second_moment + (1 - update->square_decay) * gradient * gradient;
+    at.second_moment = update->square_decay * at.second_moment +
+                       (1 - update->square_decay) * gradient * gradient;
     deviation = sqrt(at.second_moment) + item->epsilon;
   }
   if (update->rule == GANN_RMSPROP) gradient /= deviation;
