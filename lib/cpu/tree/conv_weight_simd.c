@@ -40,20 +40,24 @@ GANN_INLINE void gather_rows(real *to, int64_t row_step, int64_t panel_step, con
   }
 }
 
+// A tile's columns of `grads` stay in the first-level cache while the panels stream past them.
 static void add_outer_products(real *part, const weight_gradient *w, const real *grads,
                                const real *panels, int64_t count) {
-  for (int64_t i = 0; i < w->width; i += TILE_COLUMNS) {
-    const tile_product product = {.rows = w->outputs,
-                                  .depth = count,
-                                  .vectors = (int)gann_min(TILE_VECTORS, (w->width - i) / LANES),
-                                  .a_row_stride = 1,
-                                  .a_depth_stride = w->grad_stride,
-                                  .b_stride = TILE_COLUMNS,
-                                  .c_stride = w->width,
-                                  .terms = &(const tile_term){0},
-                                  .term_count = 1,
-                                  .accumulate = true};
-    tile_multiply(&product, part + i, grads, panels + i / TILE_COLUMNS * PANEL_SIZE);
+  tile_product product = {.depth = count,
+                          .a_row_stride = 1,
+                          .a_depth_stride = w->grad_stride,
+                          .b_stride = TILE_COLUMNS,
+                          .c_stride = w->width,
+                          .terms = &(const tile_term){0},
+                          .term_count = 1,
+                          .accumulate = true};
+  for (int64_t o = 0; o < w->outputs; o += product.rows) {
+    product.rows = w->outputs - o < 2 * (int64_t)TILE_ROWS ? w->outputs - o : TILE_ROWS;
+    for (int64_t i = 0; i < w->width; i += TILE_COLUMNS) {
+      product.vectors = (int)gann_min(TILE_VECTORS, (w->width - i) / LANES);
+      tile_multiply(&product, part + o * w->width + i, grads + o,
+                    panels + i / TILE_COLUMNS * PANEL_SIZE);
+    }
   }
 }
 
