@@ -1,0 +1,131 @@
+-- Turns plans into a batch of trees: scaled estimates, then a 1 for each word of the vocabulary that
+-- describes the operator. Only what the planner knows in advance is read, so ANALYZE changes nothing.
+local batch = require 'gann.tree.batch'
+local binary = require 'gann.tree.plans.binary'
+local check = require 'gann.check'
+local interrupt = require 'gann.interrupt'
+
+local encoder = {}
+
+---@class plans.Encoder
+---@field words string[] the vocabulary
+---@field means number[] of each estimate's logarithm
+---@field factors number[] 1 / deviation, or 0 for what was constant
+
+-- Fields whose value makes a word, and fields whose presence does.
+local NAMED = { 'Node Type', 'Strategy', 'Partial Mode', 'Join Type', 'Relation Name', 'Index Name' }
+local FLAGS = { 'Parallel Aware', 'Inner Unique', 'Filter', 'Index Cond', 'Join Filter' }
+
+local ESTIMATES = 8
+local MOST_WORDS = 256
+-- Scaled estimates are limited to this, since a network's guesses far from its data are arbitrary.
+local MOST_DEVIATIONS = 8
+
+local function estimatesOf(node)
+  local loops = node.loops
+  local values = {
+    node.startupCost, node.totalCost, node.rows, node.width,
+    loops, loops * node.ownCost, loops * node.totalCost, loops * node.rows,
+  }
+  for i, value in ipairs(values) do values[i] = math.log(1 + math.min(value, 1e300)) end
+  return values
+end
+
+local function wordsOf(node)
+  local operator, words = node.operator, {}
+  if not operator then return { 'Link' } end
+  for _, key in ipairs(NAMED) do
+    if type(operator[key]) == 'string' then words[#words + 1] = key .. ': ' .. operator[key] end
+  end
+  for _, key in ipairs(FLAGS) do
+    if operator[key] then words[#words + 1] = key end
+  end
+  return words
+end
+
+-- The plans as binary trees, and a list of all their nodes.
+local function binarize(runs)
+  local roots, nodes = {}, {}
+  local function collect(node)
+    nodes[#nodes + 1] = node
+    if node.left then collect(node.left) end
+    if node.right then collect(node.right) end
+  end
+  for i, run in ipairs(runs) do
+    interrupt.poll()
+    roots[i] = binary.fromRun(run)
+    collect(roots[i])
+  end
+  return roots, nodes
+end
+
+local function commonestWords(nodes)
+  local words, counts = {}, {}
+  for _, node in ipairs(nodes) do
+    for _, word in ipairs(wordsOf(node)) do
+      if not counts[word] then words[#words + 1] = word end
+      counts[word] = (counts[word] or 0) + 1
+    end
+  end
+  table.sort(words, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
+  return { unpack(words, 1, math.min(#words, MOST_WORDS)) }
+end
+
+--- Learns the vocabulary and the scalers from some runs.
+---@param runs plans.Run[]
+---@return plans.Encoder
+function encoder.fit(runs)
+  local _, nodes = binarize(runs)
+  local means, squares, factors = {}, {}, {}
+  for count, node in ipairs(nodes) do -- Welford's update, which is exact for a constant
+    for i, value in ipairs(estimatesOf(node)) do
+      local before = means[i] or value
+      means[i] = before + (value - before) / count
+      squares[i] = (squares[i] or 0) + (value - before) * (value - means[i])
+    end
+  end
+  for i, sum in ipairs(squares) do factors[i] = sum > 0 and math.sqrt(#nodes / sum) or 0 end
+  return { words = commonestWords(nodes), means = means, factors = factors }
+end
+
+--- Checks an encoder that came from a file, and returns it.
+---@param self any
+---@return plans.Encoder
+function encoder.check(self)
+  check.type('the encoder', self, 'table')
+  for _, word in ipairs(check.type('the vocabulary', self.words, 'table')) do check.type('a word', word, 'string') end
+  for _, scalers in ipairs { 'means', 'factors' } do
+    for i = 1, ESTIMATES do check.number('a scaler', check.type('the scalers', self[scalers], 'table')[i]) end
+  end
+  return self
+end
+
+--- The number of features of a node.
+---@param self plans.Encoder
+---@return integer
+function encoder.channels(self) return ESTIMATES + #self.words end
+
+--- The runs' plans as a batch. Words outside the vocabulary are left out.
+---@param self plans.Encoder
+---@param runs plans.Run[]
+---@param dtype? 'float32'|'float64'
+---@return tree.Batch
+function encoder.encode(self, runs, dtype)
+  local columns, channels = {}, encoder.channels(self)
+  for i, word in ipairs(self.words) do columns[word] = ESTIMATES + i end
+  local roots, nodes = binarize(runs)
+  for _, node in ipairs(nodes) do
+    local features = estimatesOf(node)
+    for i, value in ipairs(features) do
+      features[i] = math.max(-MOST_DEVIATIONS, math.min((value - self.means[i]) * self.factors[i], MOST_DEVIATIONS))
+    end
+    for i = ESTIMATES + 1, channels do features[i] = 0 end
+    for _, word in ipairs(wordsOf(node)) do
+      if columns[word] then features[columns[word]] = 1 end
+    end
+    node.features = features
+  end
+  return batch.fromNodes(roots, dtype)
+end
+
+return encoder

@@ -1,0 +1,31 @@
+-- gann.tree.plans: reads PostgreSQL's query plans, and predicts how long they will run.
+local binary = require 'gann.tree.plans.binary'
+local report = require 'gann.tree.plans.report'
+local runs = require 'gann.tree.plans.runs'
+
+---@class plans
+local plans = {}
+
+--- The runs in a file of EXPLAIN (FORMAT JSON) results: one, several or JSON lines; as psql prints or
+--- exports them; gzipped or not.
+plans.read = runs.read
+
+--- The same from a string.
+plans.parse = runs.parse
+
+--- The positions of the runs, in one list for each value of the field `Query`.
+plans.byQuery = runs.byQuery
+
+--- A run's plan as a binary tree of {operator =, left =, right =}.
+plans.binarize = binary.fromRun
+
+--- Scores predicted milliseconds, one for each run: q-errors, and the total time of the plans they pick.
+plans.report = report.score
+
+--- Fits a line from log cost to log time, and returns a function from runs to milliseconds.
+plans.costLine = report.costLine
+
+--- Tree networks that learn a plan's running time from recorded runs.
+plans.LatencyModel = require 'gann.tree.plans.model'
+
+return plans
