@@ -5,8 +5,6 @@ local json = require 'gann.io.json'
 
 local forms = {}
 
-local QUOTE, BACKSLASH, OPEN, CLOSE = ('"\\{}'):byte(1, 4)
-
 local USE_JSON = 'run EXPLAIN (ANALYZE, FORMAT JSON) followed by the query'
 
 -- Signs that the text between objects holds a plan, which must not be passed over.
@@ -18,38 +16,32 @@ local OTHER_FORMS = {
   { 'Node Type', 'this part of a plan is in no JSON object' },
 }
 
----Removes the sides of psql's tables. No line of JSON starts or ends with a byte of these marks.
+--- Removes the sides of psql's tables. No line of JSON starts or ends with a byte of these marks.
 ---@param text string
 local function unframe(text)
-  text = text:gsub('\r\n?', '\n'):gsub('\n[ |│]+', '\n')
+  text = text:gsub('\r\r?\n?', '\n'):gsub('\n[ |│]+', '\n')
   return (text:gsub('%f[ +|│↵][ +|│↵]+\n', '\n'))
 end
 
----The position of the brace that closes the one at `first`, if any.
+--- Undoes CSV's doubling of quotes in the cells that hold JSON. The cell ends at an odd run of them.
 ---@param text string
----@param first integer
----@param quoteWidth integer 2 in a CSV cell, where quotes are doubled
----@return integer?
-local function closingBrace(text, first, quoteWidth)
-  local depth, inString, at = 0, false, first
-  while at <= #text do
-    local byte = text:byte(at)
-    if byte == BACKSLASH then
-      at = at + (text:byte(at + 1) == QUOTE and quoteWidth or 1)
-    elseif byte == QUOTE then
-      inString = not inString
-      at = at + quoteWidth - 1
-    elseif byte == OPEN and not inString then
-      depth = depth + 1
-    elseif byte == CLOSE and not inString then
-      depth = depth - 1
-      if depth == 0 then return at end
-    end
-    at = at + 1
+local function unquoteCells(text)
+  local pieces, position = {}, 1
+  while true do
+    local first = text:find('{%s*""%a', position)
+    if not first then break end
+    local runStart, runEnd = first, first
+    repeat
+      runStart, runEnd = text:find('"+', runEnd + 1)
+    until not runStart or (runEnd - runStart) % 2 == 0
+    pieces[#pieces + 1] = text:sub(position, first - 1)
+    pieces[#pieces + 1] = text:sub(first, runEnd):gsub('""', '"')
+    position = (runEnd or #text) + 1
   end
+  return table.concat(pieces) .. text:sub(position)
 end
 
----Returns a function from positions, asked in increasing order, to line numbers.
+--- Returns a function from positions, asked in increasing order, to line numbers.
 ---@param text string
 local function lineCounter(text)
   local line, lineEnd = 1, text:find('\n', 1, true)
@@ -61,17 +53,17 @@ local function lineCounter(text)
   end
 end
 
----Calls `visit(object, line)` for each outermost JSON object of `text`.
+--- Calls `visit(object, line)` for each outermost JSON object of `text`.
 ---@param text string
 ---@param name string what messages call the text
 ---@param visit fun(object: table, line: integer)
 function forms.eachObject(text, name, visit)
   local function fail(line, cause) errors.raise('%s, line %d: %s', name, line, cause) end
   if text:find('\0', 1, true) then fail(1, 'the file is UTF-16 or binary; save it as UTF-8') end
-  text = unframe(text)
+  text = unquoteCells(unframe(text))
   local lineAt, position = lineCounter(text), 1
   while true do
-    local first, firstQuote = text:find('{%s*"', position)
+    local first = text:find('{%s*"', position)
     local between = text:sub(position, (first or 0) - 1)
     for _, form in ipairs(OTHER_FORMS) do
       local offset = between:find(form[1])
@@ -79,13 +71,10 @@ function forms.eachObject(text, name, visit)
     end
     if not first then return end
 
-    local doubled = text:byte(firstQuote + 1) == QUOTE
-    local last = closingBrace(text, first, doubled and 2 or 1) or #text
-    local source = text:sub(first, last)
-    local object, cause, line = json.parse(doubled and source:gsub('""', '"') or source)
-    if not object then fail(lineAt(first) + line - 1, 'the JSON is damaged or cut short: ' .. cause) end
+    local object, after = json.parse(text, first)
+    errors.check(object, '%s, %s; the JSON that starts on line %d is damaged or cut short', name, after, lineAt(first))
     visit(object, lineAt(first))
-    position = last + 1
+    position = after
   end
 end
 

@@ -1,0 +1,216 @@
+-- A plan's time is the sum of its operators' times, so each network predicts a log time for every
+-- node and pools by log(sum(exp)). Several networks are averaged, which steadies the close calls
+-- between the plans of one query.
+local check = require 'gann.check'
+local encoder = require 'gann.tree.plans.encoder'
+local errors = require 'gann.errors'
+local gann = require 'gann'
+local interrupt = require 'gann.interrupt'
+local Module = require 'gann.nn.module'
+local nn = require 'gann.nn'
+local optim = require 'gann.optim'
+local options = require 'gann.options'
+local report = require 'gann.tree.plans.report'
+local runs = require 'gann.tree.plans.runs'
+local tree = require 'gann.tree'
+
+---@class plans.LatencyModel: nn.Module
+---@field modules nn.Module[] the networks; none before `fit`
+---@field channels integer[]
+---@field networks integer
+---@field encoder? plans.Encoder
+---@overload fun(settings?: {channels: integer[]?, networks: integer?}): plans.LatencyModel
+local LatencyModel = Module.class('plans.LatencyModel')
+LatencyModel.holdsLayers = true
+
+local PREDICTION_BATCH = 1024
+local LONGEST_LOG_TIME = 30 -- of one node, so that the sum stays finite
+local HUBER_WIDTH = 0.3 -- errors in log time beyond this count in proportion
+local RANKING_MARGIN = 1 / 3 -- the gap in log time at which a pair counts as told apart
+local EPOCHS, FEWEST_STEPS = 40, 400
+
+---@param settings? {channels: integer[]?, networks: integer?} the convolutions' widths, and the networks to average
+function LatencyModel:init(settings)
+  local chosen = options.read('LatencyModel', settings, { channels = { 48, 48, 48 }, networks = 8 })
+  self.channels, self.modules = {}, {}
+  for i, width in ipairs(check.type('LatencyModel: channels', chosen.channels, 'table')) do
+    self.channels[i] = check.integer('LatencyModel: a width', width, 1)
+  end
+  self.networks = check.integer('LatencyModel: networks', chosen.networks, 1, 1000)
+end
+
+-- A network that starts out giving every node about `nodeLogTime`.
+local function newNetwork(inputs, widths, nodeLogTime)
+  local btcnn = tree.BinaryTreeSequential()
+  for _, width in ipairs(widths) do
+    btcnn:add(tree.BinaryTreeConv(inputs, width)):add(tree.BinaryTreeActivation(nn.LeakyReLU()))
+    inputs = width
+  end
+  local last = tree.BinaryTreeConv(inputs, 1)
+  last.bias:fill(nodeLogTime)
+  btcnn:add(last):add(tree.BinaryTreeActivation(nn.HardTanh(-LONGEST_LOG_TIME, LONGEST_LOG_TIME)))
+  btcnn:add(tree.BinaryTreeActivation(nn.Exp())):add(tree.BinaryTreeAdaptivePooling('sum'))
+  return tree.BinaryTreeRegressor(btcnn, nn.Log())
+end
+
+-- A logistic loss on each pair of one query's plans, weighted by the root of the time that the wrong
+-- choice would lose. All arguments are (plans, 1).
+local function rankingLoss(predicted, logTimes, queries)
+  local times = gann.exp(logTimes)
+  local weights = (times - times:t()):clamp(0, math.huge):sqrt():cmul(queries:eq(queries:t()):typeAs(times))
+  weights:cdiv(weights:sum():clamp(1e-30, math.huge))
+  return nn.SoftPlus(1 / RANKING_MARGIN)(predicted:t() - predicted):cmul(weights):sum()
+end
+
+-- The runs in an order that is random but keeps each query's plans together.
+local function shuffleQueries(groups)
+  local order = {}
+  for _, group in ipairs(gann.randperm(#groups):totable()) do
+    for _, position in ipairs(groups[group]) do order[#order + 1] = position end
+  end
+  return gann.LongTensor(order)
+end
+
+-- Trains one network, and returns each epoch's mean loss.
+local function train(network, data, settings)
+  local steps = settings.epochs * math.ceil(data.trees:size() / settings.batch_size)
+  local optimizer = optim.AdamW(network, { lr = settings.lr, weight_decay = 0.01 })
+  local schedule = optim.OneCycle(optimizer, { steps = steps })
+  local huber = nn.HuberCriterion(HUBER_WIDTH)
+  local function step(positions)
+    local predicted, logTimes = network(data.trees:index(1, positions)), data.logTimes:index(1, positions)
+    local loss = huber(predicted, logTimes) / HUBER_WIDTH
+    if settings.ranking > 0 then
+      loss = loss + rankingLoss(predicted, logTimes, data.queries:index(1, positions)) * settings.ranking
+    end
+    optimizer:zeroGrad()
+    loss:backward()
+    optimizer:step()
+    schedule:step()
+    return loss:item() * positions:size(1)
+  end
+
+  local losses = {}
+  for epoch = 1, settings.epochs do
+    local total = 0
+    for _, positions in ipairs(shuffleQueries(data.groups):split(settings.batch_size)) do
+      interrupt.poll()
+      total = total + gann.scope(step, positions)
+    end
+    errors.check(total < math.huge, 'LatencyModel:fit: the loss is not finite in epoch %d; lower lr', epoch)
+    losses[epoch] = total / data.trees:size()
+  end
+  network:forget()
+  return losses
+end
+
+local function readSettings(given, runCount)
+  local settings = options.read('LatencyModel:fit', given,
+    { epochs = options.NONE, batch_size = 64, lr = 5e-3, ranking = 0.3 })
+  local batches = math.ceil(runCount / check.integer('LatencyModel:fit: batch_size', settings.batch_size, 1))
+  settings.epochs = settings.epochs or math.max(EPOCHS, math.ceil(FEWEST_STEPS / batches))
+  check.integer('LatencyModel:fit: epochs', settings.epochs, 1)
+  check.number('LatencyModel:fit: lr', settings.lr, 0)
+  check.number('LatencyModel:fit: ranking', settings.ranking, 0)
+  return settings
+end
+
+local function prepare(self, list, fitted)
+  local groups, logTimes, queries = runs.byQuery(list), {}, {}
+  for query, group in ipairs(groups) do
+    for _, i in ipairs(group) do logTimes[i], queries[i] = { runs.logTime(list[i].milliseconds) }, { query } end
+  end
+  return {
+    groups = groups,
+    trees = encoder.encode(fitted, list, self._dtype):to(nil, self._device),
+    logTimes = gann.DoubleTensor(logTimes):to(self._dtype or 'float32', self._device),
+    queries = gann.LongTensor(queries):to(nil, self._device),
+  }
+end
+
+--- Learns the vocabulary, the scalers and the weights afresh from runs with times. `ranking` weighs a
+--- pairwise loss among the plans of each query. Returns each epoch's loss.
+---@param list plans.Run[]
+---@param settings? {epochs: integer?, batch_size: integer?, lr: number?, ranking: number?}
+---@return number[] losses
+function LatencyModel:fit(list, settings)
+  local chosen = readSettings(settings, #runs.check('LatencyModel:fit', list, true))
+  local fitted = encoder.fit(list)
+  local data = prepare(self, list, fitted)
+  local nodeLogTime = data.logTimes:mean():item() - math.log(data.trees:nodeCount() / #list)
+  local networks, losses = {}, {}
+  for i = 1, self.networks do
+    networks[i] = newNetwork(encoder.channels(fitted), self.channels, nodeLogTime):to(self._dtype, self._device)
+    for epoch, loss in ipairs(train(networks[i], data, chosen)) do
+      losses[epoch] = (losses[epoch] or 0) + loss / self.networks
+    end
+  end
+  self.encoder, self.modules = fitted, networks
+  return losses
+end
+
+local function encoderOf(self) return errors.check(self.encoder, 'LatencyModel: fit or load the model first') end
+
+--- The runs' plans as the batch of trees that the networks see.
+---@param list plans.Run[]
+---@return tree.Batch
+function LatencyModel:encode(list)
+  return encoder.encode(encoderOf(self), runs.check('LatencyModel', list), self._dtype):to(nil, self._device)
+end
+
+--- From an encoded batch to log milliseconds, (plans, 1).
+---@param trees tree.Batch
+---@return gann.Tensor
+function LatencyModel:updateOutput(trees)
+  encoderOf(self)
+  local outputs = {}
+  for i, network in ipairs(self.modules) do outputs[i] = network(trees) end
+  return gann.cat(outputs, 2):mean(2)
+end
+
+--- The predicted milliseconds of each run's plan.
+---@param list plans.Run[]
+---@return number[]
+function LatencyModel:predict(list)
+  local predictions = {}
+  local function predictFrom(first)
+    local part = { unpack(list, first, math.min(first + PREDICTION_BATCH - 1, #list)) }
+    for i, logTime in ipairs(self:forward(self:encode(part)):view(-1):totable()) do
+      predictions[first + i - 1] = math.exp(logTime)
+    end
+  end
+  for first = 1, #runs.check('LatencyModel:predict', list), PREDICTION_BATCH do
+    gann.noGrad(gann.scope, predictFrom, first)
+  end
+  return predictions
+end
+
+--- The position of the candidate that should run fastest, and its predicted milliseconds.
+---@param candidates plans.Run[]
+---@return integer position, number milliseconds
+function LatencyModel:choose(candidates)
+  local predictions, fastest = self:predict(candidates), 1
+  errors.check(#predictions > 0, 'LatencyModel:choose: there are no candidates')
+  for i, milliseconds in ipairs(predictions) do
+    if milliseconds < predictions[fastest] then fastest = i end
+  end
+  return fastest, predictions[fastest]
+end
+
+--- The q-errors on runs with times, and the total time of the plans that the model picks beside that
+--- of the default plans and of the best.
+---@param list plans.Run[]
+---@return plans.Report
+function LatencyModel:report(list) return report.score(list, self:predict(list)) end
+
+---@return {encoder: plans.Encoder?}
+function LatencyModel:describe() return { encoder = self.encoder } end
+
+---@param description {encoder: plans.Encoder?}
+function LatencyModel:restore(description)
+  if not check.type('the description', description, 'table').encoder then return end
+  self.encoder = encoder.check(description.encoder)
+  for i = 1, self.networks do self.modules[i] = newNetwork(encoder.channels(self.encoder), self.channels, 0) end
+end
+
+return LatencyModel
