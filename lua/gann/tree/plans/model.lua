@@ -74,19 +74,17 @@ end
 -- Trains one network, and returns each epoch's mean loss.
 local function train(network, data, settings)
   local steps = settings.epochs * math.ceil(data.trees:size() / settings.batch_size)
-  local optimizer = optim.AdamW(network, { lr = settings.lr, weight_decay = 0.01 })
-  local schedule = optim.OneCycle(optimizer, { steps = steps })
-  local huber = nn.HuberCriterion(HUBER_WIDTH)
+  local optimizer = optim.AdamW(network, { lr = settings.lr, schedule = optim.oneCycle { steps = steps } })
+  local huber = nn.SmoothL1Criterion()
   local function step(positions)
     local predicted, logTimes = network(data.trees:index(1, positions)), data.logTimes:index(1, positions)
-    local loss = huber(predicted, logTimes) / HUBER_WIDTH
+    local loss = huber(predicted / HUBER_WIDTH, logTimes / HUBER_WIDTH) * HUBER_WIDTH
     if settings.ranking > 0 then
       loss = loss + rankingLoss(predicted, logTimes, data.queries:index(1, positions)) * settings.ranking
     end
     optimizer:zeroGrad()
     loss:backward()
     optimizer:step()
-    schedule:step()
     return loss:item() * positions:size(1)
   end
 
