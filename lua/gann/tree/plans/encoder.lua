@@ -1,5 +1,6 @@
--- Turns plans into a batch of trees: scaled estimates, then a 1 for each word of the vocabulary that
--- describes the operator. Only what the planner knows in advance is read, so ANALYZE changes nothing.
+-- Turns plans into a batch of trees. A node's features are the logarithms of its work, its scaled
+-- estimates, and a 1 for each word of the vocabulary that describes it. Only what the planner knows
+-- in advance is read, so ANALYZE changes nothing.
 local batch = require 'gann.tree.batch'
 local binary = require 'gann.tree.plans.binary'
 local check = require 'gann.check'
@@ -16,19 +17,26 @@ local encoder = {}
 local NAMED = { 'Node Type', 'Strategy', 'Partial Mode', 'Join Type', 'Relation Name', 'Index Name' }
 local FLAGS = { 'Parallel Aware', 'Inner Unique', 'Filter', 'Index Cond', 'Join Filter' }
 
-local ESTIMATES = 8
+local WORK, ESTIMATES = 3, 8
+encoder.WORK = WORK
+
 local MOST_WORDS = 256
 -- Scaled estimates are limited to this, since a network's guesses far from its data are arbitrary.
 local MOST_DEVIATIONS = 8
 
+local function logarithms(values)
+  for i, value in ipairs(values) do values[i] = math.log(1 + math.min(value, 1e100)) end
+  return values
+end
+
+local function workOf(node) return logarithms { node.loops * node.ownCost, node.loops * node.rows, node.loops } end
+
 local function estimatesOf(node)
   local loops = node.loops
-  local values = {
+  return logarithms {
     node.startupCost, node.totalCost, node.rows, node.width,
     loops, loops * node.ownCost, loops * node.totalCost, loops * node.rows,
   }
-  for i, value in ipairs(values) do values[i] = math.log(1 + math.min(value, 1e300)) end
-  return values
 end
 
 local function wordsOf(node)
@@ -103,7 +111,7 @@ end
 --- The number of features of a node.
 ---@param self plans.Encoder
 ---@return integer
-function encoder.channels(self) return ESTIMATES + #self.words end
+function encoder.channels(self) return WORK + ESTIMATES + #self.words end
 
 --- The runs' plans as a batch. Words outside the vocabulary are left out.
 ---@param self plans.Encoder
@@ -112,14 +120,15 @@ function encoder.channels(self) return ESTIMATES + #self.words end
 ---@return tree.Batch
 function encoder.encode(self, runs, dtype)
   local columns, channels = {}, encoder.channels(self)
-  for i, word in ipairs(self.words) do columns[word] = ESTIMATES + i end
+  for i, word in ipairs(self.words) do columns[word] = WORK + ESTIMATES + i end
   local roots, nodes = binarize(runs)
   for _, node in ipairs(nodes) do
-    local features = estimatesOf(node)
-    for i, value in ipairs(features) do
-      features[i] = math.max(-MOST_DEVIATIONS, math.min((value - self.means[i]) * self.factors[i], MOST_DEVIATIONS))
+    local features = workOf(node)
+    for i, value in ipairs(estimatesOf(node)) do
+      local scaled = (value - self.means[i]) * self.factors[i]
+      features[WORK + i] = math.max(-MOST_DEVIATIONS, math.min(scaled, MOST_DEVIATIONS))
     end
-    for i = ESTIMATES + 1, channels do features[i] = 0 end
+    for i = WORK + ESTIMATES + 1, channels do features[i] = 0 end
     for _, word in ipairs(wordsOf(node)) do
       if columns[word] then features[columns[word]] = 1 end
     end

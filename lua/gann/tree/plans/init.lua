@@ -1,5 +1,6 @@
 -- gann.tree.plans: reads PostgreSQL's query plans, and predicts how long they will run.
 local binary = require 'gann.tree.plans.binary'
+local costLine = require 'gann.tree.plans.cost_line'
 local report = require 'gann.tree.plans.report'
 local runs = require 'gann.tree.plans.runs'
 
@@ -23,7 +24,7 @@ plans.binarize = binary.fromRun
 plans.report = report.score
 
 --- Fits a line from log cost to log time, and returns a function from runs to milliseconds.
-plans.costLine = report.costLine
+plans.costLine = costLine.predictor
 
 --- Tree networks that learn a plan's running time from recorded runs.
 plans.LatencyModel = require 'gann.tree.plans.model'

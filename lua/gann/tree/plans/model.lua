@@ -1,56 +1,54 @@
--- A plan's time is the sum of its operators' times, so each network predicts a log time for every
--- node and pools by log(sum(exp)). Several networks are averaged, which steadies the close calls
--- between the plans of one query.
+-- Learns how long plans run. Several networks are averaged, and the planner's cost keeps a small
+-- say; both steady the close calls between the plans of one query.
 local check = require 'gann.check'
+local costLine = require 'gann.tree.plans.cost_line'
 local encoder = require 'gann.tree.plans.encoder'
 local errors = require 'gann.errors'
 local gann = require 'gann'
 local interrupt = require 'gann.interrupt'
 local Module = require 'gann.nn.module'
+local Network = require 'gann.tree.plans.network'
 local nn = require 'gann.nn'
 local optim = require 'gann.optim'
 local options = require 'gann.options'
 local report = require 'gann.tree.plans.report'
 local runs = require 'gann.tree.plans.runs'
-local tree = require 'gann.tree'
 
+---@class plans.ModelOptions
+---@field channels? integer[] the widths of the hidden convolutions; {32, 32} by default
+---@field networks? integer how many are trained and averaged; 10 by default
+
+---@class plans.FitOptions
+---@field epochs? integer 25 by default, or enough for 400 steps
+---@field batch_size? integer plans; 64 by default
+---@field lr? number the peak learning rate; 5e-3 by default
+---@field ranking? number the weight of a pairwise loss among the plans of each query; 0 by default
+
+--- Tree networks that learn a plan's running time from recorded runs.
 ---@class plans.LatencyModel: nn.Module
 ---@field modules nn.Module[] the networks; none before `fit`
 ---@field channels integer[]
 ---@field networks integer
 ---@field encoder? plans.Encoder
----@overload fun(settings?: {channels: integer[]?, networks: integer?}): plans.LatencyModel
+---@field line plans.Line
+---@overload fun(settings?: plans.ModelOptions): plans.LatencyModel
 local LatencyModel = Module.class('plans.LatencyModel')
 LatencyModel.holdsLayers = true
 
 local PREDICTION_BATCH = 1024
-local LONGEST_LOG_TIME = 30 -- of one node, so that the sum stays finite
 local HUBER_WIDTH = 0.3 -- errors in log time beyond this count in proportion
 local RANKING_MARGIN = 1 / 3 -- the gap in log time at which a pair counts as told apart
-local EPOCHS, FEWEST_STEPS = 40, 400
+local EPOCHS, FEWEST_STEPS = 25, 400
+local COST_SHARE = 0.15 -- of the line fitted to cost, in a prediction's logarithm
 
----@param settings? {channels: integer[]?, networks: integer?} the convolutions' widths, and the networks to average
+---@param settings? plans.ModelOptions
 function LatencyModel:init(settings)
-  local chosen = options.read('LatencyModel', settings, { channels = { 48, 48, 48 }, networks = 8 })
+  local chosen = options.read('LatencyModel', settings, { channels = { 32, 32 }, networks = 10 })
   self.channels, self.modules = {}, {}
   for i, width in ipairs(check.type('LatencyModel: channels', chosen.channels, 'table')) do
     self.channels[i] = check.integer('LatencyModel: a width', width, 1)
   end
   self.networks = check.integer('LatencyModel: networks', chosen.networks, 1, 1000)
-end
-
--- A network that starts out giving every node about `nodeLogTime`.
-local function newNetwork(inputs, widths, nodeLogTime)
-  local btcnn = tree.BinaryTreeSequential()
-  for _, width in ipairs(widths) do
-    btcnn:add(tree.BinaryTreeConv(inputs, width)):add(tree.BinaryTreeActivation(nn.LeakyReLU()))
-    inputs = width
-  end
-  local last = tree.BinaryTreeConv(inputs, 1)
-  last.bias:fill(nodeLogTime)
-  btcnn:add(last):add(tree.BinaryTreeActivation(nn.HardTanh(-LONGEST_LOG_TIME, LONGEST_LOG_TIME)))
-  btcnn:add(tree.BinaryTreeActivation(nn.Exp())):add(tree.BinaryTreeAdaptivePooling('sum'))
-  return tree.BinaryTreeRegressor(btcnn, nn.Log())
 end
 
 -- A logistic loss on each pair of one query's plans, weighted by the root of the time that the wrong
@@ -104,7 +102,7 @@ end
 
 local function readSettings(given, runCount)
   local settings = options.read('LatencyModel:fit', given,
-    { epochs = options.NONE, batch_size = 64, lr = 5e-3, ranking = 0.3 })
+    { epochs = options.NONE, batch_size = 64, lr = 5e-3, ranking = 0 })
   local batches = math.ceil(runCount / check.integer('LatencyModel:fit: batch_size', settings.batch_size, 1))
   settings.epochs = settings.epochs or math.max(EPOCHS, math.ceil(FEWEST_STEPS / batches))
   check.integer('LatencyModel:fit: epochs', settings.epochs, 1)
@@ -126,24 +124,23 @@ local function prepare(self, list, fitted)
   }
 end
 
---- Learns the vocabulary, the scalers and the weights afresh from runs with times. `ranking` weighs a
---- pairwise loss among the plans of each query. Returns each epoch's loss.
+--- Learns the vocabulary, the scalers and the weights afresh from runs with times. Returns each epoch's loss.
 ---@param list plans.Run[]
----@param settings? {epochs: integer?, batch_size: integer?, lr: number?, ranking: number?}
+---@param settings? plans.FitOptions
 ---@return number[] losses
 function LatencyModel:fit(list, settings)
   local chosen = readSettings(settings, #runs.check('LatencyModel:fit', list, true))
   local fitted = encoder.fit(list)
   local data = prepare(self, list, fitted)
-  local nodeLogTime = data.logTimes:mean():item() - math.log(data.trees:nodeCount() / #list)
+  local logRates = Network.typicalRates(data.trees, data.logTimes)
   local networks, losses = {}, {}
   for i = 1, self.networks do
-    networks[i] = newNetwork(encoder.channels(fitted), self.channels, nodeLogTime):to(self._dtype, self._device)
+    networks[i] = Network(encoder.channels(fitted), self.channels, logRates):to(self._dtype, self._device)
     for epoch, loss in ipairs(train(networks[i], data, chosen)) do
       losses[epoch] = (losses[epoch] or 0) + loss / self.networks
     end
   end
-  self.encoder, self.modules = fitted, networks
+  self.encoder, self.modules, self.line = fitted, networks, costLine.fit(list)
   return losses
 end
 
@@ -156,7 +153,7 @@ function LatencyModel:encode(list)
   return encoder.encode(encoderOf(self), runs.check('LatencyModel', list), self._dtype):to(nil, self._device)
 end
 
---- From an encoded batch to log milliseconds, (plans, 1).
+--- The networks' mean log milliseconds for an encoded batch, (plans, 1).
 ---@param trees tree.Batch
 ---@return gann.Tensor
 function LatencyModel:updateOutput(trees)
@@ -174,7 +171,7 @@ function LatencyModel:predict(list)
   local function predictFrom(first)
     local part = { unpack(list, first, math.min(first + PREDICTION_BATCH - 1, #list)) }
     for i, logTime in ipairs(self:forward(self:encode(part)):view(-1):totable()) do
-      predictions[first + i - 1] = math.exp(logTime)
+      predictions[first + i - 1] = math.exp((1 - COST_SHARE) * logTime + COST_SHARE * costLine.logTime(self.line, part[i]))
     end
   end
   for first = 1, #runs.check('LatencyModel:predict', list), PREDICTION_BATCH do
@@ -201,14 +198,16 @@ end
 ---@return plans.Report
 function LatencyModel:report(list) return report.score(list, self:predict(list)) end
 
----@return {encoder: plans.Encoder?}
-function LatencyModel:describe() return { encoder = self.encoder } end
+---@return {encoder: plans.Encoder?, line: plans.Line}
+function LatencyModel:describe() return { encoder = self.encoder, line = self.line } end
 
----@param description {encoder: plans.Encoder?}
+---@param description {encoder: plans.Encoder?, line: plans.Line}
 function LatencyModel:restore(description)
   if not check.type('the description', description, 'table').encoder then return end
-  self.encoder = encoder.check(description.encoder)
-  for i = 1, self.networks do self.modules[i] = newNetwork(encoder.channels(self.encoder), self.channels, 0) end
+  self.encoder, self.line = encoder.check(description.encoder), check.type('the line', description.line, 'table')
+  check.number("the line's intercept", self.line.intercept)
+  check.number("the line's slope", self.line.slope)
+  for i = 1, self.networks do self.modules[i] = Network(encoder.channels(self.encoder), self.channels, { 0 }) end
 end
 
 return LatencyModel

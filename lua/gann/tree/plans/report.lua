@@ -1,5 +1,4 @@
 -- How good predicted times are, as estimates and as a way to pick plans.
-local binary = require 'gann.tree.plans.binary'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local runs = require 'gann.tree.plans.runs'
@@ -55,30 +54,6 @@ function report.score(list, predictions)
     for _, group in ipairs(groups) do result[name] = result[name] + timeOfLowest(list, group, score) end
   end
   return result
-end
-
-local function logCost(run) return math.log(1 + binary.fromRun(run).totalCost) end
-
---- The baseline to beat: fits a line from log cost to log time, and returns a function from runs to
---- their predicted milliseconds.
----@param list plans.Run[]
----@return fun(runs: plans.Run[]): number[]
-function report.costLine(list)
-  local meanX, meanY, varianceX, covariance = 0, 0, 0, 0
-  for count, run in ipairs(runs.check('plans.costLine', list, true)) do
-    local x, y = logCost(run), runs.logTime(run.milliseconds)
-    local change = x - meanX
-    meanX, meanY = meanX + change / count, meanY + (y - meanY) / count
-    varianceX, covariance = varianceX + change * (x - meanX), covariance + change * (y - meanY)
-  end
-  local slope = varianceX > 0 and covariance / varianceX or 0
-  return function(others)
-    local predictions = {}
-    for i, run in ipairs(runs.check('plans.costLine', others)) do
-      predictions[i] = math.exp(meanY + slope * (logCost(run) - meanX))
-    end
-    return predictions
-  end
 end
 
 return report

@@ -1,0 +1,54 @@
+-- A plan's time is the sum of its operators' times, and an operator's is the work that it does times
+-- a rate: so much for a unit of cost, for a row and for a start. The convolutions predict the rates
+-- alone, so time grows with work even for plans far larger than any in training.
+local encoder = require 'gann.tree.plans.encoder'
+local gann = require 'gann.settings'
+local Module = require 'gann.nn.module'
+local nn = require 'gann.nn'
+local tree = require 'gann.tree'
+
+---@class plans.Network: nn.Module
+---@field rates tree.BinaryTreeSequential
+---@field pooling tree.BinaryTreeAdaptivePooling
+---@overload fun(inputs: integer, widths: integer[], logRates: number[]): plans.Network
+local Network = Module.class('plans.Network')
+
+local LONGEST_LOG_TIME = 40 -- of one term, so that the sum stays finite
+
+---@param inputs integer an encoded node's channels
+---@param widths integer[]
+---@param logRates number[] to start from, one for each kind of work
+function Network:init(inputs, widths, logRates)
+  self.rates, self.pooling = tree.BinaryTreeSequential(), tree.BinaryTreeAdaptivePooling('sum')
+  inputs = inputs - encoder.WORK
+  for _, width in ipairs(widths) do
+    self.rates:add(tree.BinaryTreeConv(inputs, width)):add(tree.BinaryTreeActivation(nn.LeakyReLU()))
+    inputs = width
+  end
+  local last = tree.BinaryTreeConv(inputs, encoder.WORK)
+  last.bias:copy(gann.Tensor(logRates))
+  self.rates:add(last)
+end
+
+--- From an encoded batch to log milliseconds, (plans, 1).
+---@param trees tree.Batch
+---@return gann.Tensor
+function Network:updateOutput(trees)
+  local x = trees.features
+  local logWork, description = x:narrow(2, 1, encoder.WORK), x:narrow(2, encoder.WORK + 1, x:size(2) - encoder.WORK)
+  local logTimes = self.rates(trees:withFeatures(description)).features + logWork
+  local times = gann.exp(gann.clamp(logTimes, -LONGEST_LOG_TIME, LONGEST_LOG_TIME))
+  return gann.log(self.pooling(trees:withFeatures(times)):sum(2))
+end
+
+--- The log rates at which each kind of work accounts for an equal share of a typical plan's time.
+---@param trees tree.Batch
+---@param logTimes gann.Tensor (plans, 1)
+---@return number[]
+function Network.typicalRates(trees, logTimes)
+  local work = gann.exp(trees.features:narrow(2, 1, encoder.WORK):double())
+  local totals = tree.BinaryTreeAdaptivePooling('sum')(trees:withFeatures(work))
+  return (logTimes:double() - gann.log(totals * encoder.WORK)):mean(1)[1]:totable()
+end
+
+return Network

@@ -1,0 +1,113 @@
+local gann = require 'gann'
+local json = require 'gann.io.json'
+local plans = require 'gann.tree.plans'
+local support = require 'tests.support'
+local operator, run = require('tests.plans_support').operator, require('tests.plans_support').run
+
+local assertClose, assertRaises = support.assertClose, support.assertRaises
+
+local function scan(kind, cost, fields) return run(operator(kind, cost, 100), fields) end
+
+local function timedScan(kind, cost, query, milliseconds, disabled)
+  return scan(kind, cost, { Query = query, ['Execution Time'] = milliseconds, Disabled = disabled })
+end
+
+describe('LatencyModel', function()
+  local train, test, model = {}, {}, nil
+
+  setup(function()
+    for _, sample in ipairs(plans.read('examples/data/shop_plans.jsonl.gz')) do
+      table.insert(sample.fields.Query % 5 == 0 and test or train, sample)
+    end
+    gann.manualSeed(1)
+    model = plans.LatencyModel { networks = 2 }
+    local losses = model:fit(train, { epochs = 15 })
+    assert.is_true(#losses == 15 and losses[15] < losses[1] / 1.5)
+  end)
+
+  it('predicts other queries better than the line fitted to cost', function()
+    local line, learned = plans.report(test, plans.costLine(train)(test)), model:report(test)
+    assert.is_true(learned.median < line.median and learned.p90 < line.p90)
+  end)
+
+  it('gives a plan the same time alone as among others', function()
+    assertClose(model:predict(test)[9], model:predict { test[9] }[1], 1e-5)
+    assert.same({}, model:predict {})
+  end)
+
+  it('ignores what ANALYZE adds', function()
+    local analyzed = plans.read('tests/data/plans/plain.json')
+    local planned = json.encode(analyzed[1].plan):gsub('"Actual[^,]*,', ''):gsub(',"Rows Removed[^,]*', '')
+    assert.is_nil(planned:find('Actual'))
+    assert.same(model:predict(analyzed), model:predict(plans.parse('{"Plan":' .. planned .. '}')))
+  end)
+
+  it('gives a finite time to new operators, odd estimates and very wide plans', function()
+    local strange = operator('Quantum Scan', 1e300, 0.37)
+    strange.Qubits, strange['Relation Name'] = { 1, 2 }, 'new'
+    local members = {}
+    for i = 1, 3000 do members[i] = { 'Member', operator('Seq Scan', i, 0) } end
+    for _, time in ipairs(model:predict { run(strange), run(operator('Append', 5e6, 0, members)), scan('Result', 0) }) do
+      assert.is_true(time > 0 and time < math.huge)
+    end
+  end)
+
+  it('is not swayed by the penalty for a disabled operator', function()
+    assertClose(model:predict { scan('Seq Scan', 387) }, model:predict { scan('Seq Scan', 1e10 + 387) }, 0)
+  end)
+
+  it('saves its vocabulary and scalers with its weights', function()
+    local path = os.tmpname()
+    gann.save(path, model)
+    local loaded = gann.load(path)
+    os.remove(path)
+    assert.same(model:predict(test), loaded:predict(test))
+    assertClose(model:predict(test), loaded:clone():double():predict(test), 1e-5)
+  end)
+
+  it('scales a feature that was constant in training to 0', function()
+    local small = plans.LatencyModel { networks = 1 }
+    small:fit({ timedScan('Seq Scan', 10, 1, 1), timedScan('Seq Scan', 90, 2, 0) }, { epochs = 1 })
+    local features = small:encode { run(operator('Seq Scan', 90, 123456)) }.features[1]
+    local totalCost, rows = features[5], features[6]
+    assertClose({ 1, 0 }, { totalCost, rows })
+  end)
+
+  it('sets the plans of one query further apart with the ranking loss', function()
+    local runs = {}
+    for query = 1, 20 do -- the planner prefers the slower plan
+      runs[#runs + 1] = timedScan('Seq Scan', 100 * query, query, 1.1 * query)
+      runs[#runs + 1] = timedScan('Index Scan', 110 * query, query, query)
+    end
+    local function gap(ranking)
+      gann.manualSeed(1)
+      local ranker = plans.LatencyModel { networks = 1, channels = { 8 } }
+      ranker:fit(runs, { epochs = 150, ranking = ranking })
+      assert.equal(2, ranker:choose { runs[19], runs[20] })
+      local times = ranker:predict { runs[19], runs[20] }
+      return times[1] / times[2]
+    end
+    assert.is_true(gap(1) > 1.1 * gap(0))
+  end)
+
+  it('explains wrong use', function()
+    local fresh = plans.LatencyModel()
+    assertRaises(function() fresh:predict(test) end, 'fit or load', 'plans_model_spec.lua')
+    assertRaises(function() fresh:fit { scan('Result', 1) } end, 'line 1', 'ANALYZE')
+    assertRaises(function() fresh:fit {} end, 'no runs')
+    assertRaises(function() fresh:fit(train, { epoch = 1 }) end, 'unknown option', 'epochs')
+    assertRaises(function() model:predict(test[1]) end, 'a list from plans.read')
+  end)
+end)
+
+describe('plans.report', function()
+  it('gives q-errors, and the totals of the picked, default and best plans', function()
+    local runs = {
+      timedScan('A', 1, 'x', 4, { 'seqscan' }), timedScan('A', 1, 'y', 100, {}), timedScan('A', 1, 'x', 10, {}),
+      timedScan('A', 1, 'y', 50, { 'hashjoin' }), timedScan('A', 1, 'x', 2, { 'nestloop' }),
+    }
+    local report = plans.report(runs, { 4, 200, 30, 10, 8 })
+    assertClose({ 3, 4.6, 54, 110, 52, 2 },
+      { report.median, report.p90, report.picked, report.default, report.best, report.queries })
+  end)
+end)
