@@ -9,7 +9,9 @@ describe('the conformance case', function()
   assert(#names > 0, 'there are no cases')
   for _, name in ipairs(names) do
     for _, precision in ipairs { 'double', 'float' } do
-      it(('%s holds in %s'):format(name:match('[^.]*'), precision), function() check(CASES .. name, precision, 'cpu') end)
+      it(('%s holds in %s'):format(name:match('[^.]*'), precision), function()
+        check(CASES .. name, precision, 'cpu')
+      end)
     end
   end
 end)

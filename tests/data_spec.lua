@@ -37,7 +37,8 @@ describe('data.cifar', function()
   local PIXELS = ('\1'):rep(1024) .. ('\2'):rep(1024) .. ('\3'):rep(1023) .. '\4'
 
   it('joins files, and counts labels from 1', function()
-    local images, labels = data.cifar { files.with('\0' .. PIXELS .. '\9' .. PIXELS, 'a'), files.with('\4' .. PIXELS, 'b') }
+    local first, second = files.with('\0' .. PIXELS .. '\9' .. PIXELS, 'a'), files.with('\4' .. PIXELS, 'b')
+    local images, labels = data.cifar { first, second }
     assert.same({ 3, 3, 32, 32 }, { unpack(images:size()) })
     assert.same({ 1, 2, 4 }, images[{ 3, {}, 32, 32 }]:totable())
     assert.same({ 1, 10, 5 }, labels:totable())

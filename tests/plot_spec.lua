@@ -48,6 +48,7 @@ describe('a training history', function()
   it('refuses what it cannot draw', function()
     support.assertRaises(function() gann.plot(files.path('x.gif'), HISTORY) end, 'pdf, png, svg')
     support.assertRaises(function() gann.plot(files.path('x.png'), {}) end, 'empty')
-    support.assertRaises(function() gann.plot(files.path('x.png'), HISTORY, { fields = { 'f1' } }) end, "no finite 'f1'")
+    support.assertRaises(function() gann.plot(files.path('x.png'), HISTORY, { fields = { 'f1' } }) end,
+      "no finite 'f1'")
   end)
 end)

@@ -3,6 +3,8 @@ local shell = require 'tests.shell'
 
 local scratch = {}
 
+local REQUIRES = "local gann, data, nn = require 'gann', require 'gann.data', require 'gann.nn'\n"
+
 --- Gives the enclosing `describe` a folder. Pass busted's `setup` and `teardown`.
 function scratch.new(setup, teardown)
   local files = {}
@@ -22,7 +24,7 @@ function scratch.new(setup, teardown)
 
   --- Runs Lua code in a process of its own, after the given shell commands.
   function files.run(code, prelude)
-    files.folder:write('script.lua', "local gann, data, nn = require 'gann', require 'gann.data', require 'gann.nn'\n" .. code)
+    files.folder:write('script.lua', REQUIRES .. code)
     return files.folder:run(('%s\n%s script.lua; exit $?'):format(prelude or '', shell.GANN))
   end
 

@@ -13,7 +13,8 @@ local function readHistory(owner, history)
   local records, fields, seen = {}, {}, { epoch = true }
   for i, given in ipairs(history) do
     records[i] = { epoch = i }
-    for name, value in pairs(type(given) == 'number' and { loss = given } or check.type(owner .. ': a record', given, 'table')) do
+    local record = type(given) == 'number' and { loss = given } or check.type(owner .. ': a record', given, 'table')
+    for name, value in pairs(record) do
       if type(name) == 'string' and type(value) == 'number' then
         records[i][name] = value
         if not seen[name] then seen[name], fields[#fields + 1] = true, name end
@@ -75,7 +76,9 @@ end
 
 local function drawPanel(script, panel, records)
   local curves = {}
-  for i, name in ipairs(panel) do curves[i] = ("'-' with linespoints linewidth 2 pointtype 7 pointsize 0.5 title %s"):format(quoted(name)) end
+  for i, name in ipairs(panel) do
+    curves[i] = "'-' with linespoints linewidth 2 pointtype 7 pointsize 0.5 title " .. quoted(name)
+  end
   script[#script + 1] = ('set ylabel %s\nplot %s'):format(quoted(panel.measure), table.concat(curves, ', '))
   for _, name in ipairs(panel) do
     local points = 0
@@ -130,10 +133,11 @@ function gann.plot(path, history, settings)
   local panels = panelsOf(check.type('gann.plot: fields', chosen.fields, 'table'))
   errors.check(#panels > 0, 'gann.plot: there is nothing to draw')
 
+  local title = check.type('gann.plot: title', chosen.title, 'string')
   local script = {
     'set encoding utf8',
     'set terminal ' .. terminal:format(PANEL_WIDTH, PANEL_HEIGHT * #panels),
-    ('set multiplot layout %d,1 title %s'):format(#panels, quoted(check.type('gann.plot: title', chosen.title, 'string'))),
+    ('set multiplot layout %d,1 title %s'):format(#panels, quoted(title)),
     'set grid; set key above; set lmargin 12; set xlabel "epoch"',
     #records <= 10 and 'set xtics 1' or '',
     chosen.log_scale and 'set logscale y' or '',

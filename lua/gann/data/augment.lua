@@ -39,8 +39,8 @@ end
 -- Along one axis, a random window of each image, with zeros where it leaves the image.
 local function cropAxis(images, axis, length, padding)
   local size, shape = images:size(axis), images:size()
-  errors.check(size > 0 and length <= size + 2 * padding, 'randomCrop: %d pixels do not fit into %d with a padding of %d',
-    length, size, padding)
+  errors.check(size > 0 and length <= size + 2 * padding,
+    'randomCrop: %d pixels do not fit into %d with a padding of %d', length, size, padding)
   local shifts = gann.LongTensor(shape[1]):random(-padding, size + padding - length)
   local sources = along(1, shifts, images) + along(axis, gann.range(1, length, 1, 'int64'), images)
   local nearest = gann.clamp(sources, 1, size)
@@ -54,7 +54,8 @@ end
 ---@param settings? {size: (integer|integer[])?, padding: (integer|integer[])?, data_format: string?}
 ---@return gann.Tensor
 function data.randomCrop(images, settings)
-  local chosen = options.read('randomCrop', settings, { size = options.NONE, padding = 0, data_format = 'channels_first' })
+  local chosen = options.read('randomCrop', settings,
+    { size = options.NONE, padding = 0, data_format = 'channels_first' })
   local axis = heightAxis('randomCrop', images, chosen.data_format)
   local size = check.pair('randomCrop: size', chosen.size or { images:size(axis), images:size(axis + 1) }, 1)
   local padding = check.pair('randomCrop: padding', chosen.padding, 0)

@@ -14,6 +14,7 @@ local data = {}
 function data.idx(path) return core.load_idx(check.type('data.idx: the path', path, 'string')) end
 
 local CIFAR_PIXELS, CIFAR_LIMIT = 3 * 32 * 32, 4 * 2 ^ 30
+local NOT_CIFAR = "%s: this is not in CIFAR's binary format; gann does not read the Python version's pickles"
 
 -- By number of classes: the labels before each image, and which of them to read.
 local CIFAR_LABELS = { [10] = { count = 1, at = 1 }, [20] = { count = 2, at = 1 }, [100] = { count = 2, at = 2 } }
@@ -23,10 +24,11 @@ local function readCifar(path, classes)
   classes = classes or bytes:nElement() % (CIFAR_PIXELS + 1) == 0 and 10 or 100
   local layout = check.choice('data.cifar: classes', classes, CIFAR_LABELS)
   local recordSize = layout.count + CIFAR_PIXELS
-  local records = bytes:nElement() > 0 and bytes:nElement() % recordSize == 0 and bytes:view(-1, recordSize)
-  errors.check(records and records:select(2, layout.at):max():item() < classes,
-    "%s: this is not in CIFAR's binary format; the Python version holds pickles, which gann does not read", path)
-  return records:narrow(2, layout.count + 1, CIFAR_PIXELS), records:select(2, layout.at):long():add(1), classes
+  errors.check(bytes:nElement() > 0 and bytes:nElement() % recordSize == 0, NOT_CIFAR, path)
+  local records = bytes:view(-1, recordSize)
+  local labels = records:select(2, layout.at):long():add(1)
+  errors.check(labels:max():item() <= classes, NOT_CIFAR, path)
+  return records:narrow(2, layout.count + 1, CIFAR_PIXELS), labels, classes
 end
 
 --- Reads files in CIFAR's binary format: uint8 images (N, 3, 32, 32), and int64 labels from 1.

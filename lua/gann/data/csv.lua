@@ -55,7 +55,8 @@ function data.csv(path, settings)
   local request = ffi.new('gann_csv_options', {
     separator = character('data.csv: separator', chosen.separator),
     decimal = character('data.csv: decimal', chosen.decimal),
-    header = type(chosen.header) == 'nil' and C.GANN_FIND_HEADER or check.choice('data.csv: header', chosen.header, HEADERS),
+    header = type(chosen.header) == 'nil' and C.GANN_FIND_HEADER
+      or check.choice('data.csv: header', chosen.header, HEADERS),
     skip = check.integer('data.csv: skip', chosen.skip, 0),
     dtype = check.choice('data.csv: dtype', chosen.dtype, base.DTYPES),
     column_count = count,

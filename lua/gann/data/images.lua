@@ -12,7 +12,9 @@ local data = {}
 
 local NONE = options.NONE
 local EXTENSIONS = { png = true, jpg = true, jpeg = true }
-local OTHER_IMAGES = { bmp = true, gif = true, heic = true, ppm = true, pgm = true, tif = true, tiff = true, webp = true }
+local OTHER_IMAGES = {
+  bmp = true, gif = true, heic = true, pgm = true, ppm = true, tif = true, tiff = true, webp = true,
+}
 local MOST_DEPTH = 16
 
 ---@class data.ImageOptions

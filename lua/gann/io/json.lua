@@ -26,7 +26,7 @@ local function unflatten(tokens, at)
   local container = isArray and newTable(size, 0) or newTable(0, size)
   at = at + 1
   for i = 1, size do
-    local key = i
+    local key = i ---@type integer|string
     if not isArray then key, at = ffi.string(tokens[at].text, tokens[at].size), at + 1 end
     container[key], at = unflatten(tokens, at)
   end

@@ -1,0 +1,171 @@
+-- A Lua value as a description in JSON, and named tensors. docs/file-format.md has the
+-- format, and decode.lua is the way back.
+local ffi = require 'ffi'
+local Container = require('gann.nn.container').Container
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local json = require 'gann.io.json'
+local kinds = require 'gann.io.kinds'
+
+---@class gann.Encoder
+---@field tensors table<string, gann.Tensor>
+---@field names table<string, string> of the tensors, by the view that they show
+---@field objects table[] the records of instances
+---@field numbers table<table, integer> their positions, by instance
+---@field enclosing table<table, boolean> the plain tables that are being encoded
+---@field depth integer
+---@field hasGaps boolean something could not be stored
+local Encoder = {}
+Encoder.__index = Encoder
+
+local function join(path, key)
+  local name = tostring(key):gsub('[^ -~]', '?')
+  return path == '' and name or path .. '.' .. name
+end
+
+local function sortedKeys(map)
+  local keys = {}
+  for key in next, map do keys[#keys + 1] = key end
+  table.sort(keys, function(a, b)
+    if type(a) ~= type(b) then return type(a) < type(b) end
+    if type(a) == 'number' then return a < b end
+    return tostring(a) < tostring(b)
+  end)
+  return keys
+end
+
+local function isText(value)
+  if type(value) ~= 'string' or value:find('%z') then return false end
+  return not value:find('[\128-\255]') or (pcall(json.encode, value))
+end
+
+local function viewOf(tensor)
+  local parts = { tostring(ffi.cast('uintptr_t', core.data(tensor))), tensor:dtype(), tostring(tensor:size()) }
+  for axis = 1, tensor:dim() do parts[#parts + 1] = core.stride(tensor, axis - 1) end
+  return table.concat(parts, ' ')
+end
+
+function Encoder:tensor(tensor, path)
+  local view = viewOf(tensor)
+  if not self.names[view] then
+    local name = path == '' and 'tensor' or path
+    while self.tensors[name] or name == '__metadata__' do name = name .. '_' end
+    self.names[view], self.tensors[name] = name, tensor
+  end
+  return { tensor = self.names[view], grad = core.requires_grad(tensor) or nil }
+end
+
+function Encoder:table(map, path)
+  local keys, items, isList, isRecord = sortedKeys(map), {}, true, true
+  for i, key in ipairs(keys) do isList, isRecord = isList and key == i, isRecord and isText(key) end
+  self.enclosing[map] = true
+  for i, key in ipairs(keys) do
+    local item = self:value(map[key], join(path, type(key) == 'table' and i or key))
+    if isList or isRecord then items[key] = item else items[i] = { self:value(key, join(path, 'key')), item } end
+  end
+  self.enclosing[map] = nil
+  return isList and items or isRecord and { table = items } or { pairs = items }
+end
+
+local function isIntermediate(value)
+  if not handles.isTensor(value) then return false end
+  return not core.C.gann_is_live(value) or core.has_history(value) and not core.requires_grad(value)
+end
+
+-- gann's own layers make their functions and C values themselves, unless a method has been replaced.
+local function isSavedField(module, key, value)
+  if not kinds.mayHoldField(module, key) or isIntermediate(value) then return false end
+  return module.isUsers or kinds.isStorable(value) or type(value) == 'function' and getmetatable(module)[key]
+end
+
+function Encoder:module(record, module, path)
+  local state = module:isBuilt() and module:state()
+  record.dtype, record.fields, record.slots = module._dtype, {}, {}
+  for i, slot in ipairs(module._slots or {}) do
+    record.slots[i] = { name = slot.name, parameter = slot.isParameter }
+    if module[slot.name] then record.fields[slot.name] = self:value(module[slot.name], join(path, slot.name)) end
+  end
+  for _, key in ipairs(sortedKeys(module)) do
+    if not record.fields[key] and isSavedField(module, key, module[key]) then
+      record.fields[key] = self:value(module[key], key == 'modules' and path or join(path, key))
+    end
+  end
+  if state and module.sizeOfState then
+    record.state = {}
+    for _, name in ipairs(sortedKeys(state)) do
+      record.state[name] = self:tensor(state[name], join(path, name)).tensor
+    end
+  end
+end
+
+-- A criterion or an optimizer: its settings, which users may assign, and its state.
+function Encoder:settings(record, object, path)
+  record.fields = {}
+  for key, value in pairs(object) do
+    local isSetting = type(value) == 'number' or type(value) == 'boolean'
+    if isSetting and kinds.mayHoldField(object, key) then record.fields[key] = self:value(value, join(path, key)) end
+  end
+  if object.loadState then record.state = self:value(object:state(), path) end
+end
+
+function Encoder:object(object, path)
+  if self.numbers[object] then return { object = self.numbers[object] } end
+  local record, enclosing = { class = object.className, arguments = {} }, self.enclosing
+  table.insert(self.objects, record)
+  self.numbers[object], self.enclosing = #self.objects, {}
+  if kinds.of(object) == 'module' then
+    self:module(record, object, path)
+  elseif not object.immutable then
+    self:settings(record, object, path)
+  end
+  if object.describe then record.description = self:value(object:describe(), join(path, 'description')) end
+  -- A container describes the layers that it has now, which may not be those it was given.
+  for i = 1, object.init == Container.init and 0 or object._arguments.n do
+    record.arguments[i] = self:value(object._arguments[i], join(path, 'argument' .. i))
+  end
+  self.enclosing = enclosing
+  return { object = self.numbers[object] }
+end
+
+local function hexadecimal(byte) return ('%02x'):format(byte:byte()) end
+
+local ENCODERS = {
+  ['nil'] = function() return json.null end,
+  boolean = function(_, value) return value end,
+  number = function(_, value) return math.abs(value) < math.huge and value or { number = tostring(value) } end,
+  string = function(_, value) return isText(value) and value or { bytes = (value:gsub('.', hexadecimal)) } end,
+  shape = function(self, value, path) return { shape = self:table(value, path) } end,
+  class = function(_, value) return { class = value.className } end,
+  layer = function(self, value, path)
+    return { layer = value.class.className, space = self:value(value.space, path) }
+  end,
+  tensor = Encoder.tensor,
+  table = Encoder.table,
+  module = Encoder.object,
+  object = Encoder.object,
+}
+
+function Encoder:value(value, path)
+  local kind = kinds.of(value)
+  if not ENCODERS[kind] or kind == 'table' and self.enclosing[value] then
+    self.hasGaps = true
+    return { gap = type(value), at = path }
+  end
+  errors.check(self.depth < kinds.MAX_DEPTH, 'gann.save: tables and layers nest at most %d deep', kinds.MAX_DEPTH)
+  self.depth = self.depth + 1
+  local encoded = ENCODERS[kind](self, value, path)
+  self.depth = self.depth - 1
+  return encoded
+end
+
+--- The description of a value, its tensors, and whether any part of it could not be stored.
+---@param value any
+---@return string description, table<string, gann.Tensor> tensors, boolean hasGaps
+return function(value)
+  local encoder = setmetatable({
+    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, depth = 0,
+  }, Encoder)
+  local description = { value = encoder:value(value, ''), objects = encoder.objects }
+  return json.encode(description), encoder.tensors, encoder.hasGaps
+end

@@ -1,0 +1,41 @@
+-- Models, and any other values, in one safetensors file.
+local check = require 'gann.check'
+local decode = require 'gann.io.decode'
+local encode = require 'gann.io.encode'
+local errors = require 'gann.errors'
+local Module = require 'gann.nn.module'
+
+---@class gann
+local gann = require 'gann.settings'
+
+local VERSION = 1
+local DESCRIPTION_KEY, VERSION_KEY = 'gann.description', 'gann.version'
+
+--- Writes a model, with its architecture and state, or any table of numbers, strings, tensors and
+--- models. The file is replaced whole or not at all.
+---@param path string
+---@param value any
+function gann.save(path, value)
+  check.type('gann.save: the path', path, 'string')
+  errors.check(type(value) ~= 'nil', 'gann.save: there is nothing to save')
+  if Module.isModule(value) then value:state() end -- which refuses an unbuilt layer
+  local text, tensors, hasGaps = encode(value)
+  if hasGaps then -- only a trial tells whether constructors fill them
+    local copies = {}
+    for name, tensor in pairs(tensors) do copies[name] = tensor:detach():cpu():clone() end
+    decode('gann.save', text, copies)
+  end
+  gann.saveTensors(path, tensors, { [DESCRIPTION_KEY] = text, [VERSION_KEY] = tostring(VERSION) })
+end
+
+--- Reads what `gann.save` wrote, onto the CPU. It runs no code from the file, so the classes of your
+--- own layers must be defined first.
+---@param path string
+---@return any
+function gann.load(path)
+  local tensors, metadata = gann.loadTensors(check.type('gann.load: the path', path, 'string'))
+  errors.check(metadata[DESCRIPTION_KEY], '%s holds tensors but no model; read it with gann.loadTensors', path)
+  errors.check(metadata[VERSION_KEY] == tostring(VERSION), '%s has format version %s, but this gann reads version %d',
+    path, metadata[VERSION_KEY], VERSION)
+  return decode(path, metadata[DESCRIPTION_KEY], tensors)
+end

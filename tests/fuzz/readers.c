@@ -1,0 +1,56 @@
+// libFuzzer's target for the readers in C. GANN_FUZZ_TARGET names the format.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/tensor.h"
+#include "gann/io.h"
+
+static void read_safetensors(const char *path) {
+  gann_archive *archive = NULL;
+  gann_archive_load(&archive, path);
+  gann_archive_release(archive);
+}
+
+// Every file is read with several sets of options.
+static void read_csv(const char *path) {
+  static const gann_csv_column COLUMNS[] = {{.position = 2}, {.name = "a"}};
+  static const gann_csv_options OPTIONS[] = {
+      {0},
+      {.separator = ' ', .decimal = ',', .header = GANN_HAS_HEADER, .skip = 1},
+      {.dtype = GANN_FLOAT64, .columns = COLUMNS, .column_count = 1},
+      {.columns = COLUMNS, .column_count = 2},
+  };
+  for (size_t i = 0; i < sizeof OPTIONS / sizeof *OPTIONS; i++) {
+    GANN_AUTO gann_tensor values = {0}, names = {0};
+    gann_load_csv(&values, &names, path, &OPTIONS[i]);
+  }
+}
+
+static void read_as(const char *format, const char *path) {
+  GANN_AUTO gann_tensor x = {0};
+  if (strcmp(format, "safetensors") == 0)
+    read_safetensors(path);
+  else if (strcmp(format, "csv") == 0)
+    read_csv(path);
+  else if (strcmp(format, "npy") == 0)
+    gann_load_npy(&x, path);
+  else if (strcmp(format, "idx") == 0)
+    gann_load_idx(&x, path);
+  else
+    abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+  const char *format = getenv("GANN_FUZZ_TARGET");
+  int file = memfd_create("input", 0);
+  if (!format || file < 0 || write(file, bytes, size) != (ssize_t)size) abort();
+  char path[64];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  read_as(format, path);
+  close(file);
+  if (gann_bytes_in_use(GANN_CPU) != 0) abort();
+  return 0;
+}
