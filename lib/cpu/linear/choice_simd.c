@@ -1,4 +1,5 @@
 // Chooses the tuned path for a convolution.
+#include "core/memory.h"
 #include "cpu/linear/engine.h"
 
 // In the units of gann_plan_cycles. BLAS copies the weights too, but for a third of the price.
@@ -13,9 +14,7 @@ static double stacked_cycles(const gann_convolution *conv) {
 
 // Also writes a pointwise convolution as a dense layer, whose cells are all alike.
 static const gann_linear_kernels *choose(gann_convolution *conv) {
-  if (conv->groups > 1 && conv->inputs == 1 && conv->outputs == 1) {
-    return &GANN_VARIANT(gann_depthwise_linear);
-  }
+  if (gann_is_depthwise(conv)) return &GANN_VARIANT(gann_depthwise_linear);
   if (gann_is_pointwise(&conv->rows) && gann_is_pointwise(&conv->columns)) {
     conv->batch = gann_output_cells(conv);
     conv->rows = conv->columns =
@@ -27,18 +26,63 @@ static const gann_linear_kernels *choose(gann_convolution *conv) {
              : &GANN_VARIANT(gann_scheme_linear);
 }
 
+// Groups narrower than a vector leave lanes idle. Merging some into one, whose weight is zero
+// between them, costs no more products and fills the lanes of everything else. Returns how many.
+static int64_t merge_groups(gann_convolution *conv) {
+  if (gann_is_depthwise(conv)) return 1;
+  int64_t count = gann_max(1, gann_min(conv->groups, LANES / conv->outputs));
+  while (count > 1 && (conv->groups % count != 0 || count * conv->inputs > 2L * LANES)) count--;
+  conv->groups /= count;
+  conv->inputs *= count;
+  conv->outputs *= count;
+  return count;
+}
+
+// Copies a weight to the diagonal blocks of one for `count` merged groups, or back.
+static void copy_diagonal(const gann_convolution *merged, int64_t count, const gann_tensor *wide,
+                          const gann_tensor *weight, bool to_weight) {
+  int64_t size = merged->inputs / count * merged->rows.taps * merged->columns.taps;
+  for (int64_t filter = 0; filter < gann_numel(weight) / size; filter++) {
+    int64_t group = filter / (merged->outputs / count) % count;
+    real *narrow = (real *)gann_data(weight) + filter * size;
+    real *diagonal = (real *)gann_data(wide) + (filter * count + group) * size;
+    memcpy(to_weight ? narrow : diagonal, to_weight ? diagonal : narrow, size * sizeof(real));
+  }
+}
+
+static gann_status widen(gann_tensor *wide, const gann_convolution *merged, int64_t count,
+                         const gann_tensor *weight) {
+  GANN_TRY(gann_new(wide, weight, GANN_SHAPE(count * gann_numel(weight))));
+  memset(gann_data(wide), 0, gann_numel(wide) * sizeof(real));
+  copy_diagonal(merged, count, wide, weight, false);
+  return GANN_OK;
+}
+
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
   gann_convolution chosen = *conv;
-  return choose(&chosen)->convolve(y, &chosen, x, weight, bias_or_null);
+  int64_t merged = merge_groups(&chosen);
+  GANN_AUTO gann_tensor wide = {0};
+  if (merged > 1) GANN_TRY(widen(&wide, &chosen, merged, weight));
+  return choose(&chosen)->convolve(y, &chosen, x, merged > 1 ? &wide : weight, bias_or_null);
 }
 
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
   gann_convolution chosen = *conv;
-  return choose(&chosen)->convolve_backward(grads, &chosen, grad_y, x, weight, y);
+  int64_t merged = merge_groups(&chosen);
+  const gann_linear_kernels *path = choose(&chosen);
+  if (merged == 1) return path->convolve_backward(grads, &chosen, grad_y, x, weight, y);
+
+  GANN_AUTO gann_tensor wide = {0}, wide_grad = {0};
+  GANN_TRY(widen(&wide, &chosen, merged, weight));
+  if (grads->weight) GANN_TRY(gann_new(&wide_grad, &wide, &wide.shape));
+  gann_conv_grads wide_grads = {grads->x, grads->weight ? &wide_grad : NULL, grads->bias};
+  GANN_TRY(path->convolve_backward(&wide_grads, &chosen, grad_y, x, &wide, y));
+  if (grads->weight) copy_diagonal(&chosen, merged, &wide_grad, grads->weight, true);
+  return GANN_OK;
 }
 
 const gann_linear_kernels GANN_VARIANT(gann_tuned_linear) = {convolve, convolve_backward};

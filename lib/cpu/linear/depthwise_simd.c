@@ -143,6 +143,7 @@ typedef struct run_sum {
   const tap_offsets *taps, *terms;
   int64_t tap_count, term_count;
   int64_t channels, source_step, target_step;
+  int64_t next_source, next_target; // from a cell's pointers to what the next line needs
   const real *weights, *bias;
   real slope;
 } run_sum;
@@ -166,12 +167,19 @@ GANN_INLINE void sum_vectors(const run_sum *r, real *target, const real *source,
   }
 }
 
+GANN_INLINE void prefetch(const real *start, int64_t length) {
+  for (int64_t i = 0; i < length; i += 64 / sizeof(real)) __builtin_prefetch(start + i);
+}
+
 // Sums blocks of `cells` cells from `done` on, and returns where it stopped.
 GANN_INLINE int64_t sum_cells(const run_sum *r, real *target, const real *source, int64_t done,
                               int64_t count, int cells) {
   for (; done + cells <= count; done += cells) {
     real *to = target + done * r->target_step;
     const real *from = source + done * r->source_step;
+    // The processor does not foresee a walk across cells, so ask for the next line of each side.
+    prefetch(from + r->next_source, cells * r->source_step);
+    prefetch(to + r->next_target, cells * r->channels);
     int64_t c = 0;
     for (; c + LANES <= r->channels; c += LANES) sum_vectors(r, to, from, c, cells, LANES);
     if (c < r->channels) sum_vectors(r, to, from, c, cells, r->channels - c);
@@ -192,6 +200,7 @@ static void sweep_line(const sweep *s, real *target, const real *source, const r
                  .channels = s->channels,
                  .source_step = s->columns.cell_shift * s->channels,
                  .target_step = s->columns.cell_step * s->channels,
+                 .next_target = s->columns.targets * s->channels,
                  .weights = weights,
                  .bias = bias_or_null ? bias_or_null + blade * s->channels : NULL,
                  .slope = s->backward ? 1 : (real)conv->slope};
@@ -205,6 +214,10 @@ static void sweep_line(const sweep *s, real *target, const real *source, const r
     for (const run *cells = s->runs; cells < s->runs + s->run_count; cells++) {
       r.taps = list_taps(s, line / s->rows.targets, row, cells->reach);
       r.tap_count = row.count * cells->reach.count;
+      if (r.tap_count > 0 && r.term_count > 0) {
+        int64_t lowest = gann_max(r.taps[0].source, r.taps[r.tap_count - 1].source);
+        r.next_source = terms[0].source + lowest + s->columns.sources * s->channels;
+      }
       real *start = target + (first_cell + cells->first) * s->channels;
       int64_t done = sum_cells(&r, start, source, 0, cells->count, 8);
       done = sum_cells(&r, start, source, done, cells->count, 4);

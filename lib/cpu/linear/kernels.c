@@ -1,21 +1,28 @@
 // The CPU's table of linear kernels.
 #include "cpu/linear/paths.h"
 
-static const gann_linear_kernels *path_for(gann_dtype dtype) {
-  return gann_kernel_level() == GANN_PLAIN ? &gann_plain_linear
-                                           : GANN_PICK(gann_tuned_linear, dtype);
+static const gann_linear_kernels *path_for(const gann_convolution *conv, gann_dtype dtype) {
+  if (gann_kernel_level() == GANN_PLAIN) return &gann_plain_linear;
+#ifdef __x86_64__
+  // Sixteen lanes would only pad eight channels.
+  bool narrow = conv->groups * gann_max(conv->inputs, conv->outputs) <= 8;
+  if (narrow && dtype == GANN_FLOAT32 && gann_kernel_level() == GANN_AVX512) {
+    return &gann_tuned_linear_avx2_f32;
+  }
+#endif
+  return GANN_PICK(gann_tuned_linear, dtype);
 }
 
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
-  return path_for(y->dtype)->convolve(y, conv, x, weight, bias_or_null);
+  return path_for(conv, y->dtype)->convolve(y, conv, x, weight, bias_or_null);
 }
 
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
-  return path_for(grad_y->dtype)->convolve_backward(grads, conv, grad_y, x, weight, y);
+  return path_for(conv, grad_y->dtype)->convolve_backward(grads, conv, grad_y, x, weight, y);
 }
 
 const gann_linear_kernels gann_cpu_linear_kernels = {convolve, convolve_backward};

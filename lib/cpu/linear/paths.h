@@ -19,6 +19,10 @@ GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_depthwise_linear);
 // One product of all blades with all blades, for one group and few cells.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
 
+static inline bool gann_is_depthwise(const gann_convolution *conv) {
+  return conv->groups > 1 && conv->inputs == 1 && conv->outputs == 1;
+}
+
 // Whether each output cell sees the input cell under it, and no other.
 static inline bool gann_is_pointwise(const gann_conv_axis *axis) {
   return axis->taps == 1 && axis->stride == 1 && axis->padding == 0 && axis->input == axis->output;

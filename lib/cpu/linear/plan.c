@@ -6,10 +6,6 @@
 
 #include "core/memory.h"
 
-// Tiles in a block, at least. Weights that do not stay in cache are read once a block, so they need
-// a deeper one.
-enum { LEAST_BLOCK = 12, DEEP_BLOCK = 24, DEEP_WINDOW_BLOCK = 48 };
-
 enum {
   LINE_BYTES = 64,
   OWN_BLOCK_BYTES = 256 << 10,  // a thread's own block stays in the second-level cache
@@ -121,17 +117,19 @@ static void cut_tiles(gann_plan *plan, bool winograd, gann_plan_machine machine)
 }
 
 // The prices are measured ones, in cycles for a vector, on a processor that does two vector
-// multiply-adds a cycle.
+// multiply-adds a cycle. A backward pass has two products to three transforms.
 static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
   const gann_convolution *conv = plan->conv;
   const gann_scheme *scheme = plan->scheme;
   double x_vectors = (double)plan->x.pitch / (double)machine.lanes;
   double y_vectors = (double)plan->y.pitch / (double)machine.lanes;
-  double matrix_vectors = (double)plan->x.width * y_vectors;
+  double across = plan->weights.backward ? x_vectors : y_vectors;
+  double matrix_vectors = across * (double)(plan->weights.backward ? plan->y.width : plan->x.width);
   bool mixed = scheme != gann_conv_table_scheme(conv);
 
-  double multiply_add = y_vectors == 1 ? 0.7 : 0.55, move = plan->winograd ? 5 : 3, mix = 3;
-  double tile = scheme->product_count * (multiply_add * matrix_vectors + y_vectors) +
+  double multiply_add = across == 1 ? 0.7 : 0.55, move = plan->winograd ? 5 : 3, mix = 3;
+  double products = scheme->product_count * (multiply_add * matrix_vectors + across);
+  double tile = (plan->weights.backward ? 4.0 / 3 : 1) * products +
                 move * (conv->x_blades * x_vectors + conv->y_blades * y_vectors) +
                 (mixed ? mix * scheme->forms[GANN_ROLE_X] * (x_vectors + y_vectors) : 0);
 
@@ -176,10 +174,10 @@ static int64_t odd_lines(int64_t elements, int64_t many, gann_plan_machine machi
   return elements % (many * line) == 0 ? elements + line : elements;
 }
 
-static void lay_out_weights(gann_plan *plan, bool backward, gann_plan_machine machine) {
+static void lay_out_weights(gann_plan *plan, gann_plan_machine machine) {
   gann_plan_weights *w = &plan->weights;
+  bool backward = w->backward;
   const gann_plan_side *across = backward ? &plan->x : &plan->y;
-  w->backward = backward;
   w->rows = backward ? plan->y.width : plan->x.width;
   w->columns = across->width;
   w->panel_width = gann_min(across->pitch, machine.panel_width);
@@ -192,6 +190,13 @@ static void lay_out_weights(gann_plan *plan, bool backward, gann_plan_machine ma
   w->chunk = gann_min(w->rows, plan->winograd ? 8 : 64);
 }
 
+// Weights that do not stay in cache are read once a block, which must be deep enough to repay that.
+static int64_t least_tiles(const gann_plan *plan, gann_plan_machine machine) {
+  if (plan->weights.size * machine.element_bytes <= OWN_BLOCK_BYTES) return 12;
+  if (plan->winograd) return 24;
+  return plan->weights.form_stride * machine.element_bytes <= 4L * OWN_BLOCK_BYTES ? 48 : 144;
+}
+
 static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
                           gann_plan_machine machine) {
   // Overlapping windows add to the same cells of x's gradient, so an image has one owner.
@@ -199,9 +204,7 @@ static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
   int64_t units = plan->tiles / plan->unit, threads = plan->threads;
   int64_t weight_bytes = plan->weights.size * machine.element_bytes;
   int64_t copies_bytes = grads && grads->weight ? weight_bytes * threads : 1;
-  int64_t least_block = weight_bytes <= OWN_BLOCK_BYTES ? LEAST_BLOCK
-                        : plan->winograd                ? DEEP_BLOCK
-                                                        : DEEP_WINDOW_BLOCK;
+  int64_t least_block = least_tiles(plan, machine);
 
   bool uneven = 4 * gann_round_up(units, threads) > 5 * units;
   bool together = threads > 1 && (uneven || plan->tiles < least_block * threads ||
@@ -232,6 +235,7 @@ static void lay_out_block(gann_plan_side *side, int64_t block, int blades,
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
                           const gann_conv_grads *grads_or_null, gann_plan_machine machine) {
   plan->conv = conv;
+  plan->weights.backward = grads_or_null != NULL;
   double cycles = choose_method(plan, machine);
   GANN_TRY(read_scheme(plan));
   plan->threads = gann_threads_for((int64_t)(cycles < 1e15 ? cycles : 1e15));
@@ -241,7 +245,7 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
   int64_t reach = plan->x.width + (overruns ? machine.lanes - 1 : 0);
   plan->x.tile_stride = odd_lines(gann_round_up(reach, machine.lanes), 8, machine);
   plan->y.tile_stride = odd_lines(plan->y.pitch, 8, machine);
-  lay_out_weights(plan, grads_or_null != NULL, machine);
+  lay_out_weights(plan, machine);
   divide_labour(plan, grads_or_null, machine);
   lay_out_block(&plan->x, plan->block, conv->x_blades, machine);
   lay_out_block(&plan->y, plan->block, conv->y_blades, machine);

@@ -168,8 +168,12 @@ GANN_INLINE void add_square(const square *s, int64_t at, const real *points, int
     if (!has(s->rows, i)) continue;
     GANN_UNROLL for (int j = 0; j < SPAN; j++) p[j] = half[j][i];
     points_to_cells(line, p);
+    // All loads come first: one that follows a masked store beside it waits for that store.
     GANN_UNROLL for (int j = 0; j < SPAN; j++) {
-      if (has(s->columns, j)) vec_add_to(s->image + at + j * s->column_step, line[j], count);
+      if (has(s->columns, j)) line[j] += vec_load_up_to(s->image + at + j * s->column_step, count);
+    }
+    GANN_UNROLL for (int j = 0; j < SPAN; j++) {
+      if (has(s->columns, j)) vec_store_up_to(s->image + at + j * s->column_step, line[j], count);
     }
   }
 }
