@@ -1,14 +1,20 @@
 // The elementwise functions and their derivatives, one element at a time.
 #pragma once
 
+#include "core/real.h"
 #include "ops/kernels.h"
 
-GANN_FORMULA double gann_sigmoid(double x) { return 1 / (1 + exp(-x)); }
-GANN_FORMULA double gann_softplus(double x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
-GANN_FORMULA double gann_sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
-GANN_FORMULA double gann_normal_cdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
+GANN_REAL_FORMULA gann_real gann_sigmoid(gann_real x) { return 1 / (1 + exp(-x)); }
+GANN_REAL_FORMULA gann_real gann_softplus(gann_real x) {
+  return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
+}
+GANN_REAL_FORMULA gann_real gann_sign(gann_real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+GANN_REAL_FORMULA gann_real gann_normal_cdf(gann_real x) {
+  return erfc(-x * (gann_real)M_SQRT1_2) / 2;
+}
 
-GANN_FORMULA double gann_unary_value(gann_unary_function f, double x) {
+GANN_REAL_FORMULA gann_real gann_unary_value(gann_unary_function f, gann_real x) {
+  gann_real alpha = (gann_real)f.alpha, beta = (gann_real)f.beta;
   switch (f.op) {
   case GANN_NEG: return -x;
   case GANN_ABS: return fabs(x);
@@ -17,8 +23,8 @@ GANN_FORMULA double gann_unary_value(gann_unary_function f, double x) {
   case GANN_CEIL: return ceil(x);
   case GANN_ROUND: return round(x);
   case GANN_TRUNC: return trunc(x);
-  case GANN_CLAMP: return x < f.alpha ? f.alpha : x > f.beta ? f.beta : x;
-  case GANN_POWER: return pow(x, f.alpha);
+  case GANN_CLAMP: return x < alpha ? alpha : x > beta ? beta : x;
+  case GANN_POWER: return pow(x, alpha);
   case GANN_SQRT: return sqrt(x);
   case GANN_RSQRT: return 1 / sqrt(x);
   case GANN_EXP: return exp(x);
@@ -36,9 +42,9 @@ GANN_FORMULA double gann_unary_value(gann_unary_function f, double x) {
   case GANN_TANH: return tanh(x);
   case GANN_ERF: return erf(x);
   case GANN_SIGMOID: return gann_sigmoid(x);
-  case GANN_RECTIFY: return x <= 0 ? (f.alpha == 0 ? 0 : f.alpha * x) : x;
-  case GANN_ELU: return f.beta * (x > 0 ? x : f.alpha * expm1(x));
-  case GANN_SOFTPLUS: return gann_softplus(f.alpha * x) / f.alpha;
+  case GANN_RECTIFY: return x <= 0 ? (alpha == 0 ? 0 : alpha * x) : x;
+  case GANN_ELU: return beta * (x > 0 ? x : alpha * expm1(x));
+  case GANN_SOFTPLUS: return gann_softplus(alpha * x) / alpha;
   case GANN_SOFTSIGN: return isinf(x) ? gann_sign(x) : x / (1 + fabs(x));
   case GANN_SILU: return x == -INFINITY ? 0 : x * gann_sigmoid(x);
   case GANN_GELU: return x == -INFINITY ? 0 : x * gann_normal_cdf(x);
@@ -54,12 +60,14 @@ GANN_FORMULA bool gann_slope_uses_output(gann_unary_function f) {
 
 // grad f'(x), where p is f(x) or x as gann_slope_uses_output says. Flat stretches give 0 even
 // for an infinite gradient.
-GANN_FORMULA double gann_unary_gradient(gann_unary_function f, double grad, double p) {
+GANN_REAL_FORMULA gann_real gann_unary_gradient(gann_unary_function f, gann_real grad,
+                                                gann_real p) {
+  gann_real alpha = (gann_real)f.alpha, beta = (gann_real)f.beta;
   switch (f.op) {
   case GANN_NEG: return -grad;
   case GANN_ABS: return grad * gann_sign(p);
-  case GANN_CLAMP: return p < f.alpha || p > f.beta ? 0 : grad;
-  case GANN_POWER: return f.alpha == 0 ? 0 : grad * f.alpha * pow(p, f.alpha - 1);
+  case GANN_CLAMP: return p < alpha || p > beta ? 0 : grad;
+  case GANN_POWER: return alpha == 0 ? 0 : grad * alpha * pow(p, alpha - 1);
   case GANN_SQRT: return grad / (2 * p);
   case GANN_RSQRT: return -grad * p * p * p / 2;
   case GANN_EXP: return grad * p;
@@ -75,25 +83,27 @@ GANN_FORMULA double gann_unary_gradient(gann_unary_function f, double grad, doub
   case GANN_SINH: return grad * cosh(p);
   case GANN_COSH: return grad * sinh(p);
   case GANN_TANH: return grad * (1 - p * p);
-  case GANN_ERF: return grad * M_2_SQRTPI * exp(-p * p);
+  case GANN_ERF: return grad * (gann_real)M_2_SQRTPI * exp(-p * p);
   case GANN_SIGMOID: return grad * p * (1 - p);
-  case GANN_RECTIFY: return p <= 0 ? (f.alpha == 0 ? 0 : f.alpha * grad) : grad;
-  case GANN_ELU: return grad * f.beta * (p > 0 ? 1 : f.alpha * exp(p));
-  case GANN_SOFTPLUS: return grad * gann_sigmoid(f.alpha * p);
+  case GANN_RECTIFY: return p <= 0 ? (alpha == 0 ? 0 : alpha * grad) : grad;
+  case GANN_ELU: return grad * beta * (p > 0 ? 1 : alpha * exp(p));
+  case GANN_SOFTPLUS: return grad * gann_sigmoid(alpha * p);
   case GANN_SOFTSIGN: return grad / ((1 + fabs(p)) * (1 + fabs(p)));
   case GANN_SILU: return grad * gann_sigmoid(p) * (1 + p * gann_sigmoid(-p));
-  case GANN_GELU: return grad * (gann_normal_cdf(p) + p * exp(-p * p / 2) / sqrt(2 * M_PI));
+  case GANN_GELU:
+    return grad * (gann_normal_cdf(p) + p * exp(-p * p / 2) / (gann_real)sqrt(2 * M_PI));
   default: return 0; // sign and the roundings
   }
 }
 
-GANN_FORMULA double gann_binary_value(gann_binary_op op, double a, double b, double alpha) {
+GANN_REAL_FORMULA gann_real gann_binary_value(gann_binary_op op, gann_real a, gann_real b,
+                                              gann_real alpha) {
   switch (op) {
   case GANN_ADD: return a + alpha * b;
   case GANN_MUL: return a * b;
   case GANN_DIV: return a / b;
   case GANN_MOD: {
-    double rest = fmod(a, b);
+    gann_real rest = fmod(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
   }
   case GANN_MAXIMUM: return a > b || isnan(a) ? a : b;
@@ -137,7 +147,8 @@ GANN_FORMULA int64_t gann_binary_integer(gann_binary_op op, int64_t a, int64_t b
   case GANN_MAXIMUM: return a > b ? a : b;
   case GANN_MINIMUM: return a < b ? a : b;
   case GANN_MASK: return b != 0 ? a : 0;
-  default: return (int64_t)gann_binary_value(op, (a > b) - (a < b), 0, 0); // the comparisons
+  default:
+    return (int64_t)gann_binary_value(op, (double)((a > b) - (a < b)), 0.0, 0.0); // comparisons
   }
 }
 

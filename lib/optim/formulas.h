@@ -3,33 +3,33 @@
 
 #include <math.h>
 
-#include "core/formula.h"
+#include "core/real.h"
 #include "optim/kernels.h"
 
 // A moment that the item lacks comes in as 0.
-typedef struct gann_update_point {
-  double parameter, first_moment, second_moment;
-} gann_update_point;
+GANN_REAL_STRUCT(gann_update_point) { gann_real parameter, first_moment, second_moment; };
 
-GANN_FORMULA gann_update_point gann_updated(const gann_update *update, const gann_update_item *item,
-                                            gann_update_point at, double gradient) {
-  gradient *= update->gradient_scale;
-  if (fabs(gradient) > update->gradient_limit)
-    gradient = copysign(update->gradient_limit, gradient);
-  if (update->coupled_decay != 0) gradient += update->coupled_decay * at.parameter;
+GANN_REAL_FORMULA GANN_OF_REAL(gann_update_point)
+    gann_updated(const gann_update *update, const gann_update_item *item,
+                 GANN_OF_REAL(gann_update_point) at, gann_real gradient) {
+  gann_real limit = (gann_real)update->gradient_limit, momentum = (gann_real)update->momentum;
+  gradient *= (gann_real)update->gradient_scale;
+  if (fabs(gradient) > limit) gradient = copysign(limit, gradient);
+  if (update->coupled_decay != 0) gradient += (gann_real)update->coupled_decay * at.parameter;
 
-  double deviation = 1;
+  gann_real deviation = 1;
   if (update->rule != GANN_SGD) {
-    at.second_moment = update->square_decay * at.second_moment +
-                       (1 - update->square_decay) * gradient * gradient;
-    deviation = sqrt(at.second_moment) + item->epsilon;
+    at.second_moment = (gann_real)update->square_decay * at.second_moment +
+                       (gann_real)(1 - update->square_decay) * gradient * gradient;
+    deviation = sqrt(at.second_moment) + (gann_real)item->epsilon;
   }
   if (update->rule == GANN_RMSPROP) gradient /= deviation;
-  at.first_moment = update->momentum * at.first_moment + item->gradient_share * gradient;
+  at.first_moment = momentum * at.first_moment + (gann_real)item->gradient_share * gradient;
 
-  double direction = at.first_moment;
-  if (update->nesterov) direction = gradient + update->momentum * direction;
+  gann_real direction = at.first_moment;
+  if (update->nesterov) direction = gradient + momentum * direction;
   if (update->rule == GANN_ADAM) direction /= deviation;
-  at.parameter -= item->step_size * direction + update->shrinkage * at.parameter;
+  at.parameter -=
+      (gann_real)item->step_size * direction + (gann_real)update->shrinkage * at.parameter;
   return at;
 }

@@ -1,0 +1,180 @@
+// The part of CUDA that gann uses, for running its kernels on the CPU. docs/cuda.md says what this
+// catches and what it cannot.
+#pragma once
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define __global__
+#define __host__
+#define __device__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __forceinline__ inline
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ static // blocks run one at a time
+#define GANN_DYNAMIC_SHARED(type, name) type *name = static_cast<type *>(simulator::dynamic_shared)
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+struct alignas(8) float2 {
+  float x, y;
+};
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorMemoryAllocation,
+  cudaErrorInvalidConfiguration,
+  cudaErrorLaunchFailure
+};
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
+enum { cudaStreamNonBlocking = 1 };
+using cudaStream_t = struct Stream *;
+using cudaMemPool_t = struct Pool *;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+cudaError_t cudaDriverGetVersion(int *version);
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaGetLastError();
+const char *cudaGetErrorString(cudaError_t error);
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device);
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void *value);
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t bytes);
+cudaError_t cudaMallocHost(void **data, size_t bytes);
+cudaError_t cudaMallocAsync(void **data, size_t bytes, cudaStream_t stream);
+cudaError_t cudaFreeAsync(void *data, cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream);
+
+namespace simulator {
+
+// A reference to something to call, which spares every kernel a std::function.
+struct Task {
+  template <typename F>
+  Task(const F &f) : state(&f), call([](const void *self) { (*static_cast<const F *>(self))(); }) {}
+  void operator()() const { call(state); }
+
+  const void *state;
+  void (*call)(const void *);
+};
+
+extern void *dynamic_shared;
+
+// Loses the device if any aligned word of the bytes is a host address.
+void refuse_host_pointers(const void *bytes, size_t size);
+cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread);
+// Waits for the lanes in `mask`, and returns the word that each offered.
+const uint64_t *meet_warp(unsigned mask, uint64_t offer);
+int lane();
+
+template <typename T> [[gnu::noinline]] void inspect(const T &argument) {
+  alignas(T) unsigned char bytes[sizeof(T)];
+  memcpy(bytes, &argument, sizeof bytes);
+  __builtin_clear_padding(reinterpret_cast<T *>(bytes)); // which may hold any stale pointer
+  refuse_host_pointers(bytes, sizeof bytes);
+}
+
+template <typename... Parameters>
+cudaError_t run_kernel(const cudaLaunchConfig_t &config, void (*kernel)(Parameters...),
+                       Parameters... arguments) {
+  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments take at most 4 KB");
+  (inspect(arguments), ...);
+  return run_grid(config, [&] { kernel(arguments...); });
+}
+
+template <typename T> T shuffle(unsigned mask, T value, int source) {
+  uint64_t word = 0;
+  memcpy(&word, &value, sizeof value);
+  memcpy(&value, meet_warp(mask, word) + source, sizeof value);
+  return value;
+}
+
+template <typename T> T exchange(T *address, T value) {
+  T old = *address;
+  *address = value;
+  return old;
+}
+
+template <typename T> struct Same { using Type = T; };
+
+} // namespace simulator
+
+template <typename... Parameters, typename... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
+                               const Arguments &...arguments) {
+  return simulator::run_kernel<Parameters...>(*config, kernel, arguments...);
+}
+
+void __syncthreads();
+inline void __syncwarp(unsigned mask = ~0U) { simulator::meet_warp(mask, 0); }
+inline void __threadfence() {}
+unsigned __ballot_sync(unsigned mask, int predicate);
+inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
+
+template <typename T> T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+  return simulator::shuffle(mask, value, (simulator::lane() & -width) + (source & (width - 1)));
+}
+
+template <typename T> T __shfl_xor_sync(unsigned mask, T value, int flipped) {
+  return simulator::shuffle(mask, value, simulator::lane() ^ flipped);
+}
+
+template <typename T> T __shfl_down_sync(unsigned mask, T value, int delta, int width = 32) {
+  int lane = simulator::lane();
+  return simulator::shuffle(mask, value, lane % width + delta < width ? lane + delta : lane);
+}
+
+template <typename T> T __shfl_up_sync(unsigned mask, T value, int delta, int width = 32) {
+  int lane = simulator::lane();
+  return simulator::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
+}
+
+template <typename T> T min(T a, T b) { return b < a || a != a ? b : a; }
+template <typename T> T max(T a, T b) { return b > a || a != a ? b : a; }
+template <typename T> T __ldg(const T *address) { return *address; }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+// Threads give way only at barriers and shuffles, so plain code is atomic.
+template <typename T> T atomicExch(T *address, typename simulator::Same<T>::Type value) {
+  return simulator::exchange(address, value);
+}
+
+template <typename T> T atomicAdd(T *address, typename simulator::Same<T>::Type value) {
+  return simulator::exchange(address, *address + value);
+}
+
+template <typename T> T atomicMin(T *address, typename simulator::Same<T>::Type value) {
+  return simulator::exchange(address, min(*address, value));
+}
+
+template <typename T> T atomicMax(T *address, typename simulator::Same<T>::Type value) {
+  return simulator::exchange(address, max(*address, value));
+}
+
+template <typename T> T atomicCAS(T *address, T expected, T value) {
+  return simulator::exchange(address, *address == expected ? value : *address);
+}

@@ -1,0 +1,31 @@
+// What the simulator's parts share.
+#pragma once
+
+#include "cuda_runtime.h"
+
+namespace simulator {
+
+// Every byte of fresh memory: NaN as a real, and -1 as an integer.
+constexpr int POISON = 0xFF;
+
+// Runs code that may touch device memory, unless the device is lost.
+cudaError_t run_on_device(cudaStream_t stream, Task task);
+// Fails this and every later call with the reason, as a GPU does after a crash. Within
+// `run_on_device` it does not return.
+void lose_device(const char *reason);
+// Whether the bytes lie within one allocation.
+bool is_on_device(const void *data, size_t bytes = 1);
+
+// A real as a tensor core sees it, with so many bits after the point.
+inline float rounded(float value, int bits) {
+  if (!isfinite(value)) return value;
+  uint32_t word = 0, unit = 1U << (23 - bits);
+  memcpy(&word, &value, sizeof word);
+  word = (word + unit / 2) & -unit;
+  memcpy(&value, &word, sizeof word);
+  return value;
+}
+
+enum { FLOAT32_BITS = 23, TF32_BITS = 10, BF16_BITS = 7 };
+
+} // namespace simulator

@@ -1,0 +1,34 @@
+-- Shows that the simulator catches mistakes. scripts/gpu-check builds the mutants.
+local cuda = require 'tests.cuda.support'
+if not cuda.simulator then return end
+local shell = require 'tests.shell'
+
+describe('the simulator #slow', function()
+  local folder
+  setup(function() folder = shell.folder() end)
+  teardown(function() folder:remove() end)
+
+  it('stops a host that reads device memory', function()
+    folder:write('read.lua', [[
+      local x = require('gann').ones(4):cuda()
+      print(require('ffi').cast('float *', require('gann.core').data(x))[0])
+    ]])
+    local _, complaints, status = folder:run('ulimit -c 0; ' .. shell.GANN .. ' read.lua')
+    assert.matches('the host touched device memory', complaints)
+    assert.not_equal(0, status)
+  end)
+
+  for _, case in ipairs {
+    { mutant = 'no_barrier', spec = 'agree along any axis', finding = 'element %d+ of' },
+    { mutant = 'no_bounds_check', spec = 'agree along any axis', finding = 'outside an.* allocation' },
+    { mutant = 'no_index_check', spec = 'reports a bad index', finding = 'outside any allocation' },
+  } do
+    it(('fails a spec with the mutant %s #mutants'):format(case.mutant), function()
+      local library = cuda.simulator:gsub('[^/]*$', 'mutants/lib' .. case.mutant .. '.so')
+      local output, _, status = folder:run(('cd %s && GANN_CUDA_LIBRARY=%s %s tests/busted.lua --filter=%s %s'):format(
+        shell.quote(shell.ROOT), shell.quote(library), shell.GANN, shell.quote(case.spec), 'tests/cuda/tensor_spec.lua'))
+      assert.matches(case.finding, output)
+      assert.not_equal(0, status)
+    end)
+  end
+end)
