@@ -1,11 +1,13 @@
 // Fills, copies, elementwise functions and random numbers.
+#include <type_traits>
+
 #include "cuda/common/walk.cuh"
 #include "cuda/tensor/kernels.h"
 
 namespace gann::tensor {
 namespace {
 
-template <typename T> constexpr bool IS_REAL = T(0.5) != 0;
+template <typename T> constexpr bool IS_REAL = std::is_floating_point_v<T>;
 
 // Reals become integers by rounding towards zero and saturating at int64's ends; NaN becomes 0.
 template <typename To, typename From> GANN_DEVICE To convert(From value) {

@@ -22,13 +22,16 @@ add_library(simulated INTERFACE)
 target_include_directories(simulated INTERFACE simulator ${root} ${root}/lib ${root}/lib/include)
 target_compile_options(simulated INTERFACE -xc++ -std=c++20 -O1 -fvisibility=hidden
   -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Wno-unknown-pragmas
-  -Wno-missing-field-initializers -Wno-attributes)
+  -Wno-missing-field-initializers -Wno-attributes
+  -fsanitize=kernel-address --param=asan-instrumentation-with-call-threshold=0) # see threads.cpp
 target_link_options(simulated INTERFACE LINKER:--no-undefined)
 target_link_libraries(simulated INTERFACE gann)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/cuda/*.cu ${root}/cuda/*.cpp simulator/*.cpp)
+file(GLOB stand_ins CONFIGURE_DEPENDS simulator/*.cpp)
+set_property(SOURCE ${stand_ins} PROPERTY COMPILE_OPTIONS -O2 -fno-sanitize=all)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/cuda/*.cu ${root}/cuda/*.cpp)
 set_property(SOURCE ${sources} PROPERTY LANGUAGE CXX)
-add_library(simulator_objects OBJECT ${sources})
+add_library(simulator_objects OBJECT ${sources} ${stand_ins})
 target_link_libraries(simulator_objects PRIVATE simulated)
 add_library(gann_simulator MODULE $<TARGET_OBJECTS:simulator_objects>)
 target_link_libraries(gann_simulator PRIVATE simulated)

@@ -81,26 +81,17 @@ struct Task {
 
 extern void *dynamic_shared;
 
-// Loses the device if any aligned word of the bytes is a host address.
-void refuse_host_pointers(const void *bytes, size_t size);
 cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread);
 // Waits for the lanes in `mask`, and returns the word that each offered.
 const uint64_t *meet_warp(unsigned mask, uint64_t offer);
 int lane();
 
-template <typename T> [[gnu::noinline]] void inspect(const T &argument) {
-  alignas(T) unsigned char bytes[sizeof(T)];
-  memcpy(bytes, &argument, sizeof bytes);
-  __builtin_clear_padding(reinterpret_cast<T *>(bytes)); // which may hold any stale pointer
-  refuse_host_pointers(bytes, sizeof bytes);
-}
-
 template <typename... Parameters>
 cudaError_t run_kernel(const cudaLaunchConfig_t &config, void (*kernel)(Parameters...),
                        Parameters... arguments) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments take at most 4 KB");
-  (inspect(arguments), ...);
-  return run_grid(config, [&] { kernel(arguments...); });
+  // Copying its arguments is a thread's only read of the host's memory.
+  return run_grid(config, [&]() __attribute__((no_sanitize_address)) { kernel(arguments...); });
 }
 
 template <typename T> T shuffle(unsigned mask, T value, int source) {

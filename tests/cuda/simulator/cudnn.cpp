@@ -11,6 +11,14 @@ struct cudnnContext {
 };
 
 namespace simulator {
+
+struct Array : Sizes {
+  float *data;
+  float *at(int item, int row, int column) const {
+    return data + ((size_t(item) * h + row) * w + column) * c;
+  }
+};
+
 namespace {
 
 cudnnStatus_t require(bool condition, const char *mistake) {
@@ -25,13 +33,6 @@ cudnnStatus_t set_sizes(Sizes *descriptor, Sizes sizes) {
 }
 
 size_t count_of(const Sizes &sizes) { return size_t(sizes.n) * sizes.c * sizes.h * sizes.w; }
-
-struct Array : Sizes {
-  float *data;
-  float *at(int item, int row, int column) const {
-    return data + ((size_t(item) * h + row) * w + column) * c;
-  }
-};
 
 bool gives(int output, int input, int taps, int pad, int stride, int dilation) {
   int room = input + 2 * pad - ((taps - 1) * dilation + 1);

@@ -13,6 +13,8 @@ cudaError_t run_on_device(cudaStream_t stream, Task task);
 // Fails this and every later call with the reason, as a GPU does after a crash. Within
 // `run_on_device` it does not return.
 void lose_device(const char *reason);
+// Whether an address belongs to the device, allocated or not.
+bool in_arena(const void *address);
 // Whether the bytes lie within one allocation.
 bool is_on_device(const void *data, size_t bytes = 1);
 

@@ -38,8 +38,6 @@ bool on_device;
 sigjmp_buf crash;
 struct sigaction former_handler;
 
-bool in_arena(const void *address) { return address >= arena && address < arena + ADDRESSES; }
-
 Allocation *find(const void *address) {
   auto after = allocations.upper_bound(static_cast<const char *>(address));
   if (after == allocations.begin()) return nullptr;
@@ -78,7 +76,7 @@ void on_segmentation_fault(int, siginfo_t *info, void *) {
   } else if (Allocation *touched = find(info->si_addr); touched && !touched->open) {
     open(touched);
   } else {
-    lose_device("a kernel touched memory outside any allocation, or misaligned");
+    lose_device("a kernel touched memory outside any allocation");
   }
 }
 
@@ -106,6 +104,8 @@ cudaError_t state() { return why_lost ? cudaErrorLaunchFailure : cudaSuccess; }
 
 } // namespace
 
+bool in_arena(const void *address) { return address >= arena && address < arena + ADDRESSES; }
+
 void lose_device(const char *reason) {
   if (!why_lost) why_lost = reason;
   if (on_device) siglongjmp(crash, 1);
@@ -129,20 +129,6 @@ bool is_on_device(const void *data, size_t bytes) {
   if (!found || data < found->data) return false;
   open(found); // cheaper than waiting for the signal
   return static_cast<const char *>(data) + bytes <= found->data + found->bytes;
-}
-
-void refuse_host_pointers(const void *bytes, size_t size) {
-  for (size_t at = 0; at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
-    char *word = nullptr;
-    memcpy(&word, static_cast<const char *>(bytes) + at, sizeof word);
-    uintptr_t address = reinterpret_cast<uintptr_t>(word);
-    unsigned char resident = 0;
-    if (address >> 44 == 0 || address >> 47 != 0) continue; // no heap, stack or library lies there
-    if (in_arena(word))
-      is_on_device(word);
-    else if (mincore(word - address % PAGE, 1, &resident) == 0)
-      lose_device("a kernel was given a host pointer");
-  }
 }
 
 } // namespace simulator

@@ -21,6 +21,9 @@ switch_stack:
   .popsection
 )");
 
+// The ends of this library in memory, which holds a kernel's constants and static shared memory.
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], _end[];
+
 namespace simulator {
 
 void *dynamic_shared;
@@ -47,7 +50,7 @@ int thread_count, stacks_in_use;
 char *stacks;
 void *scheduler;
 const Task *kernel;
-bool backwards;
+bool backwards, in_kernel;
 
 int in_turn(int i, int count) { return backwards ? count - 1 - i : i; }
 
@@ -130,7 +133,30 @@ bool within_limits(const cudaLaunchConfig_t &config) {
          config.dynamicSmemBytes <= MAX_SHARED_BYTES;
 }
 
+void check_access(const char *address, uintptr_t alignment = 1) {
+  if (!in_kernel || size_t(address - stacks) < MAX_THREADS * STACK_BYTES) return;
+  if (address >= __ehdr_start && address < _end) return;
+  if (!in_arena(address)) lose_device("a kernel touched the host's memory");
+  if (uintptr_t(address) % alignment != 0) lose_device("a kernel made a misaligned access");
+}
+
 } // namespace
+
+// The back end is compiled to call these before each load and store.
+extern "C" {
+#define CHECK_ACCESSES(bytes, alignment)                                                           \
+  void __asan_load##bytes##_noabort(const char *address) { check_access(address, alignment); }     \
+  void __asan_store##bytes##_noabort(const char *address) { check_access(address, alignment); }
+CHECK_ACCESSES(1, 1)
+CHECK_ACCESSES(2, 1)
+CHECK_ACCESSES(4, 1)
+CHECK_ACCESSES(8, 1)
+CHECK_ACCESSES(16, 16)
+CHECK_ACCESSES(N, 1)
+void __asan_handle_no_return() {}
+void __asan_before_dynamic_init(const char *) {}
+void __asan_after_dynamic_init() {}
+}
 
 int lane() { return (current - fibers) % WARP; }
 
@@ -157,6 +183,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread) {
   size_t shared_bytes = config.dynamicSmemBytes; // an allocation, for the sake of its guards
   dynamic_shared = nullptr;
   if (shared_bytes > 0) cudaMallocAsync(&dynamic_shared, shared_bytes, config.stream);
+  in_kernel = true;
   cudaError_t error = run_on_device(config.stream, [&] {
     for (uint64_t i = 0, blocks = volume(gridDim); i < blocks; i++) {
       blockIdx = index_in(gridDim, backwards ? blocks - 1 - i : i);
@@ -164,6 +191,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread) {
       run_block();
     }
   });
+  in_kernel = false;
   if (dynamic_shared) cudaFreeAsync(dynamic_shared, config.stream);
   return error;
 }
