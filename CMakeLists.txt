@@ -36,6 +36,8 @@ if(TARGET gann_cuda)
   install(TARGETS gann_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT c)
 endif()
 
+add_subdirectory(transports)
+
 if(GANN_LUA)
   add_subdirectory(lua)
 endif()

@@ -85,6 +85,11 @@ wants_cuda() {
   if [ -e /dev/nvidiactl ] || [ -e /dev/dxg ]; then echo "${GANN_CUDA:-ON}"; else echo "${GANN_CUDA:-OFF}"; fi
 }
 
+# Said outright, so that a build folder notices when MPI is installed later.
+wants_mpi() {
+  if present mpicc; then echo "${GANN_MPI:-ON}"; else echo OFF; fi
+}
+
 # Brings the build up to date with the given CMake settings, one process at a time.
 build_gann() {
   mkdir -p "$build"
@@ -98,7 +103,7 @@ build_gann() {
       cmake "${@/#/-D}" "$build" >/dev/null && cmake --build "$build" -j "$(nproc)" >/dev/null
       exit
     fi
-    set -- "GANN_CUDA=$(wants_cuda)" "$@"
+    set -- "GANN_CUDA=$(wants_cuda)" "GANN_MPI=$(wants_mpi)" "$@"
     configured_with "$@" || cmake -S "$root" -B "$build" -G Ninja "${@/#/-D}" 2>&1 | show_build || exit
     NINJA_STATUS='[%f/%t] ' ninja -C "$build" -j "$(nproc)" 2>&1 | show_build
   ) 9>"$build/lock" </dev/null || die "the build failed"

@@ -1,14 +1,9 @@
 // Finds each device's back end. CUDA's is a library beside this one, loaded on first use.
 #include "core/backend.h"
 
-#include <dlfcn.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
+#include "core/plugin.h"
 #include "gann/cuda.h"
 
 static const gann_backend *backends[GANN_DEVICE_COUNT] = {[GANN_CPU] = &gann_cpu_backend};
@@ -16,27 +11,13 @@ static gann_precision product_precision;
 
 const gann_backend *gann_backend_of(gann_device device) { return backends[device]; }
 
-static gann_status load_cuda(const char *path) {
-  void *library = dlopen(path, RTLD_NOW | RTLD_NODELETE);
-  gann_status (*open)(const gann_backend **) = library ? dlsym(library, "gann_cuda_open") : NULL;
-  if (!open) return GANN_FAIL(GANN_UNSUPPORTED, "cannot load the CUDA back end: %s", dlerror());
-  return open(&backends[GANN_CUDA]);
-}
-
 static gann_status open_cuda(void) {
-  const char *chosen = secure_getenv("GANN_CUDA_LIBRARY");
-  if (chosen && *chosen) return load_cuda(chosen);
-  Dl_info self;
-  dladdr(backends, &self);
-  const char *slash = strrchr(self.dli_fname, '/');
-  char path[PATH_MAX];
-  snprintf(path, sizeof path, "%.*slibgann_cuda.so", slash ? (int)(slash + 1 - self.dli_fname) : 0,
-           self.dli_fname);
-  if (access(path, F_OK) == 0) return load_cuda(path);
-  return GANN_FAIL(GANN_UNSUPPORTED,
-                   "this build of gann has no CUDA back end (%s): build gann on a machine with an "
-                   "NVIDIA GPU and driver, the CUDA toolkit and cuDNN",
-                   path);
+  static const gann_plugin CUDA = {
+      "CUDA back end", "libgann_cuda.so", "GANN_CUDA_LIBRARY", "gann_cuda_open",
+      "build gann on a machine with an NVIDIA GPU and driver, the CUDA toolkit and cuDNN"};
+  void *open = NULL;
+  GANN_TRY(gann_load_plugin(&open, &CUDA));
+  return ((gann_status(*)(const gann_backend **))open)(&backends[GANN_CUDA]);
 }
 
 gann_status gann_open_device(gann_device device) {

@@ -8,6 +8,7 @@ extern "C" {
 
 #include "gann/autograd.h"
 #include "gann/cuda.h"
+#include "gann/distributed.h"
 #include "gann/io.h"
 #include "gann/layers.h"
 #include "gann/linear.h"

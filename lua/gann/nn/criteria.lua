@@ -115,6 +115,18 @@ function nn.ClassNLLCriterion:loss(input, target, sampleWeights)
   return core.class_loss(input, targetFor(self, input, target), self.weights, sampleWeights, settings)
 end
 
+--- What the mean of the terms divides by; nil where that follows from the rows and their weights alone.
+---@param input gann.Tensor
+---@param target gann.Tensor
+---@param sampleWeights? gann.Tensor
+---@return number?
+function nn.ClassNLLCriterion:divisor(input, target, sampleWeights)
+  if not (self.weights or self.ignoreIndex) or not self.sizeAverage then return nil end
+  local termsOfOne = gann.full(input:size(), -1, input:dtype(), input:device())
+  local summing = ClassLossOptions(false, false, 0, self.ignoreIndex or NAN)
+  return core.class_loss(termsOfOne, target, self.weights, sampleWeights, summing):item()
+end
+
 --- LogSoftMax and ClassNLLCriterion in one kernel: takes raw scores, and ClassNLLCriterion's arguments.
 nn.CrossEntropyCriterion = class.define('nn.CrossEntropyCriterion', nn.ClassNLLCriterion)
 nn.CrossEntropyCriterion.normalizes = true
@@ -161,11 +173,16 @@ function nn.ParallelCriterion:add(criterion, weight)
   return self
 end
 
-function nn.ParallelCriterion:loss(input, target, sampleWeights)
-  local count, total = #self.parts, 0
+function nn.ParallelCriterion:checkLists(input, target)
+  local count = #self.parts
   errors.check(count > 0 and type(input) == 'table' and #input == count,
     'ParallelCriterion: has %d criteria, and needs a list of as many outputs', count)
   errors.check(self.repeatTarget or type(target) == 'table', 'ParallelCriterion: needs a list of targets')
+end
+
+function nn.ParallelCriterion:loss(input, target, sampleWeights)
+  self:checkLists(input, target)
+  local total = 0
   for i, part in ipairs(self.parts) do
     total = part.criterion(input[i], self.repeatTarget and target or target[i], sampleWeights) * part.weight + total
   end

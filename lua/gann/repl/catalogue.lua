@@ -25,15 +25,15 @@ local catalogue = {}
 -- Modules that users require by name.
 local FURTHER_MODULES = {}
 -- upstride.type0 to type3 hold the same layers, so one of them stands for all.
-local NESTED_SECTIONS = { ['gann.cuda'] = true, ['upstride.type2'] = true }
+local NESTED_SECTIONS = { ['gann.cuda'] = true, ['gann.distributed'] = true, ['upstride.type2'] = true }
 -- Arguments that the caller never passes.
 local IMPLIED = { self = true, space = true }
 -- Arguments that the source cannot call by their plain names.
 local SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
 -- Functions of classes that only gann itself calls.
 local INTERNAL = {
-  class = true, compile = true, convert = true, describe = true, forwardReal = true, fuse = true, fusedPooling = true,
-  init = true, isModule = true, pooling = true, restore = true,
+  checkLists = true, class = true, compile = true, convert = true, describe = true, divisor = true,
+  forwardReal = true, fuse = true, fusedPooling = true, init = true, isModule = true, pooling = true, restore = true,
 }
 
 local NOTHING = { parameters = {}, returns = {} }

@@ -6,7 +6,9 @@ local errors = require 'gann.errors'
 local gann = require 'gann.settings'
 local interrupt = require 'gann.interrupt'
 local layers = require 'gann.spn.layers'
+local nested = require 'gann.nested'
 local options = require 'gann.options'
+local ranks = require 'gann.train.ranks'
 local stack = require 'gann.spn.stack'
 
 local NONE = options.NONE
@@ -34,13 +36,24 @@ local function writable(parameters)
   return list
 end
 
+-- This rank's rows, and their classes.
+local function shard(x, classes)
+  if ranks.count == 1 then return x, classes end
+  local first, length = ranks.span(x:size(1))
+  if classes and classes:nElement() > 1 then classes = classes:view(-1):narrow(1, first, length) end
+  return x:narrow(1, first, length), classes
+end
+
+local function totalOf(logLikelihoods) return ranks.sumNumbers({ logLikelihoods:double():sum():item() })[1] end
+
 -- One update from a batch. Returns the batch's total log-likelihood before it.
 local function update(circuit, parameters, x, classes, step, smoothing)
   interrupt.poll()
-  -- All that the update knows of the data is this one vector, which adds up over batches.
-  local statistics, logLikelihoods = core.spn_expect(circuit, parameters, #parameters, x, classes)
+  -- All that the update knows of the data is this one vector, which adds up over batches and ranks.
+  local statistics, logLikelihoods = core.spn_expect(circuit, parameters, #parameters, shard(x, classes))
+  ranks.sum { statistics }
   core.spn_maximize(circuit, writable(parameters), #parameters, statistics, step, smoothing)
-  return logLikelihoods:double():sum():item()
+  return totalOf(logLikelihoods)
 end
 
 -- Refuses rows that the model cannot learn from, by their number, before anything has changed.
@@ -79,7 +92,8 @@ local function readValidation(run, validation)
   if type(validation) == 'table' then x, classes = validation[1], stack.classes('spn.em', validation[2]) end
   x = checkRows('spn.em', 'the validation data', x)
   local function score()
-    return core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, x, classes):double():mean():item()
+    local logLikelihoods = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, shard(x, classes))
+    return totalOf(logLikelihoods) / x:size(1)
   end
   return function() return gann.scope(score) end
 end
@@ -94,7 +108,8 @@ local function startRun(circuit, parameters, x, chosen)
   run.classes, run.smoothing = stack.classes('spn.em', chosen.class), check.number('spn.em: smoothing', chosen.smoothing, 0)
   run.batches = chosen.batch_size == math.huge and 1
     or math.ceil(x:size(1) / check.integer('spn.em: batch_size', chosen.batch_size, 1))
-  if run.batches > 1 then checkLearnable(circuit, parameters, run.x, run.classes) end
+  ranks.align('spn.em', parameters, x:size(1))
+  if run.batches > 1 or ranks.count > 1 then checkLearnable(circuit, parameters, run.x, run.classes) end
   return run
 end
 
@@ -121,7 +136,8 @@ local function train(circuit, parameters, x, given)
       history.best_epoch = epoch
       copyAll(best, parameters)
     end
-    if onEpoch and onEpoch(record) == false or validate and epoch - history.best_epoch >= patience then break end
+    if ranks.any(onEpoch and onEpoch(record) == false) then break end
+    if validate and epoch - history.best_epoch >= patience then break end
   end
   copyAll(parameters, best)
   return history
@@ -144,8 +160,10 @@ end
 ---@param given? spn.EmOptions
 ---@return {best_epoch: integer?, [integer]: {epoch: integer, log_likelihood: number, validation: number?}}
 function spn.em(model, x, given)
+  stack.resolve('spn.em', model)
+  ranks.broadcast(nested.list(model:state())) -- a random structure is part of it
   local circuit, parameters = stack.resolve('spn.em', model)
-  return gann.scope(gann.noGrad, train, circuit, parameters, x, given)
+  return ranks.together(gann.scope, gann.noGrad, train, circuit, parameters, x, given)
 end
 
 -- Leaves under one product: each channel is a distribution of independent features.
@@ -155,6 +173,7 @@ end
 
 local function initializeLeaves(leaves, x)
   local circuit, parameters = stack.compile(independent(leaves), false)
+  ranks.align('spn.initialize', parameters, x:size(1))
   checkLearnable(circuit, parameters, x)
   local function deal(rowsEach)
     local classes = gann.range(1, leaves.out_channels, 1, 'int64'):repeatTensor(rowsEach)

@@ -15,10 +15,12 @@ local batches = {}
 ---@field size integer
 
 --- `epoch(number)` iterates over functions that each load a batch. Loading is a step of its own, so
---- that it can happen inside a scope, or be skipped.
+--- that it can happen inside a scope, or be skipped. Given a function from the batch's size to row
+--- numbers, it loads those rows alone, or nothing for nil.
 ---@class gann.BatchSource
----@field epoch fun(number: integer): fun(): (fun(): gann.Batch)?
+---@field epoch fun(number: integer): fun(): (fun(choose?: fun(size: integer): gann.Tensor?): gann.Batch)?
 ---@field length? integer the batches in an epoch
+---@field rows? integer
 ---@field meanWeight? number
 
 --- Checks that the parts have the same number of rows, and returns them together.
@@ -56,7 +58,7 @@ function batches.ofRows(data, settings, subset)
   errors.check(data.size > 0, 'the data has no rows')
   subset = subset or gann.range(1, data.size, 1, 'int64')
   local count, size = subset:size(1), settings.batch_size
-  local source = { length = (settings.drop_last and math.floor or math.ceil)(count / size) }
+  local source = { rows = count, length = (settings.drop_last and math.floor or math.ceil)(count / size) }
   errors.check(source.length > 0, 'drop_last leaves no batch: there are %d rows, and a batch takes %d', count, size)
   if data.weights then
     source.meanWeight = rows.pick(data.weights, subset):double():mean():item()
@@ -71,7 +73,12 @@ function batches.ofRows(data, settings, subset)
       if done == source.length then return nil end
       local first = done * size + 1
       done = done + 1
-      return function() return pick(data, order:narrow(1, first, math.min(size, count - first + 1))) end
+      return function(choose)
+        local indices = order:narrow(1, first, math.min(size, count - first + 1))
+        if not choose then return pick(data, indices) end
+        local chosen = choose(indices:size(1))
+        return chosen and pick(data, indices:index(1, chosen))
+      end
     end
   end
   return source
@@ -89,7 +96,12 @@ local function ofIterator(owner, open, length)
       if done == length then return nil end
       done = done + 1
       local inputs, targets, weights = iterator()
-      return inputs and function() return batches.gather(owner, inputs, targets, weights) end
+      return inputs and function(choose)
+        local batch = batches.gather(owner, inputs, targets, weights)
+        if not choose then return batch end
+        local chosen = choose(batch.size)
+        return chosen and pick(batch, chosen)
+      end
     end
   end
   return { epoch = epoch, length = length }

@@ -44,38 +44,50 @@ function evaluate.place(scorer, batch)
   return batch
 end
 
---- The criterion's value on a batch's output.
----@param scorer gann.Scorer
+--- A criterion's value on a batch's output.
+---@param criterion function
 ---@param output any
----@param batch gann.Batch
+---@param batch {targets: any, weights: gann.Tensor?}
 ---@return gann.Tensor
-function evaluate.loss(scorer, output, batch)
-  if batch.weights and type(scorer.criterion) == 'function' then
-    local signature = debug.getinfo(scorer.criterion, 'u')
+function evaluate.loss(criterion, output, batch)
+  if batch.weights and type(criterion) == 'function' then
+    local signature = debug.getinfo(criterion, 'u')
     errors.check(signature.nparams >= 3 or signature.isvararg,
       'the criterion would ignore the sample weights; it must take (output, targets, weights)')
   end
-  local loss = check.tensor("the criterion's result", scorer.criterion(output, batch.targets, batch.weights))
+  local loss = check.tensor("the criterion's result", criterion(output, batch.targets, batch.weights))
   if loss:nElement() ~= 1 then errors.raise("the criterion's result must have one element, not %s", loss:size()) end
   return loss
 end
 
---- The mean loss and metrics over one epoch of a source.
+--- Adds up the loss and metrics over one epoch of a source.
 ---@param scorer gann.Scorer
 ---@param source gann.BatchSource
 ---@param epoch integer
----@return table<string, number>
-function evaluate.over(scorer, source, epoch)
-  local tally = metrics.newTally()
+---@param wanted? fun(number: integer): boolean which batches count, numbered from 0
+---@return gann.Tally
+function evaluate.tally(scorer, source, epoch, wanted)
+  local tally, number = metrics.newTally(), 0
   local function score(load)
     local batch = evaluate.place(scorer, load())
     local output = scorer.model:forward(batch.inputs)
-    local loss = scorer.criterion and evaluate.loss(scorer, output, batch):item() or 0
+    local loss = scorer.criterion and evaluate.loss(scorer.criterion, output, batch):item() or 0
     metrics.add(tally, scorer, loss, output, batch)
   end
   gann.noGrad(borrow.inMode, scorer.model, false, function()
-    for load in source.epoch(epoch) do gann.scope(score, load) end
+    for load in source.epoch(epoch) do
+      if not wanted or wanted(number) then gann.scope(score, load) end
+      number = number + 1
+    end
   end)
+  return tally
+end
+
+--- The mean loss and metrics of a tally.
+---@param scorer gann.Scorer
+---@param tally gann.Tally
+---@return table<string, number>
+function evaluate.means(scorer, tally)
   errors.check(tally.weight > 0, 'there are no rows to evaluate')
   if not scorer.criterion then tally.sums.loss = nil end
   return metrics.means(tally)
@@ -93,7 +105,8 @@ function gann.evaluate(model, inputs, targets, settings)
   local chosen = options.read(owner, settings, defaults)
   check.integer(owner .. ': batch_size', chosen.batch_size, 1)
   errors.check(chosen.criterion or chosen.metrics, '%s: needs a criterion or metrics', owner)
-  return evaluate.over(evaluate.scorer(owner, model, chosen), batches.from(owner, inputs, targets, chosen), 1)
+  local scorer = evaluate.scorer(owner, model, chosen)
+  return evaluate.means(scorer, evaluate.tally(scorer, batches.from(owner, inputs, targets, chosen), 1))
 end
 
 return evaluate

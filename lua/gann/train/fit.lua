@@ -4,8 +4,8 @@ local check = require 'gann.check'
 local checkpoint = require 'gann.train.checkpoint'
 local errors = require 'gann.errors'
 local metrics = require 'gann.train.metrics'
-local newRun = require 'gann.train.run'
 local options = require 'gann.options'
+local ranks = require 'gann.train.ranks'
 
 ---@class gann
 local gann = require 'gann.settings'
@@ -85,7 +85,8 @@ end
 function gann.fit(model, inputs, targets, settings)
   if settings == nil and type(targets) == 'table' and targets.criterion then targets, settings = nil, targets end
   local chosen = readOptions(settings)
-  local run = newRun(model, chosen, openSources(inputs, targets, chosen))
+  local Run = require(ranks.count > 1 and 'gann.train.parallel' or 'gann.train.run')
+  local run = Run:new(model, chosen, openSources(inputs, targets, chosen))
   checkpoint.open(run)
   return run:train()
 end

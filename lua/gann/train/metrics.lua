@@ -3,6 +3,7 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local gann = require 'gann.settings'
 local nested = require 'gann.nested'
+local ranks = require 'gann.train.ranks'
 
 local metrics = {}
 
@@ -97,17 +98,45 @@ local function addMetrics(sums, functions, weight, output, batch)
   end
 end
 
---- Counts a batch in, by its number of rows or the sum of their weights.
+--- A batch's number of rows, or the sum of their weights.
+---@param batch gann.Batch
+---@return number
+function metrics.weightOf(batch) return batch.weights and batch.weights:double():sum():item() or batch.size end
+
+--- Counts a batch in, by its weight.
 ---@param tally gann.Tally
 ---@param scorer gann.Scorer
 ---@param loss number
 ---@param output any
 ---@param batch gann.Batch
 function metrics.add(tally, scorer, loss, output, batch)
-  local weight = batch.weights and batch.weights:sum():item() or batch.size
+  local weight = metrics.weightOf(batch)
   if weight == 0 then return end
   if next(scorer.metrics) then gann.noGrad(addMetrics, tally.sums, scorer.metrics, weight, output, batch) end
   tally.weight, tally.sums.loss = tally.weight + weight, tally.sums.loss + (scorer.sums and loss or weight * loss)
+end
+
+--- Counts one tally into another.
+---@param tally gann.Tally
+---@param other gann.Tally
+function metrics.merge(tally, other)
+  tally.weight = tally.weight + other.weight
+  for name, sum in pairs(other.sums) do tally.sums[name] = (tally.sums[name] or 0) + sum end
+end
+
+--- The tally of all the ranks together.
+---@param tally gann.Tally
+---@param scorer gann.Scorer
+---@return gann.Tally
+function metrics.sumOverRanks(tally, scorer)
+  local names, numbers = { 'loss' }, { tally.weight }
+  for name in pairs(scorer.metrics) do names[#names + 1] = name end
+  table.sort(names)
+  for i, name in ipairs(names) do numbers[i + 1] = tally.sums[name] or 0 end
+  numbers = ranks.sumNumbers(numbers)
+  local total = { weight = numbers[1], sums = {} }
+  for i, name in ipairs(names) do total.sums[name] = numbers[i + 1] end
+  return total
 end
 
 --- The means so far, by name.

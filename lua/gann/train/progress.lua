@@ -1,5 +1,6 @@
 -- What gann.fit prints: on a terminal, a bar and a line for each epoch; elsewhere, nothing unless asked.
 local ffi = require 'ffi'
+local core = require 'gann.core'
 local gann = require 'gann.settings'
 local metrics = require 'gann.train.metrics'
 
@@ -62,7 +63,9 @@ end
 ---@param verbose? boolean
 ---@return gann.Progress
 return function(epochs, verbose)
-  local drawsBar = verbose ~= false and ffi.C.isatty(1) == 1
-  local progress = { epochs = epochs, drawsBar = drawsBar, printsEpochs = verbose or drawsBar, drawnAt = -math.huge }
+  local isLaunched = core.rank_count() > 1 -- a launcher hides whether its output is a terminal or a log
+  local speaks = verbose ~= false and (isLaunched or ffi.C.isatty(1) == 1)
+  local progress = { epochs = epochs, drawsBar = speaks and not isLaunched, printsEpochs = verbose or speaks }
+  progress.drawnAt = -math.huge
   return setmetatable(progress, Progress)
 end

@@ -1,4 +1,4 @@
--- The training loop: one run of gann.fit.
+-- The training loop: one run of gann.fit. train/parallel.lua adapts it to several ranks.
 local batches = require 'gann.train.batches'
 local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
@@ -10,6 +10,7 @@ local gann = require 'gann.settings'
 local handles = require 'gann.handles'
 local metrics = require 'gann.train.metrics'
 local newProgress = require 'gann.train.progress'
+local newStatistics = require 'gann.train.statistics'
 local optimizers = require 'gann.optim.optimizers'
 local stopping = require 'gann.train.stopping'
 
@@ -34,15 +35,14 @@ local OWNER = 'gann.fit'
 ---@field stoppingRule? table
 ---@field progress gann.Progress
 ---@field position gann.Position
----@field statistics? {tensor: gann.Tensor, backup: gann.Tensor}[] the model's state that a forward pass may change
+---@field statistics? gann.Statistics once the model is built
 ---@field stopped? boolean by a callback
 local Run = {}
 Run.__index = Run
 
 function Run:epochNumber() return #self.position.history + 1 end
 
-function Run:loadBatch(load)
-  local batch = evaluate.place(self, load())
+function Run:augment(batch)
   if not self.options.augment then return batch end
   local inputs, targets = self.options.augment(batch.inputs, batch.targets)
   errors.check(inputs, '%s: augment must return the inputs, and may return the targets too', OWNER)
@@ -52,31 +52,32 @@ end
 -- Builds the model on its first batch, and looks at what it then holds.
 function Run:prepare(batch)
   if not self.model:isBuilt() then borrow.tryOut(self.model, { batch.inputs }) end
-  local trained, overlaps, statistics = {}, false, {}
+  local trained, overlaps = {}, false
   for _, parameter in ipairs(self.optimizer:parameters()) do trained[parameter] = true end
-  self.model:apply(function(module)
-    for _, slot in ipairs(module._slots or {}) do
-      local tensor = module[slot.name]
-      overlaps = overlaps or trained[tensor]
-      if tensor and not slot.isParameter then table.insert(statistics, { tensor = tensor, backup = tensor:clone() }) end
-    end
-  end)
+  for _, parameter in ipairs(self.model:trainable()) do overlaps = overlaps or trained[parameter] end
   errors.check(overlaps, "%s: the optimizer holds none of this model's parameters, or all are frozen", OWNER)
-  self.statistics = handles.keep(statistics)
+  self.statistics = handles.keep(newStatistics(self.model))
+end
+
+function Run:nextBatch(load)
+  local batch = self:augment(evaluate.place(self, load()))
+  if not self.statistics then self:prepare(batch) end
+  return batch
 end
 
 -- A weighted mean forgets how heavy its batch is among the others. Putting that back makes the
 -- gradient an unbiased estimate of the whole set's, even for batches of one row.
-function Run:batchShare(batch)
+function Run:batchShare(meanWeight)
   if self.sums or not self.source.meanWeight then return nil end
-  return batch.weights:double():mean():item() / self.source.meanWeight
+  return meanWeight / self.source.meanWeight
 end
 
 -- Leaves a batch's gradients in the parameters, and returns its loss.
 function Run:computeGradients(batch)
   self.optimizer:zeroGrad()
   local output = self.model:forward(batch.inputs)
-  local loss, share = evaluate.loss(self, output, batch), self:batchShare(batch)
+  local loss = evaluate.loss(self.criterion, output, batch)
+  local share = self:batchShare(metrics.weightOf(batch) / batch.size)
   local objective = share and loss * share or loss
   objective:backward()
   local value = loss:item()
@@ -100,12 +101,11 @@ function Run:step(load)
   local factor = 1
   if schedule then factor = schedule(position.step, length and length * self.options.epochs, length) end
   position.lr = self.optimizer:learningRate() * check.number(OWNER .. ": the schedule's factor", factor, 0)
-  local batch = self:loadBatch(load)
-  if not self.statistics then self:prepare(batch) end
-  for _, each in ipairs(self.statistics) do core.copy(each.backup, each.tensor) end
+  local batch = self:nextBatch(load)
+  self.statistics:backUp()
   local succeeded, loss = pcall(self.learn, self, batch, factor)
   if not succeeded then
-    for _, each in ipairs(self.statistics) do core.copy(each.tensor, each.backup) end
+    self.statistics:restore()
     error(loss, 0)
   end
   position.step, position.batch = position.step + 1, position.batch + 1
@@ -155,12 +155,14 @@ function Run:trainEpoch()
   errors.check(position.batch > 0, '%s: the iterator gave no batch in epoch %d', OWNER, epoch)
 end
 
+function Run:validate(epoch) return evaluate.means(self, evaluate.tally(self, self.validation, epoch)) end
+
 function Run:finishEpoch()
   local position, start = self.position, gann.clock()
   local record = metrics.means(position.tally)
   record.epoch, record.lr = self:epochNumber(), position.lr
   if self.validation then
-    for name, value in pairs(evaluate.over(self, self.validation, record.epoch)) do record['val_' .. name] = value end
+    for name, value in pairs(self:validate(record.epoch)) do record['val_' .. name] = value end
   end
   record.seconds = position.seconds + gann.clock() - start
   table.insert(position.history, record)
@@ -196,13 +198,14 @@ function Run:train()
   return self.position.history
 end
 
+--- A new run of this class.
 ---@param model nn.Module
 ---@param chosen table<string, any> gann.fit's options, checked
 ---@param source gann.BatchSource
 ---@param validation? gann.BatchSource
 ---@return gann.Run
-return function(model, chosen, source, validation)
-  local run = setmetatable(evaluate.scorer(OWNER, model, chosen), Run) --[[@as gann.Run]]
+function Run:new(model, chosen, source, validation)
+  local run = setmetatable(evaluate.scorer(OWNER, model, chosen), self) --[[@as gann.Run]]
   run.options, run.source, run.validation = chosen, source, validation
   run.optimizer = chosen.optimizer or optimizers.Adam(model)
   run.stoppingRule = chosen.early_stopping and stopping.read(chosen.early_stopping, validation ~= nil, run.metrics)
@@ -210,3 +213,5 @@ return function(model, chosen, source, validation)
   run.position = { history = {}, step = 0, batch = 0, seconds = 0, tally = metrics.newTally() }
   return run
 end
+
+return Run

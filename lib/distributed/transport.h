@@ -1,0 +1,21 @@
+// What carries bytes between ranks. The libraries in transports/ fill these tables.
+#pragma once
+
+#include "core/tensor.h"
+
+// For the memory of one device. The calls work in place, and return when the result is there.
+typedef struct gann_transport {
+  gann_status (*sum)(void *data, int64_t count, gann_dtype dtype);
+  gann_status (*broadcast)(void *data, int64_t bytes, int from_rank);
+} gann_transport;
+
+typedef struct gann_world {
+  int size, rank, local_rank;
+  int cores; // this rank's fair share of those that it may run on
+  gann_transport host;
+  gann_status (*maximum)(int64_t *values, int count);
+  void (*close)(void);
+} gann_world;
+
+typedef gann_status gann_mpi_open_fn(gann_world *world);
+typedef gann_status gann_nccl_open_fn(gann_transport *transport, const gann_world *world);
