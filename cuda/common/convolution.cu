@@ -26,8 +26,6 @@ gann_status convolve_by_gemm(const Convolution &conv) {
   if (conv.result == Convolution::WEIGHT)
     product = {conv.dtype, outputs, inputs, cells, transposed(y), x, weight};
   product.batch = conv.groups;
-  product.scale = conv.scale;
-  product.accumulate = conv.accumulate;
   return gemm(product);
 }
 
@@ -38,7 +36,7 @@ gann_conv_axis with_padding_stored(const gann_conv_axis &axis) {
 
 // to[row][column] = from[row + row_shift][column + column_shift], or 0 where that is outside.
 gann_status copy_shifted(const Convolution &to, const Convolution &from, int64_t row_shift,
-                         int64_t column_shift, bool accumulate) {
+                         int64_t column_shift) {
   float *out = static_cast<float *>(to.x);
   const float *x = static_cast<const float *>(from.x);
   int64_t channels = to.groups * to.inputs, rows = to.rows.input, columns = to.columns.input;
@@ -48,8 +46,7 @@ gann_status copy_shifted(const Convolution &to, const Convolution &from, int64_t
     int64_t column = split_off(image, columns) + column_shift;
     int64_t row = split_off(image, rows) + row_shift;
     bool inside = row >= 0 && row < height && column >= 0 && column < width;
-    float value = inside ? x[((image * height + row) * width + column) * channels + channel] : 0;
-    out[i] = accumulate ? out[i] + value : value;
+    out[i] = inside ? x[((image * height + row) * width + column) * channels + channel] : 0;
   });
 }
 
@@ -66,12 +63,11 @@ gann_status convolve_padded_copy(const Convolution &conv) {
   GANN_TRY(x.allocate(padded.x_size()));
   padded.x = x.data;
   if (conv.result != Convolution::X) {
-    GANN_TRY(copy_shifted(padded, conv, -conv.rows.padding, -conv.columns.padding, false));
+    GANN_TRY(copy_shifted(padded, conv, -conv.rows.padding, -conv.columns.padding));
     return convolve_by_cudnn(padded);
   }
-  padded.accumulate = false;
   GANN_TRY(convolve_by_cudnn(padded));
-  return copy_shifted(conv, padded, conv.rows.padding, conv.columns.padding, conv.accumulate);
+  return copy_shifted(conv, padded, conv.rows.padding, conv.columns.padding);
 }
 
 // A window, one of its taps, and the input cell that the tap reads.
@@ -135,19 +131,19 @@ template <typename T> gann_status convolve_directly(const Convolution &conv) {
   const int64_t results[] = {conv.y_size(), conv.x_size(), conv.weight_size()};
   const int64_t lengths[] = {taps * conv.inputs, taps * conv.outputs, windows};
   void *const arrays[] = {conv.y, conv.x, conv.weight};
-  T *out = static_cast<T *>(arrays[conv.result]), scale = T(conv.scale);
-  bool accumulate = conv.accumulate;
+  T *out = static_cast<T *>(arrays[conv.result]);
   return sum_terms<T>(
       results[conv.result], lengths[conv.result], conv.result == Convolution::Y,
       [=] __device__(int64_t own, int64_t summed) { return direct_term<T>(conv, own, summed); },
-      [=] __device__(int64_t i, T sum) { out[i] = scale * sum + (accumulate ? out[i] : 0); });
+      [=] __device__(int64_t i, T sum) { out[i] = sum; });
 }
 
 } // namespace
 
 // cuDNN has no channels-last gradients in float64.
 gann_status convolve(const Convolution &conv) {
-  if (is_pointwise(conv.rows) && is_pointwise(conv.columns)) return convolve_by_gemm(conv);
+  bool depthwise = conv.groups > 1 && gann_min(conv.inputs, conv.outputs) == 1;
+  if (is_pointwise(conv.rows) && is_pointwise(conv.columns) && !depthwise) return convolve_by_gemm(conv);
   if (conv.dtype == GANN_FLOAT32) {
     bool even = pads_evenly(conv.rows) && pads_evenly(conv.columns);
     gann_status status = even ? convolve_by_cudnn(conv) : convolve_padded_copy(conv);

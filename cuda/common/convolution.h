@@ -21,8 +21,6 @@ struct Convolution {
   gann_conv_axis rows, columns;
   Result result;
   void *x, *weight, *y;
-  double scale = 1;
-  bool accumulate = false; // adds to the result
 
   int64_t x_size() const { return batch * rows.input * columns.input * groups * inputs; }
   int64_t weight_size() const { return groups * outputs * rows.taps * columns.taps * inputs; }

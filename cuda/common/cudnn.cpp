@@ -131,7 +131,7 @@ template <typename Ranked, auto RANK, auto SIZE, auto RUN> struct Direction {
     if (algorithm < 0) return GANN_UNSUPPORTED;
     Scratch<char> workspace;
     GANN_TRY(workspace.allocate(bytes));
-    float alpha = conv.scale, beta = conv.accumulate;
+    float alpha = 1, beta = 0;
     return check_cudnn(RUN(handle, &alpha, a.descriptor, a.data, b.descriptor, b.data, windows,
                            decltype(Ranked::algo)(algorithm), workspace.data, bytes, &beta,
                            out.descriptor, out.data));

@@ -5,6 +5,7 @@
 //   Value load(int64_t result, int64_t position)
 //   Value combine(Value, Value)
 //   void store(int64_t result, Value)
+// If it also has `locate(int64_t result)`, `load` gets what that returns in place of the result.
 #pragma once
 
 #include "cuda/common/kernel.cuh"
@@ -17,6 +18,13 @@ struct ReductionPlan {
   int lanes;        // a power of two
   bool runs_inward; // whether a result's lanes are neighbouring threads
 };
+
+template <typename Reducer> GANN_DEVICE auto locate(const Reducer &reducer, int64_t result) {
+  if constexpr (requires { reducer.locate(result); })
+    return reducer.locate(result);
+  else
+    return result;
+}
 
 // Reads `partials` rather than loading, and writes `next_partials` rather than storing, where they
 // are given. Both are (results, parts).
@@ -31,9 +39,17 @@ __global__ void reduce_kernel(const __grid_constant__ Reducer reducer, Reduction
   bool exists = result < plan.results;
 
   Value value = reducer.identity();
-  for (int64_t i = blockIdx.y * lanes + lane; exists && i < plan.length; i += gridDim.y * lanes)
-    value = reducer.combine(value, partials ? partials[result * plan.length + i]
-                                            : reducer.load(result, i));
+  int64_t first = blockIdx.y * lanes + lane, step = gridDim.y * lanes;
+  if (exists && partials) {
+#pragma unroll 1
+    for (int64_t i = first; i < plan.length; i += step)
+      value = reducer.combine(value, partials[result * plan.length + i]);
+  } else if (exists) {
+    auto place = locate(reducer, result);
+#pragma unroll 2
+    for (int64_t i = first; i < plan.length; i += step)
+      value = reducer.combine(value, reducer.load(place, i));
+  }
   for (int half = lanes / 2; half > 0; half /= 2) {
     if (lane >= half && lane < 2 * half) values[thread] = value;
     __syncthreads(); // the upper half has written
@@ -51,7 +67,9 @@ inline ReductionPlan plan_reduction(int64_t results, int64_t length, bool runs_i
   // Where results lie side by side, up to a warp of them shares each read.
   int64_t columns = runs_inward ? 1 : gann_min(results, WARP), least_per_lane = 4;
   int lanes = 1;
-  while (2 * lanes * columns <= BLOCK && lanes * least_per_lane < length) lanes *= 2;
+  while (2 * lanes * columns <= BLOCK && lanes * least_per_lane < length &&
+         (runs_inward || lanes * results < BUSY_BLOCKS * BLOCK))
+    lanes *= 2;
   return {results, length, lanes, runs_inward};
 }
 

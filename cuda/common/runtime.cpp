@@ -60,7 +60,7 @@ gann_status start_device() {
   GANN_TRY(
       check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold), doing));
   void *device = nullptr, *host = nullptr;
-  GANN_TRY(check(cudaMallocAsync(&device, sizeof(FaultRecord), the_stream), doing));
+  GANN_TRY(allocate_for_good(&device, sizeof(FaultRecord)));
   GANN_TRY(check(cudaMallocHost(&host, sizeof(FaultRecord)), doing));
   fault_on_device = static_cast<FaultRecord *>(device);
   fault_on_host = static_cast<FaultRecord *>(host);
@@ -93,6 +93,10 @@ gann_status allocate(void **data, int64_t bytes) {
   gann_count_bytes(GANN_CUDA, bytes);
   *data = block;
   return GANN_OK;
+}
+
+gann_status allocate_for_good(void **data, int64_t bytes) {
+  return check(cudaMallocAsync(data, bytes, the_stream), "allocating");
 }
 
 // This fails only on a device that is lost, which the next call will say.

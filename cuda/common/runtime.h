@@ -30,6 +30,8 @@ gann_status check(cudaError_t error, const char *doing);
 // Both take effect in stream order, so a block may be released while its kernels are queued.
 gann_status allocate(void **data, int64_t bytes);
 void release(void *data, int64_t bytes);
+// For constants, which are never released and are not counted as in use.
+gann_status allocate_for_good(void **data, int64_t bytes);
 // The host's bytes are free to change once this returns.
 gann_status upload(void *device_data, const void *host_data, int64_t bytes);
 // These two alone wait for the GPU. They fail with the first fault found since the last wait.

@@ -1,6 +1,8 @@
 // Finds the elements of N same-shaped tensors, whatever their strides.
 #pragma once
 
+#include <initializer_list>
+
 #include "cuda/common/kernel.cuh"
 
 namespace gann {
@@ -14,24 +16,39 @@ template <int N> struct Walk {
   };
 
   int64_t count = 1;
-  int ndim = 0;
-  Axis axes[GANN_MAX_DIMS] = {}; // innermost first
+  int ndim = 1;
+  Axis axes[GANN_MAX_DIMS] = {{1, {}}}; // innermost first
 
-  // Drops axes of size 1, and merges those that continue each other in every tensor.
+  Walk() = default;
+
   explicit Walk(const gann_tensor *const (&tensors)[N]) {
     int order[GANN_MAX_DIMS];
     gann_memory_order(order, tensors[0]);
     for (int i = tensors[0]->shape.ndim - 1; i >= 0; i--) {
       Axis axis = {tensors[0]->shape.sizes[order[i]], {}};
-      if (axis.size == 1) continue;
       for (int t = 0; t < N; t++) axis.strides[t] = tensors[t]->strides[order[i]];
-      count *= axis.size;
-      if (ndim > 0 && continues(axes[ndim - 1], axis))
-        axes[ndim - 1].size *= axis.size;
-      else
-        axes[ndim++] = axis;
+      append(axis);
     }
-    if (ndim == 0) axes[ndim++].size = 1;
+  }
+
+  // The innermost axis comes first.
+  static Walk along(std::initializer_list<Axis> all) {
+    Walk walk;
+    for (const Axis &axis : all) walk.append(axis);
+    return walk;
+  }
+
+  // Drops an axis of size 1, and merges one that continues the last in every tensor.
+  void append(const Axis &axis) {
+    if (axis.size == 1) return;
+    count *= axis.size;
+    Axis &last = axes[ndim - 1];
+    if (last.size == 1)
+      last = axis;
+    else if (continues(last, axis))
+      last.size *= axis.size;
+    else
+      axes[ndim++] = axis;
   }
 
   GANN_DEVICE Offsets<N> at(int64_t index) const {

@@ -11,9 +11,9 @@ struct Reduction {
   Walk<2> results; // over (x, out)
   Walk<1> positions;
 
-  GANN_DEVICE int64_t input_offset(int64_t result, int64_t position) const {
-    return results.at(result).of[0] + positions.at(position).of[0];
-  }
+  GANN_DEVICE int64_t locate(int64_t result) const { return results.at(result).of[0]; }
+  GANN_DEVICE int64_t offset(int64_t position) const { return positions.at(position).of[0]; }
+  GANN_DEVICE int64_t out_offset(int64_t result) const { return results.at(result).of[1]; }
 };
 
 Reduction reduction_of(const gann_tensor *out, const gann_tensor *x) {
@@ -25,26 +25,23 @@ Reduction reduction_of(const gann_tensor *out, const gann_tensor *x) {
 }
 
 template <typename Reducer> gann_status run(const Reducer &reducer) {
-  const auto &[results, positions] = reducer.layout;
+  const auto &[results, positions] = static_cast<const Reduction &>(reducer);
   bool runs_inward =
       results.count == 1 || positions.axes[0].strides[0] < results.axes[0].strides[0];
   return reduce(reducer, results.count, positions.count, runs_inward);
 }
 
-template <typename T, typename Total> struct Accumulation {
+template <typename T, typename Total> struct Accumulation : Reduction {
   using Value = Total;
-  Reduction layout;
   const T *x;
   T *out;
   bool multiplies;
 
   GANN_DEVICE Value identity() const { return multiplies; }
-  GANN_DEVICE Value load(int64_t result, int64_t i) const {
-    return x[layout.input_offset(result, i)];
-  }
+  GANN_DEVICE Value load(int64_t first, int64_t i) const { return x[first + offset(i)]; }
   GANN_DEVICE Value combine(Value a, Value b) const { return multiplies ? a * b : a + b; }
   GANN_DEVICE void store(int64_t result, Value total) const {
-    out[layout.results.at(result).of[1]] = T(total);
+    out[out_offset(result)] = T(total);
   }
 };
 
@@ -53,12 +50,11 @@ gann_status accumulate_as(const gann_tensor *out, const gann_tensor *x, bool mul
   return run(Accumulation<T, Total>{reduction_of(out, x), data<T>(x), data<T>(out), multiplies});
 }
 
-template <typename T> struct Extreme {
+template <typename T> struct Extreme : Reduction {
   struct Value {
     T value;
     int64_t index; // from 1, and 0 for none
   };
-  Reduction layout;
   const T *x;
   int64_t *indices;
   bool largest;
@@ -66,15 +62,15 @@ template <typename T> struct Extreme {
   GANN_DEVICE bool beats(T a, T b) const { return a != a ? b == b : largest ? a > b : a < b; }
 
   GANN_DEVICE Value identity() const { return {0, 0}; }
-  GANN_DEVICE Value load(int64_t result, int64_t i) const {
-    return {x[layout.input_offset(result, i)], i + 1};
+  GANN_DEVICE Value load(int64_t first, int64_t i) const {
+    return {x[first + offset(i)], i + 1};
   }
   GANN_DEVICE Value combine(Value a, Value b) const {
     if (a.index == 0 || b.index == 0) return a.index == 0 ? b : a;
     return beats(a.value, b.value) || (!beats(b.value, a.value) && a.index < b.index) ? a : b;
   }
   GANN_DEVICE void store(int64_t result, Value best) const {
-    indices[layout.results.at(result).of[1]] = best.index;
+    indices[out_offset(result)] = best.index;
   }
 };
 
