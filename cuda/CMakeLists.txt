@@ -38,6 +38,7 @@ set(CMAKE_CUDA_COMPILER ${GANN_NVCC})
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CXX)
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD_DEFAULT "") # or CMake 3.25 adds an older standard after the flags above
 
 # Python's packages of these libraries have no unversioned names.
 string(REGEX MATCH "^[0-9]+" major ${CMAKE_CUDA_COMPILER_VERSION})
@@ -45,12 +46,12 @@ set(headers ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 set(libraries ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib)
 find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${headers})
 find_library(CUBLAS_LIBRARY NAMES libcublas.so.${major} cublas HINTS ${libraries})
-find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${headers})
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${headers}) # new in version 9
 find_library(CUDNN_LIBRARY NAMES libcudnn.so.9 cudnn HINTS ${libraries})
 if(NOT CUBLAS_INCLUDE_DIR OR NOT CUBLAS_LIBRARY)
   give_up("cuBLAS was not found; add its folder to CMAKE_PREFIX_PATH")
 elseif(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
-  give_up("cuDNN was not found; add its folder to CMAKE_PREFIX_PATH")
+  give_up("cuDNN 9 was not found; add its folder to CMAKE_PREFIX_PATH")
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cu *.cpp)
