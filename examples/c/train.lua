@@ -3,15 +3,19 @@
 local gann, nn, optim = require 'gann', require 'gann.nn', require 'gann.optim'
 local layers = require('gann.upstride').type2
 
-local path = arg[1] or 'circle.safetensors'
+local parser = require 'argparse'('train', 'Trains and saves the model that predict.c runs.')
+parser:argument('path', 'The file to write.', 'circle.safetensors')
+parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
+local args = parser:parse()
 
 local points = gann.Tensor(2000, 2):uniform(-1.5, 1.5)
 local classes = points:norm(2, 2):gt(1):long():add(1):view(-1)
 
 local model = nn.Sequential(
   layers.TF2Upstride(), layers.Dense(8), layers.Activation('relu'), layers.Dense(2), layers.Upstride2TF())
+if args.device == 'cuda' then model:cuda() end
 gann.fit(model, points, classes, {
   criterion = nn.CrossEntropyCriterion(), optimizer = optim.Adam(model, { lr = 0.01 }), epochs = 10, batch_size = 50,
 })
-gann.save(path, model)
-print('saved ' .. path)
+gann.save(args.path, model)
+print('saved ' .. args.path)

@@ -37,6 +37,28 @@ describe('linear layers on the GPU', function()
         layers.Conv2D(2, 2), layers.Upstride2TF()), { 2, 1, 4, 3 }, dtype)
     end
   end)
+
+  it('take the fewest products for wide and for depthwise layers, in any signature', function()
+    local signatures = { { 1 }, { 0, 1 }, { 0, 2 }, { 1, 1 }, { 1, 0, 1 }, { 3 }, { 0, 3 }, { 3, 0, 1 }, { 0, 0, 2 } }
+    cuda.trials(#signatures, function(trial)
+      local layers = upstride.layers(upstride.Algebra { signature = signatures[trial] })
+      local blades, dtype = layers.algebra.size, cuda.REALS[trial % 2 + 1]
+      local function width() return (blades > 4 and signatures[trial][1] == 3 and 16 or 32) + pick { 0, 0, 1, 4 } end
+      assertMatches(layers.Dense(width(), { activation = 'relu' }), { 2 * blades, width() }, dtype)
+      assertMatches(layers.Conv1D(2 * width(), 2, { groups = 2 }), { blades, 2 * width(), 3 }, 'float32')
+      assertMatches(layers.Conv2DTranspose(width(), { 1, 2 }), { blades, width(), 1, 2 }, 'float32')
+      assertMatches(layers.DepthwiseConv2D(pick { 1, 3 }, { padding = 'same', depth_multiplier = pick { 1, 2, 5 } }),
+        { blades, pick { 3, 4 }, 3, 4 }, dtype)
+      assertMatches(nn.Sequential(layers.TF2Upstride(), layers.Conv2D(4, 2, { groups = 2 }), layers.Conv2D(4, 1),
+        layers.Upstride2TF()), { 2, 4, 3, 3 }, dtype)
+    end)
+  end)
+
+  it('take an input that is not aligned', function()
+    local layer = upstride.layers(upstride.type0.algebra, { data_format = 'channels_last' }).Conv2D(4, 2)
+    cuda.assertMatchesCpu(function(flat) return layer:to(nil, flat:device())(flat:narrow(1, 2, 72):view(2, 3, 3, 4)) end,
+      gann.randn(80))
+  end)
 end)
 
 describe('the precision of products', function()

@@ -106,6 +106,8 @@ cudnnStatus_t Direction<A, B, Out>::run(cudnnHandle_t handle, const void *alpha,
               is_on_device(out_data, count * sizeof(float)) && is_on_device(workspace, bytes) &&
               bytes >= count * sizeof(float),
           "cuDNN was given an array outside device memory");
+  require((uintptr_t(a_data) | uintptr_t(b_data) | uintptr_t(out_data)) % 16 == 0,
+          "cuDNN was given a misaligned array");
 
   bool rounds = windows->math != CUDNN_FMA_MATH;
   auto times = [=](float p, float q) {
