@@ -73,6 +73,7 @@ int32_t gann_builder_leaf(gann_builder *builder, const spn_leaf *leaf, int64_t c
   if (!leaf) return node;
   spn_leaf *added = &builder->leaves[builder->graph.leaf_count++];
   *added = *leaf;
+  builder->graph.has_multivariate |= leaf->family == GANN_SPN_MULTIVARIATE_NORMAL;
   added->channels = builder->nodes[node].channels;
   added->table = reserve(builder, &builder->graph.table_size, spn_table_rows(leaf) * channels);
   return node;
@@ -230,6 +231,8 @@ void gann_circuit_retain(gann_circuit *circuit) { circuit->references++; }
 void gann_circuit_release(gann_circuit *circuit) {
   if (!circuit || --circuit->references > 0) return;
   for (int device = 0; device < GANN_DEVICE_COUNT; device++) gann_release(&circuit->arrays[device]);
+  for (gann_spn_plan *plan = circuit->plans; plan < circuit->plans + GANN_DEVICE_COUNT; plan++)
+    if (plan->data) plan->release(plan->data);
   gann_release(&circuit->structure);
   gann_free(circuit->shapes);
   gann_free(circuit);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/tensor.h"
-#include "spn/graph.h"
+#include "spn/kernels.h"
 
 struct gann_circuit {
   int references;
@@ -10,6 +10,7 @@ struct gann_circuit {
   gann_tensor arrays[GANN_DEVICE_COUNT]; // the graph's three arrays as bytes, uploaded on first use
   gann_shape *shapes;                    // of the parameter tensors
   int shape_count;
+  gann_spn_plan plans[GANN_DEVICE_COUNT];
   bool has_dropout;
   gann_tensor structure; // the `order` or `parents` that it was made from, if any
   uint64_t structure_version;

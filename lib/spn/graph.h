@@ -56,6 +56,7 @@ typedef struct spn_graph {
   int64_t columns, roots,
       channels; // the input is (rows, columns), the output (rows, roots, channels)
   int64_t parameter_count, table_size, slot_count, transient_count, flow_count;
+  bool has_multivariate;
 } spn_graph;
 
 GANN_FORMULA const spn_node *spn_child(const spn_graph *graph, const spn_node *node, int64_t i) {

@@ -9,9 +9,16 @@
 #include "core/random.h"
 #include "spn/graph.h"
 
+// Whatever a back end wants to work out once for a circuit. It starts empty.
+typedef struct gann_spn_plan {
+  void *data;
+  void (*release)(void *data);
+} gann_spn_plan;
+
 typedef struct gann_spn_model {
   spn_model on_device;
   const spn_graph *host_graph; // the same arrays, for planning
+  gann_spn_plan *plan;
   gann_dtype dtype;
 } gann_spn_model;
 

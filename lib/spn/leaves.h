@@ -19,6 +19,11 @@ GANN_FORMULA int spn_parameter_count(gann_spn_family family) {
   }
 }
 
+// A kernel that fixes the graph's flag at false compiles without the large stack of these leaves.
+GANN_FORMULA bool spn_is_multivariate(const spn_model *model, const spn_leaf *leaf) {
+  return model->graph.has_multivariate && leaf->family == GANN_SPN_MULTIVARIATE_NORMAL;
+}
+
 GANN_FORMULA int spn_table_rows(const spn_leaf *leaf) {
   if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL)
     return 1 + leaf->width + spn_packed(leaf->width, 0);
@@ -120,7 +125,7 @@ GANN_FORMULA double spn_leaf_draw(const spn_model *model, const spn_leaf *leaf, 
 // The log-density of a row, with its missing values summed out, or set to their mode.
 GANN_FORMULA double spn_leaf_value(const spn_model *model, const spn_leaf *leaf, int channel,
                                    spn_array row, bool most_probable) {
-  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL) {
+  if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
     double value = spn_condition(&g, spn_slice(row, leaf->column, 1));
@@ -139,7 +144,7 @@ GANN_FORMULA void spn_accumulate_leaf(spn_array statistics, spn_array row_grad,
   if (flow == 0) return;
   spn_array sums = spn_leaf_table(statistics, leaf, channel);
   double x = spn_get(row, leaf->column), slope;
-  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL) {
+  if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
     if (spn_condition(&g, spn_slice(row, leaf->column, 1)) > -INFINITY)
@@ -160,7 +165,7 @@ GANN_FORMULA void spn_accumulate_leaf(spn_array statistics, spn_array row_grad,
 GANN_FORMULA void spn_leaf_gradient(spn_array out, const spn_model *model, const spn_leaf *leaf,
                                     int channel, spn_array statistics) {
   spn_array sums = spn_leaf_table(statistics, leaf, channel);
-  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL) {
+  if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
     spn_gaussian_gradient(spn_view_gaussian(out, leaf, channel), &g, leaf, sums);
@@ -197,7 +202,7 @@ GANN_FORMULA void spn_maximize_leaf(const spn_model *model, const spn_leaf *leaf
 
   double count = spn_get(sums, 0), rounding = statistics.wide ? 1e-14 : 1e-6;
   if (!(count > SPN_LEAST_PROBABILITY)) return;
-  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL) {
+  if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
     spn_fit_gaussian(spn_view_gaussian(model->parameters, leaf, channel), &g, leaf, sums,
@@ -220,7 +225,7 @@ GANN_FORMULA void spn_maximize_leaf(const spn_model *model, const spn_leaf *leaf
 GANN_FORMULA void spn_complete_leaf(spn_array row, const spn_model *model, const spn_leaf *leaf,
                                     int channel, spn_stream *stream) {
   spn_array x = spn_slice(row, leaf->column, 1);
-  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL) {
+  if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
     spn_condition(&g, x);
@@ -255,7 +260,7 @@ GANN_FORMULA void spn_leaf_summary(double *out, const spn_model *model, const sp
                                    int channel, spn_array row, int64_t column, spn_array points,
                                    int64_t count) {
   spn_triple moments = spn_triple_of(1, 0, 0);
-  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL) {
+  if (spn_is_multivariate(model, leaf)) {
     spn_law law = spn_conditional_law(model, leaf, channel, row, column);
     moments = spn_moments(law);
     for (int64_t k = 0; points.data && k < count; k++)

@@ -79,14 +79,15 @@ static gann_status flatten_data(gann_tensor *out, const gann_circuit *circuit,
 
 // Points the model and the pass at the run's tensors.
 static gann_status connect(gann_spn_run *run, const gann_circuit *circuit) {
+  // The uploaded arrays and the plan are caches, and no part of the circuit's meaning.
+  gann_circuit *caches = (gann_circuit *)circuit;
   run->model = (gann_spn_model){.on_device = {.parameters = gann_spn_array(&run->parameters),
                                               .tables = gann_spn_array(&run->tables)},
                                 .host_graph = &circuit->graph,
+                                .plan = &caches->plans[run->tables.device],
                                 .dtype = run->tables.dtype};
   run->pass = (gann_spn_pass){.model = &run->model, .x = &run->x};
-  // The uploaded arrays are a cache, and no part of the circuit's meaning.
-  return gann_circuit_graph(&run->model.on_device.graph, (gann_circuit *)circuit,
-                            run->tables.device);
+  return gann_circuit_graph(&run->model.on_device.graph, caches, run->tables.device);
 }
 
 gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,

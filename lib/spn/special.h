@@ -6,7 +6,7 @@
 #define SPN_LOG_SQRT_2PI 0.91893853320467274
 
 // Below this, the asymptotic series of the next three functions are reached by recurrence.
-enum { SPN_ASYMPTOTIC = 12 };
+#define SPN_ASYMPTOTIC 12.0
 
 GANN_FORMULA double spn_log_gamma(double x) {
   double product = 1;

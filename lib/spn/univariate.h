@@ -30,7 +30,7 @@ GANN_FORMULA spn_triple spn_triple_of(double first, double second, double third)
   return triple;
 }
 
-GANN_FORMULA double spn_log_sigmoid(double x) { return fmin(x, 0) - log1p(exp(-fabs(x))); }
+GANN_FORMULA double spn_log_sigmoid(double x) { return fmin(x, 0.0) - log1p(exp(-fabs(x))); }
 
 GANN_FORMULA spn_triple spn_coefficients(spn_law law) {
   double a = law.a, b = law.b;

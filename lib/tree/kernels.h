@@ -6,6 +6,8 @@
 //   links (nodes, 4)    rows counted from 0, or GANN_NO_NODE, in the columns named below
 #pragma once
 
+#include <math.h>
+
 #include "core/backend.h"
 #include "core/formula.h"
 #include "gann/tree.h"
@@ -27,6 +29,12 @@ GANN_FORMULA int64_t gann_tree_neighbour(const int64_t *links, int64_t node, int
 
 // 1 / value, and 0 for 0: a constant channel has no deviation to divide by or to differentiate.
 GANN_FORMULA double gann_inverse_or_zero(double value) { return value == 0 ? 0 : 1 / value; }
+
+// `value`, times `slope` where `sign` is not positive. A slope of 0 also removes an infinity.
+GANN_FORMULA double gann_tree_rectify(double sign, double value, double slope) {
+  if (sign > 0 || isnan(sign)) return value;
+  return slope == 0 ? 0 : slope * value;
+}
 
 typedef struct gann_tree_norm_options {
   gann_tree_norm_kind kind;

@@ -108,4 +108,13 @@ function cuda.assertRaisesAtRead(fn, ...)
   assert(gann.ones(3):cuda():sum():item() == 3)
 end
 
+--- The model, after it is saved to a file and loaded again, which puts it on the CPU.
+function cuda.reloaded(model)
+  local path = os.tmpname()
+  gann.save(path, model)
+  local loaded = gann.load(path)
+  os.remove(path)
+  return loaded
+end
+
 return cuda

@@ -65,18 +65,13 @@ static group group_of(const gann_tensor *starts, int64_t channels, int64_t tree,
 }
 
 #define FOR_EACH(index, elements)                                                                  \
-  for (int64_t index = (elements).first, end = index + (elements).count * (elements).step;         \
-       index < end; index += (elements).step)
+  for (int64_t index = (elements).first, end = (index) + (elements).count * (elements).step;       \
+       (index) < end; (index) += (elements).step)
 
 static double sum_of(const gann_tensor *x, group elements) {
   double sum = 0;
   FOR_EACH(i, elements) sum += get(x, i);
   return sum;
-}
-
-static double rectify(double sign, double value, double slope) {
-  if (sign > 0 || isnan(sign)) return value;
-  return slope == 0 ? 0 : slope * value;
 }
 
 // One element on its way through the norm.
@@ -109,7 +104,7 @@ static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call)
       group column = group_of(call->starts, channels, tree, c, false);
       FOR_EACH(i, column) {
         double affine = normalise(call, tree, i).affine;
-        put(out, i, rectify(affine, affine, call->options.negative_slope));
+        put(out, i, gann_tree_rectify(affine, affine, call->options.negative_slope));
       }
     }
   return GANN_OK;
@@ -126,7 +121,7 @@ static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *s
       double mean_h = 0, mean_hu = 0;
       FOR_EACH(i, peers) {
         normalised e = normalise(call, tree, i);
-        double h = e.gamma * rectify(e.affine, get(grad, i), slope);
+        double h = e.gamma * gann_tree_rectify(e.affine, get(grad, i), slope);
         mean_h += h / (double)peers.count;
         mean_hu += h * e.u / (double)peers.count;
       }
@@ -135,7 +130,7 @@ static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *s
       double sum_g = 0, sum_gu = 0;
       FOR_EACH(i, column) {
         normalised e = normalise(call, tree, i);
-        double g = rectify(e.affine, get(grad, i), slope);
+        double g = gann_tree_rectify(e.affine, get(grad, i), slope);
         sum_g += g;
         sum_gu += g * e.u;
         put(grad_x, i,

@@ -1,0 +1,21 @@
+// For blocks that are one warp wide and several deep.
+#pragma once
+
+#include "cuda/common/kernel.cuh"
+
+namespace gann {
+
+// Combines the values of the threads that share a lane, and gives all of them the result. `room` is
+// shared memory with an entry for each thread. Every thread must call it.
+template <typename T, typename Combine = Sum>
+GANN_DEVICE T across_warps(T *room, T value, Combine combine = {}) {
+  __syncthreads(); // an earlier user of the room may still be reading
+  room[threadIdx.y * WARP + threadIdx.x] = value;
+  __syncthreads();
+  value = room[threadIdx.x];
+  for (unsigned warp = 1; warp < blockDim.y; warp++)
+    value = combine(value, room[warp * WARP + threadIdx.x]);
+  return value;
+}
+
+} // namespace gann

@@ -1,0 +1,255 @@
+// The pass from the leaves to the roots.
+#include "cuda/common/lanes.cuh"
+#include "cuda/spn/walk.cuh"
+
+namespace gann::spn {
+namespace {
+
+// Stores one node's values as its warps find them.
+template <typename T> struct Writer {
+  const Slab<T> &slab;
+  const spn_node &node;
+  T *out, *room; // `room` is shared memory: GROUP entries for each thread
+  T offset = 0, peak = -INFINITY;
+
+  // Set `offset` first.
+  GANN_DEVICE void put(int c, T value) {
+    slab.values_of(node)[c] = value;
+    peak = Max{}(peak, value);
+    if (out && node.root >= 0 && slab.has_row())
+      out[(slab.row() * slab.model.graph.roots + node.root) * node.channels + c] = value + offset;
+  }
+
+  // Every thread must call it.
+  GANN_DEVICE void finish(int number) {
+    peak = across_warps(room, peak, Max{});
+    if (threadIdx.y > 0) return;
+    slab.offset_of(node) = offset;
+    slab.peak_of(number) = peak;
+  }
+};
+
+// Adds a leaf's log-densities for `count` channels, from `first` on.
+template <typename T>
+GANN_DEVICE void add_leaf(T (&totals)[GROUP], const spn_model *model, const spn_leaf &leaf,
+                          int first, int count, const T *cells, bool most_probable) {
+  T x = cells[leaf.column];
+  const T *table = static_cast<const T *>(model->tables.data) + leaf.table + first;
+  int64_t stride = leaf.channels;
+  if (leaf.family == GANN_SPN_NORMAL && isfinite(x)) {
+    for_group(count, [&](int k) {
+      T d = x - __ldg(table + stride + k);
+      totals[k] += __ldg(table + k) + __ldg(table + 2 * stride + k) * d * d;
+    });
+    return;
+  }
+  if (leaf.family == GANN_SPN_CATEGORICAL && spn_supports(leaf.family, leaf.size, x)) {
+    for_group(count, [&](int k) { totals[k] += __ldg(table + int(x) * stride + k); });
+    return;
+  }
+
+  bool is_multivariate = spn_is_multivariate(model, &leaf);
+  if (isnan(x) && !is_multivariate && !most_probable) return;
+  bool shares_observation = !isnan(x) && !is_multivariate && leaf.family != GANN_SPN_CATEGORICAL;
+  spn_observation seen = spn_observe(leaf.family, leaf.size, x);
+#pragma unroll 1
+  for (int c = first; c < first + count; c++) {
+    T value = shares_observation
+                  ? spn_log_density(leaf.family, spn_leaf_triple(model->tables, &leaf, c), seen)
+                  : spn_leaf_value(model, &leaf, c, array_at(cells), most_probable);
+    // An index that varies would move the totals out of registers.
+    for_group(GROUP, [&](int k) { totals[k] += first + k == c ? value : 0; });
+  }
+}
+
+// Stage 0, where each chain is one node.
+template <typename T, bool MULTIVARIATE>
+__global__ void leaves_kernel(T *out, const __grid_constant__ Slab<T> slab, bool most_probable) {
+  __shared__ T room[BLOCK];
+  spn_model model = specialized<MULTIVARIATE>(slab.model);
+  int number = slab.steps[blockIdx.x].node;
+  const spn_node node = model.graph.nodes[number];
+  const T *cells = slab.cells();
+  Writer<T> writer{slab, node, out, room};
+  for (int first = threadIdx.y * GROUP; first < node.channels; first += blockDim.y * GROUP) {
+    int count = min(node.channels - first, GROUP);
+    T totals[GROUP] = {};
+    if (node.kind == SPN_INPUT)
+      for_group(count, [&](int k) { totals[k] = cells[node.first + first + k]; });
+    for (int i = 0; i < node.count; i++) {
+      const spn_leaf leaf = model.graph.leaves[node.first + i];
+      add_leaf(totals, &model, leaf, first, count, cells, most_probable);
+    }
+    for_group(count, [&](int k) { writer.put(first + k, totals[k]); });
+  }
+  writer.finish(number);
+}
+
+template <typename T> GANN_DEVICE void multiply(Writer<T> &writer) {
+  const Slab<T> &slab = writer.slab;
+  const spn_node &node = writer.node;
+  auto child = [&](int i) { return spn_child(&slab.model.graph, &node, i); };
+  for (int i = 0; i < node.count; i++) writer.offset += slab.offset_of(*child(i));
+  Lane<T> left = slab.values_of(*child(0)), right = slab.values_of(*child(1));
+  int width = child(1)->channels;
+  for_channels(node.channels, [&](int c) {
+    T value = node.kind == SPN_CROSS ? left[c / width] + right[c % width] : left[c] + right[c];
+    for (int i = 2; i < node.count; i++) value += slab.values_of(*child(i))[c];
+    writer.put(c, value);
+  });
+}
+
+template <typename T> GANN_DEVICE void drop(Writer<T> &writer) {
+  const Slab<T> &slab = writer.slab;
+  const spn_node &node = writer.node, &child = *spn_child(&slab.model.graph, &node, 0);
+  Lane<T> values = slab.values_of(child);
+  auto lot = [&](int c) -> T {
+    return spn_lot(spn_lots(slab.key, &slab.model.graph, &node, slab.first_row + slab.row(), c), c);
+  };
+  T highest = 0;
+  for_channels(node.channels, [&](int c) {
+    if (values[c] > -INFINITY) highest = max(highest, lot(c));
+  });
+  T least_kept = min(T(float(node.dropout)), across_warps(writer.room, highest, Max{}));
+  writer.offset = slab.offset_of(child);
+  for_channels(node.channels,
+               [&](int c) { writer.put(c, lot(c) < least_kept ? T(-INFINITY) : values[c]); });
+}
+
+// One channel of a sum, or its largest weighted input, on logs throughout.
+template <typename T>
+GANN_DEVICE T mix_exactly(const Slab<T> &slab, const spn_node &sum, int c, T top,
+                          bool most_probable) {
+  const T *logits = static_cast<const T *>(slab.model.parameters.data) + sum.logits + c;
+  T normalizer = slab.tables()[sum.table + int64_t{sum.inputs} * sum.channels + c];
+  T largest = -INFINITY, total = 0; // in units of the largest so far
+  for (int t = 0; t < spn_term_count(&sum); t++) {
+    Term<T> term(slab, sum, t);
+    for (int i = 0; i < term.left.channels; i++) {
+      T left = term.left[i] + term.gap_to(top);
+      for (int j = 0; j < term.right.channels; j++) {
+        T weight = logits[int64_t{term.input(i, j)} * sum.channels] - normalizer;
+        T input = left + term.right[j] + weight;
+        if (!most_probable && input > -INFINITY) {
+          T ratio = exp(-fabs(input - largest));
+          total = input > largest ? total * ratio + 1 : total + ratio;
+        }
+        largest = Max{}(largest, input);
+      }
+    }
+  }
+  return most_probable ? largest : largest + log(total);
+}
+
+// The calling warp's part of W^T p, for the channels from `first` on.
+template <typename T>
+GANN_DEVICE void weigh_inputs(T (&totals)[GROUP], const Slab<T> &slab, const spn_node &sum,
+                              int first, T top) {
+  for (int t = 0; t < spn_term_count(&sum); t++) {
+    Term<T> term(slab, sum, t);
+    for_channels(term.left.channels, [&](int i) {
+      T left = term.left[i] + term.gap_to(top);
+      const T *weights =
+          slab.tables() + sum.table + int64_t{term.input(i, 0)} * sum.channels + first;
+#pragma unroll 2
+      for (int j = 0; j < term.right.channels; j++, weights += sum.channels) {
+        T p = exp(left + term.right[j]);
+        for_group(sum.channels - first, [&](int k) { totals[k] += p * __ldg(weights + k); });
+      }
+    });
+  }
+}
+
+template <typename T> GANN_DEVICE void mix(Writer<T> &writer, bool most_probable) {
+  const Slab<T> &slab = writer.slab;
+  const spn_node &sum = writer.node;
+  T top = -INFINITY;
+  for (int t = 0; t < spn_term_count(&sum); t++) top = Max{}(top, Term<T>(slab, sum, t).size());
+  writer.offset = top;
+
+  Lane<T> parts = {writer.room + threadIdx.x}; // (warps, GROUP)
+  for (int first = 0; first < sum.channels; first += GROUP) {
+    T totals[GROUP] = {};
+    if (!most_probable) weigh_inputs(totals, slab, sum, first, top);
+    __syncthreads(); // nobody is still reading the room
+    for_group(GROUP, [&](int k) { parts[threadIdx.y * GROUP + k] = totals[k]; });
+    __syncthreads();
+    for_channels(min(sum.channels - first, GROUP), [&](int k) {
+      T total = 0;
+      for (unsigned warp = 0; warp < blockDim.y; warp++) total += parts[warp * GROUP + k];
+      T value = log(total);
+      if (value < LEAST_SOUND_LOG<T> && top != -INFINITY)
+        value = mix_exactly(slab, sum, first + k, top, most_probable);
+      writer.put(first + k, value);
+    });
+  }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(MOST_THREADS<T>)
+    rise_kernel(T *out, const __grid_constant__ Slab<T> slab, int first_chain, bool most_probable) {
+  GANN_DYNAMIC_SHARED(T, room);
+  Chain chain = slab.chains[first_chain + blockIdx.x];
+  for (int step = chain.first; step < chain.end; step++) {
+    int number = slab.steps[step].node;
+    const spn_node node = slab.model.graph.nodes[number];
+    Writer<T> writer{slab, node, out, room};
+    if (node.kind == SPN_SUM)
+      mix(writer, most_probable);
+    else if (node.kind == SPN_DROPOUT)
+      drop(writer);
+    else
+      multiply(writer);
+    writer.finish(number);
+    __syncthreads(); // the parent reads what every warp has written
+  }
+}
+
+template <typename T>
+gann_status forward_as(const gann_tensor *out, gann_tensor *workspace, const gann_spn_pass *pass) {
+  const Plan *plan = nullptr;
+  GANN_TRY(plan_of(&plan, pass->model));
+  const spn_graph &graph = *pass->model->host_graph;
+  int64_t rows = gann_size(pass->x, 0), tile_size = tile_entries(graph), tiles = MOST_TILES;
+  Scratch<T> passing;
+  if (workspace) {
+    gann_shape shape = {2, {tiles_for(rows), tile_size}};
+    GANN_TRY(gann_new(workspace, out, &shape));
+  } else {
+    tiles = slab_tiles(pass, tile_size);
+    GANN_TRY(passing.allocate(tiles * tile_size));
+  }
+  for (int64_t row = 0; row < rows; row += tiles * WARP) {
+    T *values = workspace ? data<T>(workspace) + row / WARP * tile_size : passing.data;
+    GANN_TRY(walk_up(data<T>(out) + row * graph.roots * graph.channels,
+                     Slab<T>(pass, *plan, row, tiles, values), *plan, false));
+  }
+  return GANN_OK;
+}
+
+} // namespace
+
+template <typename T>
+gann_status walk_up(T *out, const Slab<T> &slab, const Plan &plan, bool most_probable) {
+  Grid grid = slab.grid_for(plan.stages[0], GROUP);
+  grid.threads.y = gann_min(grid.threads.y, BLOCK / WARP);
+  auto kernel =
+      slab.model.graph.has_multivariate ? leaves_kernel<T, true> : leaves_kernel<T, false>;
+  GANN_TRY(launch(kernel, grid, out, slab, most_probable));
+  for (size_t s = 1; s < plan.stages.size(); s++) {
+    grid = slab.grid_for(plan.stages[s]);
+    grid.shared_bytes = grid.threads.y * sizeof(T[GROUP][WARP]);
+    GANN_TRY(launch(rise_kernel<T>, grid, out, slab, plan.stages[s].first_chain, most_probable));
+  }
+  return GANN_OK;
+}
+
+template gann_status walk_up(float *, const Slab<float> &, const Plan &, bool);
+template gann_status walk_up(double *, const Slab<double> &, const Plan &, bool);
+
+gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
+                    const gann_spn_pass *pass) {
+  return GANN_BY_REAL(out->dtype, forward_as, out, workspace_or_null, pass);
+}
+
+} // namespace gann::spn
