@@ -13,9 +13,10 @@ local gann = base.gann
 
 local indexing = {}
 
+-- A list, or a vector on the CPU, names the slices of a tensor on any device.
 local function indicesFor(x, indices)
-  if type(indices) == 'table' then return gann.LongTensor(indices):to(nil, x:device()) end
-  return indices
+  if type(indices) == 'table' then indices = gann.LongTensor(indices) end
+  return x:device() ~= 'cpu' and handles.isTensor(indices) and indices:to(nil, x:device()) or indices
 end
 
 --- A copy of the slices along axis `d` that an int64 vector, or a list, names.

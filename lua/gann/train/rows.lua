@@ -37,9 +37,7 @@ end
 ---@param indices gann.Tensor
 ---@return any
 function rows.pick(data, indices)
-  return data and map(data, function(part)
-    return part:index(1, handles.isTensor(part) and indices:to(nil, part:device()) or indices)
-  end, 0)
+  return data and map(data, function(part) return part:index(1, indices) end, 0)
 end
 
 local CONVERSIONS = { float32 = 'float', float64 = 'double' }
