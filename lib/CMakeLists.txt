@@ -30,7 +30,9 @@ function(add_variant suffix vector_bytes real_bytes)
   target_compile_definitions(gann_${suffix} PRIVATE
     GANN_SUFFIX=${suffix} GANN_VECTOR_BYTES=${vector_bytes} GANN_REAL_BYTES=${real_bytes})
   target_compile_options(gann_${suffix} PRIVATE ${ARGN})
-  if(GANN_SANITIZE)
+  if(GANN_FUZZ) # tests/fuzz/run uses the plain kernels, and clang takes minutes to instrument these
+    target_compile_options(gann_${suffix} PRIVATE -O0 -fno-sanitize=all)
+  elseif(GANN_SANITIZE)
     # Unrolled kernels compile several times faster with each access checked once, out of line.
     target_compile_options(gann_${suffix} PRIVATE -fno-sanitize=null,alignment,pointer-overflow,object-size
       -fno-sanitize-address-use-after-scope --param=asan-instrumentation-with-call-threshold=0)

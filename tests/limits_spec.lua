@@ -54,7 +54,7 @@ describe('under a cap of 1 GB #slow', function()
     assertRefuses('gann.load', described('', ('['):rep(500) .. (']'):rep(500)), '400 deep')
     assertRefuses('gann.load', described(LAYER:format(1e5, 1e5), references[1]), 'memory')
     assertRefuses('gann.load', described(LAYER:format(4000, 4000):rep(1000, ','), table.concat(references, ',')),
-      'far larger layers')
+      'a file this size may take 25%d MB')
   end)
 
   it('refuses containers that each hold the next one twice', function()

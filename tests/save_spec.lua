@@ -87,6 +87,12 @@ describe('gann.save and gann.load', function()
     assert.equal(8, copy:parameterCount())
   end)
 
+  it('keeps many layers that share large weights #slow', function()
+    local layer, model = nn.Linear(1000, 1000), nn.Sequential()
+    for _ = 1, 110 do model:add(layer:clone('weight', 'bias')) end
+    assert.equal(layer:parameterCount(), reloaded(model):parameterCount())
+  end)
+
   it('keeps what changed after a layer was made', function()
     local model = nn.Sequential(nn.Linear(2, 500), nn.BatchNormalization(3), nn.Linear(3, 1):noBias())
     model:remove(1):insert(nn.Linear(2, 3), 1)

@@ -22,7 +22,7 @@ local kinds = require 'gann.io.kinds'
 ---@field filled table<integer, boolean> by record
 ---@field claimed table<any, boolean> the objects and handles that stand for something in the file
 ---@field firstSerial integer objects from this one on were made by this load
----@field allowance number the bytes that constructors may still take
+---@field spare table[] what constructors made and the file did not use, which goes on counting as memory
 ---@field sizes table<table, integer> the layers in each module, counted as often as they are shared
 ---@field visits integer the sum of those, over all references so far
 ---@field depth integer
@@ -153,15 +153,6 @@ function Decoder:pairs(list, present)
   return map
 end
 
--- Calls fn(...), and counts the memory that it takes against the allowance.
-function Decoder:spend(fn, ...)
-  local before = gann.memoryInUse()
-  local result = fn(...)
-  self.allowance = self.allowance - math.max(gann.memoryInUse() - before, 0)
-  errors.check(self.allowance >= 0, 'the description asks for far larger layers than the file holds')
-  return result
-end
-
 function Decoder:construct(record)
   local Class, arguments = classNamed(record.class), {}
   local count = expect(#expectTable(record.arguments) <= 1000 and #record.arguments)
@@ -170,14 +161,14 @@ function Decoder:construct(record)
     return setmetatable({ _arguments = { n = 1, kinds.LOST } }, Class)
   end
   for i = 1, count do arguments[i] = self:value(record.arguments[i]) end
-  return self:spend(Class, unpack(arguments, 1, count))
+  return Class(unpack(arguments, 1, count))
 end
 
 function Decoder:build(record, module)
   if record.state then
     local state = {}
     for name, storedName in pairs(expectTable(record.state)) do state[name] = self:stored(storedName) end
-    self:spend(module.build, module, module:sizeOfState(state))
+    module:build(module:sizeOfState(state))
     self:adoptFields(record, module)
   end
   module.unbuilt = nil -- the fields say so if it was saved unbuilt
@@ -211,10 +202,23 @@ local function setField(module, key, value)
   rawset(module, key, value)
 end
 
+-- Were it collected, a small file could keep constructors busy for hours within the limit on memory.
+function Decoder:holdSpare(module, fields)
+  for key, value in pairs(module) do
+    local stored = self.tensors[entry(fields[key], 'tensor')]
+    if handles.isTensor(value) and not (stored and stored:nElement() >= value:nElement()) then
+      table.insert(self.spare, value:detach())
+    elseif type(value) == 'table' and key ~= '_slots' then
+      table.insert(self.spare, value)
+    end
+  end
+end
+
 function Decoder:fillModule(record, module)
   local fields = expectTable(record.fields)
   if module.unbuilt then self:build(record, module) end
   if record.dtype then module:convert(expect(MODEL_DTYPES[record.dtype] and record.dtype)) end
+  self:holdSpare(module, fields)
   local slots = self:fillSlots(record, module, fields)
   for key, encoded in pairs(fields) do
     expect(kinds.mayHoldField(module, key))
@@ -250,7 +254,7 @@ function Decoder:object(number)
   if self.filled[number] then return object end
   self.filled[number] = true
   if object.restore and type(record.description) ~= 'nil' then
-    self:spend(object.restore, object, self:value(record.description))
+    object:restore(self:value(record.description))
     self:adoptFields(record, object)
   end
   if kinds.of(object) == 'module' then
@@ -303,9 +307,9 @@ function Decoder:value(encoded, present)
   return value
 end
 
-local function run(description, tensors, allowance)
+local function run(description, tensors)
   local decoder = setmetatable({
-    records = expectTable(expectTable(description).objects), tensors = tensors, allowance = allowance,
+    records = expectTable(expectTable(description).objects), tensors = tensors, spare = {},
     handles = {}, objects = {}, filled = {}, claimed = {}, sizes = {}, visits = 0, firstSerial = class.made + 1, depth = 0,
   }, Decoder)
   local value = decoder:value(description.value)
@@ -327,9 +331,12 @@ return function(owner, text, tensors)
   for _, tensor in pairs(tensors) do allowance = allowance + BYTES_PER_ELEMENT * tensor:nElement() end
   local seed, draws = core.random_state()
   local formerLimit = core.limit_memory(gann.memoryInUse() + allowance)
-  local succeeded, value = pcall(run, description, tensors, allowance)
+  local succeeded, value = pcall(run, description, tensors)
   core.limit_memory(formerLimit)
   core.set_random_state(seed, draws)
-  if not succeeded then errors.raise('%s: %s', owner, (tostring(value):gsub('^[^\n]-:%d+: ', '', 1))) end
-  return value
+  if succeeded then return value end
+  local cause = tostring(value):gsub('^[^\n]-:%d+: ', '', 1)
+  errors.check(not cause:find('out of memory', 1, true), '%s: %s; the layers of a file this size may take %d MB',
+    owner, cause, allowance / 2 ^ 20)
+  errors.raise('%s: %s', owner, cause)
 end
