@@ -11,7 +11,7 @@ describe('under a cap of 1 GB #slow', function()
       local start = os.clock()
       print(pcall(%s, %q))
       assert(os.clock() - start < 10 and gann.ones(1e6):sum() == 1e6)]]):format(reader, path),
-      'ulimit -v 1048576; export OMP_NUM_THREADS=1')
+      'ulimit -v 1048576; ulimit -t 20; export OMP_NUM_THREADS=1')
     assert.equal('', complaints)
     assert.matches('^false.*' .. cause, output)
   end
