@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "gann.h"
+
 namespace gann {
 namespace {
 
@@ -15,11 +17,13 @@ cudaMemPool_t pool;
 FaultRecord *fault_on_device, *fault_on_host;
 unsigned long long launches_with_faults; // since the last wait
 
-gann_status find_device() {
+// The ranks of one machine take its GPUs in turn.
+gann_status choose_device(int *gpu) {
   int driver = 0, count = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
     return GANN_FAIL(GANN_UNSUPPORTED, "cannot use a GPU: no NVIDIA driver is installed");
   cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaSuccess) error = cudaSetDevice(*gpu = gann_local_rank() % count);
   if (error == cudaSuccess) return GANN_OK;
   return GANN_FAIL(GANN_UNSUPPORTED, "cannot use a GPU: %s", cudaGetErrorString(error));
 }
@@ -51,12 +55,13 @@ gann_status copy_bytes(void *to, const void *from, int64_t bytes, cudaMemcpyKind
 } // namespace
 
 gann_status start_device() {
-  GANN_TRY(find_device());
+  int gpu = 0;
+  GANN_TRY(choose_device(&gpu));
   const char *doing = "starting";
   GANN_TRY(check(cudaStreamCreateWithFlags(&the_stream, cudaStreamNonBlocking), doing));
   // By default the pool hands its free memory back to the driver at every wait.
   uint64_t threshold = UINT64_MAX;
-  GANN_TRY(check(cudaDeviceGetDefaultMemPool(&pool, 0), doing));
+  GANN_TRY(check(cudaDeviceGetDefaultMemPool(&pool, gpu), doing));
   GANN_TRY(
       check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold), doing));
   void *device = nullptr, *host = nullptr;

@@ -167,6 +167,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) {
   return state();
 }
 
+cudaError_t cudaSetDevice(int) { return state(); }
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *, int) { return state(); }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return state(); }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return state(); }
