@@ -23,7 +23,7 @@ target_include_directories(simulated INTERFACE simulator ${root} ${root}/lib ${r
 target_compile_options(simulated INTERFACE -xc++ -std=c++20 -O1 -fvisibility=hidden
   -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Wno-unknown-pragmas
   -Wno-missing-field-initializers -Wno-attributes
-  -fsanitize=kernel-address --param=asan-instrumentation-with-call-threshold=0) # see threads.cpp
+  -fsanitize=thread --param=tsan-instrument-func-entry-exit=0) # for simulator/accesses.cpp
 target_link_options(simulated INTERFACE LINKER:--no-undefined)
 target_link_libraries(simulated INTERFACE gann)
 
@@ -61,3 +61,7 @@ add_mutant(no_bounds_check cuda/tensor/reduce.cu cuda/common/reduce.cuh
   "result < plan.results" "true")
 add_mutant(no_index_check cuda/tensor/index.cu cuda/tensor/index.cu
   "in_range ? values" "true ? values")
+add_mutant(lost_updates cuda/tensor/index.cu cuda/tensor/index.cu
+  "rank > 0 && index_at(rank - 1) == index" "false")
+add_mutant(no_alignment_check cuda/linear/mix.cu cuda/common/pack.cuh
+  "% sizeof(Pack<float, WIDE>) == 0" "!= 1")

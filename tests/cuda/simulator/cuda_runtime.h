@@ -92,17 +92,20 @@ cudaError_t run_kernel(const cudaLaunchConfig_t &config, void (*kernel)(Paramete
                        Parameters... arguments) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments take at most 4 KB");
   // Copying its arguments is a thread's only read of the host's memory.
-  return run_grid(config, [&]() __attribute__((no_sanitize_address)) { kernel(arguments...); });
+  return run_grid(config, [&]() __attribute__((no_sanitize_thread)) { kernel(arguments...); });
 }
 
-template <typename T> T shuffle(unsigned mask, T value, int source) {
+template <typename T> [[gnu::no_sanitize_thread]] T shuffle(unsigned mask, T value, int source) {
   uint64_t word = 0;
   memcpy(&word, &value, sizeof value);
   memcpy(&value, meet_warp(mask, word) + source, sizeof value);
   return value;
 }
 
-template <typename T> T exchange(T *address, T value) {
+// Unchecked accesses, of which atomics are made.
+template <typename T> [[gnu::no_sanitize_thread]] T peek(const T *address) { return *address; }
+
+template <typename T> [[gnu::no_sanitize_thread]] T exchange(T *address, T value) {
   T old = *address;
   *address = value;
   return old;
@@ -119,8 +122,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
 }
 
 void __syncthreads();
-inline void __syncwarp(unsigned mask = ~0U) { simulator::meet_warp(mask, 0); }
-inline void __threadfence() {}
+void __syncwarp(unsigned mask = ~0U);
+void __threadfence();
 unsigned __ballot_sync(unsigned mask, int predicate);
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 
@@ -156,17 +159,18 @@ template <typename T> T atomicExch(T *address, typename simulator::Same<T>::Type
 }
 
 template <typename T> T atomicAdd(T *address, typename simulator::Same<T>::Type value) {
-  return simulator::exchange(address, *address + value);
+  return simulator::exchange(address, simulator::peek(address) + value);
 }
 
 template <typename T> T atomicMin(T *address, typename simulator::Same<T>::Type value) {
-  return simulator::exchange(address, min(*address, value));
+  return simulator::exchange(address, min(simulator::peek(address), value));
 }
 
 template <typename T> T atomicMax(T *address, typename simulator::Same<T>::Type value) {
-  return simulator::exchange(address, max(*address, value));
+  return simulator::exchange(address, max(simulator::peek(address), value));
 }
 
 template <typename T> T atomicCAS(T *address, T expected, T value) {
-  return simulator::exchange(address, *address == expected ? value : *address);
+  T old = simulator::peek(address);
+  return simulator::exchange(address, old == expected ? value : old);
 }

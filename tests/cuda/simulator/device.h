@@ -18,6 +18,27 @@ bool in_arena(const void *address);
 // Whether the bytes lie within one allocation.
 bool is_on_device(const void *data, size_t bytes = 1);
 
+enum { WARP = 32 };
+
+// A thread, and how many barriers it has passed.
+struct Moment {
+  uint32_t block; // from 1
+  uint32_t barriers, warp_barriers;
+  uint16_t thread;
+  bool fenced; // it has called __threadfence, and is trusted to take turns by itself
+};
+
+struct Region {
+  const void *start;
+  size_t bytes;
+  bool holds(const void *address) const { return uintptr_t(address) - uintptr_t(start) < bytes; }
+};
+
+// What the scheduler tells the checks of a kernel's accesses, which are on for a launch at a time.
+extern Moment now;
+extern Region thread_stacks, dynamic_shared_memory;
+void watch_accesses(bool on);
+
 // A real as a tensor core sees it, with so many bits after the point.
 inline float rounded(float value, int bits) {
   if (!isfinite(value)) return value;

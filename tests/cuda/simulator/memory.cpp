@@ -15,7 +15,7 @@ struct Stream {};
 namespace simulator {
 namespace {
 
-constexpr size_t PAGE = 4096, ALIGNMENT = 16, MARGIN = 64;
+constexpr size_t PAGE = 4096, ALIGNMENT = 16;
 constexpr size_t CAPACITY = size_t{4} << 30, ADDRESSES = size_t{64} << 30;
 
 struct Allocation {
@@ -52,17 +52,8 @@ void open(Allocation *allocation) {
   opened.push_back(allocation);
 }
 
-bool is_poison(const char *begin, const char *end) {
-  while (begin < end && *begin == char(POISON)) begin++;
-  return begin == end;
-}
-
-// The few bytes between an allocation and its guard page show writes by being changed.
 void close_all() {
   for (Allocation *each : opened) {
-    if (!is_poison(each->data - MARGIN, each->data) ||
-        !is_poison(each->data + each->bytes, each->pages + each->page_bytes))
-      lose_device("a kernel wrote outside an allocation");
     mprotect(each->pages, each->page_bytes, PROT_NONE);
     each->open = false;
   }
@@ -181,7 +172,7 @@ cudaError_t cudaMallocAsync(void **data, size_t bytes, cudaStream_t stream) {
   if (why_lost) return state();
   if (bytes > CAPACITY - bytes_allocated) return cudaErrorMemoryAllocation;
   size_t aligned = (bytes + ALIGNMENT - 1) & -ALIGNMENT;
-  size_t page_bytes = (MARGIN + aligned + PAGE - 1) & -PAGE;
+  size_t page_bytes = (aligned + PAGE - 1) & -PAGE;
   char *pages = free_pages(page_bytes);
   Allocation &fresh = allocations[pages];
   fresh = {pages, pages + page_bytes - aligned, page_bytes, bytes, false};

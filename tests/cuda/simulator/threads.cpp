@@ -21,16 +21,13 @@ switch_stack:
   .popsection
 )");
 
-// The ends of this library in memory, which holds a kernel's constants and static shared memory.
-extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], _end[];
-
 namespace simulator {
 
 void *dynamic_shared;
 
 namespace {
 
-enum { WARP = 32, MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_SIDE = 65535 };
+enum { MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_SIDE = 65535 };
 enum { MAX_SHARED_BYTES = 48 * 1024, SAVED_REGISTERS = 6 };
 constexpr size_t STACK_BYTES = 256 * 1024 + 320; // uneven, or all stacks would share a cache set
 
@@ -42,6 +39,7 @@ struct Fiber {
   void *stack;
   unsigned mask; // of the meeting that it waits at
   uint64_t offer;
+  Moment moment;
 };
 
 Fiber fibers[MAX_THREADS], *current;
@@ -50,7 +48,7 @@ int thread_count, stacks_in_use;
 char *stacks;
 void *scheduler;
 const Task *kernel;
-bool backwards, in_kernel;
+bool backwards;
 
 int in_turn(int i, int count) { return backwards ? count - 1 - i : i; }
 
@@ -75,7 +73,9 @@ void resume(Fiber &fiber) {
   }
   current = &fiber;
   threadIdx = fiber.index;
+  now = fiber.moment;
   switch_stack(&scheduler, fiber.stack);
+  fiber.moment = now;
   if (starts && fiber.state == DONE) stacks_in_use--;
 }
 
@@ -106,10 +106,13 @@ void run_warp(int first) {
   } while (end_meetings(first, lanes));
 }
 
-void run_block() {
+void run_block(uint32_t number) {
   int warps = (thread_count + WARP - 1) / WARP;
   stacks_in_use = 0;
-  for (int t = 0; t < thread_count; t++) fibers[t].state = NEW;
+  for (int t = 0; t < thread_count; t++) {
+    fibers[t].state = NEW;
+    fibers[t].moment = {number, 0, 0, uint16_t(t), false};
+  }
   for (;;) {
     for (int i = 0; i < warps; i++) run_warp(WARP * in_turn(i, warps));
     int waiting = 0;
@@ -133,30 +136,7 @@ bool within_limits(const cudaLaunchConfig_t &config) {
          config.dynamicSmemBytes <= MAX_SHARED_BYTES;
 }
 
-void check_access(const char *address, uintptr_t alignment = 1) {
-  if (!in_kernel || size_t(address - stacks) < MAX_THREADS * STACK_BYTES) return;
-  if (address >= __ehdr_start && address < _end) return;
-  if (!in_arena(address)) lose_device("a kernel touched the host's memory");
-  if (uintptr_t(address) % alignment != 0) lose_device("a kernel made a misaligned access");
-}
-
 } // namespace
-
-// The back end is compiled to call these before each load and store.
-extern "C" {
-#define CHECK_ACCESSES(bytes, alignment)                                                           \
-  void __asan_load##bytes##_noabort(const char *address) { check_access(address, alignment); }     \
-  void __asan_store##bytes##_noabort(const char *address) { check_access(address, alignment); }
-CHECK_ACCESSES(1, 1)
-CHECK_ACCESSES(2, 1)
-CHECK_ACCESSES(4, 1)
-CHECK_ACCESSES(8, 1)
-CHECK_ACCESSES(16, 16)
-CHECK_ACCESSES(N, 1)
-void __asan_handle_no_return() {}
-void __asan_before_dynamic_init(const char *) {}
-void __asan_after_dynamic_init() {}
-}
 
 int lane() { return (current - fibers) % WARP; }
 
@@ -183,22 +163,35 @@ cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread) {
   size_t shared_bytes = config.dynamicSmemBytes; // an allocation, for the sake of its guards
   dynamic_shared = nullptr;
   if (shared_bytes > 0) cudaMallocAsync(&dynamic_shared, shared_bytes, config.stream);
-  in_kernel = true;
+  thread_stacks = {stacks, MAX_THREADS * STACK_BYTES};
+  dynamic_shared_memory = {dynamic_shared, shared_bytes};
+  watch_accesses(true);
   cudaError_t error = run_on_device(config.stream, [&] {
     for (uint64_t i = 0, blocks = volume(gridDim); i < blocks; i++) {
       blockIdx = index_in(gridDim, backwards ? blocks - 1 - i : i);
       if (dynamic_shared) memset(dynamic_shared, POISON, shared_bytes);
-      run_block();
+      run_block(i + 1);
     }
   });
-  in_kernel = false;
+  watch_accesses(false);
   if (dynamic_shared) cudaFreeAsync(dynamic_shared, config.stream);
   return error;
 }
 
 } // namespace simulator
 
-void __syncthreads() { simulator::wait_as(simulator::AT_BARRIER); }
+void __syncthreads() {
+  simulator::wait_as(simulator::AT_BARRIER);
+  simulator::now.barriers++;
+  simulator::now.warp_barriers = 0;
+}
+
+void __syncwarp(unsigned mask) {
+  simulator::meet_warp(mask, 0);
+  simulator::now.warp_barriers++;
+}
+
+void __threadfence() { simulator::now.fenced = true; }
 
 unsigned __ballot_sync(unsigned mask, int predicate) {
   const uint64_t *votes = simulator::meet_warp(mask, predicate != 0);
