@@ -81,6 +81,10 @@ describe('checkpoints', function()
     assertClose(gann.load(path).state['2.weight'], weight, 0)
   end)
 
+  it('need a folder before any step is taken', function()
+    assertRaises(function() fit { checkpoint = path .. '/absent', on_batch = error } end, 'its folder is absent')
+  end)
+
   it('are not replaced unasked, nor by NaN, nor resumed by another kind of run', function()
     fit { checkpoint = path }
     local before = shell.read(path)

@@ -134,6 +134,7 @@ describe('several ranks #slow', function()
       assertRaises(fit(x, { 1, 2, 1, 7 }, {}), 'the label 7', rank == 0 and 'rank 1 failed' or 'script.lua')
       assert(before:equal(model.weight))
       assertRaises(fit(x:narrow(1, 1, rank + 1), rank == 0 and { 1 } or { 1, 1 }, {}), '2 rows here, but 1 on rank 0')
+      assertRaises(fit(x + rank, { 1, 2, 1, 2 }, {}), "the data differs from rank 0's")
       assertRaises(fit(x, { 1, 2, 1, 2 }, { checkpoint = 'absent/run' }), 'cannot write')
       fit(x, { 1, 2, 1, 2 }, { checkpoint = 'run' })()
       assertRaises(fit(x, { 1, 2, 1, 2 }, { checkpoint = rank == 0 and 'run' or 'elsewhere', resume = true }),

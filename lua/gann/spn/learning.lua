@@ -108,7 +108,7 @@ local function startRun(circuit, parameters, x, chosen)
   run.classes, run.smoothing = stack.classes('spn.em', chosen.class), check.number('spn.em: smoothing', chosen.smoothing, 0)
   run.batches = chosen.batch_size == math.huge and 1
     or math.ceil(x:size(1) / check.integer('spn.em: batch_size', chosen.batch_size, 1))
-  ranks.align('spn.em', parameters, x:size(1))
+  ranks.align('spn.em', parameters, x)
   if run.batches > 1 or ranks.count > 1 then checkLearnable(circuit, parameters, run.x, run.classes) end
   return run
 end
@@ -173,7 +173,7 @@ end
 
 local function initializeLeaves(leaves, x)
   local circuit, parameters = stack.compile(independent(leaves), false)
-  ranks.align('spn.initialize', parameters, x:size(1))
+  ranks.align('spn.initialize', parameters, x)
   checkLearnable(circuit, parameters, x)
   local function deal(rowsEach)
     local classes = gann.range(1, leaves.out_channels, 1, 'int64'):repeatTensor(rowsEach)

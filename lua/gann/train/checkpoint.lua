@@ -1,13 +1,17 @@
 -- A run of gann.fit as a file, from which it goes on to the same bits.
+local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.settings'
+local ranks = require 'gann.train.ranks'
+
+ffi.cdef 'int access(const char *path, int mode);'
 
 local checkpoint = {}
 
 local FORMAT = 'gann.fit 1'
-local ENOENT = 2
+local ENOENT, W_OK = 2, 2
 
 local function planOf(run)
   return { batch_size = run.options.batch_size, batches = run.source.length, shuffle = run.options.shuffle }
@@ -58,6 +62,12 @@ local function exists(path)
   return file ~= nil or code ~= ENOENT
 end
 
+-- Better now than after the first epoch.
+local function checkWritable(path)
+  local folder = path:match('^.*/') or './'
+  errors.check(ffi.C.access(folder, W_OK) == 0, 'gann.fit: cannot write %s: its folder is absent or read-only', path)
+end
+
 --- Resumes the run if its options say so. A file that is in the way is never replaced unasked.
 ---@param run gann.Run
 function checkpoint.open(run)
@@ -70,6 +80,7 @@ function checkpoint.open(run)
   local isThere = path and exists(check.type('gann.fit: checkpoint', path, 'string'))
   errors.check(not isThere or type(from) == 'boolean' or from == path,
     'gann.fit: %s exists; pass resume = true to go on from it, or resume = false to replace it', path)
+  if path then ranks.once(checkWritable, path) end
   if type(from) == 'string' then resume(run, from) end
   if from == true and isThere then resume(run, path) end
 end

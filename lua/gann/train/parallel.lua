@@ -1,4 +1,5 @@
 -- A run of gann.fit on several ranks: each step is the one that a single process takes on the whole batch.
+local core = require 'gann.core'
 local evaluate = require 'gann.train.evaluate'
 local metrics = require 'gann.train.metrics'
 local nested = require 'gann.nested'
@@ -13,14 +14,16 @@ ParallelRun.__index = ParallelRun
 function ParallelRun:train()
   ranks.checkSame(self.position.step,
     'gann.fit: the run resumes at step %d here, but at %d on rank 0; every machine must see the checkpoint')
-  ranks.align('gann.fit', {}, self.source.rows or 0)
   return Run.train(self)
 end
 
 -- A rank may get no row of the first batch, so each builds the model on the whole of it.
 function ParallelRun:nextBatch(load)
   if not self.statistics then
+    local random = { core.random_state() }
     local batch = evaluate.place(self, load())
+    core.set_random_state(unpack(random)) -- an unbroken run has no such load where this one resumes
+    if self.source.rows then ranks.checkSameData('gann.fit', self.source.rows, batch) end
     self:prepare(self.model:isBuilt() and batch or self:augment(batch))
     ranks.broadcast(nested.list { self.model:state(), self.optimizer:parameters() })
   end

@@ -3,8 +3,11 @@ local ffi = require 'ffi'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.settings'
+local nested = require 'gann.nested'
 
 ffi.cdef 'void *freopen(const char *path, const char *mode, void *stream);'
+
+local SAMPLE_ROWS = 64
 
 core.join_ranks()
 
@@ -116,12 +119,35 @@ function ranks.checkSame(number, complaint)
   end)
 end
 
---- Starts a run: every rank takes the first's values of the tensors, and must have as many rows of data.
+local function compareWithFirst(complaint, sample)
+  local own, firsts = nested.list(sample), {}
+  for i, tensor in ipairs(own) do
+    own[i] = tensor:detach():cpu():double()
+    firsts[i] = own[i]:clone()
+  end
+  ranks.broadcast(firsts)
+  for i, first in ipairs(firsts) do -- machines may round their preprocessing differently
+    errors.check(not gann.abs(own[i] - first):gt((gann.abs(first) + 1) * 1e-4):any(), '%s', complaint)
+  end
+end
+
+--- Raises on every rank unless all seem to hold the same data, going by its length and by a sample of its rows.
+---@param owner string
+---@param rowCount integer
+---@param sample any
+function ranks.checkSameData(owner, rowCount, sample)
+  if ranks.count == 1 then return end
+  local remedy = '; give every rank all of it, made under one seed'
+  ranks.checkSame(rowCount, owner .. ': the data has %d rows here, but %d on rank 0' .. remedy)
+  ranks.together(gann.scope, compareWithFirst, owner .. ": the data differs from rank 0's" .. remedy, sample)
+end
+
+--- Starts a run on the rows of `x`: every rank must have the same, and takes the first's values of the tensors.
 ---@param owner string
 ---@param tensors gann.Tensor[]
----@param rowCount integer
-function ranks.align(owner, tensors, rowCount)
-  ranks.checkSame(rowCount, owner .. ': the data has %d rows here, but %d on rank 0; give every rank all of it')
+---@param x gann.Tensor
+function ranks.align(owner, tensors, x)
+  ranks.checkSameData(owner, x:size(1), x:narrow(1, 1, math.min(x:size(1), SAMPLE_ROWS)))
   ranks.broadcast(tensors)
 end
 
