@@ -23,7 +23,7 @@ target_include_directories(simulated INTERFACE simulator ${root} ${root}/lib ${r
 target_compile_options(simulated INTERFACE -xc++ -std=c++20 -O1 -fvisibility=hidden
   -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Wno-unknown-pragmas
   -Wno-missing-field-initializers -Wno-attributes
-  -fsanitize=thread --param=tsan-instrument-func-entry-exit=0) # for simulator/accesses.cpp
+  -fsanitize=thread,alignment --param=tsan-instrument-func-entry-exit=0) # see accesses.cpp
 target_link_options(simulated INTERFACE LINKER:--no-undefined)
 target_link_libraries(simulated INTERFACE gann)
 

@@ -58,6 +58,7 @@ describe('losses on the GPU', function()
     labels[417], labels[418], labels[590] = 0, 3, -1
     cuda.assertRaisesAtRead(nn.CrossEntropyCriterion(), gann.randn(600, 2), labels)
     cuda.assertRaisesAtRead(nn.ClassNLLCriterion(), gann.randn(2, 3), gann.Tensor { 1, 1.5 })
+    cuda.assertRaisesAtRead(nn.ClassNLLCriterion(), gann.randn(2, 3), gann.Tensor { 1, 4 })
     local fine, bad = gann.rand(3, 2), gann.Tensor { { 0, 1 }, { 1, 1.25 }, { -4, 0 } }
     cuda.assertRaisesAtRead(nn.BCECriterion(), bad, fine)
     cuda.assertRaisesAtRead(nn.BCEWithLogitsCriterion(), fine, bad)

@@ -1,5 +1,5 @@
-// Checks each load and store of a kernel. The back end is compiled for ThreadSanitizer, and these
-// hooks stand in for that library.
+// Checks each load and store of a kernel. The back end is compiled for the thread and alignment
+// sanitizers, and these hooks stand in for their libraries.
 #include <vector>
 
 #include "device.h"
@@ -57,14 +57,12 @@ bool is_past(const Moment &then, bool shared) {
          (then.thread / WARP == now.thread / WARP && then.warp_barriers < now.warp_barriers);
 }
 
-void check_access(const char *address, size_t bytes, size_t alignment, bool stores) {
+void check_access(const char *address, size_t bytes, bool stores) {
   if (!watching || thread_stacks.holds(address)) return;
   for (const dim3 *builtin : {&threadIdx, &blockIdx, &blockDim, &gridDim})
     if (Region{builtin, sizeof *builtin}.holds(address)) return;
   bool in_library = address >= __ehdr_start && address < _end;
   if (!in_library && !in_arena(address)) lose_device("a kernel touched the host's memory");
-  if (!in_library && uintptr_t(address) % alignment != 0)
-    lose_device("a kernel made a misaligned access");
   if (!in_library && !is_on_device(address, bytes))
     lose_device("a kernel touched memory outside any allocation");
   if (now.fenced) return;
@@ -90,8 +88,8 @@ void watch_accesses(bool on) {
 } // namespace simulator
 
 #define ACCESS_HOOKS(bytes)                                                                        \
-  void __tsan_read##bytes(const char *at) { simulator::check_access(at, bytes, bytes, false); }    \
-  void __tsan_write##bytes(const char *at) { simulator::check_access(at, bytes, bytes, true); }
+  void __tsan_read##bytes(const char *at) { simulator::check_access(at, bytes, false); }    \
+  void __tsan_write##bytes(const char *at) { simulator::check_access(at, bytes, true); }
 
 extern "C" {
 ACCESS_HOOKS(1)
@@ -99,8 +97,11 @@ ACCESS_HOOKS(2)
 ACCESS_HOOKS(4)
 ACCESS_HOOKS(8)
 ACCESS_HOOKS(16)
-void __tsan_read_range(const char *at, size_t bytes) { simulator::check_access(at, bytes, 1, false); }
-void __tsan_write_range(const char *at, size_t bytes) { simulator::check_access(at, bytes, 1, true); }
+void __tsan_read_range(const char *at, size_t bytes) { simulator::check_access(at, bytes, false); }
+void __tsan_write_range(const char *at, size_t bytes) { simulator::check_access(at, bytes, true); }
+void __ubsan_handle_type_mismatch_v1(void *, void *) {
+  simulator::lose_device("a kernel made a misaligned access");
+}
 
 // The rest is for the back end's host code, which the simulator runs on one thread.
 void __tsan_init() {}
