@@ -143,7 +143,8 @@ template <typename T> gann_status convolve_directly(const Convolution &conv) {
 // cuDNN has no channels-last gradients in float64.
 gann_status convolve(const Convolution &conv) {
   bool depthwise = conv.groups > 1 && gann_min(conv.inputs, conv.outputs) == 1;
-  if (is_pointwise(conv.rows) && is_pointwise(conv.columns) && !depthwise) return convolve_by_gemm(conv);
+  if (is_pointwise(conv.rows) && is_pointwise(conv.columns) && !depthwise)
+    return convolve_by_gemm(conv);
   if (conv.dtype == GANN_FLOAT32) {
     bool even = pads_evenly(conv.rows) && pads_evenly(conv.columns);
     gann_status status = even ? convolve_by_cudnn(conv) : convolve_padded_copy(conv);

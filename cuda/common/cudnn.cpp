@@ -12,12 +12,16 @@ namespace gann {
 namespace {
 
 constexpr size_t MOST_WORKSPACE = size_t{512} << 20;
-enum { MOST_ALGORITHMS = 8 };
+enum { MOST_ALGORITHMS = 16 }; // each may be ranked with and without tensor cores
 
 gann_status check_cudnn(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return GANN_OK;
+  // A cuDNN that does not suit the machine is an error, and no reason to take the slow path.
+  bool unfit = status >= CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
+               status <= CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
   int category = CUDNN_STATUS_CATEGORY(status);
-  bool declined = category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM;
+  bool declined =
+      !unfit && (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM);
   return GANN_FAIL(declined ? GANN_UNSUPPORTED : GANN_SYSTEM_ERROR, "cuDNN failed: %s",
                    cudnnGetErrorString(status));
 }

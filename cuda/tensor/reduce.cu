@@ -40,9 +40,7 @@ template <typename T, typename Total> struct Accumulation : Reduction {
   GANN_DEVICE Value identity() const { return multiplies; }
   GANN_DEVICE Value load(int64_t first, int64_t i) const { return x[first + offset(i)]; }
   GANN_DEVICE Value combine(Value a, Value b) const { return multiplies ? a * b : a + b; }
-  GANN_DEVICE void store(int64_t result, Value total) const {
-    out[out_offset(result)] = T(total);
-  }
+  GANN_DEVICE void store(int64_t result, Value total) const { out[out_offset(result)] = T(total); }
 };
 
 template <typename T, typename Total = typename Arithmetic<T>::Type>
@@ -62,9 +60,7 @@ template <typename T> struct Extreme : Reduction {
   GANN_DEVICE bool beats(T a, T b) const { return a != a ? b == b : largest ? a > b : a < b; }
 
   GANN_DEVICE Value identity() const { return {0, 0}; }
-  GANN_DEVICE Value load(int64_t first, int64_t i) const {
-    return {x[first + offset(i)], i + 1};
-  }
+  GANN_DEVICE Value load(int64_t first, int64_t i) const { return {x[first + offset(i)], i + 1}; }
   GANN_DEVICE Value combine(Value a, Value b) const {
     if (a.index == 0 || b.index == 0) return a.index == 0 ? b : a;
     return beats(a.value, b.value) || (!beats(b.value, a.value) && a.index < b.index) ? a : b;

@@ -56,8 +56,9 @@ describe('linear layers on the GPU', function()
 
   it('take an input that is not aligned', function()
     local layer = upstride.layers(upstride.type0.algebra, { data_format = 'channels_last' }).Conv2D(4, 2)
-    cuda.assertMatchesCpu(function(flat) return layer:to(nil, flat:device())(flat:narrow(1, 2, 72):view(2, 3, 3, 4)) end,
-      gann.randn(80))
+    cuda.assertMatchesCpu(function(flat)
+      return layer:to(nil, flat:device())(flat:narrow(1, 2, 72):view(2, 3, 3, 4))
+    end, gann.randn(80))
   end)
 end)
 
@@ -71,7 +72,8 @@ describe('the precision of products', function()
 
   it('is true float32 unless it is lowered', function()
     gann.manualSeed(1)
-    for model, shape in pairs { [nn.Linear(64, 64)] = { 64, 64 }, [nn.SpatialConvolution(8, 8, 3, 3)] = { 2, 8, 8, 8 } } do
+    local shapes = { [nn.Linear(64, 64)] = { 64, 64 }, [nn.SpatialConvolution(8, 8, 3, 3)] = { 2, 8, 8, 8 } }
+    for model, shape in pairs(shapes) do
       local x = gann.randn(shape)
       gann.cuda.setPrecision('float32')
       assert.is_true(errorOf(model, x) < 5e-6)

@@ -88,7 +88,7 @@ void watch_accesses(bool on) {
 } // namespace simulator
 
 #define ACCESS_HOOKS(bytes)                                                                        \
-  void __tsan_read##bytes(const char *at) { simulator::check_access(at, bytes, false); }    \
+  void __tsan_read##bytes(const char *at) { simulator::check_access(at, bytes, false); }           \
   void __tsan_write##bytes(const char *at) { simulator::check_access(at, bytes, true); }
 
 extern "C" {

@@ -92,7 +92,8 @@ cudaError_t run_kernel(const cudaLaunchConfig_t &config, void (*kernel)(Paramete
                        Parameters... arguments) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments take at most 4 KB");
   // Copying its arguments is a thread's only read of the host's memory.
-  return run_grid(config, [&]() __attribute__((no_sanitize_thread)) { kernel(arguments...); });
+  return run_grid(
+      config, [&]() __attribute__((no_sanitize_thread)) { kernel(arguments...); });
 }
 
 template <typename T> [[gnu::no_sanitize_thread]] T shuffle(unsigned mask, T value, int source) {
