@@ -167,10 +167,6 @@ GANN_INLINE void sum_vectors(const run_sum *r, real *target, const real *source,
   }
 }
 
-GANN_INLINE void prefetch(const real *start, int64_t length) {
-  for (int64_t i = 0; i < length; i += 64 / sizeof(real)) __builtin_prefetch(start + i);
-}
-
 // Sums blocks of `cells` cells from `done` on, and returns where it stopped.
 GANN_INLINE int64_t sum_cells(const run_sum *r, real *target, const real *source, int64_t done,
                               int64_t count, int cells) {
@@ -178,8 +174,8 @@ GANN_INLINE int64_t sum_cells(const run_sum *r, real *target, const real *source
     real *to = target + done * r->target_step;
     const real *from = source + done * r->source_step;
     // The processor does not foresee a walk across cells, so ask for the next line of each side.
-    prefetch(from + r->next_source, cells * r->source_step);
-    prefetch(to + r->next_target, cells * r->channels);
+    prefetch_run(from + r->next_source, cells * r->source_step);
+    prefetch_run(to + r->next_target, cells * r->channels);
     int64_t c = 0;
     for (; c + LANES <= r->channels; c += LANES) sum_vectors(r, to, from, c, cells, LANES);
     if (c < r->channels) sum_vectors(r, to, from, c, cells, r->channels - c);

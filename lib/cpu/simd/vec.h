@@ -46,6 +46,11 @@ GANN_INLINE vec vec_splat(real value) { return value - (vec){0}; }
 GANN_INLINE vec vec_load(const real *from) { return *(const unaligned_vec *)from; }
 GANN_INLINE void vec_store(real *to, vec v) { *(unaligned_vec *)to = v; }
 
+// Starts to bring `count` elements into the second-level cache. Any address will do.
+GANN_INLINE void prefetch_run(const real *start, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(start + i, 0, 2);
+}
+
 // All ones in the first `count` lanes, for a count from 0 to LANES.
 GANN_INLINE vec_mask vec_first_lanes(int64_t count) {
   vec_mask lanes;

@@ -1,6 +1,7 @@
 // The tree norms, one tree at a time, so that its rows stay in cache between the passes. Sums run
-// in double precision: a constant channel then centres to zero however large it is, and a tree of
-// 100,000 nodes is as exact as a small one.
+// in registers over a few rows and in double precision beyond, so a tree of 100,000 nodes is as
+// exact as a small one. The mean is summed about the first row, so a constant channel centres to
+// zero however large it is.
 #include <omp.h>
 
 #include "core/memory.h"
@@ -18,10 +19,10 @@ typedef struct tree_view {
   real *scale, *offset, *tilt;
 } tree_view;
 
-enum { SCRATCH_ARRAYS = 5, LINE = 64 / sizeof(double) };
+enum { SCRATCH_ARRAYS = 5, PATCH_ROWS = 8 };
 
 static int64_t scratch_size(int64_t channels) {
-  return SCRATCH_ARRAYS * gann_round_up(channels, LINE);
+  return SCRATCH_ARRAYS * gann_round_up(channels, 16);
 }
 
 static tree_view view_tree(const gann_tree_norm_call *call, int64_t tree, double *scratch) {
@@ -29,7 +30,7 @@ static tree_view view_tree(const gann_tree_norm_call *call, int64_t tree, double
   int64_t channels = gann_size(call->x, 1), step = scratch_size(channels) / SCRATCH_ARRAYS;
   real *moments = (real *)gann_data(call->moments) + 2 * tree * channels;
   scratch += omp_get_thread_num() * scratch_size(channels);
-  memset(scratch, 0, 2 * step * sizeof(double));
+  memset(scratch, 0, scratch_size(channels) * sizeof(double));
   return (tree_view){.options = call->options,
                      .first = start[0] * channels,
                      .rows = start[1] - start[0],
@@ -59,25 +60,73 @@ GANN_INLINE void take_means(double *sums, tree_view t) {
   }
 }
 
-GANN_INLINE void find_moments(tree_view t) {
-  for (int64_t row = 0; row < t.rows; row++)
-#pragma omp simd
-    for (int64_t c = 0; c < t.channels; c++) t.sum[c] += t.x[row * t.channels + c];
-  take_means(t.sum, t);
+typedef enum pass { SUM, SQUARE, NORMALISE, CORRELATE, PROPAGATE } pass;
 
-  for (int64_t row = 0; row < t.rows; row++)
-#pragma omp simd
-    for (int64_t c = 0; c < t.channels; c++) {
-      double centred = t.x[row * t.channels + c] - t.sum[c];
-      t.second_sum[c] += centred * centred;
+// What a pass reads and writes beside x, from the tree's first row on.
+typedef struct streams {
+  const real *grad;
+  real *out;
+} streams;
+
+GANN_INLINE void add_wide(double *total, vec v) {
+  typedef double wide __attribute__((vector_size(LANES * sizeof(double)), aligned(8), may_alias));
+  *(wide *)total += __builtin_convertvector(v, wide);
+}
+
+// Runs a pass over `count` channels from c on, in a few rows. Passes that work in cache ask for
+// what a later one needs: the output, or the next tree.
+GANN_INLINE void visit_patch(pass kind, tree_view t, streams s, int64_t row, int64_t c,
+                             int64_t count) {
+  vec centre = vec_load_up_to((kind == SUM ? t.x : t.mean) + c, count), sum = {0}, second = {0};
+  vec scale = vec_load(t.scale + c), beta = vec_load_up_to(t.beta + c, count);
+  real slope = (real)t.options.negative_slope;
+  int64_t size = t.rows * t.channels, end = gann_min(size, (row + PATCH_ROWS) * t.channels);
+  for (int64_t at = row * t.channels + c; at < end; at += t.channels) {
+    vec centred = vec_load_up_to(t.x + at, count) - centre, affine = centred * scale + beta;
+    if (kind == SUM) sum += centred;
+    if (kind == SQUARE) {
+      second += centred * centred;
+      prefetch_run(s.out + at, 1);
     }
-  take_means(t.second_sum, t);
-
-#pragma omp simd
-  for (int64_t c = 0; c < t.channels; c++) {
-    t.mean[c] = (real)t.sum[c];
-    t.deviation[c] = (real)sqrt(t.second_sum[c]);
+    if (kind == NORMALISE) vec_store_up_to(s.out + at, vec_rectify(affine, affine, slope), count);
+    if (kind == CORRELATE) {
+      vec g = vec_rectify(affine, vec_load_up_to(s.grad + at, count), slope);
+      sum += g;
+      second += g * centred;
+      // Rounded here, so that a lone node cancels its offset exactly.
+      vec_store_up_to(s.out + at, g * scale, count);
+    }
+    if (kind == PROPAGATE) {
+      vec g = vec_load_up_to(s.out + at, count) - vec_load(t.offset + c);
+      vec_store_up_to(s.out + at, g - vec_load(t.tilt + c) * centred, count);
+      prefetch_run(s.grad + size + at, 1);
+    }
+    if (kind == NORMALISE || kind == PROPAGATE) prefetch_run(t.x + size + at, 1);
   }
+  if (kind == SUM || kind == CORRELATE) add_wide(t.sum + c, sum);
+  if (kind == SQUARE || kind == CORRELATE) add_wide(t.second_sum + c, second);
+}
+
+GANN_INLINE void run_pass(pass kind, tree_view t, streams s) {
+  for (int64_t row = 0; row < t.rows; row += PATCH_ROWS) {
+    int64_t c = 0;
+    for (; c + LANES <= t.channels; c += LANES) visit_patch(kind, t, s, row, c, LANES);
+    if (c < t.channels) visit_patch(kind, t, s, row, c, t.channels - c);
+  }
+}
+
+GANN_INLINE void find_moments(tree_view t, streams s) {
+  run_pass(SUM, t, s);
+#pragma omp simd
+  for (int64_t c = 0; c < t.channels; c++) t.sum[c] += (double)t.rows * t.x[c];
+  take_means(t.sum, t);
+#pragma omp simd
+  for (int64_t c = 0; c < t.channels; c++) t.mean[c] = (real)t.sum[c];
+
+  run_pass(SQUARE, t, s);
+  take_means(t.second_sum, t);
+#pragma omp simd
+  for (int64_t c = 0; c < t.channels; c++) t.deviation[c] = (real)sqrt(t.second_sum[c]);
 }
 
 // gann_inverse_or_zero(deviation + eps), for the channels from c on.
@@ -89,32 +138,16 @@ GANN_INLINE vec inverse_deviation(tree_view t, int64_t c, double eps) {
 GANN_INLINE void find_scales(tree_view t) {
   for (int64_t c = 0; c < t.channels; c += LANES) {
     vec gamma = vec_load_up_to(t.gamma + c, t.channels - c);
-    vec_store_up_to(t.scale + c, gamma * inverse_deviation(t, c, t.options.eps), t.channels - c);
+    vec_store(t.scale + c, gamma * inverse_deviation(t, c, t.options.eps));
   }
-}
-
-// Writes `count` channels of a row: the rectified output or, given `grad`, the gradient before the
-// rectifier.
-GANN_INLINE void rectify_lanes(real *out, const real *grad, tree_view t, int64_t row, int64_t c,
-                               int64_t count) {
-  int64_t at = row * t.channels + c;
-  vec centred = vec_load_up_to(t.x + at, count) - vec_load_up_to(t.mean + c, count);
-  vec affine = centred * vec_load_up_to(t.scale + c, count) + vec_load_up_to(t.beta + c, count);
-  vec value = grad ? vec_load_up_to(grad + at, count) : affine;
-  vec_store_up_to(out + at, vec_rectify(affine, value, (real)t.options.negative_slope), count);
-}
-
-GANN_INLINE void rectify_row(real *out, const real *grad, tree_view t, int64_t row) {
-  int64_t c = 0;
-  for (; c + LANES <= t.channels; c += LANES) rectify_lanes(out, grad, t, row, c, LANES);
-  if (c < t.channels) rectify_lanes(out, grad, t, row, c, t.channels - c);
 }
 
 static void normalise_tree(real *out, const tree_view *view) {
   const tree_view t = *view;
-  find_moments(t);
+  const streams s = {.out = out + t.first};
+  find_moments(t, s);
   find_scales(t);
-  for (int64_t row = 0; row < t.rows; row++) rectify_row(out + t.first, NULL, t, row);
+  run_pass(NORMALISE, t, s);
 }
 
 // From the sums of g and of g (x - mean): reports those of g and g u, and finds the terms of
@@ -122,7 +155,7 @@ static void normalise_tree(real *out, const tree_view *view) {
 GANN_INLINE void find_gradient_terms(real *sums, tree_view t) {
   real *inverse = t.tilt;
   for (int64_t c = 0; c < t.channels; c += LANES)
-    vec_store_up_to(inverse + c, inverse_deviation(t, c, t.options.eps), t.channels - c);
+    vec_store(inverse + c, inverse_deviation(t, c, t.options.eps));
 #pragma omp simd
   for (int64_t c = 0; c < t.channels; c++) {
     sums[c] = (real)t.sum[c];
@@ -132,33 +165,22 @@ GANN_INLINE void find_gradient_terms(real *sums, tree_view t) {
   }
   take_means(t.sum, t);
   take_means(t.second_sum, t);
+#pragma omp simd
   for (int64_t c = 0; c < t.channels; c++) {
     t.offset[c] = (real)t.sum[c];
-    t.tilt[c] = (real)(t.second_sum[c] * gann_inverse_or_zero(t.deviation[c]));
+    t.tilt[c] = (real)t.second_sum[c];
   }
+  for (int64_t c = 0; c < t.channels; c += LANES)
+    vec_store(t.tilt + c, vec_load(t.tilt + c) * inverse_deviation(t, c, 0));
 }
 
 static void differentiate_tree(real *grad_x, real *sums, const real *grad, const tree_view *view) {
   const tree_view t = *view;
-  real *g = grad_x + t.first;
+  const streams s = {grad + t.first, grad_x + t.first};
   find_scales(t);
-  for (int64_t row = 0; row < t.rows; row++) {
-    rectify_row(g, grad + t.first, t, row);
-#pragma omp simd
-    for (int64_t c = 0; c < t.channels; c++) {
-      int64_t at = row * t.channels + c;
-      t.sum[c] += g[at];
-      t.second_sum[c] += g[at] * (t.x[at] - t.mean[c]);
-      g[at] *= t.scale[c]; // rounded here, so that a lone node cancels its offset exactly
-    }
-  }
+  run_pass(CORRELATE, t, s);
   find_gradient_terms(sums, t);
-  for (int64_t row = 0; row < t.rows; row++)
-#pragma omp simd
-    for (int64_t c = 0; c < t.channels; c++) {
-      int64_t at = row * t.channels + c;
-      g[at] = g[at] - t.offset[c] - t.tilt[c] * (t.x[at] - t.mean[c]);
-    }
+  run_pass(PROPAGATE, t, s);
 }
 
 static int threads_for(const gann_tensor *x) { return gann_threads_for(3 * gann_numel(x)); }

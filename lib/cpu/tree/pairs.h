@@ -12,17 +12,16 @@ typedef struct pairs {
   int64_t nodes[BLOCK], neighbours[BLOCK];
 } pairs;
 
-// Lists up to BLOCK pairs among the nodes from `first` to `end`, and returns where it stopped.
-static inline int64_t list_pairs(pairs *list, const int64_t *links, int64_t first, int64_t end,
+// Lists the pairs among the nodes from `first` to `end`, which are at most BLOCK.
+static inline void list_pairs(pairs *list, const int64_t *links, int64_t first, int64_t end,
                                  int tap, bool transposed) {
-  int64_t count = 0, node = first;
-  for (; node < end && count < BLOCK; node++) {
+  int64_t count = 0;
+  for (int64_t node = first; node < end; node++) {
     list->nodes[count] = node;
     list->neighbours[count] = gann_tree_neighbour(links, node, tap, transposed);
     count += list->neighbours[count] != GANN_NO_NODE;
   }
   list->count = count;
-  return node;
 }
 
 // A node is multiplied once as itself and, unless it is a root, once as a child.
