@@ -205,6 +205,7 @@ static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
   int64_t weight_bytes = plan->weights.size * machine.element_bytes;
   int64_t copies_bytes = grads && grads->weight ? weight_bytes * threads : 1;
   int64_t least_block = least_tiles(plan, machine);
+  bool streams_sums = grads && grads->weight && weight_bytes > 2L * OWN_BLOCK_BYTES;
 
   bool uneven = 4 * gann_round_up(units, threads) > 5 * units;
   bool together = threads > 1 && (uneven || plan->tiles < least_block * threads ||
@@ -216,6 +217,7 @@ static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
   int64_t tile_bytes =
       plan->slots * machine.element_bytes *
       (plan->conv->x_blades * plan->x.tile_stride + plan->conv->y_blades * plan->y.tile_stride);
+  if (streams_sums) least_block *= 2; // they are written as well as read
   // Windows are one slot, so all their forms are in use at once.
   int64_t budget = together ? SHARED_BLOCK_BYTES : OWN_BLOCK_BYTES / (plan->winograd ? 1 : 8);
   plan->block = gann_min(plan->tiles, gann_max(least_block, budget / tile_bytes / 12 * 12));

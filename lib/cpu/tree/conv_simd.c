@@ -123,16 +123,17 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
     return GANN_OK;
   }
 
-  // Blocks are split by panels as far as it takes to give each thread several pieces.
-  int64_t splits = gann_min(panels, gann_ceil_div(8 * (int64_t)threads, blocks));
+  // The last blocks are handed out a panel at a time, so that the threads finish together.
+  int64_t whole = gann_max(0, blocks - threads);
 #pragma omp parallel num_threads(threads)
   {
 #pragma omp for schedule(guided)
     for (int64_t panel = 0; panel < panels; panel++) pack_panel(&c, panel);
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t block = 0; block < whole; block++) convolve_block(&c, block, 0, panels);
 #pragma omp for schedule(dynamic) collapse(2) nowait
-    for (int64_t split = 0; split < splits; split++)
-      for (int64_t block = 0; block < blocks; block++)
-        convolve_block(&c, block, split * panels / splits, (split + 1) * panels / splits);
+    for (int64_t block = whole; block < blocks; block++)
+      for (int64_t panel = 0; panel < panels; panel++) convolve_block(&c, block, panel, panel + 1);
   }
   return GANN_OK;
 }
