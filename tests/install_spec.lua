@@ -1,5 +1,6 @@
 -- scripts/check-install covers luarocks.
 local gann = require 'gann'
+local launch = require 'tests.distributed.launch'
 local shell = require 'tests.shell'
 local support = require 'tests.support'
 
@@ -18,6 +19,11 @@ describe('an installation by CMake #slow', function()
   it('has a gann command, with help, that works wherever it is moved', function()
     local output = folder:output(GANN, '?nn.Tanh\npackage.searchpath("gann", package.path)')
     assert.matches('The hyperbolic tangent.\n.*/moved here/share/lua/5.1/gann/init.lua', output)
+  end)
+
+  it('finds its MPI transport there', function()
+    local code = [[-e "print(require('gann').distributed.sum(1))"]]
+    assert.equal('2\n', folder:output(launch.program(2, GANN .. ' ' .. code)))
   end)
 
   it('lets a C program run saved weights without Lua', function()

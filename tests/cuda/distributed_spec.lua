@@ -24,7 +24,7 @@ local SCRIPT = ([[
 
 describe('two ranks with a GPU each #slow', function()
   it('sum, broadcast and train through NCCL as they do through MPI', function()
-    local folder, environment = shell.folder(), ''
+    local folder, environment = shell.folder(), 'NCCL_SOCKET_IFNAME=lo '
     finally(function() folder:remove() end)
     if cuda.simulator then
       folder:output(('r=%s; cc -shared -fPIC -I"$r/tests/cuda/nccl" -I"$r/lib" -I"$r/lib/include" -o nccl.so '
@@ -33,8 +33,6 @@ describe('two ranks with a GPU each #slow', function()
       environment = 'GANN_NCCL_LIBRARY=./nccl.so '
     elseif tonumber(folder:output('nvidia-smi --list-gpus | wc -l')) < 2 then
       return pending('needs two GPUs')
-    else
-      environment = 'NCCL_SOCKET_IFNAME=lo '
     end
     folder:write('script.lua', SCRIPT)
     local _, complaints, status = folder:run(environment .. launch.command(2, 'script.lua'))
