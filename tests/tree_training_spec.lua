@@ -25,7 +25,7 @@ describe('tree models', function()
 
   before_each(function()
     gann.manualSeed(1)
-    data = tree.batch(trees.ofSizes(gann.LongTensor(96):random(1, 9):totable(), 2))
+    data = tree.batch(trees.ofSizes(gann.LongTensor(384):random(1, 9):totable(), 2))
     targets = tree.BinaryTreeAdaptivePooling('avg')(data):sum(2)
   end)
 
