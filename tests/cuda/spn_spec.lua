@@ -87,8 +87,8 @@ describe('circuits on the GPU', function()
     for dtype, spread in pairs { float32 = 100, float64 = 1000 } do
       cuda.trials(1, function()
         local model = helpers.stack(normal(4, 3), { { 'cross' }, { 'sum', 3 }, { 'product', 2 }, { 'sum', 2 } })
-        for _, layer in ipairs { model.modules[3], model.modules[5] } do layer.logits:mul(spread) end
-        local x = support.randn(40, 4):mul(spread / 20):to(dtype)
+        for _, layer in ipairs { model.modules[3], model.modules[5] } do layer.logits:detach():normal(0, spread) end
+        local x = support.randn(40, 4):mul(spread / 4):to(dtype)
         assertMatches(support.passThrough, model, x, dtype == 'float64' and 1e-9 or 2e-3)
       end)
     end
