@@ -186,7 +186,7 @@ template <typename T> GANN_DEVICE void mix(Writer<T> &writer, bool most_probable
 }
 
 template <typename T>
-__global__ void __launch_bounds__(MOST_THREADS<T>)
+__global__ void __launch_bounds__(MOST_THREADS<T>, 1)
     rise_kernel(T *out, const __grid_constant__ Slab<T> slab, int first_chain, bool most_probable) {
   GANN_DYNAMIC_SHARED(T, room);
   Chain chain = slab.chains[first_chain + blockIdx.x];
