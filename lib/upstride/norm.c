@@ -118,20 +118,20 @@ static gann_status normalize(gann_tensor *out, const gann_tensor *x, gann_norm_a
                          .picked = gann_or_null(&picked),
                          .pool_height = pool ? pool->rows.size : 1,
                          .pool_width = pool ? pool->columns.size : 1};
+  norm_context context = {*options, call.pool_height, call.pool_width, {x->shape}};
+  if (affine.gamma) context.input_shapes[1] = affine.gamma->shape;
+  if (affine.beta) context.input_shapes[2] = affine.beta->shape;
+  GANN_TRY(GANN_RECORD(out, &BATCH_NORM, GANN_INPUTS(x, affine.gamma, affine.beta),
+                       GANN_SAVED(&image, &records, call.picked), GANN_CONTEXT(context)));
+
+  // The running statistics move last, so that a call which fails can be repeated.
   if (options->training) {
     GANN_TRY(gann_begin_write(NAME, running_mean));
     GANN_TRY(gann_begin_write(NAME, running_spread));
   }
+  if (gann_numel(x) == 0) return GANN_OK;
   gann_norm_affine packed = {gann_or_null(&gamma), gann_or_null(&beta)};
-  if (gann_numel(x) > 0)
-    GANN_TRY(
-        GANN_RUN(x->device, layer, norm, &result, &call, packed, running_mean, running_spread));
-
-  norm_context context = {*options, call.pool_height, call.pool_width, {x->shape}};
-  if (affine.gamma) context.input_shapes[1] = affine.gamma->shape;
-  if (affine.beta) context.input_shapes[2] = affine.beta->shape;
-  return GANN_RECORD(out, &BATCH_NORM, GANN_INPUTS(x, affine.gamma, affine.beta),
-                     GANN_SAVED(&image, &records, call.picked), GANN_CONTEXT(context));
+  return GANN_RUN(x->device, layer, norm, &result, &call, packed, running_mean, running_spread);
 }
 
 gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
@@ -151,7 +151,14 @@ gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
       can_fuse(x, options, &pool, &pooled))
     return normalize(out, x, affine, running_mean, running_spread, options, &pool, &pooled);
 
-  GANN_AUTO gann_tensor normal = {0};
-  GANN_TRY(normalize(&normal, x, affine, running_mean, running_spread, options, NULL, &x->shape));
-  return gann_pool(out, &normal, pooling_or_null);
+  // Pooling may yet fail, so the statistics move in copies.
+  gann_tensor kept_mean = gann_borrow(running_mean), kept_spread = gann_borrow(running_spread);
+  GANN_AUTO gann_tensor normal = {0}, mean = {0}, spread = {0};
+  GANN_TRY(gann_clone(&mean, &kept_mean));
+  GANN_TRY(gann_clone(&spread, &kept_spread));
+  GANN_TRY(normalize(&normal, x, affine, &mean, &spread, options, NULL, &x->shape));
+  GANN_TRY(gann_pool(out, &normal, pooling_or_null));
+  if (!options->training) return GANN_OK;
+  GANN_TRY(gann_copy(&kept_mean, &mean));
+  return gann_copy(&kept_spread, &spread);
 }

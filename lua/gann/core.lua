@@ -42,6 +42,15 @@ end
 
 function runtime.bytes(what, value) return type(value) == 'string' and value or runtime.pointer(what, value) end
 
+-- The generator's state before the latest call.
+runtime.seed, runtime.draws = ffi.new('int64_t[1]'), ffi.new('int64_t[1]')
+
+-- Garbage may hold the memory that a call lacked. The second try must draw the same numbers.
+function runtime.prepareRetry()
+  C.gann_set_random_state(runtime.seed[0], runtime.draws[0])
+  handles.collect()
+end
+
 function runtime.fail(status)
   local message = ffi.string(C.gann_last_error())
   if status == C.GANN_NO_MEMORY then handles.collect() end
@@ -116,14 +125,16 @@ local function generate(shortName)
   emit('%s', table.concat(slots, '\n'))
   if listed then emit('anchor = { %s }', listed) end
   local call = ('C.%s(%s)'):format(symbol, table.concat(actuals, ', '))
+  local retries = returnType == 'gann_status' and #retry > 0
+  if retries then emit('C.gann_random_state(seed, draws)') end
   emit('local result = %s', call)
-  if returnType == 'gann_status' and #retry > 0 then -- garbage may hold the memory that it needs
-    emit('if result == C.GANN_NO_MEMORY then %s handles.collect() result = %s end', table.concat(retry, ' '), call)
+  if retries then
+    emit('if result == C.GANN_NO_MEMORY then %s prepareRetry() result = %s end', table.concat(retry, ' '), call)
   end
   if listed then emit('anchor = nil') end
   if returnType == 'gann_status' then
     emit('if result ~= C.GANN_OK then fail(result) end')
-    if #retry > 0 then emit('handles.collectIfDue()') end
+    if retries then emit('handles.collectIfDue()') end
   elseif returnType == 'const char *' then
     results[#results + 1] = 'result ~= nil and ffi.string(result) or nil'
   elseif returnType ~= 'void' then

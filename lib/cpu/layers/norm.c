@@ -27,14 +27,22 @@ gann_status gann_cpu_norm(const gann_tensor *out, const gann_norm_call *call,
                           const gann_tensor *running_spread) {
   const gann_norm_passes *passes = passes_for(call);
   gann_norm_job job = gann_norm_job_of(call, affine, gann_data(call->records));
-  job.running_mean = gann_data(running_mean);
-  job.running_spread = gann_data(running_spread);
+  // The statistics move in copies, so that a call which fails can be repeated.
+  size_t mean_bytes = gann_numel(running_mean) * gann_dtype_size(running_mean->dtype);
+  size_t spread_bytes = gann_numel(running_spread) * gann_dtype_size(running_spread->dtype);
+  GANN_AUTO_FREE char *moved = NULL;
+  GANN_ALLOC(moved, mean_bytes + spread_bytes);
+  job.running_mean = memcpy(moved, gann_data(running_mean), mean_bytes);
+  job.running_spread = memcpy(moved + mean_bytes, gann_data(running_spread), spread_bytes);
   for_each_channel(&job, gann_norm_start);
   gann_norm_data data = data_of(call, call->x, &job);
   if (call->options.training || call->picked) GANN_TRY(passes->measure(&data));
   for_each_channel(&job, gann_norm_finish);
   gann_norm_data winners = data_of(call, call->picked ? call->picked : call->x, &job);
-  return passes->apply(out, &winners);
+  GANN_TRY(passes->apply(out, &winners));
+  memcpy(gann_data(running_mean), job.running_mean, mean_bytes);
+  memcpy(gann_data(running_spread), job.running_spread, spread_bytes);
+  return GANN_OK;
 }
 
 gann_status gann_cpu_norm_backward(const gann_tensor *grad_x, gann_norm_affine grad_affine,
