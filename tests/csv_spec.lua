@@ -95,9 +95,16 @@ describe('data.csv', function()
     assertRefuses('a,b\nm,kg\n1,2\n', 'line 2', "'m'")
   end)
 
+  it('refuses a last row of totals, unless other rows have its label', function()
+    support.assertRaises(function() read('name,x\nA,1\nB,2\nTotal,3\n\n', { columns = { 'x' } }) end,
+      'line 4', "'Total'", 'delete or rename')
+    assertReads('kind,x\nmean,1\nmax,2\nmean,3\n', { { 1 }, { 2 }, { 3 } }, { 'x' }, { columns = { 'x' } })
+  end)
+
   it('refuses a bad row with its line', function()
     assertRefuses('a,b\r\n1,2\r\n\r\n3,x\r\n', 'input: line 4', "'x' in column 2 is not a number")
     assertRefuses('"a\nb",c\n1,2\n3\n', 'line 4', '1 cell, but line 1 has 2')
+    assertRefuses('```csv\na,b\n1,2\n```\n', 'line 4', "starts with '```'")
     assertRefuses('1,2\n3,4,5\n', 'line 2', '3 cells')
     assertRefuses('1,2\n3,"4\n5,6\n', 'line 2', 'quote is not closed')
     assertRefuses('1,2\n3,4"\n', 'line 2', 'stray quote')

@@ -1,6 +1,7 @@
 // Tables of numbers as people save them. A sample gives the separator; one pass then surveys the
 // titles, the header, the shape and the decimal mark; and a second reads the cells. What could be
 // read in two ways is refused.
+#include <ctype.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -30,6 +31,8 @@ typedef struct table {
   int64_t title_line, rows;
   int first, end; // the range of cells that any row fills
   example with_point, with_comma, with_either;
+  example summary; // the first label such as 'Total'
+  int64_t last_line;
 
   int64_t next_element;
 } table;
@@ -164,6 +167,23 @@ static gann_status survey_cell(table *self, const gann_csv_row *row, int positio
   return GANN_OK;
 }
 
+static bool is_summary_label(const char *cell) {
+  static const char *const WORDS[] = {"total",       "total:", "totals",  "subtotal",
+                                      "grand total", "sum",    "average", "mean"};
+  for (size_t i = 0; i < sizeof WORDS / sizeof *WORDS && isalpha((unsigned char)*cell); i++)
+    if (strcasecmp(cell, WORDS[i]) == 0) return true;
+  return false;
+}
+
+// Spreadsheets end tables with a row of totals. A label that other rows have too is data.
+static gann_status refuse_summary(const table *self) {
+  GANN_CHECK(self->summary.line != self->last_line,
+             "line %" PRId64
+             ": the last row, '%s', seems to sum up the others; delete or rename it",
+             self->last_line, self->summary.text);
+  return GANN_OK;
+}
+
 static gann_status survey_row(void *context, const gann_csv_row *row) {
   table *self = context;
   if (!self->first_row.line) {
@@ -180,11 +200,13 @@ static gann_status survey_row(void *context, const gann_csv_row *row) {
   const gann_csv_row *model = self->header.line ? &self->header : &self->first_row;
   GANN_CHECK(row->end <= model->count &&
                  row->count >= (self->header.line ? model->end : model->count),
-             "%d cell%s, but line %" PRId64 " has %d", row->count, row->count == 1 ? "" : "s",
-             model->line, model->count);
+             "%d cell%s, but line %" PRId64 " has %d; the row starts with '%.*s'", row->count,
+             row->count == 1 ? "" : "s", model->line, model->count, SHOWN, row->cells[row->first]);
   self->first = (int)gann_min(self->first, row->first);
   self->end = (int)gann_max(self->end, row->end);
   self->rows++;
+  self->last_line = row->line;
+  if (is_summary_label(row->cells[row->first])) note(&self->summary, row, row->cells[row->first]);
   for (int i = 0; i < chosen_count(self, row); i++)
     GANN_TRY(survey_cell(self, row, chosen(self, i)));
   return GANN_OK;
@@ -289,6 +311,7 @@ static gann_status parse_table(void *context, gann_reader *reader) {
   GANN_CHECK(self->header.line || !first_named_column(self), "no header has the column '%s'",
              first_named_column(self));
   GANN_CHECK(self->rows > 0, "there are no rows of numbers");
+  GANN_TRY(refuse_summary(self));
   GANN_TRY(choose_decimal(self));
   GANN_TRY(choose_columns(self));
 
