@@ -29,7 +29,8 @@ static int64_t width_of(const gann_spn_leaves *group) {
 // Checks the groups of leaves, and counts the features that they cover.
 static gann_status check_leaves(int64_t *features, const gann_spn_leaves *groups, int count) {
   *features = 0;
-  for (const gann_spn_leaves *group = groups; group < groups + count; group++) {
+  for (int i = 0; i < count; i++) {
+    const gann_spn_leaves *group = &groups[i];
     GANN_CHECK((unsigned)group->family < GANN_SPN_FAMILY_COUNT, "spn: unknown family of leaves");
     GANN_TRY(check_size("in_features", group->features, MAX_SIZE));
     GANN_TRY(check_size("the multiplicity", group->channels, MAX_SIZE));

@@ -1,7 +1,6 @@
 -- Writes a few valid inputs for each target: gann tests/fuzz/seeds.lua FOLDER
 local file = require 'gann.io.file'
 local gann = require 'gann'
-local zoo = require 'tests.zoo'
 
 local function path(target, name) return ('%s/%s/seed-%s'):format(arg[1], target, name) end
 
@@ -18,9 +17,7 @@ file.write(path('idx', 'floats'), '\0\0\13\1\0\0\0\1\63\192\0\0')
 file.write(path('csv', 'plain'), 'a,b,c\n1.5,-2e3,NA\n"3","1,250.25",\n')
 file.write(path('csv', 'excel'), '\239\187\191sep=;\r\nTitle\r\n\r\na;"b ""x""";c\r\n1,5;1 000;TRUE\r\n')
 
-for name in pairs(zoo.models) do
-  file.write(path('model', name), name .. select(2, gann.loadTensors(zoo.fixture(name)))['gann.description'])
-end
+for sample = 0, 15 do file.write(path('model', sample), string.char(sample, 0, 9, 0, 1)) end
 
 local PLAN = [[
 [{"Plan": {"Node Type": "Hash Join", "Startup Cost": 1.5, "Total Cost": 9, "Plan Rows": 3, "Plan Width": 8, "Plans": [

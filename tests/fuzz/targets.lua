@@ -1,7 +1,7 @@
 -- What embedded.c runs on each input. An error that escapes from here is a finding.
 local core = require 'gann.core'
 local decode = require 'gann.io.decode'
-local encode = require 'gann.io.encode'
+local edits = require 'tests.fuzz.edits'
 local gann = require 'gann'
 local plans = require 'gann.tree.plans'
 local zoo = require 'tests.zoo'
@@ -10,26 +10,27 @@ core.limit_memory(2 ^ 29)
 
 local samples = {}
 for name, make in pairs(zoo.models) do
-  samples[name] = { tensors = gann.loadTensors(zoo.fixture(name)), input = select(2, make()) }
+  local tensors, metadata = gann.loadTensors(zoo.fixture(name))
+  samples[#samples + 1] = {
+    name = name, tensors = tensors, input = select(2, make()), edit = edits.of(metadata['gann.description']),
+  }
 end
+table.sort(samples, function(a, b) return a.name < b.name end)
 local latencyModel = zoo.models.latency()
 
 local targets = {}
 
 local function use(model, input)
-  model:clone():state()
-  encode(model)
-  return tostring(model), zoo.outputOf(model, input)
+  zoo.outputOf(model, input):sum():backward()
+  return model:state(), tostring(model)
 end
 
---- The name of a sample, whose tensors and input are used, and then a description.
-function targets.model(text)
-  local name, description = text:match('^(%a+)(.*)$')
-  if not samples[name] then return end
-  local tensors = {}
-  for key, tensor in pairs(samples[name].tensors) do tensors[key] = tensor:clone() end
-  local loaded, saved = pcall(decode, 'the file', description, tensors)
-  if loaded then pcall(function() gann.scope(use, saved.model, samples[name].input) end) end
+--- The first byte picks a saved model, and the rest edit its description.
+function targets.model(bytes)
+  local sample, tensors = samples[(bytes:byte() or 0) % #samples + 1], {}
+  for key, tensor in pairs(sample.tensors) do tensors[key] = tensor:clone() end
+  local loaded, saved = pcall(decode, 'the file', sample.edit(bytes:sub(2)), tensors)
+  if loaded then pcall(function() gann.scope(use, saved.model, sample.input) end) end
 end
 
 --- A text must be refused by its name, or give finite predictions.
