@@ -113,6 +113,7 @@ end
 ---@param fn fun(module: nn.Module, prefix: string)
 ---@return self
 function Module:apply(fn)
+  check.type('apply: the argument', fn, 'function')
   local enclosing = {}
   local function visit(module, prefix)
     fn(module, prefix)

@@ -82,6 +82,7 @@ end
 function gann.gradcheck(fn, inputs, settings)
   if not (type(fn) == 'table' and fn.trainable) then check.type('gradcheck: what to check', fn, 'function') end
   local chosen = options.read('gradcheck', settings, { step = 1e-6, tolerance = 1e-5 })
+  check.number('gradcheck: tolerance', chosen.tolerance, 0)
   local arguments = handles.isTensor(inputs) and { inputs } or check.type('gradcheck: the inputs', inputs, 'table')
   local seed, draws = core.random_state()
   local function run()

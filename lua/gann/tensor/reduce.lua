@@ -1,6 +1,7 @@
 -- Reductions and orderings. Along an axis, a reduction keeps it with size 1; without one, the
 -- result has no axes. Each is also a function: gann.sum(x) is x:sum().
 local base = require 'gann.tensor.base'
+local check = require 'gann.check'
 local core = require 'gann.core'
 
 local C = core.C
@@ -37,7 +38,7 @@ function Tensor:var(d, biased) return core.var(self, axisOrAll(self, d), biased 
 ---@param biased? boolean
 ---@return gann.Tensor
 function Tensor:std(d, biased)
-  local variance = self:var(d, biased)
+  local variance = Tensor.var(self, d, biased)
   local flat = variance:eq(0) -- where the root has no slope, the gradient is 0
   return gann.where(flat, 0, gann.sqrt(gann.where(flat, 1, variance)))
 end
@@ -102,7 +103,7 @@ function Tensor:sort(d, descending) return core.sort(self, base.axis(self, d or 
 ---@param largest? boolean
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:topk(k, d, largest)
-  local values, indices = self:sort(d, largest)
+  local values, indices = Tensor.sort(self, d, largest)
   return values:narrow(d or -1, 1, k), indices:narrow(d or -1, 1, k)
 end
 
@@ -110,23 +111,25 @@ end
 ---@param d? integer
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:median(d)
-  local values, indices = self:sort(d)
+  local values, indices = Tensor.sort(self, d)
   local middle = math.ceil(self:size(d or -1) / 2)
   return values:narrow(d or -1, middle, 1), indices:narrow(d or -1, middle, 1)
 end
 
 --- Whether any element is not 0.
 ---@return boolean
-function Tensor:any() return self:ne(0):sum():item() > 0 end
+function Tensor:any() return check.tensor('any: the argument', self):ne(0):sum():item() > 0 end
 
 --- Whether no element is 0.
 ---@return boolean
-function Tensor:all() return not self:eq(0):any() end
+function Tensor:all() return not check.tensor('all: the argument', self):eq(0):any() end
 
 --- Whether two tensors have the same shape and elements.
 ---@param other gann.Tensor
 ---@return boolean
-function Tensor:equal(other) return self:isSameSizeAs(other) and self:eq(other):all() end
+function Tensor:equal(other)
+  return check.tensor('equal: the argument', self):isSameSizeAs(other) and self:eq(other):all()
+end
 
 gann.sum, gann.prod, gann.mean, gann.var, gann.std = Tensor.sum, Tensor.prod, Tensor.mean, Tensor.var, Tensor.std
 gann.norm, gann.dist, gann.logsumexp, gann.cumsum = Tensor.norm, Tensor.dist, Tensor.logsumexp, Tensor.cumsum
