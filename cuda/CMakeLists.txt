@@ -11,9 +11,11 @@ if(NOT GANN_CUDA)
   return()
 endif()
 
-find_program(GANN_NVCC NAMES ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX} nvcc PATHS /usr/local/cuda/bin)
+set(compilers ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX} nvcc)
+list(GET compilers 0 compiler) # one that the user names is never swapped for another
+find_program(GANN_NVCC ${compiler} PATHS /usr/local/cuda/bin)
 if(NOT GANN_NVCC)
-  give_up("nvcc was not found")
+  give_up("${compiler} was not found")
 endif()
 
 # No kernel depends on the generation, so the front end runs once, for the oldest. Its PTX is
