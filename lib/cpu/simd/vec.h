@@ -119,7 +119,9 @@ GANN_INLINE real vec_sum(vec v) {
 }
 
 GANN_INLINE bool vec_any(vec_mask mask) {
-#if GANN_VECTOR_BYTES == 32
+#if GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif GANN_VECTOR_BYTES == 32
   return !_mm256_testz_si256((__m256i)mask, (__m256i)mask);
 #else
   real_bits any = 0;
