@@ -1,5 +1,6 @@
 -- conformance/make_cases.py wrote the cases, from the PyTorch formulas in conformance/reference.py.
 local check = require 'tests.conformance.check'
+local cuda = require 'tests.cuda.support'
 local file = require 'gann.io.file'
 
 local CASES = 'tests/conformance/cases/'
@@ -9,9 +10,11 @@ describe('the conformance case', function()
   assert(#names > 0, 'there are no cases')
   for _, name in ipairs(names) do
     for _, precision in ipairs { 'double', 'float' } do
-      it(('%s holds in %s'):format(name:match('[^.]*'), precision), function()
-        check(CASES .. name, precision, 'cpu')
-      end)
+      for _, device in ipairs { 'cpu', cuda.available and 'cuda' or nil } do
+        it(('%s holds in %s on the %s device'):format(name:match('[^.]*'), precision, device), function()
+          check(CASES .. name, precision, device)
+        end)
+      end
     end
   end
 end)
