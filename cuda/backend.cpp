@@ -1,16 +1,15 @@
 // The CUDA back end's table, and the library's entry point.
 #include "cuda/common/runtime.h"
 
-// Each group's folder defines its table. One that is absent reads as NULL, and its kernels as
-// missing.
+// Each group's folder defines its table.
 extern "C" {
-[[gnu::weak]] extern const gann_tensor_kernels gann_cuda_tensor_kernels;
-[[gnu::weak]] extern const gann_loss_kernels gann_cuda_loss_kernels;
-[[gnu::weak]] extern const gann_optim_kernels gann_cuda_optim_kernels;
-[[gnu::weak]] extern const gann_linear_kernels gann_cuda_linear_kernels;
-[[gnu::weak]] extern const gann_layer_kernels gann_cuda_layer_kernels;
-[[gnu::weak]] extern const gann_spn_kernels gann_cuda_spn_kernels;
-[[gnu::weak]] extern const gann_tree_kernels gann_cuda_tree_kernels;
+extern const gann_tensor_kernels gann_cuda_tensor_kernels;
+extern const gann_loss_kernels gann_cuda_loss_kernels;
+extern const gann_optim_kernels gann_cuda_optim_kernels;
+extern const gann_linear_kernels gann_cuda_linear_kernels;
+extern const gann_layer_kernels gann_cuda_layer_kernels;
+extern const gann_spn_kernels gann_cuda_spn_kernels;
+extern const gann_tree_kernels gann_cuda_tree_kernels;
 }
 
 static const gann_backend BACKEND = {

@@ -24,12 +24,25 @@ gann_status get_handle(cublasHandle_t *out) {
 
 cublasComputeType_t compute_type(const Gemm &product) {
   if (product.dtype == GANN_FLOAT64) return CUBLAS_COMPUTE_64F;
-  switch (product.exact ? GANN_PRECISION_FLOAT32 : gann_product_precision()) {
+  switch (gann_product_precision()) {
   case GANN_PRECISION_TF32: return CUBLAS_COMPUTE_32F_FAST_TF32;
   case GANN_PRECISION_BF16: return CUBLAS_COMPUTE_32F_FAST_16BF;
   default: return CUBLAS_COMPUTE_32F;
   }
 }
+
+// A scaling factor, which cuBLAS takes in the dtype of the call.
+union Scalar {
+  Scalar(gann_dtype dtype, double value) {
+    if (dtype == GANN_FLOAT32)
+      as_float = static_cast<float>(value);
+    else
+      as_double = value;
+  }
+
+  float as_float;
+  double as_double;
+};
 
 // How cuBLAS, which is column-major, is to read the transpose of a matrix.
 struct Layout {
@@ -51,7 +64,7 @@ gann_status gemm(const Gemm &product) {
   if (m == 0 || n == 0 || product.batch == 0) return GANN_OK;
   Layout a = layout_of(product.a, m, k), b = layout_of(product.b, k, n);
   cudaDataType type = product.dtype == GANN_FLOAT32 ? CUDA_R_32F : CUDA_R_64F;
-  Scalar alpha(product.dtype, product.scale), beta(product.dtype, product.accumulate);
+  Scalar alpha(product.dtype, 1), beta(product.dtype, product.accumulate);
   cublasHandle_t handle = nullptr;
   GANN_TRY(get_handle(&handle));
   return check_blas(cublasGemmStridedBatchedEx_64(

@@ -11,7 +11,7 @@ struct Matrices {
   int64_t row_stride, column_stride = 1, batch_stride = 0;
 };
 
-// c (m, n) = scale a (m, k) b (k, n), `batch` times, added to c if `accumulate`. The rows of c are
+// c (m, n) = a (m, k) b (k, n), `batch` times, added to c if `accumulate`. The rows of c are
 // contiguous.
 struct Gemm {
   gann_dtype dtype;
@@ -19,25 +19,8 @@ struct Gemm {
   Matrices a, b, c;
   int64_t batch = 1;
   bool accumulate = false;
-  double scale = 1;
-  bool exact = false; // never rounds its factors, whatever the setting
 };
 
 gann_status gemm(const Gemm &product);
-
-// A number as cuBLAS and cuDNN take their scaling factors: in the dtype of the call.
-struct Scalar {
-  Scalar(gann_dtype dtype, double value) {
-    if (dtype == GANN_FLOAT32)
-      as_float = static_cast<float>(value);
-    else
-      as_double = value;
-  }
-
-  union {
-    float as_float;
-    double as_double;
-  };
-};
 
 } // namespace gann

@@ -16,7 +16,7 @@ namespace gann {
 
 // A block of BLOCK threads can launch however many registers its kernel takes. BUSY_BLOCKS of them
 // fill a large GPU. No split depends on the GPU at hand, so all of them add in the same order.
-enum { WARP = 32, BLOCK = 256, BUSY_BLOCKS = 1024, MAX_SHARED_BYTES = 48 * 1024 };
+enum { WARP = 32, BLOCK = 256, BUSY_BLOCKS = 1024 };
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 struct Grid {
@@ -82,12 +82,11 @@ GANN_DEVICE T warp_reduce(T value, Combine combine = {}, int width = WARP) {
   return value;
 }
 
-// The same over a block of whole warps along x. Every thread must call it.
+// The same over a block of whole warps along x. Every thread must call it, and only once.
 template <typename T, typename Combine = Sum>
 GANN_DEVICE T block_reduce(T value, Combine combine = {}) {
   __shared__ T of_warp[WARP];
   value = warp_reduce(value, combine);
-  __syncthreads(); // an earlier call may still be reading
   if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
   __syncthreads();
   value = of_warp[0];

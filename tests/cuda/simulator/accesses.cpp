@@ -53,8 +53,7 @@ History &history_of(const char *address) {
 // Whether an access is certain to be over by now. Another block's shared memory is not this one's.
 bool is_past(const Moment &then, bool shared) {
   if (then.block != now.block) return then.block == 0 || shared;
-  return then.thread == now.thread || then.barriers < now.barriers ||
-         (then.thread / WARP == now.thread / WARP && then.warp_barriers < now.warp_barriers);
+  return then.thread == now.thread || then.barriers < now.barriers;
 }
 
 void check_access(const char *address, size_t bytes, bool stores) {

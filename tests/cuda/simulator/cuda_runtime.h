@@ -22,10 +22,6 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-struct alignas(8) float2 {
-  float x, y;
-};
-
 struct alignas(16) float4 {
   float x, y, z, w;
 };
@@ -123,36 +119,16 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
 }
 
 void __syncthreads();
-void __syncwarp(unsigned mask = ~0U);
 void __threadfence();
-unsigned __ballot_sync(unsigned mask, int predicate);
-inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
-
-template <typename T> T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
-  return simulator::shuffle(mask, value, (simulator::lane() & -width) + (source & (width - 1)));
-}
 
 template <typename T> T __shfl_xor_sync(unsigned mask, T value, int flipped) {
   return simulator::shuffle(mask, value, simulator::lane() ^ flipped);
 }
 
-template <typename T> T __shfl_down_sync(unsigned mask, T value, int delta, int width = 32) {
-  int lane = simulator::lane();
-  return simulator::shuffle(mask, value, lane % width + delta < width ? lane + delta : lane);
-}
-
-template <typename T> T __shfl_up_sync(unsigned mask, T value, int delta, int width = 32) {
-  int lane = simulator::lane();
-  return simulator::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
-}
-
 template <typename T> T min(T a, T b) { return b < a || a != a ? b : a; }
 template <typename T> T max(T a, T b) { return b > a || a != a ? b : a; }
 template <typename T> T __ldg(const T *address) { return *address; }
-inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline double rsqrt(double x) { return 1 / sqrt(x); }
 
 // Threads give way only at barriers and shuffles, so plain code is atomic.
 template <typename T> T atomicExch(T *address, typename simulator::Same<T>::Type value) {
@@ -165,10 +141,6 @@ template <typename T> T atomicAdd(T *address, typename simulator::Same<T>::Type 
 
 template <typename T> T atomicMin(T *address, typename simulator::Same<T>::Type value) {
   return simulator::exchange(address, min(simulator::peek(address), value));
-}
-
-template <typename T> T atomicMax(T *address, typename simulator::Same<T>::Type value) {
-  return simulator::exchange(address, max(simulator::peek(address), value));
 }
 
 template <typename T> T atomicCAS(T *address, T expected, T value) {

@@ -18,12 +18,10 @@ bool in_arena(const void *address);
 // Whether the bytes lie within one allocation.
 bool is_on_device(const void *data, size_t bytes = 1);
 
-enum { WARP = 32 };
-
 // A thread, and how many barriers it has passed.
 struct Moment {
   uint32_t block; // from 1
-  uint32_t barriers, warp_barriers;
+  uint32_t barriers;
   uint16_t thread;
   bool fenced; // it has called __threadfence, and is trusted to take turns by itself
 };

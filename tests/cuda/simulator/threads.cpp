@@ -27,7 +27,7 @@ void *dynamic_shared;
 
 namespace {
 
-enum { MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_SIDE = 65535 };
+enum { WARP = 32, MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_SIDE = 65535 };
 enum { MAX_SHARED_BYTES = 48 * 1024, SAVED_REGISTERS = 6 };
 constexpr size_t STACK_BYTES = 256 * 1024 + 320; // uneven, or all stacks would share a cache set
 
@@ -111,7 +111,7 @@ void run_block(uint32_t number) {
   stacks_in_use = 0;
   for (int t = 0; t < thread_count; t++) {
     fibers[t].state = NEW;
-    fibers[t].moment = {number, 0, 0, uint16_t(t), false};
+    fibers[t].moment = {number, 0, uint16_t(t), false};
   }
   for (;;) {
     for (int i = 0; i < warps; i++) run_warp(WARP * in_turn(i, warps));
@@ -183,19 +183,6 @@ cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread) {
 void __syncthreads() {
   simulator::wait_as(simulator::AT_BARRIER);
   simulator::now.barriers++;
-  simulator::now.warp_barriers = 0;
-}
-
-void __syncwarp(unsigned mask) {
-  simulator::meet_warp(mask, 0);
-  simulator::now.warp_barriers++;
 }
 
 void __threadfence() { simulator::now.fenced = true; }
-
-unsigned __ballot_sync(unsigned mask, int predicate) {
-  const uint64_t *votes = simulator::meet_warp(mask, predicate != 0);
-  unsigned ballot = 0;
-  for (int lane = 0; lane < simulator::WARP; lane++) ballot |= unsigned{votes[lane] == 1} << lane;
-  return ballot & mask;
-}
