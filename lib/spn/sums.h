@@ -8,7 +8,8 @@
 // The log of the sum of exp(logits).
 GANN_FORMULA double spn_log_normalizer(spn_array logits, int count) {
   double top = -INFINITY, sum = 0;
-  for (int i = 0; i < count; i++) top = fmax(top, spn_get(logits, i));
+  for (int i = 0; i < count; i++) // fmax here crashes GCC 12 for aarch64
+    if (spn_get(logits, i) > top) top = spn_get(logits, i);
   for (int i = 0; i < count; i++) sum += exp(spn_get(logits, i) - top);
   return top + log(sum);
 }

@@ -9,6 +9,8 @@ static const gann_linear_kernels *path_for(const gann_convolution *conv, gann_dt
   if (narrow && dtype == GANN_FLOAT32 && gann_kernel_level() == GANN_AVX512) {
     return &gann_tuned_linear_avx2_f32;
   }
+#else
+  (void)conv;
 #endif
   return GANN_PICK(gann_tuned_linear, dtype);
 }
