@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cpu/simd/vec_math.h"
+#include "cpu/spn/lanes.h"
 #include "cpu/spn/places.h"
 #include "cpu/spn/variants.h"
 
@@ -16,8 +17,9 @@
 #define LOG_LEAST_LINEAR ((real)(sizeof(real) == sizeof(float) ? -55.0 : -644.0))
 
 enum {
-  MAX_WIDTH = LANES > 8 ? 4 : 8,
-  CHUNK = 64, // of a sum's inputs: so many, with their weights, stay in the first-level cache
+  MAX_WIDTH = LANES > 8 ? 8 : 16,
+  MANY_REGISTERS = GANN_VECTOR_BYTES == 64,
+  CHUNK = 32, // of a sum's inputs: so many, with their weights, stay in the first-level cache
 };
 
 // What the leaves need of a column that is neither Normal nor Cauchy: see spn_observe.
@@ -31,14 +33,16 @@ typedef struct block {
   const real *peaks; // for max-product: the log-density of each leaf's mode, by `table`
   const gann_spn_place *places;
   int64_t width; // even
-  int64_t first_row, rows;
+  int64_t index, first_row, rows;
+  bool opens_share; // it clears the statistics, just before it adds to them
 
   // Each of these is a list of entries of `width` vectors.
   vec *columns, *column_grads; // the latter may be NULL
   vec *observations;           // (columns, OBSERVATIONS)
   vec *kept, *passing;         // values: the channels of a node, and then their offset
   vec *flows;                  // by `transient`
-  vec *inputs;                 // of a sum, as scaled probabilities
+  vec *sides;                  // of one term of a sum, as scaled probabilities
+  vec *pairs;                  // a chunk of their cross product
   vec *shifts;                 // (terms, 2): what scales each side of a sum's terms
   vec *factors;                // the exp of `shifts`, for the sides that are linear
   vec *term_tops;
@@ -47,8 +51,7 @@ typedef struct block {
   bool *linear;     // for each node
   vec *logs;        // one vector for each input of a sum
   real *by_row;     // a node's channels, transposed and padded to whole vectors
-  real *chunk;      // p q^T, for CHUNK inputs of a sum
-  real *statistics; // of the block's share, with a vector to spare at the end
+  real *statistics; // of the block's share
   int32_t *choices; // for spn_descend
 } block;
 
@@ -98,76 +101,47 @@ GANN_INLINE spn_array lane_of(const block *b, const vec *entries, int64_t r) {
   return (spn_array){(real *)entries + r, lanes_of(b), sizeof(real) == sizeof(double)};
 }
 
-GANN_INLINE vec masked(vec_mask mask, vec v) { return (vec)(mask & (vec_mask)v); }
-
 GANN_INLINE void fill(vec *to, int64_t count, real value) {
   for (int64_t i = 0; i < count; i++) to[i] = vec_splat(value);
 }
 
-// Adds the first `count` lanes. A whole vector is rewritten, since masked stores are slow.
-GANN_INLINE void add_statistics(real *to, vec v, int64_t count) {
-  vec_store(to, vec_load(to) + (count < LANES ? masked(vec_first_lanes(count), v) : v));
+// Points at four entries of a list, from `first` on. The last stands in for those past its end.
+GANN_INLINE void four_entries(const vec *four[4], const vec *entries, int64_t first, int64_t count,
+                              int64_t width) {
+  GANN_UNROLL for (int k = 0; k < 4; k++) four[k] =
+      entries + gann_min(first + k, count - 1) * width;
 }
 
-typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
-typedef real_bits quad_order __attribute__((vector_size(4 * sizeof(real))));
-
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
-#endif
-
-// to (columns, rows) = from (rows, columns), four by four.
-GANN_INLINE void transpose_strip(real *to, int64_t to_stride, const real *from, int64_t from_stride,
-                                 int64_t rows, int64_t columns) {
-  int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (int64_t i = 0; i < whole_rows; i += 4) {
-    for (int64_t j = 0; j < whole_columns; j += 4) {
-      const real *in = from + i * from_stride + j;
-      quad a = *(const quad *)in, b = *(const quad *)(in + from_stride);
-      quad c = *(const quad *)(in + 2 * from_stride), d = *(const quad *)(in + 3 * from_stride);
-      quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
-      quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
-      real *out = to + j * to_stride + i;
-      *(quad *)out = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
-      *(quad *)(out + to_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
-      *(quad *)(out + 2 * to_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
-      *(quad *)(out + 3 * to_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
-    }
-  }
-  for (int64_t i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)
-    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; j++)
-      to[j * to_stride + i] = from[i * from_stride + j];
+// The `count` statistics from `table` on, ready to be added to.
+GANN_INLINE real *open_statistics(const block *b, int64_t table, int64_t count) {
+  if (b->opens_share) memset(b->statistics + table, 0, count * sizeof(real));
+  return b->statistics + table;
 }
 
-// A strip is narrow enough that both its lines and those it is written to stay in the cache.
-static void transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride,
-                      int64_t rows, int64_t columns) {
-  enum { STRIP = 64 };
-  for (int64_t j = 0; j < columns; j += STRIP)
-    transpose_strip(to + j * to_stride, to_stride, from + j, from_stride, rows,
-                    gann_min(STRIP, columns - j));
+// Reads `count` columns of rows that lie `stride` apart. Lanes past the last row get `padding`.
+static void read_rows(const block *b, vec *entries, const real *from, int64_t stride, int64_t count,
+                      real padding) {
+  transpose((real *)entries, from,
+            (transposition){.rows = b->rows,
+                            .columns = count,
+                            .length = lanes_of(b),
+                            .to_stride = lanes_of(b),
+                            .from_stride = stride,
+                            .padding = padding});
 }
 
-// Reads `count` columns of the block's rows of a matrix. Lanes past the last row get `padding`.
-static void load_entries(const block *b, vec *entries, const gann_tensor *matrix, int64_t stride,
-                         int64_t column, int64_t count, real padding) {
-  if (b->rows < lanes_of(b)) fill(entries, count * b->width, padding);
-  const real *from = (const real *)gann_data(matrix) + b->first_row * stride + column;
-  transpose((real *)entries, lanes_of(b), from, stride, b->rows, count);
+// Writes `count` entries as columns of rows that lie `stride` apart.
+static void write_rows(const block *b, real *to, int64_t stride, const vec *entries,
+                       int64_t count) {
+  transpose(to, (const real *)entries,
+            (transposition){.rows = count,
+                            .columns = b->rows,
+                            .length = count,
+                            .to_stride = stride,
+                            .from_stride = lanes_of(b)});
 }
 
-static void store_entries(const block *b, const vec *entries, const gann_tensor *matrix,
-                          int64_t stride, int64_t column, int64_t count) {
-  real *to = (real *)gann_data(matrix) + b->first_row * stride + column;
-  transpose(to, stride, (const real *)entries, lanes_of(b), count, b->rows);
-}
-
-// Fills `by_row`, where sums over the rows need no sums across lanes, and returns its stride.
-static int64_t arrange_by_row(const block *b, const vec *entries, int64_t count) {
-  int64_t stride = gann_round_up(count, LANES);
-  if (stride > count) fill((vec *)b->by_row, b->width * stride, 0);
-  transpose(b->by_row, stride, (const real *)entries, lanes_of(b), count, lanes_of(b));
-  return stride;
+// Where the block's rows start in a contiguous tensor with `stride` elements in each.
+GANN_INLINE real *rows_of(const block *b, const gann_tensor *matrix, int64_t stride) {
+  return (real *)gann_data(matrix) + b->first_row * stride;
 }

@@ -2,30 +2,52 @@
 // a mean is taken before it is squared, so data far from zero keeps its precision.
 #pragma once
 
-#include "cpu/spn/block.h"
+#include "cpu/spn/block_matrices.h"
 #include "spn/leaves.h"
 
 GANN_INLINE vec *observations_of(const block *b, const spn_leaf *leaf, int which) {
   return b->observations + ((int64_t)leaf->column * OBSERVATIONS + which) * b->width;
 }
 
+GANN_INLINE bool needs_observing(const spn_leaf *leaf) {
+  return !spn_has_scale(leaf->family) && leaf->family != GANN_SPN_MULTIVARIATE_NORMAL;
+}
+
+// spn_observe for a column of whole numbers from 0 to `most` that needs no factorials.
+static void observe_choices(const block *b, const spn_leaf *leaf, real most) {
+  for (int64_t v = 0; v < b->width; v++) {
+    vec x = b->columns[leaf->column * b->width + v], inside = masked((x >= 0) & (x <= most), x);
+    vec_mask present = x == __builtin_convertvector(__builtin_convertvector(inside, vec_mask), vec);
+    observations_of(b, leaf, PRESENT)[v] = masked(present, vec_splat(1));
+    observations_of(b, leaf, T1)[v] = masked(present, x);
+    observations_of(b, leaf, T2)[v] = masked(present, most - x);
+    observations_of(b, leaf, BASE)[v] = masked(~present & (x == x), vec_splat(-INFINITY));
+  }
+}
+
+static void observe_numbers(const block *b, const spn_leaf *leaf) {
+  const real *x = (const real *)(b->columns + leaf->column * b->width);
+  real *out = (real *)observations_of(b, leaf, 0);
+  for (int64_t r = 0, lanes = lanes_of(b); r < lanes; r++) {
+    spn_observation seen = spn_observe(leaf->family, leaf->size, x[r]);
+    out[PRESENT * lanes + r] = seen.base > -INFINITY;
+    out[T1 * lanes + r] = (real)seen.t1;
+    out[T2 * lanes + r] = (real)seen.t2;
+    out[BASE * lanes + r] = isnan(x[r]) ? 0 : (real)seen.base;
+  }
+}
+
 // Takes each column's logs and factorials once, however many leaves read it.
 static void observe_columns(const block *b) {
-  int64_t lanes = lanes_of(b);
-  for (const spn_leaf *leaf = b->graph->leaves; leaf < b->graph->leaves + b->graph->leaf_count;
-       leaf++) {
-    if (leaf->repeats || spn_has_scale(leaf->family) ||
-        leaf->family == GANN_SPN_MULTIVARIATE_NORMAL)
-      continue;
-    const real *x = (const real *)(b->columns + leaf->column * b->width);
-    real *out = (real *)observations_of(b, leaf, 0);
-    for (int64_t r = 0; r < lanes; r++) {
-      spn_observation seen = spn_observe(leaf->family, leaf->size, x[r]);
-      out[PRESENT * lanes + r] = seen.base > -INFINITY;
-      out[T1 * lanes + r] = (real)seen.t1;
-      out[T2 * lanes + r] = (real)seen.t2;
-      out[BASE * lanes + r] = isnan(x[r]) ? 0 : (real)seen.base;
-    }
+  for (int i = 0; i < b->graph->leaf_count; i++) {
+    const spn_leaf *leaf = &b->graph->leaves[i];
+    if (leaf->repeats || !needs_observing(leaf)) continue;
+    if (leaf->family == GANN_SPN_CATEGORICAL)
+      observe_choices(b, leaf, (real)(leaf->size - 1));
+    else if (leaf->family == GANN_SPN_BINOMIAL && leaf->size == 1)
+      observe_choices(b, leaf, 1);
+    else
+      observe_numbers(b, leaf);
   }
 }
 
@@ -34,33 +56,39 @@ GANN_INLINE vec located_log_density(gann_spn_family family, vec x, real c0, real
   return family == GANN_SPN_NORMAL ? c0 + (c2 * d) * d : c0 - vec_log(1 + (c2 * d) * (c2 * d));
 }
 
-// Adds one or two Normal or Cauchy leaves, which then share a pass over `out`, or starts it.
-GANN_INLINE void add_located_leaves(const block *b, const spn_leaf *leaves, gann_spn_family family,
-                                    int count, bool starts, vec *restrict out) {
-  const int64_t width = b->width, channels = leaves->channels;
+// For `count` channels from c on, which stay in registers while the leaves go by.
+GANN_INLINE void add_located_channels(const block *b, const spn_leaf *first, const spn_leaf *end,
+                                      gann_spn_family family, bool starts, vec *restrict out,
+                                      int64_t c, int count) {
+  const int64_t width = b->width, channels = first->channels;
   for (int64_t v = 0; v < width; v += 2) {
-    vec x[2][2];
-    vec_mask seen[2][2];
-    for (int n = 0; n < count; n++) {
-      for (int k = 0; k < 2; k++) {
-        x[n][k] = b->columns[leaves[n].column * width + v + k];
-        seen[n][k] = x[n][k] == x[n][k];
-        if (family == GANN_SPN_CAUCHY) x[n][k] = masked(seen[n][k], x[n][k]); // log is slow on NaN
-      }
-    }
-    const real *tables[2] = {b->tables + leaves[0].table, b->tables + leaves[count - 1].table};
-    for (int64_t c = 0; c < channels; c++) {
-      vec *at = out + c * width + v, total[2];
-      for (int n = 0; n < count; n++) {
-        real c0 = tables[n][c], c1 = tables[n][channels + c], c2 = tables[n][2 * channels + c];
-        for (int k = 0; k < 2; k++) {
-          vec value = masked(seen[n][k], located_log_density(family, x[n][k], c0, c1, c2));
-          total[k] = n ? total[k] + value : value;
+    tile t;
+    tile_clear(&t, count, 2);
+    for (const spn_leaf *leaf = first; leaf < end; leaf++) {
+      const real *table = b->tables + leaf->table + c;
+      GANN_UNROLL for (int k = 0; k < 2; k++) {
+        vec x = b->columns[leaf->column * width + v + k];
+        vec_mask seen = x == x;
+        if (family == GANN_SPN_CAUCHY) x = masked(seen, x); // log is slow on NaN
+        GANN_UNROLL for (int i = 0; i < count; i++) {
+          t.sums[i][k] += masked(seen, located_log_density(family, x, table[i], table[channels + i],
+                                                           table[2 * channels + i]));
         }
       }
-      for (int k = 0; k < 2; k++) at[k] = starts ? total[k] : at[k] + total[k];
     }
+    real *at = (real *)(out + c * width + v);
+    if (!starts) tile_add(&t, count, 2, at, width * LANES);
+    tile_store(&t, count, 2, at, width * LANES);
   }
+}
+
+// Adds a run of Normal or Cauchy leaves to `out`, or starts it with them.
+GANN_INLINE void add_located_leaves(const block *b, const spn_leaf *first, const spn_leaf *end,
+                                    gann_spn_family family, bool starts, vec *out) {
+  int64_t c = 0;
+  for (; family == GANN_SPN_NORMAL && c + 4 <= first->channels; c += 4)
+    add_located_channels(b, first, end, family, starts, out, c, 4);
+  for (; c < first->channels; c++) add_located_channels(b, first, end, family, starts, out, c, 1);
 }
 
 static void add_linear_leaf(const block *b, const spn_leaf *leaf, vec *restrict out) {
@@ -80,13 +108,13 @@ static void add_categorical_leaf(const block *b, const spn_leaf *leaf, vec *rest
   const int64_t count = leaf->channels, stride = gann_round_up(count, LANES);
   const real *present = (const real *)observations_of(b, leaf, PRESENT);
   const real *category = (const real *)observations_of(b, leaf, T1);
-  for (int64_t r = 0; r < lanes_of(b); r++) {
+  for (int64_t r = 0; r < b->rows; r++) {
     const real *entry = b->tables + leaf->table + (int64_t)category[r] * count;
     for (int64_t c = 0; c < count; c += LANES)
       vec_store(b->by_row + r * stride + c,
                 masked(vec_splat(present[r]) != 0, vec_load_up_to(entry + c, count - c)));
   }
-  transpose((real *)b->channels, lanes_of(b), b->by_row, stride, lanes_of(b), count);
+  read_rows(b, b->channels, b->by_row, stride, count, 0);
   for (int64_t i = 0; i < count * b->width; i++) out[i] += b->channels[i];
 }
 
@@ -103,22 +131,21 @@ static void add_multivariate_leaf(const block *b, const spn_leaf *leaf, vec *out
 
 static void add_peaks(const block *b, const spn_leaf *leaf, vec *out) {
   const vec *x = b->columns + leaf->column * b->width;
-  for (int64_t c = 0; c < leaf->channels; c++)
+  for (int64_t c = 0; leaf->family != GANN_SPN_MULTIVARIATE_NORMAL && c < leaf->channels; c++)
     for (int64_t v = 0; v < b->width; v++)
       out[c * b->width + v] += masked(x[v] != x[v], vec_splat(b->peaks[leaf->table + c]));
 }
 
+// Adds a leaf that is not Normal.
 static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset) {
   switch (leaf->family) {
-  case GANN_SPN_MULTIVARIATE_NORMAL: add_multivariate_leaf(b, leaf, out); return;
-  case GANN_SPN_NORMAL: add_located_leaves(b, leaf, GANN_SPN_NORMAL, 1, false, out); break;
-  case GANN_SPN_CAUCHY: add_located_leaves(b, leaf, GANN_SPN_CAUCHY, 1, false, out); break;
+  case GANN_SPN_MULTIVARIATE_NORMAL: add_multivariate_leaf(b, leaf, out); break;
+  case GANN_SPN_CAUCHY: add_located_leaves(b, leaf, leaf + 1, GANN_SPN_CAUCHY, false, out); break;
   case GANN_SPN_CATEGORICAL: add_categorical_leaf(b, leaf, out); break;
   default: add_linear_leaf(b, leaf, out);
   }
-  if (!spn_has_scale(leaf->family))
+  if (needs_observing(leaf))
     for (int64_t v = 0; v < b->width; v++) offset[v] += observations_of(b, leaf, BASE)[v];
-  if (b->peaks) add_peaks(b, leaf, out);
 }
 
 // Turns a node's logs into probabilities, if they lie close enough together.
@@ -142,97 +169,93 @@ static bool try_linear(const block *b, const spn_node *node) {
   return true;
 }
 
-static bool is_normal_pair(const block *b, const spn_leaf *leaf, const spn_leaf *end) {
-  return !b->peaks && end - leaf >= 2 && leaf[0].family == GANN_SPN_NORMAL &&
-         leaf[1].family == GANN_SPN_NORMAL;
+// Asks for the columns and tables of some leaves, which lie too scattered for the CPU to foresee.
+GANN_INLINE void prefetch_leaves(const block *b, int64_t first, int64_t count) {
+  enum { MOST = 64 };
+  const int64_t end = gann_min(first + gann_min(count, MOST), b->graph->leaf_count);
+  for (int64_t i = gann_max(first, 0); i < end; i++) {
+    const spn_leaf *leaf = &b->graph->leaves[i];
+    prefetch_run((const real *)(b->columns + leaf->column * b->width), lanes_of(b));
+    prefetch_run(b->tables + leaf->table, 3L * leaf->channels);
+  }
 }
 
 static void leaves_forward(const block *b, const spn_node *node) {
-  const spn_leaf *leaf = b->graph->leaves + node->first, *end = leaf + node->count;
+  enum { LONGEST_RUN = 64 }; // whose tables and columns stay in the cache
+  const spn_leaf *first = b->graph->leaves + node->first, *end = first + node->count;
   vec *out = values_of(b, node), *offset = offset_of(b, node);
-  if (is_normal_pair(b, leaf, end)) {
-    add_located_leaves(b, leaf, GANN_SPN_NORMAL, 2, true, out);
-    leaf += 2;
-  } else {
-    fill(out, node->channels * b->width, 0);
-  }
+  prefetch_leaves(b, node->first + node->count, node->count);
+  if (first == end || first->family != GANN_SPN_NORMAL) fill(out, node->channels * b->width, 0);
   fill(offset, b->width, 0);
-  while (leaf < end) {
-    bool pair = is_normal_pair(b, leaf, end);
-    if (pair)
-      add_located_leaves(b, leaf, GANN_SPN_NORMAL, 2, false, out);
-    else
+  for (const spn_leaf *leaf = first, *next; leaf < end; leaf = next) {
+    next = leaf + 1;
+    if (leaf->family != GANN_SPN_NORMAL) {
       add_leaf(b, leaf, out, offset);
-    leaf += pair ? 2 : 1;
+      continue;
+    }
+    while (next < end && next - leaf < LONGEST_RUN && next->family == GANN_SPN_NORMAL) next++;
+    add_located_leaves(b, leaf, next, GANN_SPN_NORMAL, leaf == first, out);
   }
+  for (const spn_leaf *leaf = first; b->peaks && leaf < end; leaf++) add_peaks(b, leaf, out);
   set_linear(b, node, node->root < 0 && !b->peaks && try_linear(b, node));
 }
 
-// Sums the three statistics over the rows, with the channels in the lanes. The flows are `by_row`,
-// and t1 and t2 are zero where a value is not present.
-GANN_INLINE void accumulate_triple(const block *b, const spn_leaf *leaf, gann_spn_family family,
-                                   int64_t stride, const real *present, const real *t1,
-                                   const real *t2) {
-  const int64_t count = leaf->channels, lanes = lanes_of(b);
+// Adds the three statistics of four channels, from c on.
+GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_spn_family family,
+                                    const vec *all_flows, int64_t c) {
+  const int64_t width = b->width, count = leaf->channels;
   const real *table = b->tables + leaf->table;
-  for (int64_t c = 0; c < count; c += LANES) {
-    vec center = vec_load_up_to(table + count + c, count - c);
-    vec inverse_scale = vec_load_up_to(table + 2 * count + c, count - c);
-    vec sums[2][3] = {0}; // even and odd rows, so that neither waits for the other
-    for (int64_t pair = 0; pair < lanes; pair += 2) {
-      for (int k = 0; k < 2; k++) {
-        int64_t r = pair + k;
-        vec flow = vec_load(b->by_row + r * stride + c) * present[r], d = t1[r] - center;
-        sums[k][0] += flow;
-        if (family == GANN_SPN_NORMAL) {
-          sums[k][1] += flow * d;
-          sums[k][2] += (flow * d) * d;
-        } else if (family == GANN_SPN_CAUCHY) {
-          vec z = d * inverse_scale, share = flow / (1 + z * z);
-          sums[k][1] += share * z;
-          sums[k][2] += share;
-        } else {
-          sums[k][1] += flow * t1[r];
-          sums[k][2] += flow * t2[r];
-        }
+  const vec *flows[4];
+  four_entries(flows, all_flows, c, count, width);
+  vec sums[3][4] = {0};
+  for (int64_t v = 0; v < width; v++) {
+    vec x = b->columns[leaf->column * width + v];
+    vec_mask finite = vec_abs(x) < (real)INFINITY;
+    x = masked(finite, x);
+    GANN_UNROLL for (int k = 0; k < 4; k++) {
+      const int64_t channel = gann_min(c + k, count - 1);
+      vec flow = masked(finite, flows[k][v]), d = x - table[count + channel];
+      sums[0][k] += flow;
+      if (family == GANN_SPN_NORMAL) {
+        sums[1][k] += flow * d;
+        sums[2][k] += (flow * d) * d;
+      } else {
+        vec z = d * table[2 * count + channel], share = flow / (1 + z * z);
+        sums[1][k] += share * z;
+        sums[2][k] += share;
       }
     }
-    for (int s = 0; s < 3; s++)
-      add_statistics(b->statistics + leaf->table + s * count + c, sums[0][s] + sums[1][s],
-                     count - c);
+  }
+  GANN_UNROLL for (int s = 0; s < 3; s++) {
+    add_quad(b->statistics + leaf->table + s * count + c, sum_four(sums[s]), NULL, count - c);
   }
 }
 
 GANN_INLINE void located_backward(const block *b, const spn_leaf *leaf, gann_spn_family family,
-                                  int64_t stride, const vec *flows) {
+                                  const vec *flows) {
   const int64_t width = b->width, count = leaf->channels;
-  vec present[MAX_WIDTH], value[MAX_WIDTH];
-  for (int64_t v = 0; v < width; v++) {
-    vec x = b->columns[leaf->column * width + v];
-    vec_mask finite = vec_abs(x) < (real)INFINITY;
-    present[v] = masked(finite, vec_splat(1));
-    value[v] = masked(finite, x);
-  }
-  accumulate_triple(b, leaf, family, stride, (const real *)present, (const real *)value, NULL);
+  for (int64_t c = 0; c < count; c += 4) accumulate_located(b, leaf, family, flows, c);
 
   const real *table = b->tables + leaf->table;
   for (int64_t v = 0; b->column_grads && v < width; v++) {
-    vec slope = {0};
+    vec x = b->columns[leaf->column * width + v], slope = {0};
     for (int64_t c = 0; c < count; c++) {
-      vec flow = flows[c * width + v], d = value[v] - table[count + c];
+      vec flow = flows[c * width + v], d = x - table[count + c];
       real c2 = table[2 * count + c];
       slope += family == GANN_SPN_NORMAL ? flow * d * c2
                                          : -flow * (d * c2) * c2 / (1 + (d * c2) * (d * c2));
     }
-    b->column_grads[leaf->column * width + v] += masked(present[v] != 0, 2 * slope);
+    b->column_grads[leaf->column * width + v] += masked(vec_abs(x) < (real)INFINITY, 2 * slope);
   }
 }
 
-static void linear_backward(const block *b, const spn_leaf *leaf, int64_t stride,
-                            const vec *flows) {
-  accumulate_triple(
-      b, leaf, GANN_SPN_GAMMA, stride, (const real *)observations_of(b, leaf, PRESENT),
-      (const real *)observations_of(b, leaf, T1), (const real *)observations_of(b, leaf, T2));
+static void linear_backward(const block *b, const spn_leaf *leaf, const vec *flows) {
+  count_pairs((counting){.counts = b->statistics + leaf->table,
+                         .left = observations_of(b, leaf, PRESENT),
+                         .right = flows,
+                         .lefts = BASE - PRESENT,
+                         .rights = leaf->channels,
+                         .width = b->width});
   bool discrete = leaf->family == GANN_SPN_BINOMIAL || leaf->family == GANN_SPN_POISSON;
   const real *table = b->tables + leaf->table;
   for (int64_t v = 0; b->column_grads && !discrete && v < b->width; v++) {
@@ -247,14 +270,18 @@ static void linear_backward(const block *b, const spn_leaf *leaf, int64_t stride
   }
 }
 
-static void categorical_backward(const block *b, const spn_leaf *leaf, int64_t stride) {
+// The flows are `by_row`, where a row's go to its category's counts together.
+static void categorical_backward(const block *b, const spn_leaf *leaf) {
+  const int64_t count = leaf->channels, stride = gann_round_up(count, LANES);
   const real *present = (const real *)observations_of(b, leaf, PRESENT);
   const real *category = (const real *)observations_of(b, leaf, T1);
   for (int64_t r = 0; r < b->rows; r++) {
-    real *counts = b->statistics + leaf->table + (int64_t)category[r] * leaf->channels;
-    for (int64_t c = 0; c < leaf->channels; c += LANES)
-      add_statistics(counts + c, vec_load(b->by_row + r * stride + c) * present[r],
-                     leaf->channels - c);
+    real *counts = b->statistics + leaf->table + (int64_t)category[r] * count;
+    const real *flows = b->by_row + r * stride;
+    int64_t c = 0;
+    for (; c + LANES <= count; c += LANES)
+      vec_store(counts + c, vec_load(counts + c) + vec_load(flows + c) * present[r]);
+    for (; c < count; c += 4) add_quad(counts + c, (quad){0} + present[r], flows + c, count - c);
   }
 }
 
@@ -277,15 +304,22 @@ static void multivariate_backward(const block *b, const spn_leaf *leaf, const ve
 
 static void leaves_backward(const block *b, const spn_node *node) {
   const vec *flows = flows_of(b, node);
-  int64_t stride = arrange_by_row(b, flows, node->channels);
+  bool arranged = false;
   for (int i = 0; i < node->count; i++) {
     const spn_leaf *leaf = &b->graph->leaves[node->first + i];
+    prefetch_leaves(b, node->first + i - node->count, 1);
+    open_statistics(b, leaf->table, (int64_t)spn_table_rows(leaf) * leaf->channels);
     switch (leaf->family) {
-    case GANN_SPN_NORMAL: located_backward(b, leaf, GANN_SPN_NORMAL, stride, flows); break;
-    case GANN_SPN_CAUCHY: located_backward(b, leaf, GANN_SPN_CAUCHY, stride, flows); break;
-    case GANN_SPN_CATEGORICAL: categorical_backward(b, leaf, stride); break;
+    case GANN_SPN_NORMAL: located_backward(b, leaf, GANN_SPN_NORMAL, flows); break;
+    case GANN_SPN_CAUCHY: located_backward(b, leaf, GANN_SPN_CAUCHY, flows); break;
     case GANN_SPN_MULTIVARIATE_NORMAL: multivariate_backward(b, leaf, flows); break;
-    default: linear_backward(b, leaf, stride, flows);
+    case GANN_SPN_CATEGORICAL:
+      if (!arranged)
+        write_rows(b, b->by_row, gann_round_up(node->channels, LANES), flows, node->channels);
+      arranged = true;
+      categorical_backward(b, leaf);
+      break;
+    default: linear_backward(b, leaf, flows);
     }
   }
 }

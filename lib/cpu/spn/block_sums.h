@@ -6,8 +6,7 @@
 // again on logs.
 #pragma once
 
-#include "cpu/simd/tile.h"
-#include "cpu/spn/block.h"
+#include "cpu/spn/block_matrices.h"
 #include "spn/sums.h"
 
 GANN_INLINE vec zero_if_impossible(vec v) { return masked(v != -(real)INFINITY, v); }
@@ -61,8 +60,7 @@ static void find_scales(const block *b, const spn_node *sum, vec *top) {
   }
 }
 
-GANN_INLINE void scale_side(const block *b, vec *restrict out, const spn_node *side,
-                            int64_t index) {
+static void scale_side(const block *b, vec *restrict out, const spn_node *side, int64_t index) {
   const int64_t width = b->width, end = side->channels * width;
   const bool linear = is_linear(b, side);
   const vec *values = values_of(b, side),
@@ -76,40 +74,54 @@ GANN_INLINE void scale_side(const block *b, vec *restrict out, const spn_node *s
   for (int64_t i = 0; !linear && i < end; i++) out[i] = vec_exp_bounded(out[i]);
 }
 
-// Returns p, and sets `top` as find_scales does. A cross product scales each side's channels, and
-// not each pair.
-static const vec *scale_inputs(const block *b, const spn_node *sum, vec *top) {
-  const int64_t width = b->width;
-  const spn_node *first = spn_child(b->graph, sum, 0);
-  if (sum->count == 1 && is_scaled(b, first)) {
-    for (int64_t v = 0; v < width; v++) {
-      top[v] = offset_of(b, first)[v];
-      b->shifts[v] = (vec){0};
-    }
-    return values_of(b, first);
-  }
-  find_scales(b, sum, top);
-  vec *inputs = b->inputs;
-  for (int64_t t = 0; t < spn_term_count(sum); t++) {
-    spn_term term = spn_term_of(b->graph, sum, t);
-    if (!term.right) {
-      scale_side(b, inputs, term.left, 2 * t);
-      inputs += term.left->channels * width;
-      continue;
-    }
-    vec *left = b->channels, *right = left + term.left->channels * width;
-    const int64_t run = term.right->channels * width;
-    scale_side(b, left, term.left, 2 * t);
-    scale_side(b, right, term.right, 2 * t + 1);
-    for (; left < right; left += width, inputs += run) {
-      for (int64_t v = 0; v < width; v += 2) {
-        vec factor[2] = {left[v], left[v + 1]};
-        for (int64_t j = v; j < run; j += width)
-          for (int k = 0; k < 2; k++) inputs[j + k] = factor[k] * right[j + k];
+// One term's share of p: `left`, or its cross product with `right`, which is made a chunk at a
+// time.
+typedef struct scaled_term {
+  const vec *left, *right;
+  int64_t lefts, rights; // without `right`, there is one
+  int64_t step;          // how many of `left` go into a chunk
+} scaled_term;
+
+// Sets `top` as find_scales does if t is 0. A cross product scales each side, and not each pair.
+GANN_INLINE scaled_term scale_term(const block *b, const spn_node *sum, int64_t t, vec *top) {
+  spn_term term = spn_term_of(b->graph, sum, t);
+  scaled_term scaled = {.left = b->sides, .lefts = term.left->channels, .rights = 1, .step = CHUNK};
+  if (sum->count == 1 && is_scaled(b, term.left)) {
+    const vec *offset = offset_of(b, term.left);
+    for (int64_t v = 0, width = b->width; v < width; v += 2) {
+      for (int k = 0; k < 2; k++) {
+        top[v + k] = offset[v + k];
+        b->shifts[v + k] = (vec){0};
       }
     }
+    scaled.left = values_of(b, term.left);
+    return scaled;
   }
-  return b->inputs;
+  if (t == 0) find_scales(b, sum, top);
+  scale_side(b, b->sides, term.left, 2 * t);
+  if (!term.right) return scaled;
+  vec *right = b->sides + scaled.lefts * b->width;
+  scale_side(b, right, term.right, 2 * t + 1);
+  scaled.right = right;
+  scaled.rights = term.right->channels;
+  scaled.step = gann_max(1, CHUNK / scaled.rights);
+  return scaled;
+}
+
+// The inputs that `count` channels of the left side take part in, from `first` on.
+GANN_INLINE const vec *chunk_of(const block *b, scaled_term term, int64_t first, int64_t count) {
+  const int64_t width = b->width, run = term.rights * width;
+  const vec *left = term.left + first * width;
+  if (!term.right) return left;
+  vec *restrict pairs = b->pairs;
+  for (int64_t i = 0; i < count; i++) {
+    for (int64_t v = 0; v < width; v += 2) {
+      vec factor[2] = {left[i * width + v], left[i * width + v + 1]};
+      for (int64_t j = v; j < run; j += width)
+        for (int k = 0; k < 2; k++) pairs[i * run + j + k] = factor[k] * term.right[j + k];
+    }
+  }
+  return pairs;
 }
 
 // Fills `logs` with the logs of vector v of the scaled inputs.
@@ -159,41 +171,6 @@ static void max_product_forward(const block *b, const spn_node *sum) {
   }
 }
 
-// out (rows) = weights (rows, depth) in (depth), on entries of `width` vectors. The result is added
-// to `out` if it is to `accumulate`, and multiplied by `factors` (rows) if there are any.
-typedef struct weighing {
-  vec *out;
-  const vec *in, *factors;
-  const real *weights;
-  int64_t rows, depth, row_stride, depth_stride, width;
-  bool accumulate;
-} weighing;
-
-GANN_INLINE void weigh_rows(weighing w, int64_t first, int rows) {
-  const int64_t lanes = w.width * LANES;
-  for (int64_t v = 0; v < w.width; v += 2) {
-    const int64_t at = first * w.width + v;
-    tile t;
-    tile_clear(&t, rows, 2);
-    tile_add_product(&t, rows, 2, w.depth, w.weights + first * w.row_stride, w.row_stride,
-                     w.depth_stride, (const real *)(w.in + v), lanes);
-    if (w.accumulate) tile_add(&t, rows, 2, (const real *)(w.out + at), lanes);
-    GANN_UNROLL for (int i = 0; i < rows; i++) {
-      for (int k = 0; w.factors && k < 2; k++) t.sums[i][k] *= w.factors[at + i * w.width + k];
-    }
-    tile_store(&t, rows, 2, (real *)(w.out + at), lanes);
-  }
-}
-
-// With few channels a call of tile_multiply would cost as much as its arithmetic.
-GANN_INLINE void weigh(weighing w) {
-  int64_t row = 0;
-  for (; w.rows - row >= 6 && w.rows - row != 8; row += 6) weigh_rows(w, row, 6);
-  for (; w.rows - row >= 4; row += 4) weigh_rows(w, row, 4);
-  for (; w.rows - row >= 2; row += 2) weigh_rows(w, row, 2);
-  if (row < w.rows) weigh_rows(w, row, 1);
-}
-
 // Turns the sums into logs, since some are too small. An impossible row's offset says it all.
 static void take_logs_with_care(const block *b, const spn_node *sum) {
   for (int64_t v = 0; v < b->width; v++) {
@@ -214,85 +191,76 @@ static void take_logs_with_care(const block *b, const spn_node *sum) {
 static void sum_forward(const block *b, const spn_node *sum) {
   const int64_t count = sum->channels * b->width;
   vec *out = values_of(b, sum);
-  const vec *inputs = scale_inputs(b, sum, offset_of(b, sum));
-  for (int64_t i = 0; i < sum->inputs; i += CHUNK)
-    weigh((weighing){.out = out,
-                     .in = inputs + i * b->width,
-                     .weights = b->tables + sum->table + i * sum->channels,
-                     .rows = sum->channels,
-                     .depth = gann_min(CHUNK, sum->inputs - i),
-                     .row_stride = 1,
-                     .depth_stride = sum->channels,
-                     .width = b->width,
-                     .accumulate = i > 0});
+  const real *weights = b->tables + sum->table;
+  for (int64_t t = 0; t < spn_term_count(sum); t++) {
+    scaled_term term = scale_term(b, sum, t, offset_of(b, sum));
+    for (int64_t i = 0; i < term.lefts; i += term.step) {
+      const int64_t lefts = gann_min(term.step, term.lefts - i), inputs = lefts * term.rights;
+      weigh((weighing){.out = out,
+                       .in = chunk_of(b, term, i, lefts),
+                       .weights = weights,
+                       .rows = sum->channels,
+                       .depth = inputs,
+                       .row_stride = 1,
+                       .depth_stride = sum->channels,
+                       .width = b->width,
+                       .accumulate = t > 0 || i > 0});
+      weights += inputs * sum->channels;
+    }
+  }
 
-  vec_mask sound = ~(vec_mask){0};
-  for (int64_t i = 0; i < count; i += 2)
-    sound &= (out[i] >= LEAST_LINEAR) & (out[i + 1] >= LEAST_LINEAR);
-  set_linear(b, sum, !vec_any(~sound));
+  vec least = out[0], total = {0}; // the total shows a NaN
+  for (int64_t i = 0; i < count; i += 2) {
+    least = vec_min(least, vec_min(out[i], out[i + 1]));
+    total += out[i] + out[i + 1];
+  }
+  set_linear(b, sum, !vec_any((least < LEAST_LINEAR) | (total != total)));
   if (!is_linear(b, sum)) take_logs_with_care(b, sum);
 }
 
-// Adds the counts of `rows` inputs, from `first` on. The ratios q are `by_row`.
-static void count_inputs(const block *b, const spn_node *sum, const vec *inputs, int64_t first,
-                         int64_t rows, int64_t stride) {
-  static const tile_term only = {0, 0};
-  tile_product product = {.rows = rows,
-                          .depth = lanes_of(b),
-                          .a_row_stride = lanes_of(b),
-                          .a_depth_stride = 1,
-                          .b_stride = stride,
-                          .c_stride = stride,
-                          .terms = &only,
-                          .term_count = 1};
-  for (int64_t c = 0; c < stride; c += TILE_COLUMNS) {
-    product.vectors = (int)gann_min(TILE_VECTORS, (stride - c) / LANES);
-    tile_multiply(&product, b->chunk + c, (const real *)(inputs + first * b->width), b->by_row + c);
-  }
-
-  const int64_t count = sum->channels;
-  const real *weights = b->tables + sum->table + first * count, *chunk = b->chunk;
-  real *counts = b->statistics + sum->table + first * count;
-  for (int64_t i = 0; stride == count && i < rows * count; i += LANES)
-    add_statistics(counts + i, vec_load(chunk + i) * vec_load(weights + i), LANES);
-  for (int64_t i = 0; stride > count && i < rows; i++)
-    for (int64_t c = 0; c < count; c += LANES)
-      add_statistics(counts + i * count + c,
-                     vec_load(chunk + i * stride + c) *
-                         vec_load_up_to(weights + i * count + c, count - c),
-                     count - c);
+// Adds vector v of a flow to the children that make input i.
+static void send_to_input(const block *b, const spn_node *sum, int64_t i, int64_t v, vec flow) {
+  const int64_t each = sum->inputs / spn_term_count(sum);
+  spn_term term = spn_term_of(b->graph, sum, i / each);
+  const int64_t rights = term.right ? term.right->channels : 1;
+  flows_of(b, term.left)[i % each / rights * b->width + v] += flow;
+  if (term.right) flows_of(b, term.right)[i % rights * b->width + v] += flow;
 }
 
 // Adds what the channels with tiny values send.
-static void send_exactly(const block *b, const spn_node *sum, vec *flows) {
+static void send_exactly(const block *b, const spn_node *sum) {
   for (int64_t v = 0; v < b->width; v++) {
-    gather_logs(b, sum, v);
+    bool gathered = false;
     for (int64_t c = 0; c < sum->channels; c++) {
       vec value = values_of(b, sum)[c * b->width + v], flow = flows_of(b, sum)[c * b->width + v];
       vec_mask tiny = (value < LOG_LEAST_LINEAR) & (flow != 0);
       if (!vec_any(tiny)) continue;
+      if (!gathered) gather_logs(b, sum, v);
+      gathered = true;
       for (int64_t i = 0; i < sum->inputs; i++) {
         vec share = masked(tiny, flow * vec_exp_bounded(weighted_log(b, sum, i, c) - value));
-        flows[i * b->width + v] += share;
+        if (!vec_any(share != 0)) continue;
+        send_to_input(b, sum, i, v, share);
         b->statistics[sum->table + i * sum->channels + c] += vec_sum(share);
       }
     }
   }
 }
 
-// Sums the flows of a cross product's channels over each side's partners.
-static void split_cross_flows(const block *b, const vec *restrict flows, const spn_node *left,
-                              const spn_node *right) {
-  const int64_t width = b->width, run = right->channels * width;
-  vec *restrict left_flows = flows_of(b, left), *restrict right_flows = flows_of(b, right);
-  fill(right_flows, run, 0);
-  for (int64_t i = 0; i < left->channels; i++, flows += run) {
+// Sums the flows of a cross product's channels over each side's partners, for `count` channels of
+// the left side from `first` on. The right side's sums start with the first of them.
+static void split_cross_flows(const block *b, const vec *restrict flows, spn_term sides,
+                              int64_t first, int64_t count) {
+  const int64_t width = b->width, run = sides.right->channels * width;
+  vec *restrict left_flows = flows_of(b, sides.left), *restrict right_flows =
+                                                          flows_of(b, sides.right);
+  for (int64_t i = first; i < first + count; i++, flows += run) {
     for (int64_t v = 0; v < width; v += 2) {
       vec total[2] = {0};
       for (int64_t j = v; j < run; j += width) {
         for (int k = 0; k < 2; k++) {
           total[k] += flows[j + k];
-          right_flows[j + k] += flows[j + k];
+          right_flows[j + k] = i ? right_flows[j + k] + flows[j + k] : flows[j + k];
         }
       }
       for (int k = 0; k < 2; k++) left_flows[i * width + v + k] = total[k];
@@ -320,35 +288,38 @@ static bool find_ratios(const block *b, const spn_node *sum) {
 
 static void sum_backward(const block *b, const spn_node *sum) {
   vec top[MAX_WIDTH];
-  const vec *inputs = scale_inputs(b, sum, top);
-  bool any_tiny = find_ratios(b, sum);
-  int64_t stride = arrange_by_row(b, b->channels, sum->channels);
-  // The flows of several children replace the inputs, and are handed out below.
-  vec *flows = sum->count == 1 ? flows_of(b, spn_child(b->graph, sum, 0)) : b->inputs;
-  for (int64_t first = 0; first < sum->inputs; first += CHUNK) {
-    int64_t rows = gann_min(CHUNK, sum->inputs - first);
-    count_inputs(b, sum, inputs, first, rows, stride);
-    weigh((weighing){.out = flows + first * b->width,
-                     .in = b->channels,
-                     .factors = inputs + first * b->width,
-                     .weights = b->tables + sum->table + first * sum->channels,
-                     .rows = rows,
-                     .depth = sum->channels,
-                     .row_stride = sum->channels,
-                     .depth_stride = 1,
-                     .width = b->width});
+  const int64_t width = b->width, channels = sum->channels;
+  const bool any_tiny = find_ratios(b, sum);
+  const real *weights = b->tables + sum->table;
+  real *counts = open_statistics(b, sum->table, (sum->inputs + 1L) * channels);
+  for (int64_t t = 0; t < spn_term_count(sum); t++) {
+    spn_term sides = spn_term_of(b->graph, sum, t);
+    scaled_term term = scale_term(b, sum, t, top);
+    for (int64_t i = 0; i < term.lefts; i += term.step) {
+      const int64_t lefts = gann_min(term.step, term.lefts - i), count = lefts * term.rights;
+      const vec *inputs = chunk_of(b, term, i, lefts);
+      count_pairs((counting){.counts = counts,
+                             .weights = weights,
+                             .left = inputs,
+                             .right = b->channels,
+                             .lefts = count,
+                             .rights = channels,
+                             .width = width});
+      weigh((weighing){.out = term.right ? b->pairs : flows_of(b, sides.left) + i * width,
+                       .in = b->channels,
+                       .factors = inputs,
+                       .weights = weights,
+                       .rows = count,
+                       .depth = channels,
+                       .row_stride = channels,
+                       .depth_stride = 1,
+                       .width = width});
+      if (term.right) split_cross_flows(b, b->pairs, sides, i, lefts);
+      weights += count * channels;
+      counts += count * channels;
+    }
   }
-  if (any_tiny) send_exactly(b, sum, flows);
-  if (sum->count == 1) return;
-
-  const int64_t terms = spn_term_count(sum), size = sum->inputs / terms * b->width;
-  for (int64_t t = 0; t < terms; t++) {
-    spn_term term = spn_term_of(b->graph, sum, t);
-    if (term.right)
-      split_cross_flows(b, b->inputs + t * size, term.left, term.right);
-    else
-      memcpy(flows_of(b, term.left), b->inputs + t * size, size * sizeof(vec));
-  }
+  if (any_tiny) send_exactly(b, sum);
 }
 
 static void dropout_forward(const block *b, const spn_node *node) {

@@ -1,113 +1,15 @@
-// The tuned kernels for circuits. Threads share out blocks of rows, and each takes its block
-// through the nodes in depth-first order, which finds a node's children still in the cache.
+// The tuned kernels for circuits. Threads share out blocks of rows and, where the circuit has them,
+// its branches: see places.h.
 #include <omp.h>
 
 #include "core/memory.h"
-#include "cpu/spn/block_leaves.h"
-#include "cpu/spn/block_products.h"
-#include "cpu/spn/block_sums.h"
+#include "cpu/spn/block_walks.h"
 #include "cpu/spn/tables.h"
-
-static void node_forward(const block *b, const spn_node *node) {
-  switch (node->kind) {
-  case SPN_INPUT:
-    memcpy(values_of(b, node), b->columns + node->first * b->width,
-           node->channels * b->width * sizeof(vec));
-    fill(offset_of(b, node), b->width, 0);
-    set_linear(b, node, false);
-    break;
-  case SPN_LEAVES: leaves_forward(b, node); break;
-  case SPN_PRODUCT: product_forward(b, node); break;
-  case SPN_CROSS: cross_forward(b, node); break;
-  case SPN_DROPOUT: dropout_forward(b, node); break;
-  case SPN_SUM: (b->peaks ? max_product_forward : sum_forward)(b, node);
-  }
-}
-
-static void node_backward(const block *b, const spn_node *node) {
-  const vec *flows = flows_of(b, node);
-  size_t bytes = node->channels * b->width * sizeof(vec);
-  switch (node->kind) {
-  case SPN_INPUT:
-    if (b->column_grads) memcpy(b->column_grads + node->first * b->width, flows, bytes);
-    break;
-  case SPN_LEAVES: leaves_backward(b, node); break;
-  case SPN_CROSS:
-    split_cross_flows(b, flows, spn_child(b->graph, node, 0), spn_child(b->graph, node, 1));
-    break;
-  case SPN_SUM: sum_backward(b, node); break;
-  default:
-    for (int i = 0; i < node->count; i++)
-      memcpy(flows_of(b, spn_child(b->graph, node, i)), flows, bytes);
-  }
-}
-
-// A root's whole logs, in `channels`.
-static const vec *add_offset(const block *b, const spn_node *root) {
-  const vec *values = logs_of(b, root, b->channels), *offset = offset_of(b, root);
-  for (int64_t c = 0; c < root->channels; c++)
-    for (int64_t v = 0; v < b->width; v++)
-      b->channels[c * b->width + v] = values[c * b->width + v] + offset[v];
-  return b->channels;
-}
-
-static void walk_up(const block *b, const gann_tensor *out_or_null) {
-  const spn_graph *graph = b->graph;
-  for (const spn_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-    node_forward(b, node);
-    if (out_or_null && node->root >= 0)
-      store_entries(b, add_offset(b, node), out_or_null, graph->roots * graph->channels,
-                    node->root * graph->channels, graph->channels);
-  }
-}
-
-static void seed_root(const block *b, const spn_node *root, const gann_tensor *grad) {
-  const int64_t count = root->channels;
-  vec *flows = flows_of(b, root);
-  load_entries(b, flows, grad, b->graph->roots * count, root->root * count, count, 0);
-  const vec *values = add_offset(b, root);
-  for (int64_t i = 0; i < count * b->width; i++)
-    flows[i] = masked(values[i] != -(real)INFINITY, flows[i]);
-}
-
-// One call of a kernel: its arguments, and how its rows are shared out.
-typedef struct task {
-  const gann_spn_pass *pass;
-  void (*run)(const struct task *task, const block *b);
-  const gann_tensor *out, *grad, *x_grad, *flows;
-  const gann_spn_completion *completion;
-  const real *peaks;
-  gann_spn_layout layout;
-  vec *saved;       // each block's `kept` and `linear`, if they are in a workspace
-  real *statistics; // for each share
-
-  // A share is a run of blocks. Threads take shares as they come free, so that a slow core holds up
-  // no other, and the statistics still add up in one order.
-  int threads;
-  int64_t width, blocks, shares, statistics_stride;
-} task;
-
-static void release_task(task *t) { gann_free(t->layout.places); }
-#define AUTO_TASK __attribute__((cleanup(release_task)))
-
-static gann_status plan(task *t, const gann_spn_pass *pass) {
-  const spn_graph *graph = pass->model->host_graph;
-  int64_t rows = pass->x->shape.sizes[0];
-  int threads = gann_threads_for(rows * (graph->slot_count + graph->table_size / LANES));
-  // Each thread gets as few blocks as it can, and they are as narrow as that allows.
-  int64_t vectors = gann_ceil_div(rows, (int64_t)threads * LANES);
-  t->pass = pass;
-  t->width = gann_round_up(gann_ceil_div(vectors, gann_ceil_div(vectors, MAX_WIDTH)), 2);
-  t->shares = t->blocks = gann_ceil_div(rows, t->width * LANES);
-  t->threads = (int)gann_min(threads, t->blocks);
-  t->statistics_stride = gann_round_up(graph->table_size + LANES, 64);
-  GANN_ALLOC(t->layout.places, graph->node_count);
-  return GANN_OK;
-}
 
 // The largest sizes among a graph's nodes.
 typedef struct extents {
-  int64_t channels, inputs, terms, chunk_columns;
+  int64_t channels, inputs, terms;
+  int64_t observations; // in a row
 } extents;
 
 static extents measure(const spn_graph *graph) {
@@ -117,9 +19,42 @@ static extents measure(const spn_graph *graph) {
     if (node->kind != SPN_SUM) continue;
     most.inputs = gann_max(most.inputs, node->inputs);
     most.terms = gann_max(most.terms, spn_term_count(node));
-    most.chunk_columns = gann_max(most.chunk_columns, node->channels);
   }
+  for (int i = 0; i < graph->leaf_count && !graph->leaves[i].repeats; i++)
+    if (needs_observing(&graph->leaves[i])) most.observations = graph->columns * OBSERVATIONS;
   return most;
+}
+
+// One call of a kernel: its arguments, and how its work is shared out.
+typedef struct task {
+  const gann_spn_pass *pass;
+  const gann_tensor *out, *grad, *x_grad, *flows;
+  const gann_spn_completion *completion;
+  const real *peaks;
+  extents most;
+  gann_spn_layout layout;
+  vec *saved;   // what each block keeps, if that is in a workspace
+  vec *handed;  // the flows that the trunk sends to the branches, for each block
+  real *copies; // of the statistics, for each share but the first, which adds to `out`
+  int threads;
+  int64_t width, blocks, copy_stride;
+} task;
+
+static void release_task(task *t) { gann_spn_release_layout(&t->layout); }
+#define AUTO_TASK __attribute__((cleanup(release_task)))
+
+static gann_status plan(task *t, const gann_spn_pass *pass) {
+  const spn_graph *graph = pass->model->host_graph;
+  const int64_t rows = pass->x->shape.sizes[0];
+  t->pass = pass;
+  t->most = measure(graph);
+  t->threads = gann_threads_for(gann_round_up(rows, LANES) *
+                                (graph->slot_count + graph->table_size / LANES));
+  // Each thread gets as few blocks as it can, and they are as narrow as that allows.
+  int64_t vectors = gann_ceil_div(rows, (int64_t)t->threads * LANES);
+  t->width = gann_round_up(gann_ceil_div(vectors, gann_ceil_div(vectors, MAX_WIDTH)), 2);
+  t->blocks = gann_ceil_div(rows, t->width * LANES);
+  return gann_spn_start_layout(&t->layout, graph);
 }
 
 static vec *take(vec *memory, int64_t *used, int64_t vectors) {
@@ -127,16 +62,25 @@ static vec *take(vec *memory, int64_t *used, int64_t vectors) {
   return memory ? memory + *used - vectors : NULL;
 }
 
-// How many entries hold a flag for each node.
-static int64_t flag_entries(const spn_graph *graph, int64_t width) {
-  return gann_ceil_div(graph->node_count, width * (int64_t)sizeof(vec));
+// Lays out what outlasts a block's walk up, and returns its size in vectors. Without memory, this
+// and lay_out only measure.
+static int64_t lay_out_kept(block *b, vec *memory, const task *t) {
+  const spn_graph *graph = t->pass->model->host_graph;
+  int64_t used = 0;
+  b->columns = take(memory, &used, graph->columns * t->width);
+  if (t->most.observations) b->observations = take(memory, &used, t->most.observations * t->width);
+  b->kept = take(memory, &used, t->layout.kept * t->width);
+  b->linear = (bool *)take(memory, &used, gann_ceil_div(graph->node_count, sizeof(vec)));
+  return gann_round_up(used, 8); // no two threads write to one cache line
 }
 
-// Lays a thread's block out in `memory`, and returns its size in vectors. Without memory, it only
-// measures.
-static int64_t lay_out(block *b, vec *memory, const task *t, extents most) {
+static int64_t kept_vectors(const task *t) { return lay_out_kept(&(block){0}, NULL, t); }
+
+// Lays out a thread's own memory, and returns its size in vectors.
+static int64_t lay_out(block *b, vec *memory, const task *t) {
   const spn_model *model = &t->pass->model->on_device;
   const spn_graph *graph = &model->graph;
+  const extents most = t->most;
   const int64_t width = t->width;
   *b = (block){.pass = t->pass,
                .model = model,
@@ -146,27 +90,22 @@ static int64_t lay_out(block *b, vec *memory, const task *t, extents most) {
                .peaks = t->peaks,
                .places = t->layout.places,
                .width = width};
-  int64_t used = 0;
-  b->columns = take(memory, &used, graph->columns * width);
+  int64_t used = t->saved ? 0 : lay_out_kept(b, memory, t);
   if (t->x_grad) b->column_grads = take(memory, &used, graph->columns * width);
-  if (graph->leaf_count)
-    b->observations = take(memory, &used, graph->columns * OBSERVATIONS * width);
   b->passing = take(memory, &used, t->layout.passing * width);
-  if (!t->saved) b->kept = take(memory, &used, t->layout.kept * width);
-  if (!t->saved) b->linear = (bool *)take(memory, &used, flag_entries(graph, width) * width);
   if (t->grad) b->flows = take(memory, &used, graph->transient_count * width);
   b->shifts = take(memory, &used, 2 * most.terms * width);
   b->factors = take(memory, &used, 2 * most.terms * width);
   b->term_tops = take(memory, &used, most.terms * width);
   // Room for both sides of a term, or for lots in whole fours.
   b->channels = take(memory, &used, (2 * most.channels + 2) * width);
+  b->sides = take(memory, &used, 2 * most.channels * width);
+  b->pairs = take(memory, &used, gann_max(CHUNK, most.channels) * width);
   b->by_row = (real *)take(memory, &used, gann_round_up(most.channels, LANES) * width);
-  b->inputs = take(memory, &used, most.inputs * width);
-  b->chunk = (real *)take(memory, &used, CHUNK * gann_ceil_div(most.chunk_columns, LANES));
   b->logs = take(memory, &used, most.inputs);
   if (t->completion)
     b->choices = (int32_t *)take(memory, &used, gann_ceil_div(graph->node_count, LANES));
-  return gann_round_up(used, 8); // no two threads write to one cache line
+  return gann_round_up(used, 8);
 }
 
 // Results too small to be normal numbers count for nothing here, and are very slow on some CPUs.
@@ -182,99 +121,159 @@ static unsigned flush_to_zero(unsigned mode) {
 
 enum { FLUSH_ON = 0x8000 };
 
-static void run_share(const task *t, block *b, int64_t share) {
-  const spn_graph *graph = b->graph;
+// A job for each part of the circuit and each share, which is a run of blocks. Threads take jobs as
+// they come free, so that a slow core holds up no other, and statistics still add up in one order.
+typedef struct stage {
+  void (*run)(const task *t, const block *b, int64_t part);
+  int64_t parts, shares;
+} stage;
+
+static void run_job(const task *t, const stage *s, block *b, int64_t part, int64_t share) {
   const int64_t lanes = lanes_of(b), rows = t->pass->x->shape.sizes[0];
-  if (t->statistics) {
-    b->statistics = t->statistics + share * t->statistics_stride;
-    memset(b->statistics, 0, t->statistics_stride * sizeof(real));
-  }
-  unsigned former_mode = flush_to_zero(FLUSH_ON);
-  for (int64_t i = share * t->blocks / t->shares; i < (share + 1) * t->blocks / t->shares; i++) {
-    b->first_row = i * lanes;
+  const int64_t first = share * t->blocks / s->shares, end = (share + 1) * t->blocks / s->shares;
+  if (t->grad) b->statistics = share ? t->copies + (share - 1) * t->copy_stride : gann_data(t->out);
+  for (b->index = first; b->index < end; b->index++) {
+    b->first_row = b->index * lanes;
     b->rows = gann_min(lanes, rows - b->first_row);
-    if (t->saved) {
-      b->kept = t->saved + i * (t->layout.kept + flag_entries(graph, b->width)) * b->width;
-      b->linear = (bool *)(b->kept + t->layout.kept * b->width);
-    }
-    load_entries(b, b->columns, t->pass->x, graph->columns, 0, graph->columns,
-                 graph->leaf_count ? NAN : 0);
-    observe_columns(b);
-    t->run(t, b);
+    b->opens_share = b->index == first;
+    if (t->saved) lay_out_kept(b, t->saved + b->index * kept_vectors(t), t);
+    s->run(t, b, part);
   }
-  flush_to_zero(former_mode);
 }
 
-static gann_status run_task(const task *t) {
-  extents most = measure(t->pass->model->host_graph);
-  int64_t size = lay_out(&(block){0}, NULL, t, most);
+static gann_status run_stages(const task *t, const stage *stages, int count) {
+  int64_t size = lay_out(&(block){0}, NULL, t), most_jobs = 1;
+  for (int i = 0; i < count; i++)
+    most_jobs = gann_max(most_jobs, stages[i].parts * stages[i].shares);
+  const int threads = (int)gann_min(t->threads, most_jobs);
   GANN_AUTO_FREE vec *memory = NULL;
-  GANN_ALLOC(memory, t->threads * size);
-#pragma omp parallel num_threads(t->threads)
+  GANN_ALLOC(memory, threads * size);
+#pragma omp parallel num_threads(threads)
   {
     block b;
-    lay_out(&b, memory + omp_get_thread_num() * size, t, most);
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t share = 0; share < t->shares; share++) run_share(t, &b, share);
+    lay_out(&b, memory + omp_get_thread_num() * size, t);
+    unsigned former_mode = flush_to_zero(FLUSH_ON);
+    for (const stage *s = stages; s < stages + count; s++) {
+#pragma omp for schedule(dynamic)
+      for (int64_t job = 0; job < s->parts * s->shares; job++)
+        run_job(t, s, &b, job / s->shares, job % s->shares);
+    }
+    flush_to_zero(former_mode);
   }
   return GANN_OK;
 }
 
-// Lays the values out for a forward pass that hands them to a backward pass, and gives the shape
-// of that workspace. Returns false if it would be too large, so that memory stops growing with the
-// batch; the backward pass then starts with a walk up of its own.
+// So many shares that the largest job is a quarter of one thread's work, if there are the blocks.
+static int64_t count_shares(const task *t) {
+  if (t->threads == 1) return 1;
+  return gann_min(t->blocks, (int64_t)ceil(4 * t->threads * t->layout.largest_part));
+}
+
+// Lays the values out for a workspace, and gives its shape. Returns false if it would be too large,
+// so that memory stops growing with the batch; a backward pass then starts with its own walk up.
 static bool plan_workspace(gann_shape *shape, task *t) {
-  enum { PIECE_BYTES = 128 << 10, BYTES_PER_PRODUCT = 1 << 20, MOST_BYTES = 256 << 20 };
+  enum { PIECE_BYTES = 256 << 10, BYTES_PER_PRODUCT = 1 << 20, MOST_BYTES = 256 << 20 };
   const spn_graph *graph = t->pass->model->host_graph;
   const int64_t entry_bytes = t->width * (int64_t)sizeof(vec);
   // The more multiplications a value takes, the more of them are worth keeping.
   int64_t budget =
       gann_min(MOST_BYTES, BYTES_PER_PRODUCT * (1 + graph->table_size / graph->slot_count));
   bool keeps_all = graph->slot_count * entry_bytes <= budget / t->blocks;
+  gann_spn_find_branches(&t->layout, graph);
   gann_spn_place_pieces(&t->layout, graph, keeps_all ? 0 : PIECE_BYTES / entry_bytes);
-  *shape = *GANN_SHAPE(t->blocks, t->layout.kept + flag_entries(graph, t->width), t->width, LANES);
-  return t->layout.kept * entry_bytes <= MOST_BYTES / t->blocks;
+  *shape = *GANN_SHAPE(t->blocks, t->width, kept_vectors(t) / t->width + 1, LANES);
+  return kept_vectors(t) * (int64_t)sizeof(vec) <= MOST_BYTES / t->blocks;
 }
 
-static void forward_block(const task *t, const block *b) { walk_up(b, t->out); }
+static void load(const task *t, const block *b, int64_t part) {
+  (void)t, (void)part;
+  load_block(b);
+}
+
+static void ascend_branch(const task *t, const block *b, int64_t part) {
+  walk_up(b, t->layout.branches[part].first, t->layout.branches[part].root + 1, NULL);
+}
+
+static void ascend_trunk(const task *t, const block *b, int64_t part) {
+  (void)part;
+  if (t->layout.branch_count == 0) load_block(b);
+  int first = 0;
+  for (int i = 0; i < t->layout.branch_count; i++) {
+    walk_up(b, first, t->layout.branches[i].first, NULL);
+    first = t->layout.branches[i].root + 1;
+  }
+  walk_up(b, first, b->graph->node_count, t->out);
+}
 
 static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
                            const gann_spn_pass *pass) {
-  AUTO_TASK task t = {.run = forward_block, .out = out};
+  AUTO_TASK task t = {.out = out};
   GANN_TRY(plan(&t, pass));
+  // Branches need a workspace, which is worth making if the blocks alone leave threads idle.
+  GANN_AUTO gann_tensor own = {0};
+  gann_tensor *workspace = workspace_or_null || t.blocks >= t.threads ? workspace_or_null : &own;
   gann_shape shape;
-  if (workspace_or_null && plan_workspace(&shape, &t)) {
-    GANN_TRY(gann_new(workspace_or_null, out, &shape));
-    t.saved = gann_data(workspace_or_null);
+  if (workspace && plan_workspace(&shape, &t)) {
+    GANN_TRY(gann_new(workspace, out, &shape));
+    t.saved = gann_data(workspace);
   } else {
     gann_spn_place_passing(&t.layout, pass->model->host_graph);
   }
-  return run_task(&t);
+  const stage stages[] = {{load, 1, t.blocks},
+                          {ascend_branch, t.layout.branch_count, count_shares(&t)},
+                          {ascend_trunk, 1, t.blocks}};
+  return t.layout.branch_count ? run_stages(&t, stages, 3) : run_stages(&t, &stages[2], 1);
 }
 
-static void backward_block(const task *t, const block *b) {
-  const spn_graph *graph = b->graph;
+// Copies the flows of a branch's root to where they wait for the branch's job, or back.
+static void hand_over(const task *t, const block *b, const gann_spn_branch *branch, bool back) {
+  const spn_node *root = &b->graph->nodes[branch->root];
+  vec *waiting = t->handed + (b->index * t->layout.handed + branch->flows) * b->width;
+  memcpy(back ? flows_of(b, root) : waiting, back ? waiting : flows_of(b, root),
+         root->channels * b->width * sizeof(vec));
+}
 
-  if (!t->saved) walk_up(b, NULL);
-  if (t->x_grad) fill(b->column_grads, graph->columns * b->width, 0);
-  for (int n = graph->node_count - 1; n >= 0; n--) {
-    const spn_node *node = &graph->nodes[n];
-
-    for (int inner = b->places[n].first_redo; inner < n; inner++)
-      node_forward(b, &graph->nodes[inner]);
-    if (node->root >= 0) seed_root(b, node, t->grad);
-    if (t->flows && node->kind == SPN_LEAVES)
-      store_entries(b, flows_of(b, node), t->flows, graph->flow_count, node->flow, node->channels);
-    node_backward(b, node);
+static void descend_trunk(const task *t, const block *b, int64_t part) {
+  (void)part;
+  const int64_t columns = b->graph->columns;
+  int end = b->graph->node_count;
+  if (!t->saved) {
+    load_block(b);
+    walk_up(b, 0, end, NULL);
   }
-  if (t->x_grad) store_entries(b, b->column_grads, t->x_grad, graph->columns, 0, graph->columns);
+  if (t->x_grad) fill(b->column_grads, columns * b->width, 0);
+  for (int i = t->layout.branch_count - 1; i >= 0; i--) {
+    walk_down(b, t->layout.branches[i].root + 1, end, t->grad, t->flows);
+    hand_over(t, b, &t->layout.branches[i], false);
+    end = t->layout.branches[i].first;
+  }
+  walk_down(b, 0, end, t->grad, t->flows);
+  if (t->x_grad) write_rows(b, rows_of(b, t->x_grad, columns), columns, b->column_grads, columns);
+}
+
+static void descend_branch(const task *t, const block *b, int64_t part) {
+  const gann_spn_branch *branch = &t->layout.branches[part];
+  hand_over(t, b, branch, true);
+  walk_down(b, branch->first, branch->root + 1, t->grad, t->flows);
+}
+
+static void add_copies(const task *t, int64_t count) {
+  real *out = gann_data(t->out);
+  const int64_t size = gann_numel(t->out);
+#pragma omp parallel for num_threads(gann_threads_for(count *size))
+  for (int64_t i = 0; i < size; i += LANES) {
+    vec total = vec_load_up_to(out + i, size - i);
+    for (int64_t k = 0; k < count; k++)
+      total += vec_load_up_to(t->copies + k * t->copy_stride + i, size - i);
+    vec_store_up_to(out + i, total, size - i);
+  }
 }
 
 static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_grad_or_null,
                             const gann_tensor *flows_or_null, const gann_spn_pass *pass,
                             const gann_tensor *workspace, const gann_tensor *grad) {
   AUTO_TASK task t = {
-      .run = backward_block, .grad = grad, .x_grad = x_grad_or_null, .flows = flows_or_null};
+      .out = statistics, .grad = grad, .x_grad = x_grad_or_null, .flows = flows_or_null};
   GANN_TRY(plan(&t, pass));
   // The blocks differ if the level or the thread count has changed since the forward pass.
   gann_shape shape;
@@ -283,29 +282,28 @@ static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_
     t.saved = gann_data(workspace);
   else
     gann_spn_place_pieces(&t.layout, pass->model->host_graph, 0);
+  // Branches may read the same column, and so would race for its gradient.
+  if (!t.saved || t.x_grad) gann_spn_join_branches(&t.layout);
 
   // A share costs a copy of the statistics, so a thread has several only if those are small.
-  int64_t shares_each =
-      gann_min(4, (INT64_C(2) << 20) / (t.statistics_stride * (int64_t)sizeof(real)));
-  t.shares = gann_min(t.blocks, t.threads > 1 ? t.threads * gann_max(shares_each, 1) : 1);
-  GANN_AUTO_FREE real *shares = NULL;
-  GANN_ALLOC(shares, t.shares * t.statistics_stride);
-  t.statistics = shares;
-  GANN_TRY(run_task(&t));
-
-  real *out = gann_data(statistics);
-  const int64_t size = gann_numel(statistics);
-#pragma omp parallel for num_threads(gann_threads_for(t.shares *size))
-  for (int64_t i = 0; i < size; i += LANES) {
-    vec total = {0};
-    for (int64_t k = 0; k < t.shares; k++) total += vec_load(shares + k * t.statistics_stride + i);
-    vec_store_up_to(out + i, total, size - i);
-  }
+  t.copy_stride = gann_round_up(gann_numel(statistics), 64);
+  int64_t shares_each = (INT64_C(2) << 20) / ((t.copy_stride + 1) * (int64_t)sizeof(real));
+  int64_t shares = gann_min(count_shares(&t), t.threads * gann_max(shares_each, 1));
+  GANN_AUTO_FREE real *copies = NULL;
+  GANN_AUTO_FREE vec *handed = NULL;
+  GANN_ALLOC(copies, (shares - 1) * t.copy_stride);
+  GANN_ALLOC(handed, t.blocks * t.layout.handed * t.width);
+  t.copies = copies;
+  t.handed = handed;
+  const stage stages[] = {{descend_trunk, 1, shares},
+                          {descend_branch, t.layout.branch_count, shares}};
+  GANN_TRY(run_stages(&t, stages, t.layout.branch_count ? 2 : 1));
+  if (shares > 1) add_copies(&t, shares - 1);
   return GANN_OK;
 }
 
-static void complete_block(const task *t, const block *b) {
-  walk_up(b, NULL);
+static void complete_block(const task *t, const block *b, int64_t part) {
+  ascend_trunk(t, b, part);
   for (int n = 0; n < b->graph->node_count; n++) // the descent reads logs
     logs_of(b, &b->graph->nodes[n], values_of(b, &b->graph->nodes[n]));
   for (int64_t r = 0; r < b->rows; r++)
@@ -331,14 +329,15 @@ static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
     find_peaks(peaks, &pass->model->on_device);
   }
   gann_spn_completion completion = {out, scores, log_prior, most_probable};
-  AUTO_TASK task t = {.run = complete_block, .completion = &completion, .peaks = peaks};
+  AUTO_TASK task t = {.completion = &completion, .peaks = peaks};
   GANN_TRY(plan(&t, pass));
   gann_spn_place_pieces(&t.layout, pass->model->host_graph, 0);
-  return run_task(&t);
+  return run_stages(&t, &(stage){complete_block, 1, t.blocks}, 1);
 }
 
 const gann_spn_kernels GANN_VARIANT(gann_spn_tuned) = {.prepare = prepare,
                                                        .forward = forward,
                                                        .backward = backward,
                                                        .gradient = gradient,
+                                                       .maximize = maximize,
                                                        .complete = complete};

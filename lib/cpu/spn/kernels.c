@@ -32,13 +32,8 @@ static void maximize_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
     spn_maximize_leaf(job->model, leaf, c, job->statistics, job->step, job->smoothing);
 }
 
-static void maximize_sum(const gann_spn_job *job, const spn_node *sum) {
-  for (int c = 0; c < sum->channels; c++)
-    spn_maximize_sum(job->model, sum, c, job->statistics, job->step, job->smoothing);
-}
-
-static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
-                            double smoothing) {
+gann_status gann_spn_maximize_with(gann_spn_sum_work *maximize_sum, const gann_spn_model *model,
+                                   const gann_tensor *statistics, double step, double smoothing) {
   return gann_spn_do(&(gann_spn_job){.leaf = maximize_leaf,
                                      .sum = maximize_sum,
                                      .model = &model->on_device,
@@ -130,6 +125,11 @@ static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_
 static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
                             const gann_tensor *statistics) {
   return variant(model)->gradient(out, model, statistics);
+}
+
+static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
+                            double smoothing) {
+  return variant(model)->maximize(model, statistics, step, smoothing);
 }
 
 static gann_status complete(const gann_tensor *out, const gann_tensor *scores,

@@ -217,8 +217,19 @@ static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
   return GANN_OK;
 }
 
+static void maximize_sum(const gann_spn_job *job, const spn_node *sum) {
+  for (int c = 0; c < sum->channels; c++)
+    spn_maximize_sum(job->model, sum, c, job->statistics, job->step, job->smoothing);
+}
+
+static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
+                            double smoothing) {
+  return gann_spn_maximize_with(maximize_sum, model, statistics, step, smoothing);
+}
+
 const gann_spn_kernels gann_spn_plain = {.prepare = prepare,
                                          .forward = forward,
                                          .backward = backward,
                                          .gradient = gradient,
+                                         .maximize = maximize,
                                          .complete = complete};

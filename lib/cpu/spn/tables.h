@@ -1,5 +1,5 @@
-// The tuned `prepare` and `gradient`, with the channels in the lanes. Sums and Normal leaves can
-// hold so many parameters that these cost as much as a batch; other leaves keep their plain code.
+// The tuned `prepare`, `gradient` and `maximize`, with the channels in the lanes. Sums and Normal
+// leaves can hold so many parameters that these cost as much as a batch; the rest is plain code.
 #pragma once
 
 #include "cpu/simd/vec_math.h"
@@ -38,12 +38,21 @@ static void prepare_sum(const gann_spn_job *job, const spn_node *sum) {
   if (c < sum->channels) prepare_channels(job, sum, c, 1);
 }
 
-static void sum_gradient(const gann_spn_job *job, const spn_node *sum) {
+// As spn_fit_logit.
+GANN_INLINE vec fit_logits(const gann_spn_job *job, vec old, vec seen, vec total, int64_t inputs) {
+  const real least = (real)SPN_LEAST_PROBABILITY;
+  vec mass = total + (real)((double)inputs * job->smoothing);
+  vec weight = old + (real)job->step * ((seen + (real)job->smoothing) / mass - old);
+  return vec_log(vec_max(vec_splat(least), vec_select(mass > least, weight, old)));
+}
+
+// From a sum's counts, the gradient of its logits, or if `fits`, their new values.
+GANN_INLINE void use_counts(const gann_spn_job *job, const spn_node *sum, bool fits) {
   enum { GROUP = 16 }; // vectors of channels, so that most sums are read straight through
   const int64_t count = sum->channels, size = sum->inputs * count;
   const real *weights = (const real *)job->model->tables.data + sum->table;
   const real *counts = (const real *)job->statistics.data + sum->table;
-  real *grad = (real *)job->out.data + sum->logits;
+  real *out = (real *)(fits ? job->model->parameters : job->out).data + sum->logits;
   for (int64_t first = 0; first < count; first += (int64_t)GROUP * LANES) {
     const int64_t end = gann_min(count, first + (int64_t)GROUP * LANES);
     vec totals[GROUP];
@@ -52,13 +61,25 @@ static void sum_gradient(const gann_spn_job *job, const spn_node *sum) {
     for (int64_t i = count; i < size; i += count)
       for (int64_t c = first, v = 0; c < end; c += LANES, v++)
         totals[v] += vec_load_up_to(counts + i + c, end - c);
-    for (int64_t i = 0; i < size; i += count)
-      for (int64_t c = first, v = 0; c < end; c += LANES, v++)
-        vec_store_up_to(grad + i + c,
-                        vec_load_up_to(counts + i + c, end - c) -
-                            totals[v] * vec_load_up_to(weights + i + c, end - c),
+    for (int64_t i = 0; i < size; i += count) {
+      for (int64_t c = first, v = 0; c < end; c += LANES, v++) {
+        vec seen = vec_load_up_to(counts + i + c, end - c),
+            weight = vec_load_up_to(weights + i + c, end - c);
+        vec_store_up_to(out + i + c,
+                        fits ? fit_logits(job, weight, seen, totals[v], sum->inputs)
+                             : seen - totals[v] * weight,
                         end - c);
+      }
+    }
   }
+}
+
+static void sum_gradient(const gann_spn_job *job, const spn_node *sum) {
+  use_counts(job, sum, false);
+}
+
+static void maximize_sum(const gann_spn_job *job, const spn_node *sum) {
+  use_counts(job, sum, true);
 }
 
 static void prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
@@ -111,4 +132,9 @@ static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
                                      .model = &model->on_device,
                                      .out = gann_spn_array(out),
                                      .statistics = gann_spn_array(statistics)});
+}
+
+static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
+                            double smoothing) {
+  return gann_spn_maximize_with(maximize_sum, model, statistics, step, smoothing);
 }

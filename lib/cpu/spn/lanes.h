@@ -1,0 +1,86 @@
+// Moving values across the lanes of vectors: transposition, and sums of whole vectors.
+#pragma once
+
+#include "cpu/simd/tile.h"
+
+GANN_INLINE vec masked(vec_mask mask, vec v) { return (vec)(mask & (vec_mask)v); }
+
+// Within each run of `span` lanes, alternates those of a and b from the run's first or second half.
+GANN_INLINE vec interleave(vec a, vec b, int span, int half) {
+  vec_mask order;
+  GANN_UNROLL for (int i = 0; i < LANES; i++) {
+    order[i] = i / span * span + half * (span / 2) + i % span / 2 + i % 2 * LANES;
+  }
+#ifdef __clang__
+  vec mixed;
+  for (int i = 0; i < LANES; i++) mixed[i] = (i % 2 ? b : a)[order[i] % LANES];
+  return mixed;
+#else
+  return __builtin_shuffle(a, b, order);
+#endif
+}
+
+GANN_INLINE void transpose_square(vec rows[LANES]) {
+  GANN_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+    vec mixed[LANES];
+    GANN_UNROLL for (int i = 0; i < LANES; i++) {
+      mixed[i] = interleave(rows[i / 2], rows[(LANES + i) / 2], LANES, i % 2);
+    }
+    GANN_UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+  }
+}
+
+// to (columns, rows) = from (rows, columns). Rows of `to` are `length` long, padded if need be.
+typedef struct transposition {
+  int64_t rows, columns, length, to_stride, from_stride;
+  real padding;
+} transposition;
+
+static void transpose(real *to, const real *from, transposition t) {
+  for (int64_t i = 0; i < t.length; i += LANES) {
+    for (int64_t j = 0; j < t.columns; j += LANES) {
+      vec square[LANES];
+      GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
+        square[k] = i + k < t.rows
+                        ? vec_load_up_to(from + (i + k) * t.from_stride + j, t.columns - j)
+                        : vec_splat(t.padding);
+      }
+      transpose_square(square);
+      GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
+        if (j + k < t.columns)
+          vec_store_up_to(to + (j + k) * t.to_stride + i, square[k], t.length - i);
+      }
+    }
+  }
+}
+
+typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
+
+GANN_INLINE vec fold(vec a, vec b) { return interleave(a, b, 4, 0) + interleave(a, b, 4, 1); }
+
+// The sum of each of four vectors' lanes, for less than the price of two.
+GANN_INLINE quad sum_four(const vec v[4]) {
+#if GANN_VECTOR_BYTES < 4 * GANN_REAL_BYTES
+  return (quad){vec_sum(v[0]), vec_sum(v[1]), vec_sum(v[2]), vec_sum(v[3])};
+#else
+  union {
+    vec whole;
+    quad parts[LANES / 4];
+  } folded = {fold(fold(v[0], v[2]), fold(v[1], v[3]))};
+  quad total = folded.parts[0];
+  GANN_UNROLL for (int i = 1; i < LANES / 4; i++) total += folded.parts[i];
+  return total;
+#endif
+}
+
+// Adds the first `count` of four values, each times its factor if there are any.
+GANN_INLINE void add_quad(real *to, quad values, const real *factors_or_null, int64_t count) {
+  if (count >= 4) {
+    if (factors_or_null) values *= *(const quad *)factors_or_null;
+    *(quad *)to += values;
+    return;
+  }
+  GANN_UNROLL for (int k = 0; k < 3; k++) {
+    if (k < count) to[k] += factors_or_null ? values[k] * factors_or_null[k] : values[k];
+  }
+}
