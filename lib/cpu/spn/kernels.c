@@ -44,61 +44,71 @@ gann_status gann_spn_maximize_with(gann_spn_sum_work *maximize_sum, const gann_s
 
 // One thread's share of the `summarize` kernel.
 typedef struct summary_task {
-  const gann_spn_pass *pass;
-  const gann_tensor *out, *flows;
-  spn_array points;
-  int64_t first_row, end_row;
-  double *summary;
+  const spn_model *model;
+  spn_array x, flows, points;
+  double *out, *summaries; // the latter has `width` values for each channel
+  int64_t width, first_row, end_row;
 } summary_task;
 
 static void summarize_column(const summary_task *task, const spn_node *node, const spn_leaf *leaf,
-                             int channel, int64_t column) {
-  const spn_model *model = &task->pass->model->on_device;
-  int64_t columns = model->graph.columns, width = task->out->shape.sizes[2];
+                             int64_t column) {
+  const spn_graph *graph = &task->model->graph;
+  const int64_t width = task->width;
   bool known = false;
   for (int64_t r = task->first_row; r < task->end_row; r++) {
-    spn_array row = gann_spn_row(task->pass->x, r, columns);
-    double flow =
-        spn_get(gann_spn_row(task->flows, r, model->graph.flow_count), node->flow + channel);
-    if (flow == 0 || !isnan(spn_get(row, column))) continue;
-    if (!known)
-      spn_leaf_summary(task->summary, model, leaf, channel, row, column, task->points, width);
+    spn_array row = spn_slice(task->x, r * graph->columns, 1);
+    if (!isnan(spn_get(row, column))) continue;
+    for (int c = 0; !known && c < leaf->channels; c++)
+      spn_leaf_summary(task->summaries + c * width, task->model, leaf, c, row, column, task->points,
+                       width);
     known = leaf->width == 1;
-    double *cell = (double *)gann_data(task->out) + (r * columns + column) * width;
-    for (int64_t k = 0; k < width; k++) cell[k] += flow * task->summary[k];
+
+    spn_array flows = spn_slice(task->flows, r * graph->flow_count + node->flow, 1);
+    double *restrict cell = task->out + (r * graph->columns + column) * width;
+    for (int c = 0; c < leaf->channels; c++) {
+      double flow = spn_get(flows, c);
+      for (int64_t k = 0; flow != 0 && k < width; k++)
+        cell[k] += flow * task->summaries[c * width + k];
+    }
   }
 }
 
 static void summarize_rows(const summary_task *task) {
-  const spn_graph *graph = task->pass->model->host_graph;
+  const spn_graph *graph = &task->model->graph;
   for (const spn_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
     for (int i = 0; node->kind == SPN_LEAVES && i < node->count; i++) {
       const spn_leaf *leaf = &graph->leaves[node->first + i];
       for (int64_t column = leaf->column; column < leaf->column + leaf->width; column++)
-        for (int c = 0; c < leaf->channels; c++) summarize_column(task, node, leaf, c, column);
+        summarize_column(task, node, leaf, column);
     }
   }
 }
 
 static gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass,
                              const gann_tensor *flows, const gann_tensor *points_or_null) {
-  enum { ROWS = 64 }; // enough to repay a summary, and few enough to stay in the cache
-  int64_t rows = out->shape.sizes[0], width = out->shape.sizes[2];
-  int threads = gann_threads_for(rows * pass->model->host_graph->table_size * width);
-  int64_t stride = gann_round_up(width, 8);
+  enum { MOST_ROWS = 256 }; // enough to repay a summary, and few enough to stay in the cache
+  const spn_graph *graph = pass->model->host_graph;
+  const int64_t rows = out->shape.sizes[0], width = out->shape.sizes[2];
+  const int threads = gann_threads_for(rows * graph->table_size * width);
+  const int64_t step = gann_min(MOST_ROWS, gann_ceil_div(rows, threads));
+  int64_t stride = 0;
+  for (int i = 0; i < graph->leaf_count; i++)
+    stride = gann_max(stride, gann_round_up(graph->leaves[i].channels * width, 8));
   GANN_AUTO_FREE double *summaries = NULL;
   GANN_ALLOC(summaries, threads * stride);
 #pragma omp parallel for num_threads(threads)
   for (int64_t thread = 0; thread < threads; thread++) {
-    for (int64_t first = thread * ROWS; first < rows; first += (int64_t)threads * ROWS)
-      summarize_rows(&(summary_task){.pass = pass,
-                                     .out = out,
-                                     .flows = flows,
+    for (int64_t first = thread * step; first < rows; first += threads * step)
+      summarize_rows(&(summary_task){.model = &pass->model->on_device,
+                                     .x = gann_spn_array(pass->x),
+                                     .flows = gann_spn_array(flows),
                                      .points = points_or_null ? gann_spn_array(points_or_null)
                                                               : (spn_array){0},
+                                     .out = gann_data(out),
+                                     .summaries = summaries + thread * stride,
+                                     .width = width,
                                      .first_row = first,
-                                     .end_row = gann_min(first + ROWS, rows),
-                                     .summary = summaries + thread * stride});
+                                     .end_row = gann_min(first + step, rows)});
   }
   return GANN_OK;
 }
