@@ -69,7 +69,8 @@ describe('the tuned kernels of circuits', function()
       local model = bushyModel(seed)
       local x = helpers.hide(spn.sample(model, seed > 4 and 130 + helpers.pick(100) or helpers.pick(70)), 0.2)
       for dtype, tolerance in pairs { float64 = 1e-10, float32 = 2e-4 } do
-        support.assertTunedMatchesPlain(function() return learnFrom(model:clone():to(dtype), x:to(dtype)) end, tolerance, seed)
+        support.assertTunedMatchesPlain(function() return learnFrom(model:clone():to(dtype), x:to(dtype)) end,
+          tolerance, seed)
       end
     end)
   end
@@ -95,7 +96,8 @@ describe('the tuned kernels of circuits', function()
       local model = helpers.stack(normal(4, 3), { { 'cross' }, { 'sum', 3 }, { 'product', 2 }, { 'sum', 2 } }):to(dtype)
       for _, layer in ipairs { model.modules[3], model.modules[5] } do layer.logits:mul(spread) end
       local x = support.randn(40, 4):mul(spread):to(dtype)
-      support.assertTunedMatchesPlain(function() return support.passThrough(model, x) end, dtype == 'float64' and 1e-9 or 5e-3)
+      support.assertTunedMatchesPlain(function() return support.passThrough(model, x) end,
+        dtype == 'float64' and 1e-9 or 5e-3)
     end
   end)
 
@@ -114,6 +116,7 @@ describe('the tuned kernels of circuits', function()
     local expected = support.passThrough(model, x)
     gann.manualSeed(2)
     local output = support.with({ kernels = 'plain' }, model.forward, model, x)
-    assertClose(expected.gradInput, model:backward(x, gann.range(1, output:nElement()):sin():viewAs(output):double()), 1e-12)
+    assertClose(expected.gradInput, model:backward(x, gann.range(1, output:nElement()):sin():viewAs(output):double()),
+      1e-12)
   end)
 end)

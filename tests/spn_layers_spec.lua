@@ -21,7 +21,8 @@ describe('the layers of a circuit', function()
     local x = gann.Tensor { { { 1, 2 }, { 10, 20 }, { 100, 200 } } }
     assertClose({ { { 11, 22 }, { 100, 200 } } }, spn.Product { in_features = 3, cardinality = 2 }(x))
     assertClose({ { 111, 222 } }, spn.Product { in_features = 3, cardinality = 5 }(x))
-    assertClose({ { { 11, 21, 12, 22 }, { 100, 100, 200, 200 } } }, spn.CrossProduct { in_features = 3, in_channels = 2 }(x))
+    assertClose({ { { 11, 21, 12, 22 }, { 100, 100, 200, 200 } } },
+      spn.CrossProduct { in_features = 3, in_channels = 2 }(x))
   end)
 
   it('mix channels, however small the weights and the inputs', function()
@@ -69,7 +70,8 @@ describe('the layers of a circuit', function()
     for seed = 1, 5 do
       gann.manualSeed(seed)
       local model, x = helpers.randomStack(normal(9, 3), 5), helpers.hide(support.randn(7, 9), 0.2)
-      assertAllClose(support.with({ fusion = false }, support.passThrough, model, x), support.passThrough(model, x), 1e-12)
+      assertAllClose(support.with({ fusion = false }, support.passThrough, model, x), support.passThrough(model, x),
+        1e-12)
     end
   end)
 
@@ -87,7 +89,8 @@ describe('the layers of a circuit', function()
   it('refuse a stack whose sizes do not fit, by the name of the layer', function()
     local model = nn.Sequential(normal(4, 2), spn.Product { in_features = 4, cardinality = 2 },
       spn.Sum { in_features = 2, in_channels = 3, out_channels = 1 })
-    support.assertRaises(function() model(gann.zeros(1, 4)) end, 'layer 3 (spn.Sum)', '2 scopes and 3 channels', '1x2x2')
+    support.assertRaises(function() model(gann.zeros(1, 4)) end, 'layer 3 (spn.Sum)', '2 scopes and 3 channels',
+      '1x2x2')
     support.assertRaises(function() spn.sample(model, 1) end, 'layer 3 (Sum)', '2 scopes of 3 channels')
   end)
 

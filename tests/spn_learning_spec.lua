@@ -9,7 +9,9 @@ local assertClose, NAN = support.assertClose, helpers.NAN
 local function score(model, x) return spn.logLikelihood(model, x):mean():item() end
 
 local function rat(features, leaf, classes)
-  return spn.RatSpn { in_features = features, depth = 1, repetitions = 2, sums = 2, leaves = 3, leaf = leaf, classes = classes }
+  return spn.RatSpn {
+    in_features = features, depth = 1, repetitions = 2, sums = 2, leaves = 3, leaf = leaf, classes = classes,
+  }
 end
 
 -- Bits that each copy the bit of their parent nine times in ten.
@@ -33,13 +35,16 @@ describe('spn.em', function()
         or helpers.randomStack(spn.Mixed { multiplicity = 2, leaves = columns }, 3)
       local x = helpers.hide(spn.sample(model:double(), 300), 0.2)
       local history = spn.em(helpers.perturb(model, 0.5), x, { epochs = 20, batch_size = math.huge, smoothing = 0 })
-      for epoch = 2, 20 do assert.is_true(history[epoch].log_likelihood >= history[epoch - 1].log_likelihood - 1e-12) end
+      for epoch = 2, 20 do
+        assert.is_true(history[epoch].log_likelihood >= history[epoch - 1].log_likelihood - 1e-12)
+      end
       assert.is_true(score(model, x) > history[1].log_likelihood + 1)
     end)
   end
 
   it('adds the smoothing to each count, and takes the given step', function()
-    local leaf, x = spn.Categorical { multiplicity = 1, in_features = 1, categories = 3 }, gann.LongTensor { { 0 }, { 0 }, { 1 } }
+    local leaf = spn.Categorical { multiplicity = 1, in_features = 1, categories = 3 }
+    local x = gann.LongTensor { { 0 }, { 0 }, { 1 } }
     leaf.logits:zero()
     spn.em(leaf, x, { epochs = 1, smoothing = 1, step = 0.5 })
     assertClose({ { { 5 / 12, 1 / 3, 1 / 4 } } }, gann.exp(leaf.logits))
@@ -118,7 +123,8 @@ describe('spn.hclt', function()
     local model = spn.hclt(helpers.hide(x, 0.1), { hidden = 4 })
     assert.same(parents, model.parents:totable())
     spn.em(model, x, { epochs = 30 })
-    assert.near(math.log(0.5) + 6 * (0.9 * math.log(0.9) + 0.1 * math.log(0.1)), score(model, noisyCopies(4000, parents)), 0.08)
+    assert.near(math.log(0.5) + 6 * (0.9 * math.log(0.9) + 0.1 * math.log(0.1)),
+      score(model, noisyCopies(4000, parents)), 0.08)
   end)
 
   it('takes categories, one feature, constant and empty columns, and other leaves', function()
@@ -132,7 +138,8 @@ describe('spn.hclt', function()
 
     local far = gann.randn(300, 3):mul(100):add(1e5)
     support.assertRaises(function() spn.hclt(far) end, 'whole numbers', 'leaf')
-    assert.near(-3 * math.log(100 * math.sqrt(2 * math.pi * math.exp(1))), score(spn.hclt(far, { hidden = 2, leaf = 'Normal' }), far), 0.3)
+    assert.near(-3 * math.log(100 * math.sqrt(2 * math.pi * math.exp(1))),
+      score(spn.hclt(far, { hidden = 2, leaf = 'Normal' }), far), 0.3)
   end)
 end)
 
@@ -140,9 +147,10 @@ describe('built circuits', function()
   before_each(function() gann.manualSeed(1) end)
 
   it('have gradients', function()
-    gann.gradcheck(spn.RatSpn { in_features = 5, depth = 2, repetitions = 2, sums = 2, leaves = 2, classes = 2 }:double(),
-      support.randn(2, 5))
-    gann.gradcheck(spn.hclt(noisyCopies(50, { 0, 1, 1, 3 }), { hidden = 2 }):double(), gann.LongTensor { { 1, 0, 1, 1 } })
+    local regions = spn.RatSpn { in_features = 5, depth = 2, repetitions = 2, sums = 2, leaves = 2, classes = 2 }
+    gann.gradcheck(regions:double(), support.randn(2, 5))
+    gann.gradcheck(spn.hclt(noisyCopies(50, { 0, 1, 1, 3 }), { hidden = 2 }):double(),
+      gann.LongTensor { { 1, 0, 1, 1 } })
   end)
 
   it('carry their structure through loadState and clone', function()
@@ -158,8 +166,8 @@ describe('built circuits', function()
   end)
 
   it('refuse a structure that is not valid', function()
-    support.assertRaises(function() spn.RatSpn { in_features = 7, depth = 3, repetitions = 1, sums = 1, leaves = 1 } end,
-      'depth of 3 needs at least 8 features')
+    local tooDeep = { in_features = 7, depth = 3, repetitions = 1, sums = 1, leaves = 1 }
+    support.assertRaises(function() spn.RatSpn(tooDeep) end, 'depth of 3 needs at least 8 features')
     support.assertRaises(function() rat(3, { 'Normal', 'Beta' }) end, 'cover 2 features, not 3')
     support.assertRaises(function() rat(4, { 'MultivariateNormal', cardinality = 2 }) end, 'multivariate')
     local model, tree, x = rat(3), spn.HiddenTree { in_features = 3, hidden = 2 }, gann.zeros(1, 3)

@@ -10,8 +10,10 @@ local assertClose, NAN, log = support.assertClose, helpers.NAN, math.log
 local CASES = {
   { 'Normal', state = { mean = 1, log_std = log(2) }, at = { 2, math.exp(-1 / 8) / math.sqrt(8 * math.pi) },
     mode = 1, mean = 1, variance = 4, outside = math.huge },
-  { 'Cauchy', state = { location = 1, log_scale = log(2) }, at = { 3, 1 / (4 * math.pi) }, mode = 1, outside = -math.huge },
-  { 'Bernoulli', state = { logits = log(3) }, at = { 0, 0.25 }, mode = 1, mean = 0.75, variance = 3 / 16, outside = 0.5 },
+  { 'Cauchy', state = { location = 1, log_scale = log(2) }, at = { 3, 1 / (4 * math.pi) }, mode = 1,
+    outside = -math.huge },
+  { 'Bernoulli', state = { logits = log(3) }, at = { 0, 0.25 }, mode = 1, mean = 0.75, variance = 3 / 16,
+    outside = 0.5 },
   { 'Binomial', options = { trials = 4 }, state = { logits = log(3) }, at = { 2, 54 / 256 },
     mode = 3, mean = 3, variance = 0.75, outside = 5 },
   { 'Binomial', options = { trials = 1000 }, state = { logits = 0 }, at = { 500, 0.0252250181783608 },
@@ -26,7 +28,8 @@ local CASES = {
     mode = 1, mean = 1.5, variance = 0.75, outside = 0 },
   { 'Gamma', state = { log_concentration = log(0.5), log_rate = 0 }, at = { 1, math.exp(-1) / math.sqrt(math.pi) },
     mode = 1e-6, mean = 0.5, variance = 0.5, outside = -2 },
-  { 'Chi2', state = { log_df = log(4) }, at = { 3, 0.75 * math.exp(-1.5) }, mode = 2, mean = 4, variance = 8, outside = -1 },
+  { 'Chi2', state = { log_df = log(4) }, at = { 3, 0.75 * math.exp(-1.5) }, mode = 2, mean = 4, variance = 8,
+    outside = -1 },
   { 'Beta', state = { log_alpha = log(2), log_beta = log(3) }, at = { 0.25, 12 * 0.25 * 0.75 ^ 2 },
     mode = 1 / 3, mean = 0.4, variance = 0.04, outside = 1 },
 }
@@ -75,7 +78,9 @@ for _, case in ipairs(CASES) do
         assert.near(case.mean, draws:mean():item(), 0.03 * math.sqrt(case.variance))
         assert.near(case.variance, draws:var():item(), 0.08 * case.variance)
       else
-        for quarter, quartile in ipairs { -1, 1, 3 } do assert.near(quarter / 4, draws:lt(quartile):double():mean():item(), 0.01) end
+        for quarter, quartile in ipairs { -1, 1, 3 } do
+          assert.near(quarter / 4, draws:lt(quartile):double():mean():item(), 0.01)
+        end
       end
     end)
 
@@ -134,7 +139,8 @@ end)
 
 describe('leaves', function()
   it('may differ from column to column', function()
-    local mixed = spn.Mixed { multiplicity = 3, leaves = { { 'Normal', in_features = 2 }, { 'Categorical', categories = 4 } } }
+    local mixed = spn.Mixed { multiplicity = 3,
+      leaves = { { 'Normal', in_features = 2 }, { 'Categorical', categories = 4 } } }
     local x = gann.Tensor { { 0.5, NAN, 3 }, { -1, 2, 0 } }
     local output = mixed(x)
     assertClose(mixed.modules[1](x:narrow(2, 1, 2)), output:narrow(2, 1, 2))
@@ -148,7 +154,8 @@ describe('leaves', function()
   end)
 
   it('may be certain', function()
-    local leaf = spn.Bernoulli { multiplicity = 2, in_features = 1 }:loadState { logits = gann.Tensor { { math.huge, -math.huge } } }
+    local leaf = spn.Bernoulli { multiplicity = 2, in_features = 1 }
+    leaf:loadState { logits = gann.Tensor { { math.huge, -math.huge } } }
     assertClose({ { 0, -math.huge }, { -math.huge, 0 } }, leaf(gann.ByteTensor { { 1 }, { 0 } }))
   end)
 

@@ -23,7 +23,8 @@ describe('a mixture of two products', function()
   end)
 
   it('knows a query that repeats or contradicts the evidence', function()
-    assertClose({ 0, -math.huge }, spn.conditional(model, rows { { 1, NAN }, { 0, NAN } }, rows { { 1, NAN }, { 1, NAN } }))
+    assertClose({ 0, -math.huge },
+      spn.conditional(model, rows { { 1, NAN }, { 0, NAN } }, rows { { 1, NAN }, { 1, NAN } }))
   end)
 
   it('finds the most probable explanation', function()
@@ -41,7 +42,9 @@ describe('a mixture of two products', function()
 end)
 
 local SMALL_CIRCUITS = {
-  stack = function(features) return helpers.randomStack(spn.Bernoulli { multiplicity = 3, in_features = features }, 3) end,
+  stack = function(features)
+    return helpers.randomStack(spn.Bernoulli { multiplicity = 3, in_features = features }, 3)
+  end,
   RatSpn = function(features)
     return spn.RatSpn { in_features = features, depth = features > 3 and 2 or 1, repetitions = 2, sums = 3, leaves = 2,
       classes = 2, leaf = 'Bernoulli' }
@@ -71,8 +74,10 @@ for name, make in pairs(SMALL_CIRCUITS) do
       assertClose(gann.cmul(ones, 1 - ones), variance, 1e-12)
 
       local draws, places = 20000, gann.pow(2, gann.range(features - 1, 0, -1, 'float64'))
-      for expected, samples in pairs { [p] = spn.sample(model, draws), [given] = spn.sample(model, evidence:expand(draws, features)) } do
-        local counts = gann.DoubleTensor(2 ^ features):indexAdd(1, (samples * places + 1):long(), gann.ones(draws):double())
+      local drawn = { [p] = spn.sample(model, draws), [given] = spn.sample(model, evidence:expand(draws, features)) }
+      for expected, samples in pairs(drawn) do
+        local counts = gann.DoubleTensor(2 ^ features):indexAdd(1, (samples * places + 1):long(),
+          gann.ones(draws):double())
         local errors = (counts - expected * draws):abs()
         assert.is_true(errors:le(gann.sqrt(expected * draws) * 4.5 + expected:gt(0):double() * 2):all())
       end
@@ -114,7 +119,8 @@ describe('a root of several channels', function()
     local leaf = spn.Normal { multiplicity = 2, in_features = 1 }
     leaf.mean:copy(gann.Tensor { -100, 100 })
     assert.is_true(spn.sample(leaf, 100, { class = 2 }):gt(0):all())
-    assertClose({ { 100 }, { -100 } }, spn.mpe(leaf, gann.Tensor { { NAN }, { NAN } }, { class = gann.LongTensor { 2, 1 } }))
+    assertClose({ { 100 }, { -100 } },
+      spn.mpe(leaf, gann.Tensor { { NAN }, { NAN } }, { class = gann.LongTensor { 2, 1 } }))
   end)
 
   it('classifies rows with missing values', function()

@@ -41,7 +41,9 @@ end
 
 --- Moves every parameter away from its starting value. Returns the model.
 function helpers.perturb(model, deviation)
-  for _, parameter in ipairs(model:trainable()) do parameter:add(parameter:detach():clone():normal(0, deviation or 0.4)) end
+  for _, parameter in ipairs(model:trainable()) do
+    parameter:add(parameter:detach():clone():normal(0, deviation or 0.4))
+  end
   return model
 end
 

@@ -100,6 +100,7 @@ end
 --- the feature above feature i, and 0 for the first. It starts as a chain, a hidden Markov model.
 ---@class spn.HiddenTree: spn.Circuit
 ---@field parents gann.Tensor
+---@field prior gann.Tensor
 ---@overload fun(options: {in_features: integer, hidden: integer, leaf: any?}): spn.HiddenTree
 local HiddenTree = Module.class('spn.HiddenTree', Circuit)
 HiddenTree.structureName = 'parents'

@@ -37,10 +37,12 @@ function CrossProduct:init(given)
   self.out_features, self.out_channels = math.ceil(self.in_features / 2), self.in_channels ^ 2
 end
 
+---@alias spn.SumOptions {in_features: integer, in_channels: integer, out_channels: integer, dropout: number?}
+
 --- Mixes each scope's channels `out_channels` ways, by the softmax of `logits` (scopes, in, out).
 --- In training, it drops each child with probability `dropout`, but always keeps one.
 ---@class spn.Sum: spn.Layer
----@overload fun(options: {in_features: integer, in_channels: integer, out_channels: integer, dropout: number?}): spn.Sum
+---@overload fun(options: spn.SumOptions): spn.Sum
 local Sum = Module.class('spn.Sum', stack.Layer)
 Sum.kind = C.GANN_SPN_SUM
 spn.Sum = Sum
@@ -48,7 +50,9 @@ spn.Sum = Sum
 function Sum:init(given)
   local chosen = options.read(self.className, given,
     { in_features = REQUIRED, in_channels = REQUIRED, out_channels = REQUIRED, dropout = 0 })
-  for _, name in ipairs { 'in_features', 'in_channels', 'out_channels' } do self[name] = stack.size(self, chosen, name) end
+  for _, name in ipairs { 'in_features', 'in_channels', 'out_channels' } do
+    self[name] = stack.size(self, chosen, name)
+  end
   self.out_features, self.dropout = self.in_features, stack.rate(self, chosen, 'dropout')
   self:addParameter('logits', gann.randn(self.in_features, self.in_channels, self.out_channels))
 end

@@ -17,7 +17,7 @@ local NONE = options.NONE
 local spn = {}
 
 local EM_DEFAULTS = {
-  epochs = 100, batch_size = 256, step = NONE, smoothing = 0.02,
+  epochs = 100, batch_size = 256, step = NONE, smoothing = 0.01,
   validation = NONE, patience = 20, class = NONE, on_epoch = NONE,
 }
 local MINI_BATCH_STEPS = { 0.3, 0.03 }
@@ -32,7 +32,9 @@ end
 -- The parameters as EM may write them: a frozen one is stood in for by a copy.
 local function writable(parameters)
   local list = {}
-  for i, parameter in ipairs(parameters) do list[i] = core.requires_grad(parameter) and parameter or parameter:clone() end
+  for i, parameter in ipairs(parameters) do
+    list[i] = core.requires_grad(parameter) and parameter or parameter:clone()
+  end
   return list
 end
 
@@ -64,7 +66,9 @@ end
 -- Batches are of nearly one size, and each stands for the whole data in its share of the smoothing.
 local function runEpoch(run, step)
   local rows = run.x:size(1)
-  if run.batches == 1 then return update(run.circuit, run.parameters, run.x, run.classes, step, run.smoothing) / rows end
+  if run.batches == 1 then
+    return update(run.circuit, run.parameters, run.x, run.classes, step, run.smoothing) / rows
+  end
   local order, total = gann.randperm(rows), 0
   local function learnBatch(batch)
     local before = math.floor((batch - 1) * rows / run.batches)
@@ -105,7 +109,8 @@ local function startRun(circuit, parameters, x, chosen)
     seen[parameter] = true
   end
   local run = { circuit = circuit, parameters = parameters, x = checkRows('spn.em', 'the data', x) }
-  run.classes, run.smoothing = stack.classes('spn.em', chosen.class), check.number('spn.em: smoothing', chosen.smoothing, 0)
+  run.classes = stack.classes('spn.em', chosen.class)
+  run.smoothing = check.number('spn.em: smoothing', chosen.smoothing, 0)
   run.batches = chosen.batch_size == math.huge and 1
     or math.ceil(x:size(1) / check.integer('spn.em: batch_size', chosen.batch_size, 1))
   ranks.align('spn.em', parameters, x)
@@ -214,15 +219,16 @@ local function discreteLeaf(x)
 end
 
 local function learnTree(x, chosen)
-  local model = circuits.HiddenTree { in_features = x:size(2), hidden = chosen.hidden, leaf = chosen.leaf or discreteLeaf(x) }
+  local leaf = chosen.leaf or discreteLeaf(x)
+  local model = circuits.HiddenTree { in_features = x:size(2), hidden = chosen.hidden, leaf = leaf }
   model:to(x:isFloating() and x:dtype() or nil, x:device())
   model.parents:copy(core.spn_chow_liu(x))
 
   -- The states start as the components of a mixture, so that they mean the same all over the tree.
   initializeLeaves(model.leaves, x)
   local mixture = independent(model.leaves)
-  mixture[3] = layers.Sum { in_features = 1, in_channels = chosen.hidden, out_channels = 1 }:to(model.prior:dtype(), x:device())
-  mixture[3].logits:zero()
+  mixture[3] = layers.Sum { in_features = 1, in_channels = chosen.hidden, out_channels = 1 }
+  mixture[3]:to(model.prior:dtype(), x:device()).logits:zero()
   local circuit, parameters = stack.compile(mixture, false)
   train(circuit, parameters, x, { epochs = 10 })
   return model
@@ -234,7 +240,7 @@ end
 ---@param given? {hidden: integer?, leaf: any?}
 ---@return spn.HiddenTree
 function spn.hclt(x, given)
-  local chosen = options.read('spn.hclt', given, { hidden = 32, leaf = NONE })
+  local chosen = options.read('spn.hclt', given, { hidden = 24, leaf = NONE })
   return gann.noGrad(learnTree, checkRows('spn.hclt', 'the data', x), chosen)
 end
 

@@ -39,7 +39,8 @@ function Leaves:init(given)
   if family.size then defaults[family.size] = REQUIRED end
   if family.floor then defaults[family.floor] = MIN_SCALE end
   local chosen = options.read(self.className, given, defaults)
-  self.multiplicity, self.in_features = stack.size(self, chosen, 'multiplicity'), stack.size(self, chosen, 'in_features')
+  self.multiplicity = stack.size(self, chosen, 'multiplicity')
+  self.in_features = stack.size(self, chosen, 'in_features')
   self.out_features, self.out_channels = self.in_features, self.multiplicity
   self.dropout = stack.rate(self, chosen, 'dropout')
 
@@ -137,7 +138,8 @@ spn.Mixed = Mixed
 function Mixed:init(given)
   local chosen = options.read(self.className, given, { multiplicity = REQUIRED, leaves = REQUIRED, dropout = 0 })
   self.multiplicity, self.dropout = stack.size(self, chosen, 'multiplicity'), stack.rate(self, chosen, 'dropout')
-  errors.check(type(chosen.leaves) == 'table' and #chosen.leaves > 0, 'spn.Mixed: leaves must list a leaf for each column')
+  errors.check(type(chosen.leaves) == 'table' and #chosen.leaves > 0,
+    'spn.Mixed: leaves must list a leaf for each column')
   self.modules, self.in_features, self.out_features, self.out_channels, self.values = {}, 0, 0, self.multiplicity, 0
   for i, choice in ipairs(chosen.leaves) do
     local leaves = build(choice, self.multiplicity, 1)
@@ -159,7 +161,8 @@ end
 local function choose(leaf, multiplicity, features)
   local listed = type(leaf) == 'table' and (#leaf > 1 or type(leaf[1]) == 'table')
   local leaves = listed and Mixed { multiplicity = multiplicity, leaves = leaf } or build(leaf, multiplicity, features)
-  errors.check(leaves.in_features == features, 'spn: the leaves cover %d features, not %d', leaves.in_features, features)
+  errors.check(leaves.in_features == features, 'spn: the leaves cover %d features, not %d', leaves.in_features,
+    features)
   return leaves
 end
 

@@ -130,7 +130,9 @@ local function flatten(module, name, layers, names)
     layers[#layers + 1], names[#names + 1] = module, name
     return
   end
-  for i, child in ipairs(module.modules) do flatten(child, name == '' and tostring(i) or name .. '.' .. i, layers, names) end
+  for i, child in ipairs(module.modules) do
+    flatten(child, name == '' and tostring(i) or name .. '.' .. i, layers, names)
+  end
 end
 
 --- A whole model as queries and EM see it: without dropout, from its leaves to its root.
