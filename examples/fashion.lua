@@ -27,9 +27,12 @@ local function readIdx(folder, name)
   return data.idx(unpacked and path or path .. '.gz')
 end
 
+--- The images of 'train' or 't10k' as bytes, (count, 28, 28).
+function fashion.images(folder, part) return readIdx(folder, part .. '-images-idx3') end
+
 -- Standardised images (count, 1, 28, 28), and classes from 1.
 local function load(folder, part)
-  local images = readIdx(folder, part .. '-images-idx3'):float():add(-MEAN):div(DEVIATION)
+  local images = fashion.images(folder, part):float():add(-MEAN):div(DEVIATION)
   return images:unsqueeze(2), readIdx(folder, part .. '-labels-idx1'):long():add(1)
 end
 
