@@ -5,8 +5,8 @@ local file = require 'gann.io.file'
 local json = require 'gann.io.json'
 
 local parser = argparse('record_plans', 'Runs queries through psql under several planner settings, and prints '
-  .. 'each plan with its time. The sessions are read-only.')
-parser:argument('files', 'SQL files, in which a semicolon at the end of a line ends a query.'):args('+')
+  .. 'each plan with its time. Each runs in a read-only transaction.')
+parser:argument('files', 'SQL files, with semicolons between the queries.'):args('+')
 parser:option('--timeout', 'Milliseconds after which a plan is stopped, and recorded as that slow.', '5000')
   :convert(tonumber)
 parser:option('--repeats', 'Runs of each plan; the fastest is kept.', '2'):convert(tonumber)
@@ -25,10 +25,12 @@ local function quote(word) return "'" .. word:gsub("'", [['\'']]) .. "'" end
 -- The EXPLAIN result, or nil and psql's message.
 local function explain(query, disabled, analyze)
   local settings = {
-    'SET default_transaction_read_only = on', ('SET statement_timeout = %d'):format(args.timeout),
-    'SET jit = off', -- the penalty for a disabled operator would set it off
+    'BEGIN READ ONLY', -- and never committed
+    ('SET LOCAL statement_timeout = %d'):format(args.timeout),
+    'SET LOCAL standard_conforming_strings = on', -- as the queries were split
+    'SET LOCAL jit = off', -- the penalty for a disabled operator would set it off
   }
-  for _, name in ipairs(disabled) do settings[#settings + 1] = ('SET enable_%s = off'):format(name) end
+  for _, name in ipairs(disabled) do settings[#settings + 1] = ('SET LOCAL enable_%s = off'):format(name) end
   local statement = ('EXPLAIN (%sFORMAT JSON) %s'):format(analyze and 'ANALYZE, TIMING OFF, ' or '', query)
   local psql = assert(io.popen(('psql -XAtq -v ON_ERROR_STOP=1 -v VERBOSITY=verbose -c %s -c %s 2>&1')
     :format(quote(table.concat(settings, '; ')), quote(statement))))
@@ -36,7 +38,7 @@ local function explain(query, disabled, analyze)
   psql:close()
   local start = ('\n' .. output):find('\n%[\n') -- after any notices
   if not start then return nil, output end
-  return json.decode(output:sub(start), "psql's output, which must be of one statement")[1]
+  return json.decode(output:sub(start), "psql's output")[1]
 end
 
 local QUERY_CANCELED = '57014'
@@ -74,14 +76,59 @@ local function record(query)
   end
 end
 
-local function holdsSql(text) return text:gsub('%-%-[^\n]*', ''):gsub('/%*.-%*/', ''):find('[^%s;]') end
+-- Each of these takes the position of an opening mark, and gives the position after its partner.
+local function afterComment(text, position)
+  local depth = 0
+  repeat
+    local mark = text:sub(position, position + 1)
+    local change = mark == '/*' and 1 or mark == '*/' and -1 or 0
+    depth, position = depth + change, position + (change == 0 and 1 or 2)
+  until depth == 0 or position > #text
+  return position
+end
+
+local function afterEscapedString(text, position)
+  repeat
+    position = text:find("[\\']", position + 1) or #text
+    local escapes = text:find('^\\', position) or text:find("^''", position)
+    if escapes then position = position + 1 end
+  until not escapes
+  return position + 1
+end
+
+local function afterQuoted(text, position, mark)
+  return (select(2, text:find(mark, position + #mark, true)) or #text) + 1
+end
+
+-- The position after the token that starts at `position`, and whether that is a comment or a space.
+local function afterToken(text, position)
+  local blank = text:match('^%s+()', position) or text:match('^%-%-[^\r\n]*()', position)
+  if blank or text:find('^/%*', position) then return blank or afterComment(text, position), true end
+  if text:find("^[eE]'", position) then return afterEscapedString(text, position + 1) end
+  local mark = text:match('^[\'"]', position) or text:match('^%$%$', position)
+    or text:match('^%$[%a_\128-\255][%w_\128-\255]*%$', position)
+  if mark then return afterQuoted(text, position, mark) end
+  return text:match('^[%a_\128-\255][%w_$\128-\255]*()', position) or position + 1
+end
+
+-- The statements of an SQL file, from the first word of each to its last.
+local function split(text)
+  local queries, position = {}, text:match('^\239\187\191()') or 1
+  local first, last
+  while position <= #text do
+    local after, blank = afterToken(text, position)
+    local ends = text:find('^;', position)
+    if not (blank or ends) then first, last = first or position, after - 1 end
+    if first and (ends or after > #text) then queries[#queries + 1], first = text:sub(first, last), nil end
+    position = after
+  end
+  return queries
+end
 
 local failures = 0
 for _, path in ipairs(args.files) do
-  local text, number = file.read(path):gsub('^\239\187\191', ''), 0
-  for query in (text .. '\n;\n'):gmatch('%s*(.-);%s*\n') do
-    number = number + 1
-    local message = holdsSql(query) and record(query)
+  for number, query in ipairs(split(file.read(path))) do
+    local message = record(query)
     if message then
       io.stderr:write(('%s, query %d: %s'):format(path, number, message))
       failures = failures + 1

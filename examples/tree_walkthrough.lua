@@ -43,7 +43,8 @@ local model = tree.BinaryTreeSequential(conv, norm, relu, pooling)
 if device == 'cuda' then model:cuda() end
 
 local convolved = conv(trees)
-show('3. The filter [1, -1], left [-1, -1], right [1, 1] answers most where the tree looks like it.', convolved:padded())
+show('3. The filter [1, -1], left [-1, -1], right [1, 1] answers most where the tree looks like it.',
+  convolved:padded())
 local normalised = norm(convolved)
 show("4. The instance norm takes out the tree's mean, 1.5, and its deviation, 2.6.", normalised:padded())
 local rectified = relu(normalised)
