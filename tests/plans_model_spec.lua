@@ -47,7 +47,8 @@ describe('LatencyModel', function()
     strange.Qubits, strange['Relation Name'] = { 1, 2 }, 'new'
     local members = {}
     for i = 1, 3000 do members[i] = { 'Member', operator('Seq Scan', i, 0) } end
-    for _, time in ipairs(model:predict { run(strange), run(operator('Append', 5e6, 0, members)), scan('Result', 0) }) do
+    local odd = { run(strange), run(operator('Append', 5e6, 0, members)), scan('Result', 0) }
+    for _, time in ipairs(model:predict(odd)) do
       assert.is_true(time > 0 and time < math.huge)
     end
   end)

@@ -22,7 +22,7 @@ local runs = require 'gann.tree.plans.runs'
 ---@field epochs? integer 25 by default, or enough for 400 steps
 ---@field batch_size? integer plans; 64 by default
 ---@field lr? number the peak learning rate; 5e-3 by default
----@field ranking? number the weight of a pairwise loss among the plans of each query; 0 by default
+---@field ranking? number the weight of a pairwise loss among the plans of each query; 1 by default
 
 --- Tree networks that learn a plan's running time from recorded runs.
 ---@class plans.LatencyModel: nn.Module
@@ -102,7 +102,7 @@ end
 
 local function readSettings(given, runCount)
   local settings = options.read('LatencyModel:fit', given,
-    { epochs = options.NONE, batch_size = 64, lr = 5e-3, ranking = 0 })
+    { epochs = options.NONE, batch_size = 64, lr = 5e-3, ranking = 1 })
   local batches = math.ceil(runCount / check.integer('LatencyModel:fit: batch_size', settings.batch_size, 1))
   settings.epochs = settings.epochs or math.max(EPOCHS, math.ceil(FEWEST_STEPS / batches))
   check.integer('LatencyModel:fit: epochs', settings.epochs, 1)
@@ -171,7 +171,8 @@ function LatencyModel:predict(list)
   local function predictFrom(first)
     local part = { unpack(list, first, math.min(first + PREDICTION_BATCH - 1, #list)) }
     for i, logTime in ipairs(self:forward(self:encode(part)):view(-1):totable()) do
-      predictions[first + i - 1] = math.exp((1 - COST_SHARE) * logTime + COST_SHARE * costLine.logTime(self.line, part[i]))
+      local byCost = costLine.logTime(self.line, part[i])
+      predictions[first + i - 1] = math.exp((1 - COST_SHARE) * logTime + COST_SHARE * byCost)
     end
   end
   for first = 1, #runs.check('LatencyModel:predict', list), PREDICTION_BATCH do
