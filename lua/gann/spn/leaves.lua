@@ -28,7 +28,6 @@ local spn = {}
 ---@class spn.Leaves: spn.Layer
 ---@field family spn.Family
 ---@field multiplicity integer
----@field values? integer how many values a feature can take, if finitely many
 ---@field _group table its gann_spn_leaves
 local Leaves = Module.class('spn.Leaves', stack.Layer)
 

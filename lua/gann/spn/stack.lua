@@ -50,6 +50,7 @@ end
 ---@field out_features integer
 ---@field out_channels? integer nil if it keeps those of its input
 ---@field cardinality? integer
+---@field values? integer how many values a feature of its leaves can take, if finitely many
 ---@field dropout number
 ---@field logits? gann.Tensor
 ---@field _circuits? table<string, ffi.cdata*> those that start here
@@ -60,7 +61,7 @@ stack.Layer = Layer
 --- Whether a module is one of gann's own layers of a stack.
 ---@param module nn.Module
 ---@return boolean
-function stack.isLayer(module) return module.stacks == true and not module.isUsers end
+function stack.isLayer(module) return (module --[[@as any]]).stacks == true and not module.isUsers end
 Layer.stacks = true
 
 --- The groups of leaves of a layer, as C takes them, and their parameters.
