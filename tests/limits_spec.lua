@@ -1,4 +1,4 @@
--- Files past the readers' limits are refused quickly, in a process that may take 1 GB.
+-- Input past the limits in docs/file-format.md is refused quickly, in a process that may take 1 GB.
 local file = require 'gann.io.file'
 local gann = require 'gann'
 local scratch = require 'tests.scratch'
@@ -55,6 +55,30 @@ describe('under a cap of 1 GB #slow', function()
     assertRefuses('gann.load', described(LAYER:format(1e5, 1e5), references[1]), 'memory')
     assertRefuses('gann.load', described(LAYER:format(4000, 4000):rep(1000, ','), table.concat(references, ',')),
       'a file this size may take 25%d MB')
+  end)
+
+  it('refuses JSON that is vast, or that memory cannot hold', function()
+    local READ = "require('gann.tree.plans').read"
+    assertRefuses(READ, files.with('\n{"Plan": "' .. ('a'):rep(2 ^ 25) .. '"}'), 'line 2: .* limit of 32 MB')
+    assertRefuses(READ, files.with('{"Plan": [' .. ('{},'):rep(1e7) .. '1]}'), 'line 1: out of memory\n')
+    assertRefuses('gann.load', files.with(scratch.safetensors('{"a": [' .. ('{},'):rep(5e6) .. '1]}')), 'out of memory')
+  end)
+
+  it('refuses to save tables that each hold the next one twice', function()
+    assertRefuses('function(path) local t = {} for _ = 1, 60 do t = { t, t } end gann.save(path, t) end',
+      files.path('tables'), 'at most 500000 tables')
+  end)
+
+  it('refuses sizes past the limits of each family', function()
+    for code, cause in pairs {
+      ['local t = { features = { 1 } } for _ = 1, 60 do t = { features = { 1 }, left = t, right = t } end '
+        .. "require('gann.tree').batch { t }"] = '33554432',
+      ["require('gann.upstride').Algebra { signature = { 9, 0, 0 } }"] = '64',
+      ["require('gann.spn').HiddenTree { in_features = 2 ^ 24 + 1, hidden = 2 }"] = '16777216',
+      ['local t = {} t[1] = t nn.Identity()(t)'] = '64 deep',
+    } do
+      assertRefuses(('function() %s end'):format(code), '', cause)
+    end
   end)
 
   it('refuses containers that each hold the next one twice', function()

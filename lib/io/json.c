@@ -9,6 +9,8 @@
 #include "core/tensor.h"
 #include "gann/io.h"
 
+enum { VALUE_LIMIT_MB = 32, VALUE_LIMIT = VALUE_LIMIT_MB << 20 };
+
 struct gann_json {
   json_t *root; // holds the tokens' strings
   gann_json_token *tokens;
@@ -56,6 +58,8 @@ static gann_json_token *flatten(gann_json_token *next, json_t *value) {
 
 static gann_status refuse(const char *text, size_t start, const json_error_t *error) {
   if (error->text[0] == '\0') return GANN_FAIL(GANN_NO_MEMORY, "out of memory");
+  GANN_CHECK(error->position < VALUE_LIMIT, "a JSON value is larger than the limit of %d MB",
+             VALUE_LIMIT_MB);
   int64_t line = gann_max(error->line, 1);
   for (size_t i = 0; i < start; i++) line += text[i] == '\n';
   return GANN_FAIL(GANN_INVALID, "line %" PRId64 ": %s", line, error->text);
@@ -67,7 +71,8 @@ gann_status gann_json_parse(gann_json **out, int64_t *end, const void *text, siz
   size_t flags =
       JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
   json_error_t error;
-  json_auto_t *root = json_loadb((const char *)text + start, size - start, flags, &error);
+  size_t most = gann_min((int64_t)(size - start), VALUE_LIMIT);
+  json_auto_t *root = json_loadb((const char *)text + start, most, flags, &error);
   if (!root) return refuse(text, start, &error);
   *end = (int64_t)start + error.position;
 

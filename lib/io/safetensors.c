@@ -88,6 +88,7 @@ static gann_status parse_header(json_t **header, gann_reader *reader) {
   GANN_TRY(gann_read(reader, text + 1, (int64_t)length - 1));
   json_error_t error;
   *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+  if (!*header && error.text[0] == '\0') return GANN_FAIL(GANN_NO_MEMORY, "out of memory");
   GANN_CHECK(*header, "the header is damaged: %s", error.text);
   return GANN_OK;
 }

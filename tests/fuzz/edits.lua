@@ -6,9 +6,9 @@ local edits = {}
 
 local WORDS = {
   '0', '1', '2', '3', '7', '-1', '0.5', '1000', '16777216', '2147483647', '9007199254740992', '1e308', 'null', 'true',
-  'false', '""', '[]', '{}', '[0]', '[1,1]', '[-1,1e9]', '"float64"', '{"object":1}', '{"object":2}', '{"number":"nan"}',
-  '{"bytes":"00"}', '{"class":"nn.Linear"}', '{"gap":"function"}', '{"pairs":[[1,2]]}', '{"shape":[1]}',
-  '{"table":{}}', '{"tensor":"output"}',
+  'false', '""', '[]', '{}', '[0]', '[1,1]', '[-1,1e9]', '"float64"', '{"object":1}', '{"object":2}',
+  '{"number":"nan"}', '{"bytes":"00"}', '{"class":"nn.Linear"}', '{"gap":"function"}', '{"pairs":[[1,2]]}',
+  '{"shape":[1]}', '{"table":{}}', '{"tensor":"output"}',
 }
 
 -- The first and last byte of every key and value.

@@ -149,7 +149,8 @@ local function sweep(name, fn, first)
     local arguments = trial == 1 and values.examples[name] or drawArguments(state)
     local succeeded, result, call = gann.scope(attempt, name, fn, arguments, true)
     if succeeded then table.insert(state.worked, arguments) end
-    if not state.optionsAt and (succeeded and #state.worked < 3 or trial == 1) then learnOptions(state, fn, arguments) end
+    local isEarly = succeeded and #state.worked < 3 or trial == 1
+    if isEarly and not state.optionsAt then learnOptions(state, fn, arguments) end
     local callable = succeeded and type(result) == 'table' and result.className and getmetatable(result).__call
     if callable and not first and exercised < trials / 8 then
       exercised = exercised + 1
@@ -185,7 +186,7 @@ local cases = {
   { 'tostring', function(x) return (tostring(x)) end, values.tensors },
 }
 for _, section in ipairs(catalogue.sections()) do
-  local first = section.holdsMethods and (section.name == 'gann.Tensor' and values.tensors or instancesOf(section.value))
+  local first = section.name == 'gann.Tensor' and values.tensors or section.holdsMethods and instancesOf(section.value)
   for _, entry in ipairs(section.entries) do
     local function method(object, ...) return (object[entry.key](object, ...)) end
     if isCallable(entry.value) and not SKIPPED[entry.key] then

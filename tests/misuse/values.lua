@@ -19,7 +19,9 @@ local environment = {
 
 function environment.runs() return plans.parse(PLAN:rep(2)) end
 
-function environment.circuit() return spn.RatSpn { in_features = 4, depth = 1, repetitions = 2, sums = 2, leaves = 2 } end
+function environment.circuit()
+  return spn.RatSpn { in_features = 4, depth = 1, repetitions = 2, sums = 2, leaves = 2 }
+end
 
 function environment.latencyModel() return plans.LatencyModel { channels = { 2 }, networks = 1 } end
 
@@ -81,11 +83,12 @@ return {
     gann.rand(0); gann.rand(0, 4); gann.rand(4, 0); gann.rand(0, 4, 4, 4); gann.rand(4, 0, 4, 4); gann.rand(4, 4, 0, 4);
     gann.full({4, 4}, 0/0); gann.full({4, 4}, math.huge); gann.full({4, 4}, -1e30); gann.rand(4, 4):round(); released();
     gann.LongTensor{1, 2, 2, 1}; gann.LongTensor{0, -1, 2^40, 5}; gann.LongTensor(4, 4):random(4);
-    gann.LongTensor{{{{1, 2, 3}, {2, 0, 0}, {3, 4, 0}, {4, 0, 0}}}}:expand(4, 1, 4, 3); gann.ByteTensor(4, 4):bernoulli()
+    gann.LongTensor{{{{1, 2, 3}, {2, 0, 0}, {3, 4, 0}, {4, 0, 0}}}}:expand(4, 1, 4, 3);
+    gann.ByteTensor(4, 4):bernoulli()
   ]],
   others = compile [[
-    nil; nil; true; false; ''; 'nonsense'; 'same'; 'max'; 'relu'; {}; {1, 2}; {2, 2}; {3, 0, 0}; {-1, 0/0}; {2^40, 2^40};
-    {{}}; {'x'}; {gann.rand(4, 4), gann.rand(4, 4)}; {gann.rand(4, 4), 2}; {{features = {1, 2, 3, 4}}};
+    nil; nil; true; false; ''; 'nonsense'; 'same'; 'max'; 'relu'; {}; {1, 2}; {2, 2}; {3, 0, 0}; {-1, 0/0};
+    {2^40, 2^40}; {{}}; {'x'}; {gann.rand(4, 4), gann.rand(4, 4)}; {gann.rand(4, 4), 2}; {{features = {1, 2, 3, 4}}};
     function() end; function(x) return x end; nn.Linear(4, 4); nn.ReLU(); nn.MSECriterion(); nn.Input{4};
     upstride.Algebra{signature = {0, 2, 0}}; tree.batch{{features = {1, 2, 3, 4}, left = {features = {4, 3, 2, 1}}}};
     circuit(); runs(); 'float64'; 'cpu'; 'model'; 'x.npy'; 'x.csv'; 'x.png'

@@ -309,8 +309,8 @@ end
 
 local function run(description, tensors)
   local decoder = setmetatable({
-    records = expectTable(expectTable(description).objects), tensors = tensors, spare = {},
-    handles = {}, objects = {}, filled = {}, claimed = {}, sizes = {}, visits = 0, firstSerial = class.made + 1, depth = 0,
+    records = expectTable(expectTable(description).objects), tensors = tensors, firstSerial = class.made + 1,
+    handles = {}, objects = {}, filled = {}, claimed = {}, spare = {}, sizes = {}, visits = 0, depth = 0,
   }, Decoder)
   local value = decoder:value(description.value)
   handles.keep(decoder.objects)

@@ -15,9 +15,13 @@ local kinds = require 'gann.io.kinds'
 ---@field numbers table<table, integer> their positions, by instance
 ---@field enclosing table<table, boolean> the plain tables that are being encoded
 ---@field depth integer
+---@field tables integer how many plain ones have been encoded
 ---@field hasGaps boolean something could not be stored
 local Encoder = {}
 Encoder.__index = Encoder
+
+-- A few tables that hold each other twice can stand for a vast number.
+local MOST_TABLES = 500000
 
 local function join(path, key)
   local name = tostring(key):gsub('[^ -~]', '?')
@@ -57,6 +61,8 @@ function Encoder:tensor(tensor, path)
 end
 
 function Encoder:table(map, path)
+  self.tables = self.tables + 1
+  errors.check(self.tables <= MOST_TABLES, 'gann.save: a file holds at most %d tables; use tensors', MOST_TABLES)
   local keys, items, isList, isRecord = sortedKeys(map), {}, true, true
   for i, key in ipairs(keys) do isList, isRecord = isList and key == i, isRecord and isText(key) end
   self.enclosing[map] = true
@@ -164,7 +170,7 @@ end
 ---@return string description, table<string, gann.Tensor> tensors, boolean hasGaps
 return function(value)
   local encoder = setmetatable({
-    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, depth = 0,
+    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, depth = 0, tables = 0,
   }, Encoder)
   local description = { value = encoder:value(value, ''), objects = encoder.objects }
   return json.encode(description), encoder.tensors, encoder.hasGaps

@@ -78,24 +78,23 @@ local function attach(node, children)
   return above
 end
 
--- How often a child runs for each execution of its parent.
-local function repeats(operator, child, source)
-  local relationship = child['Parent Relationship']
-  if relationship == 'SubPlan' then return math.max(estimate(operator, 'Plan Rows', source), 1) end
-  if relationship == 'Inner' and operator['Node Type'] == 'Nested Loop' then
-    for _, sibling in ipairs(operator.Plans) do
-      if sibling['Parent Relationship'] == 'Outer' then return math.max(estimate(sibling, 'Plan Rows', source), 1) end
-    end
+-- How often a child runs for each execution of its parent, by its relationship, where that is not once.
+local function repeatsOf(operator, source)
+  local function rows(node) return math.max(estimate(node, 'Plan Rows', source), 1) end
+  local repeats = { SubPlan = rows(operator) }
+  for _, child in ipairs(operator['Node Type'] == 'Nested Loop' and operator.Plans or {}) do
+    if child['Parent Relationship'] == 'Outer' then repeats.Inner = repeats.Inner or rows(child) end
   end
-  return 1
+  return repeats
 end
 
 local MOST_LOOPS = 1e30
 
 local function convert(operator, loops, source)
   local children, withPenalties, withoutPenalties, ofRepeats = {}, 0, 0, 0
+  local repeats = repeatsOf(operator, source)
   for i, child in ipairs(operator.Plans or {}) do
-    local times = repeats(operator, child, source)
+    local times = repeats[child['Parent Relationship']] or 1
     local once = KEEPS_ROWS[operator['Node Type']] or child['Parent Relationship'] == 'InitPlan'
     children[i] = convert(child, once and 1 or math.min(loops * times, MOST_LOOPS), source)
     withPenalties = withPenalties + child['Total Cost']

@@ -72,6 +72,7 @@ function forms.eachObject(text, name, visit)
     if not first then return end
 
     local object, after = json.parse(text, first)
+    if not object and not after:find('^line') then fail(lineAt(first), after) end
     errors.check(object, '%s, %s; the JSON that starts on line %d is damaged or cut short', name, after, lineAt(first))
     visit(object, lineAt(first))
     position = after
