@@ -31,7 +31,7 @@ local function optionTable(names, former)
   local entries = { former and former.label:match('^{([%w_]+ = .*)}$') }
   for _ = 1, math.random(2) do
     local name, value = pick(names), anyValue().label
-    entries[#entries + 1] = ('%s = %s'):format(name, DURATIONS[name] and value:gsub('2%^%d+', '2') or value)
+    entries[#entries + 1] = ('%s = %s'):format(name, DURATIONS[name] and value:gsub('2%^%d+', '3') or value)
   end
   return values.compile(('{%s}'):format(table.concat(entries, ', ')))[1]
 end

@@ -74,7 +74,10 @@ return {
   writeFiles = writeFiles,
   refresh = refresh,
   compile = compile,
-  numbers = compile '1; 1; 2; 2; 3; 4; 4; 0; -1; -7; 0.5; 2.7; 0/0; math.huge; -math.huge; 2^31; 2^40; 2^63; 1e300',
+  numbers = compile [[
+    1; 1; 1; 2; 2; 2; 3; 4; 4; 0; -1; -7; 0.5; 2.7; 0/0; math.huge; -math.huge;
+    2^24; 2^31 - 1; 2^31; 2^40; 2^53; -2^53; 2^63; 1e300
+  ]],
   tensors = compile [[
     gann.rand(4); gann.rand(4, 4); gann.rand(4, 4); gann.rand(4, 2); gann.rand(4, 4, 4); gann.rand(4, 4, 4, 4);
     gann.rand(8, 2, 5, 3); gann.rand(4, 4):double(); gann.rand(4, 4):requiresGrad(); gann.rand(1):sum();
@@ -88,7 +91,7 @@ return {
   ]],
   others = compile [[
     nil; nil; true; false; ''; 'nonsense'; 'same'; 'max'; 'relu'; {}; {1, 2}; {2, 2}; {3, 0, 0}; {-1, 0/0};
-    {2^40, 2^40}; {{}}; {'x'}; {gann.rand(4, 4), gann.rand(4, 4)}; {gann.rand(4, 4), 2}; {{features = {1, 2, 3, 4}}};
+    {2^40, 2^40}; {2^24, 2^24}; {{}}; {'x'}; {gann.rand(4, 4), gann.rand(4, 4)}; {gann.rand(4, 4), 2}; {{features = {1, 2, 3, 4}}};
     function() end; function(x) return x end; nn.Linear(4, 4); nn.ReLU(); nn.MSECriterion(); nn.Input{4};
     upstride.Algebra{signature = {0, 2, 0}}; tree.batch{{features = {1, 2, 3, 4}, left = {features = {4, 3, 2, 1}}}};
     circuit(); runs(); 'float64'; 'cpu'; 'model'; 'x.npy'; 'x.csv'; 'x.png'
