@@ -185,12 +185,17 @@ local cases = {
   { 'a * b', function(a, b) return a * b end, values.tensors },
   { 'tostring', function(x) return (tostring(x)) end, values.tensors },
 }
+
+local function methodCalled(key) return function(object, ...) return (object[key](object, ...)) end end
+
+for key in ('index padded size to withFeatures'):gmatch('%a+') do
+  cases[#cases + 1] = { 'tree.Batch:' .. key, methodCalled(key), values.compile 'tree.batch{{features = {1, 2}}}' }
+end
 for _, section in ipairs(catalogue.sections()) do
   local first = section.name == 'gann.Tensor' and values.tensors or section.holdsMethods and instancesOf(section.value)
   for _, entry in ipairs(section.entries) do
-    local function method(object, ...) return (object[entry.key](object, ...)) end
     if isCallable(entry.value) and not SKIPPED[entry.key] then
-      cases[#cases + 1] = { entry.name, first and method or entry.value, first }
+      cases[#cases + 1] = { entry.name, first and methodCalled(entry.key) or entry.value, first }
     end
   end
 end
