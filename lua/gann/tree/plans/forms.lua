@@ -30,8 +30,9 @@ local function unquoteCells(text)
   while true do
     local first = text:find('{%s*""%a', position)
     if not first then break end
-    local runStart, runEnd = first, first
+    local runEnd = first ---@type integer?
     repeat
+      local runStart
       runStart, runEnd = text:find('"+', runEnd + 1)
     until not runStart or (runEnd - runStart) % 2 == 0
     pieces[#pieces + 1] = text:sub(position, first - 1)

@@ -36,9 +36,10 @@ end
 function Network:updateOutput(trees)
   local x = trees.features
   local logWork, description = x:narrow(2, 1, encoder.WORK), x:narrow(2, encoder.WORK + 1, x:size(2) - encoder.WORK)
-  local logTimes = self.rates(trees:withFeatures(description)).features + logWork
+  local logRates = self.rates(trees:withFeatures(description)) --[[@as tree.Batch]]
+  local logTimes = logRates.features + logWork
   local times = gann.exp(gann.clamp(logTimes, -LONGEST_LOG_TIME, LONGEST_LOG_TIME))
-  return gann.log(self.pooling(trees:withFeatures(times)):sum(2))
+  return gann.log(gann.sum(self.pooling(trees:withFeatures(times)) --[[@as gann.Tensor]], 2))
 end
 
 --- The log rates at which each kind of work accounts for an equal share of a typical plan's time.

@@ -30,8 +30,8 @@ local function newRun(fields, source)
   fields.Plan = nil
   -- auto_explain logs no Execution Time.
   local time = fields['Execution Time'] or plan['Actual Total Time']
-  errors.check(not time or type(time) == 'number' and time >= 0, '%s: the time must be a number of milliseconds, not %s',
-    source, check.show(time))
+  errors.check(not time or type(time) == 'number' and time >= 0,
+    '%s: the time must be a number of milliseconds, not %s', source, check.show(time))
   return { plan = plan, fields = fields, operators = operators, milliseconds = time, source = source }
 end
 
@@ -67,7 +67,8 @@ function runs.check(what, list, timed)
     if type(run) ~= 'table' or not (run.plan and run.fields) then
       check.refuse(('%s: run %d'):format(what, i), 'one from plans.read', run)
     end
-    errors.check(run.milliseconds or not timed, '%s: %s: the plan has no time; record it with ANALYZE', what, run.source)
+    errors.check(run.milliseconds or not timed, '%s: %s: the plan has no time; record it with ANALYZE', what,
+      run.source)
   end
   errors.check(#list > 0 or not timed, '%s: there are no runs', what)
   return list
