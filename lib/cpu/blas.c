@@ -36,7 +36,7 @@ void gann_threaded_gemm(const gann_gemm *product) {
   int64_t length = by_rows ? product->m : product->n;
   int threads = gann_threads_for(product->m * product->n / 32 * product->k);
   int64_t band = gann_round_up(gann_ceil_div(gann_max(length, 1), threads), 8);
-#pragma omp parallel for num_threads(threads) if (threads > 1)
+#pragma omp parallel for num_threads(gann_team(threads)) if (threads > 1)
   for (int64_t start = 0; start < length; start += band) {
     gann_gemm part = *product;
     if (by_rows) {

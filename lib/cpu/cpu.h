@@ -11,11 +11,17 @@ extern const struct gann_layer_kernels gann_cpu_layer_kernels;
 extern const struct gann_spn_kernels gann_cpu_spn_kernels;
 extern const struct gann_tree_kernels gann_cpu_tree_kernels;
 
-// For num_threads(): how many threads pay off for `work` elements read or written. A vector
-// multiply-add on cached data counts as about one.
+// How many threads pay off for `work` elements read or written. A vector multiply-add on cached
+// data counts as about one.
 static inline int gann_threads_for(int64_t work) {
   return (int)gann_max(1, gann_min(gann_thread_count(), work / 32768));
 }
+
+// For num_threads(): as many of `threads` as have a core free of other programs. That changes from
+// moment to moment, so cut work by `threads`, and let no result depend on who takes which piece.
+int gann_team(int threads);
+
+static inline int gann_team_for(int64_t work) { return gann_team(gann_threads_for(work)); }
 
 // Element access in double precision, for plain kernels and code off the hot path.
 static inline double gann_load(const void *data, gann_dtype dtype, int64_t index) {

@@ -77,7 +77,7 @@ void gann_walk(int parts, gann_visitor *visit, void *context, const gann_tensor 
     return;
   }
   int64_t length = gann_ceil_div(total, parts);
-#pragma omp parallel for num_threads(parts)
+#pragma omp parallel for num_threads(gann_team(parts))
   for (int part = 0; part < parts; part++)
     if (part * length < total)
       walk_part(&plan, part, part * length, gann_min((part + 1) * length, total), visit, context);

@@ -24,7 +24,7 @@ static gann_status modulus(const gann_tensor *out, const gann_tensor *x) {
   const void *values = gann_data(x);
   gann_dtype dtype = x->dtype;
   int64_t plane = gann_numel(out), count = gann_numel(x);
-#pragma omp parallel for num_threads(gann_threads_for(count))
+#pragma omp parallel for num_threads(gann_team_for(count))
   for (int64_t i = 0; i < plane; i++) {
     double sum = 0;
     for (int64_t at = i; at < count; at += plane) {
@@ -41,7 +41,7 @@ static gann_status dropout_mask(const gann_tensor *mask, uint32_t threshold, dou
   void *data = gann_data(mask);
   int64_t count = gann_numel(mask);
   const double values[] = {0, kept};
-#pragma omp parallel for num_threads(gann_threads_for(8 * count))
+#pragma omp parallel for num_threads(gann_team_for(8 * count))
   for (int64_t first = 0; first < count; first += 4) {
     gann_random_bits bits = gann_philox(key, (uint64_t)first / 4);
     for (int word = 0; word < 4 && first + word < count; word++)

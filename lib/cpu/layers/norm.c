@@ -18,7 +18,7 @@ static gann_norm_data data_of(const gann_norm_call *call, const gann_tensor *x,
 
 static void for_each_channel(const gann_norm_job *job, void (*step)(gann_norm_channel)) {
   int64_t count = job->groups * job->channels;
-#pragma omp parallel for num_threads(gann_threads_for(count * job->n * job->n * (job->n + 32)))
+#pragma omp parallel for num_threads(gann_team_for(count * job->n * job->n * (job->n + 32)))
   for (int64_t index = 0; index < count; index++) step(gann_norm_channel_at(job, index));
 }
 

@@ -127,7 +127,7 @@ static gann_status run_sweep(const gann_norm_data *data, sweep s) {
   GANN_ALLOC(totals, threads * scratch);
   GANN_ALLOC(folded, groups * pieces * data->channels * terms);
 
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
+#pragma omp parallel for schedule(dynamic) num_threads(gann_team(threads))
   for (int64_t task = 0; task < groups * pieces; task++) {
     int64_t group = task / pieces, first = task % pieces * length;
     piece p = {.data = data,

@@ -229,7 +229,7 @@ static gann_status run_sweep(const gann_convolution *conv, bool backward, real *
   GANN_TRY(begin_sweep(&s, conv, backward));
   GANN_AUTO_FREE real *weights = NULL;
   GANN_TRY(pack_weights(&weights, &s, weight));
-#pragma omp parallel for num_threads(s.threads)
+#pragma omp parallel for num_threads(gann_team(s.threads))
   for (int64_t line = 0; line < conv->batch * s.rows.targets; line++) {
     sweep_line(&s, target, source, weights, bias_or_null, line);
   }
@@ -302,9 +302,12 @@ static gann_status weight_gradient(const gann_convolution *conv, real *grad_weig
   GANN_AUTO_FREE real *sums = NULL;
   GANN_ALLOC(sums, s.threads * size);
   memset(sums, 0, s.threads * size * sizeof(real));
-#pragma omp parallel for schedule(static) num_threads(s.threads)
-  for (int64_t line = 0; line < conv->batch * s.rows.targets; line++) {
-    pair_line(&s, sums + omp_get_thread_num() * size, x, grad, line);
+#pragma omp parallel for num_threads(gann_team(s.threads))
+  for (int part = 0; part < s.threads; part++) {
+    gann_span lines = gann_share((gann_span){0, conv->batch * s.rows.targets}, part, s.threads);
+    for (int64_t line = lines.first; line < lines.end; line++) {
+      pair_line(&s, sums + part * size, x, grad, line);
+    }
   }
   for (int64_t i = size; i < s.threads * size; i += LANES) {
     vec_add_to(sums + i % size, vec_load(sums + i), LANES);

@@ -182,20 +182,30 @@ static int64_t add_block(const worker *w, gann_span tiles, int64_t cleared) {
   return lines.end;
 }
 
-// There are totals for each part, or for each member of the team that has the only part.
+// Into how many shares a block's gradient is cut, whatever the team's size.
+static int shares_of(const gann_plan *plan) {
+  return plan->sharing == GANN_SHARE_BLOCKS ? 1 : plan->threads;
+}
+
+// There are totals for each part, or for each share of the only part.
 static double *bias_totals_of(const job *j, int owner) {
   return (double *)room_of(j->bias_totals, owner);
 }
 
 // A block's sums for the bias are short enough for single precision; their total is not.
-static void read_gradient(const worker *w, real *rows, gann_span tiles) {
+static void read_gradient(const worker *w, gann_span tiles) {
   const job *j = w->job;
   real *sums = room_of(j->bias_sums, w->everyone.member);
-  double *totals = bias_totals_of(j, w->part + w->team.member);
-  memset(sums, 0, j->bias_sums.size * sizeof(real));
-  j->tiling->read_output(j->plan, rows, tiles,
-                         &(output_gradient){j->gradient.grad, j->gradient.y, sums});
-  for (int64_t i = 0; i < j->bias_sums.size; i++) totals[i] += sums[i];
+  for (int share = w->team.member; share < shares_of(j->plan); share += w->team.size) {
+    gann_span mine = gann_share(tiles, share, shares_of(j->plan));
+    real *rows = w->block.y + (mine.first - tiles.first) * j->plan->y.tile_stride;
+    memset(sums, 0, j->bias_sums.size * sizeof(real));
+    j->tiling->read_output(j->plan, rows, mine,
+                           &(output_gradient){j->gradient.grad, j->gradient.y, sums});
+    double *totals = bias_totals_of(j, w->part + share);
+    if (w->block.first) memset(totals, 0, j->bias_sums.size * sizeof(double));
+    for (int64_t i = 0; i < j->bias_sums.size; i++) totals[i] += sums[i];
+  }
 }
 
 static void finish_bias(const job *j, int owners) {
@@ -214,12 +224,11 @@ static void finish_bias(const job *j, int owners) {
 static void run_part_backward(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
-  memset(bias_totals_of(j, w->part + w->team.member), 0, j->bias_sums.size * sizeof(double));
   int64_t cleared = w->tiles.first / plan->unit * plan->conv->rows.input;
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
     gann_span tiles = begin_block(w, first), mine = share_of(w->team, tiles);
     int64_t row = mine.first - first;
-    read_gradient(w, w->block.y + row * plan->y.tile_stride, mine);
+    read_gradient(w, tiles);
     if (j->x) j->tiling->read_input(plan, w->block.x + row * plan->x.tile_stride, mine, j->x);
     wait_for(w->team);
     GANN_VARIANT(gann_multiply_backward)(&w->block);
@@ -235,7 +244,7 @@ static void run_backward(worker *w) {
   if (j->grad_x) pack_weights(w);
   while (take_part(w)) run_part_backward(w);
   wait_for(w->everyone);
-  if (j->grad_bias && w->everyone.member == 0) finish_bias(j, j->plan->parts * w->team.size);
+  if (j->grad_bias && w->everyone.member == 0) finish_bias(j, j->plan->parts * shares_of(j->plan));
   if (!j->grad_weight) return;
   GANN_VARIANT(gann_unpack_weights)
   (j->plan, w->everyone, j->grad_weight, j->weight_sums.data, j->plan->parts, j->weight_sums.size,
@@ -268,7 +277,7 @@ static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
       {&j->y_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_Y], &plan->y)},
       {&j->scratch, threads, packing_scratch_size(plan)},
       {&j->bias_sums, threads, biases},
-      {&j->bias_totals, backward ? plan->parts * threads / teams : 0, 2 * biases},
+      {&j->bias_totals, backward ? plan->parts * shares_of(plan) : 0, 2 * biases},
   };
   const size_t count = sizeof rooms / sizeof *rooms;
 
@@ -295,7 +304,7 @@ static gann_status run(job j, const gann_convolution *conv, const gann_conv_grad
   GANN_AUTO_FREE real *workspace = NULL;
   GANN_TRY(allocate_rooms(&workspace, &j, grads_or_null != NULL));
 
-#pragma omp parallel num_threads(plan.threads)
+#pragma omp parallel num_threads(gann_team(plan.threads))
   {
     worker w;
     start_worker(&w, &j, (team){omp_get_thread_num(), omp_get_num_threads()});

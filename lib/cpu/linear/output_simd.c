@@ -19,7 +19,7 @@ gann_status GANN_VARIANT(gann_undo_output)(const real **grad, real **owned,
   int64_t cells = gann_output_cells(conv), blocks = gann_ceil_div(cells, BLOCK_CELLS);
   GANN_AUTO_FREE real *block_sums = NULL;
   GANN_ALLOC(block_sums, conv->y_blades * blocks * pitch);
-#pragma omp parallel for num_threads(gann_threads_for(gann_numel(grad_y)))
+#pragma omp parallel for num_threads(gann_team_for(gann_numel(grad_y)))
   for (int64_t n = 0; n < conv->y_blades * blocks; n++) {
     real *sums = memset(block_sums + n * pitch, 0, pitch * sizeof(real));
     int64_t first = n % blocks * BLOCK_CELLS;

@@ -53,7 +53,7 @@ GANN_INLINE void dot_filters(real *out, const real *row, const real *filters, in
 static void multiply_by_dots(const gann_gemm *p) {
   real *out = p->c.data;
   const real *rows = p->a.data, *filters = p->b.data;
-#pragma omp parallel for num_threads(gann_threads_for(p->m * p->n * p->k / LANES))
+#pragma omp parallel for num_threads(gann_team_for(p->m * p->n * p->k / LANES))
   for (int64_t first = 0; first < p->n; first += 4) {
     for (int64_t row = 0; row < p->m; row++) {
       real *to = out + row * p->n;
@@ -92,7 +92,7 @@ static void finish_output(const gann_convolution *conv, real *y, const real *bia
   int64_t cells = gann_output_cells(conv), outputs = conv->outputs;
   real slope = (real)conv->slope;
   if (!bias_or_null && slope == 1) return;
-#pragma omp parallel for num_threads(gann_threads_for(conv->y_blades *cells *outputs))
+#pragma omp parallel for num_threads(gann_team_for(conv->y_blades *cells *outputs))
   for (int64_t n = 0; n < conv->y_blades * cells; n++) {
     real *row = y + n * outputs;
     const real *bias = bias_or_null ? bias_or_null + n / cells * outputs : NULL;

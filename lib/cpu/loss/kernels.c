@@ -68,7 +68,7 @@ static double divisor_of(gann_normalizer row) { return row.sum == 0 ? 1 : row.su
 static gann_status softmax(const gann_tensor *out, const gann_tensor *x, bool logarithm) {
   const gann_loss_runs *runs = runs_for(x->dtype);
   int64_t count = gann_numel(x), classes = x->shape.sizes[x->shape.ndim - 1];
-#pragma omp parallel for num_threads(gann_threads_for(4 * count))
+#pragma omp parallel for num_threads(gann_team_for(4 * count))
   for (int64_t first = 0; first < count; first += classes) {
     void *to = address(out, first), *from = address(x, first);
     gann_normalizer row = runs->exponentiate(logarithm ? NULL : to, from, classes, x->dtype);
@@ -139,7 +139,7 @@ static gann_status class_loss(const gann_tensor *loss, const gann_tensor *grad,
   double total_weight = 0, sum = 0;
   GANN_TRY(read_labels(terms, &total_weight, problem));
   double scale = problem->options.average && total_weight > 0 ? 1 / total_weight : 1;
-#pragma omp parallel for num_threads(gann_threads_for(4 * count * (classes + 32)))
+#pragma omp parallel for num_threads(gann_team_for(4 * count * (classes + 32)))
   for (int64_t i = 0; i < count; i++) {
     terms[i].weight *= scale;
     terms[i].loss = term_loss(runs, problem, address(grad, i * classes),
@@ -167,7 +167,7 @@ static gann_status pointwise_loss(const gann_tensor *loss, const gann_tensor *gr
   int64_t count = gann_numel(problem->x), blocks = gann_ceil_div(count, BLOCK);
   GANN_AUTO_FREE double *sums = NULL;
   GANN_ALLOC(sums, blocks);
-#pragma omp parallel for num_threads(gann_threads_for(count * 4))
+#pragma omp parallel for num_threads(gann_team_for(count * 4))
   for (int64_t i = 0; i < blocks; i++)
     sums[i] =
         runs->pointwise(&(gann_pointwise_run){problem, address(grad, 0), address(target_grad, 0),

@@ -82,7 +82,7 @@ static double sweep_part(const sweep *all, int part) {
 static gann_status update(const gann_update *rule, const gann_update_item *items, int count,
                           gann_dtype dtype) {
   sweep all = plan_sweep(rule, items, count, dtype);
-#pragma omp parallel for num_threads(all.parts)
+#pragma omp parallel for num_threads(gann_team(all.parts))
   for (int part = 0; part < all.parts; part++) sweep_part(&all, part);
   return GANN_OK;
 }
@@ -92,7 +92,7 @@ static gann_status add_squares(double *sum, const gann_update_item *items, int c
   sweep all = plan_sweep(NULL, items, count, dtype);
   GANN_AUTO_FREE double *sums = NULL;
   GANN_ALLOC(sums, all.parts);
-#pragma omp parallel for num_threads(all.parts)
+#pragma omp parallel for num_threads(gann_team(all.parts))
   for (int part = 0; part < all.parts; part++) sums[part] = sweep_part(&all, part);
   for (int part = 0; part < all.parts; part++) *sum += sums[part];
   return GANN_OK;

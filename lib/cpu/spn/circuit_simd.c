@@ -148,7 +148,7 @@ static gann_status run_stages(const task *t, const stage *stages, int count) {
   const int threads = (int)gann_min(t->threads, most_jobs);
   GANN_AUTO_FREE vec *memory = NULL;
   GANN_ALLOC(memory, threads * size);
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(gann_team(threads))
   {
     block b;
     lay_out(&b, memory + omp_get_thread_num() * size, t);
@@ -260,7 +260,7 @@ static void descend_branch(const task *t, const block *b, int64_t part) {
 static void add_copies(const task *t, int64_t count) {
   real *out = gann_data(t->out);
   const int64_t size = gann_numel(t->out);
-#pragma omp parallel for num_threads(gann_threads_for(count *size))
+#pragma omp parallel for num_threads(gann_team_for(count *size))
   for (int64_t i = 0; i < size; i += LANES) {
     vec total = vec_load_up_to(out + i, size - i);
     for (int64_t k = 0; k < count; k++)

@@ -5,7 +5,7 @@
 
 gann_status gann_spn_do(const gann_spn_job *job) {
   const spn_graph *graph = &job->model->graph;
-#pragma omp parallel num_threads(gann_threads_for(4 * graph->table_size))
+#pragma omp parallel num_threads(gann_team_for(4 * graph->table_size))
   {
 #pragma omp for schedule(static) nowait
     for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
@@ -96,7 +96,7 @@ static gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass,
     stride = gann_max(stride, gann_round_up(graph->leaves[i].channels * width, 8));
   GANN_AUTO_FREE double *summaries = NULL;
   GANN_ALLOC(summaries, threads * stride);
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for num_threads(gann_team(threads))
   for (int64_t thread = 0; thread < threads; thread++) {
     for (int64_t first = thread * step; first < rows; first += threads * step)
       summarize_rows(&(summary_task){.model = &pass->model->on_device,

@@ -79,7 +79,7 @@ gann_status gann_cpu_random(const gann_tensor *out, gann_distribution distributi
                             double b, gann_random_key key) {
   void *data = gann_data(out);
   int64_t count = gann_numel(out);
-#pragma omp parallel for num_threads(gann_threads_for(16 * count))
+#pragma omp parallel for num_threads(gann_team_for(16 * count))
   for (int64_t i = 0; i < count; i++)
     gann_store(data, out->dtype, i,
                out->dtype == GANN_FLOAT32 ? gann_random_float(distribution, a, b, key, i)

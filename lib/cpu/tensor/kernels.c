@@ -12,7 +12,7 @@ static gann_status matmul(const gann_tensor *out, const gann_tensor *a, const ga
   int64_t batch = out->shape.sizes[0], k = a->shape.sizes[2];
   int threads = gann_threads_for(gann_numel(out) / 32 * k);
   bool by_batch = threads > 1 && batch >= threads;
-#pragma omp parallel for num_threads(threads) if (by_batch)
+#pragma omp parallel for num_threads(gann_team(threads)) if (by_batch)
   for (int64_t i = 0; i < batch; i++) {
     gann_gemm product = {out->dtype,      out->shape.sizes[1], out->shape.sizes[2], k,
                          matrix_at(a, i), matrix_at(b, i),     matrix_at(out, i),   false};

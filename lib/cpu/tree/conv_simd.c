@@ -115,7 +115,7 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
 
   int threads = convolution_threads(c.nodes, c.inputs, c.outputs);
   if (blocks <= 2) { // few nodes: a thread packs a panel and uses it at once
-#pragma omp parallel for num_threads(threads) schedule(guided)
+#pragma omp parallel for num_threads(gann_team(threads)) schedule(guided)
     for (int64_t panel = 0; panel < panels; panel++) {
       pack_panel(&c, panel);
       for (int64_t block = 0; block < blocks; block++) convolve_block(&c, block, panel, panel + 1);
@@ -125,7 +125,7 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
 
   // The last blocks are handed out a panel at a time, so that the threads finish together.
   int64_t whole = gann_max(0, blocks - threads);
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(gann_team(threads))
   {
 #pragma omp for schedule(guided)
     for (int64_t panel = 0; panel < panels; panel++) pack_panel(&c, panel);

@@ -41,7 +41,8 @@ GANN_INLINE void add_outputs(real *sums, const weight_gradient *w, const row_off
   int64_t i = 0;
   for (; i + TILE_COLUMNS <= w->width; i += TILE_COLUMNS)
     add_tile(sums, w, list, o, i, rows, TILE_VECTORS);
-  for (; TILE_VECTORS > 2 && i + pair <= w->width; i += pair) add_tile(sums, w, list, o, i, rows, 2);
+  for (; TILE_VECTORS > 2 && i + pair <= w->width; i += pair)
+    add_tile(sums, w, list, o, i, rows, 2);
   if (i < w->width) add_tile(sums, w, list, o, i, rows, 1);
 }
 
@@ -127,7 +128,7 @@ static void merge_row(real *grad_weight, real *grad_bias, const weight_gradient 
 }
 
 static void pad_rows(real *padded, const weight_gradient *w, int64_t nodes) {
-#pragma omp parallel for num_threads(gann_threads_for(nodes * w->width))
+#pragma omp parallel for num_threads(gann_team_for(nodes * w->width))
   for (int64_t node = 0; node < nodes; node++)
     for (int64_t i = 0; i < w->inputs; i += LANES)
       vec_store(padded + node * w->width + i,
@@ -159,7 +160,7 @@ static gann_status conv_weight_backward(const gann_tensor *grad_weight,
   GANN_AUTO_FREE real *parts = NULL;
   GANN_ALLOC(parts, ranges * part_size(&w));
 
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(gann_team(threads))
   {
 #pragma omp for schedule(dynamic) collapse(2)
     for (int64_t o = 0; o < outputs; o += slab)

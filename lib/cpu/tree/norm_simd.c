@@ -195,7 +195,8 @@ static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call)
   int threads = threads_for(out);
   GANN_AUTO_FREE double *scratch = NULL;
   GANN_ALLOC(scratch, threads * scratch_size(gann_size(out, 1)));
-#pragma omp parallel for num_threads(threads) schedule(dynamic, run_length(trees, threads))
+#pragma omp parallel for num_threads(gann_team(threads))                                           \
+    schedule(dynamic, run_length(trees, threads))
   for (int64_t tree = 0; tree < trees; tree++) {
     tree_view view = view_tree(call, tree, scratch);
     normalise_tree(gann_data(out), &view);
@@ -209,7 +210,8 @@ static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *s
   int threads = threads_for(grad);
   GANN_AUTO_FREE double *scratch = NULL;
   GANN_ALLOC(scratch, threads * scratch_size(channels));
-#pragma omp parallel for num_threads(threads) schedule(dynamic, run_length(trees, threads))
+#pragma omp parallel for num_threads(gann_team(threads))                                           \
+    schedule(dynamic, run_length(trees, threads))
   for (int64_t tree = 0; tree < trees; tree++) {
     tree_view view = view_tree(call, tree, scratch);
     real *tree_sums = (real *)gann_data(sums) + 2 * tree * channels;

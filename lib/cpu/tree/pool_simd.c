@@ -42,7 +42,7 @@ static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann
   const int64_t *start = gann_data(starts);
   const real *rows = gann_data(x);
   real *pooled = gann_data(out);
-#pragma omp parallel for num_threads(gann_threads_for(gann_numel(x))) schedule(guided)
+#pragma omp parallel for num_threads(gann_team_for(gann_numel(x))) schedule(guided)
   for (int64_t tree = 0; tree < trees; tree++)
     for (int64_t c = 0; c < channels; c += LANES) {
       strip s = strip_of(start + tree, channels, c);
@@ -70,7 +70,7 @@ static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *g
   const int64_t *start = gann_data(starts);
   const real *grads = gann_data(grad);
   real *out = gann_data(grad_x);
-#pragma omp parallel for num_threads(gann_threads_for(gann_numel(grad_x))) schedule(guided)
+#pragma omp parallel for num_threads(gann_team_for(gann_numel(grad_x))) schedule(guided)
   for (int64_t tree = 0; tree < trees; tree++)
     for (int64_t c = 0; c < channels; c += LANES) {
       strip s = strip_of(start + tree, channels, c);

@@ -1,0 +1,74 @@
+// Counts the cores that other programs keep busy. A thread that shares a core holds its team up
+// at every barrier, which costs far more than doing without it.
+#include <math.h>
+#include <omp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "cpu/cpu.h"
+
+// Seconds between two counts: many of the ticks in which Linux measures.
+static const double PERIOD = 0.2;
+// The share of a core that others may use unnoticed.
+static const double SLACK = 0.4;
+
+// The seconds that other programs have run on the given cores, less those that give way to this
+// one.
+static double others_seconds(const cpu_set_t *cores) {
+  FILE *stat = fopen("/proc/stat", "re");
+  if (!stat) return 0;
+  bool is_nice = getpriority(PRIO_PROCESS, 0) > 0;
+  int64_t ticks = 0;
+  char line[256], *field = NULL;
+  while (fgets(line, sizeof line, stat) && line[0] == 'c') { // "cpuN user nice system ..."
+    if (line[3] == ' ' || !CPU_ISSET(strtol(line + 3, &field, 10), cores)) continue;
+    for (int column = 0; column < 3; column++) {
+      int64_t value = strtoll(field, &field, 10);
+      if (column != 1 || is_nice) ticks += value;
+    }
+  }
+  (void)fclose(stat);
+  struct timespec own;
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
+  return (double)ticks / (double)sysconf(_SC_CLK_TCK) - (double)own.tv_sec -
+         1e-9 * (double)own.tv_nsec;
+}
+
+static struct {
+  pthread_mutex_t lock;
+  bool fixed;
+  cpu_set_t cores;
+  double time, others; // at the last count
+  int limit;           // 0 while no core is taken
+} watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+// With bound threads, the calling one's cores are not the team's.
+__attribute__((constructor)) static void start_watch(void) {
+  const char *dynamic = getenv("OMP_DYNAMIC");
+  watch.fixed = (dynamic && strcasecmp(dynamic, "false") == 0) ||
+                omp_get_proc_bind() != omp_proc_bind_false ||
+                sched_getaffinity(0, sizeof watch.cores, &watch.cores) != 0;
+}
+
+int gann_team(int threads) {
+  if (threads == 1 || watch.fixed) return threads;
+  pthread_mutex_lock(&watch.lock);
+  double now = gann_clock();
+  if (now - watch.time > PERIOD) {
+    double others = others_seconds(&watch.cores);
+    int taken =
+        watch.time > 0 ? (int)ceil((others - watch.others) / (now - watch.time) - SLACK) : 0;
+    watch.limit = taken > 0 ? (int)gann_max(1, CPU_COUNT(&watch.cores) - taken) : 0;
+    watch.time = now;
+    watch.others = others;
+  }
+  if (watch.limit > 0 && watch.limit < threads) threads = watch.limit;
+  pthread_mutex_unlock(&watch.lock);
+  return threads;
+}
