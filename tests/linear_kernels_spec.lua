@@ -65,12 +65,16 @@ describe('the tuned linear kernels', function()
     end,
   }
 
+  -- By the number of blades. Most narrow layers fold their blades into their channels, and wide ones do not.
+  local NARROW, WIDE = { 24, 18, [4] = 10, [8] = 6 }, { 70, 70, [4] = 36, [8] = 20 }
+
   for subject, draw in pairs(DRAWS) do
     it('match the plain ones on ' .. subject, function()
-      for seed = 1, 12 do
+      for seed = 1, 18 do
         math.randomseed(seed)
         local layers = SPACES[seed % #SPACES + 1]
-        local name, arguments, options, shape = draw(({ 24, 18, [4] = 10, [8] = 6 })[layers.algebra.size])
+        local width = (seed > 12 and WIDE or NARROW)[layers.algebra.size]
+        local name, arguments, options, shape = draw(width)
         options.use_bias, options.bias_initializer = random(4) > 1, normal
         table.insert(arguments, options)
         local lifts, rectifies, drops = random(5) == 1, random(2) == 1, random(5) == 1
@@ -79,16 +83,17 @@ describe('the tuned linear kernels', function()
           model:add(layers[name](unpack(arguments)))
           if rectifies then model:add(nn.LeakyReLU(seed % 2 * 0.25)) end
           return drops and model:add(layers.Upstride2TF()) or model
-        end, shape, seed, seed > 6 and seed % 4 > 0, lifts)
+        end, shape, seed, seed > 6 and seed <= 12 and seed % 4 > 0, lifts)
       end
     end)
   end
 
   -- Large enough for several threads and blocks, in each of the ways that threads divide the work.
   local LARGE = {
-    { 'many images', upstride.type1, 'Conv2D', { 8, 3, { padding = 'same' } }, { 6, 8, 17, 18 } },
+    { 'many images', upstride.type1, 'Conv2D', { 16, 3, { padding = 'same' } }, { 6, 16, 17, 18 } },
+    { 'folded images', upstride.type2, 'Conv2D', { 5, 3, { padding = 'same' } }, { 6, 3, 17, 18 } },
     { 'one image', upstride.type0, 'Conv2D', { 16, 3, { padding = 'same' } }, { 1, 16, 30, 29 } },
-    { 'one strided image', upstride.type1, 'Conv2D', { 20, 3, { strides = 2 } }, { 1, 7, 35, 27 } },
+    { 'one strided image', upstride.type1, 'Conv2D', { 28, 3, { strides = 2 } }, { 1, 13, 35, 27 } },
     { 'groups of Winograd tiles', upstride.type0, 'Conv2D', { 20, 3, { groups = 2 } }, { 2, 18, 16, 19 } },
     { 'depthwise images', upstride.type2, 'DepthwiseConv2D', { 3, { padding = 'same' } }, { 2, 11, 14, 13 } },
     { 'deep rows', upstride.type1, 'Dense', { 18 }, { 70, 300 } },

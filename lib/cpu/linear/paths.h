@@ -19,6 +19,10 @@ GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_depthwise_linear);
 // One product of all blades with all blades, for one group and few cells.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
 
+// The real convolution `gann_folded(conv)`, whose channels hold all the blades, for narrow layers.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_folded_linear);
+gann_convolution gann_folded(const gann_convolution *conv);
+
 static inline bool gann_is_depthwise(const gann_convolution *conv) {
   return conv->groups > 1 && conv->inputs == 1 && conv->outputs == 1;
 }

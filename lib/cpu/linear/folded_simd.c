@@ -1,0 +1,145 @@
+// For layers so narrow that a blade's channels leave most of a vector idle. Folds the blades into
+// the channels, and runs one real convolution whose weight is the algebra's block matrix.
+#include "core/memory.h"
+#include "cpu/linear/output.h"
+
+enum { PIECE = 256 }; // cells that a thread folds at a time
+
+// A tensor that is (blades, cells, channels) apart, and (cells, blades, channels) folded. Each
+// group of a pixel counts as a cell.
+typedef struct folding {
+  int64_t blades, cells, channels;
+} folding;
+
+static folding folding_of(const gann_convolution *conv, gann_role role) {
+  int64_t input_cells = conv->batch * conv->rows.input * conv->columns.input;
+  return role == GANN_ROLE_X
+             ? (folding){conv->x_blades, input_cells * conv->groups, conv->inputs}
+             : (folding){conv->y_blades, gann_output_cells(conv) * conv->groups, conv->outputs};
+}
+
+// With `spill`, moves whole vectors, and leaves the next cells to overwrite what was too much.
+GANN_INLINE void move_cells(folding f, real *to, output_gradient from, real slope, gann_span cells,
+                            bool to_folded, bool spill) {
+  for (int64_t cell = cells.first; cell < cells.end; cell++) {
+    for (int64_t blade = 0; blade < f.blades; blade++) {
+      int64_t apart = (blade * f.cells + cell) * f.channels;
+      int64_t folded = (cell * f.blades + blade) * f.channels;
+      for (int64_t c = 0; c < f.channels; c += LANES) {
+        int64_t count = spill ? LANES : f.channels - c;
+        vec v = load_gradient(&from, (to_folded ? apart : folded) + c, count, slope);
+        vec_store_up_to(to + (to_folded ? folded : apart) + c, v, count);
+      }
+    }
+  }
+}
+
+GANN_INLINE void move(folding f, real *to, output_gradient from, real slope, bool to_folded) {
+  int64_t margin = gann_ceil_div(LANES, f.channels);
+#pragma omp parallel for schedule(guided) num_threads(gann_team_for(f.blades *f.cells *LANES))
+  for (int64_t first = 0; first < f.cells; first += PIECE) {
+    int64_t end = gann_min(first + PIECE, f.cells), safe = gann_max(first, end - margin);
+    move_cells(f, to, from, slope, (gann_span){first, safe}, to_folded, true);
+    move_cells(f, to, from, slope, (gann_span){safe, end}, to_folded, false);
+  }
+}
+
+// Room for the folded form of `apart`, which is its own if it has one blade.
+static gann_status make_room(gann_tensor *out, folding f, const gann_tensor *apart) {
+  if (f.blades > 1) return gann_new(out, apart, &apart->shape);
+  gann_alias(out, apart);
+  return GANN_OK;
+}
+
+// Given the output `y`, it also takes a gradient back through the activation.
+static gann_status fold(gann_tensor *out, folding f, const gann_tensor *apart,
+                        const gann_tensor *y_or_null, double slope) {
+  if (f.blades == 1 && !y_or_null) return make_room(out, f, apart);
+  GANN_TRY(gann_new(out, apart, &apart->shape));
+  move(f, gann_data(out), (output_gradient){gann_data(apart), gann_data_or_null(y_or_null), NULL},
+       (real)slope, true);
+  return GANN_OK;
+}
+
+static void unfold(const gann_tensor *apart, folding f, const gann_tensor *folded) {
+  if (f.blades == 1) return;
+  move(f, gann_data(apart), (output_gradient){.grad = gann_data(folded)}, 1, false);
+}
+
+// The block matrix is (groups, y_blades, outputs, x_blades, inputs, taps). Adds each term's blade
+// of the weight to its block, or the other way round.
+static void add_blocks(const gann_convolution *conv, real *blocks, real *weight, bool to_weight) {
+  gann_blade_term terms[GANN_MAX_BLADE_TERMS];
+  int count = gann_conv_terms(terms, conv);
+  int64_t size = conv->inputs * conv->rows.taps * conv->columns.taps;
+  int64_t filters = conv->groups * conv->outputs;
+  for (const gann_blade_term *term = terms; term < terms + count; term++) {
+    for (int64_t filter = 0; filter < filters; filter++) {
+      int64_t group = filter / conv->outputs, output = filter % conv->outputs;
+      int64_t row = (group * conv->y_blades + term->blade[GANN_ROLE_Y]) * conv->outputs + output;
+      real *block = blocks + (row * conv->x_blades + term->blade[GANN_ROLE_X]) * size;
+      real *blade = weight + (term->blade[GANN_ROLE_W] * filters + filter) * size;
+      real *to = to_weight ? blade : block, *from = to_weight ? block : blade, sign = term->sign;
+      for (int64_t i = 0; i < size; i++) to[i] += sign * from[i];
+    }
+  }
+}
+
+static gann_status expand(gann_tensor *blocks, const gann_convolution *conv,
+                          const gann_tensor *weight) {
+  int64_t size = gann_numel(weight) / conv->algebra->blades * conv->x_blades * conv->y_blades;
+  GANN_TRY(gann_new_zeros(blocks, weight, GANN_SHAPE(size)));
+  add_blocks(conv, gann_data(blocks), gann_data(weight), false);
+  return GANN_OK;
+}
+
+static folding bias_folding(const gann_convolution *conv) {
+  return (folding){conv->y_blades, conv->groups, conv->outputs};
+}
+
+static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
+                            const gann_tensor *x, const gann_tensor *weight,
+                            const gann_tensor *bias_or_null) {
+  GANN_AUTO gann_tensor input = {0}, blocks = {0}, bias = {0}, output = {0};
+  GANN_TRY(fold(&input, folding_of(conv, GANN_ROLE_X), x, NULL, 1));
+  GANN_TRY(expand(&blocks, conv, weight));
+  if (bias_or_null) GANN_TRY(fold(&bias, bias_folding(conv), bias_or_null, NULL, 1));
+  GANN_TRY(make_room(&output, folding_of(conv, GANN_ROLE_Y), y));
+  gann_convolution folded = gann_folded(conv);
+  GANN_TRY(gann_cpu_linear_kernels.convolve(&output, &folded, &input, &blocks,
+                                            bias_or_null ? &bias : NULL));
+  unfold(y, folding_of(conv, GANN_ROLE_Y), &output);
+  return GANN_OK;
+}
+
+static real *cleared(const gann_tensor *t) {
+  return memset(gann_data(t), 0, gann_numel(t) * sizeof(real));
+}
+
+static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
+                                     const gann_tensor *grad_y, const gann_tensor *x,
+                                     const gann_tensor *weight, const gann_tensor *y) {
+  GANN_AUTO gann_tensor grad = {0}, input = {0}, blocks = {0};
+  GANN_AUTO gann_tensor grad_input = {0}, grad_blocks = {0}, grad_bias = {0};
+  folding of_x = folding_of(conv, GANN_ROLE_X);
+  GANN_TRY(fold(&grad, folding_of(conv, GANN_ROLE_Y), grad_y, y, conv->slope));
+  GANN_TRY(expand(&blocks, conv, weight));
+  if (grads->weight) GANN_TRY(fold(&input, of_x, x, NULL, 1));
+  if (grads->weight) GANN_TRY(gann_new(&grad_blocks, &blocks, &blocks.shape));
+  if (grads->x) GANN_TRY(make_room(&grad_input, of_x, grads->x));
+  if (grads->bias) cleared(grads->bias); // of blades that y lacks
+  if (grads->bias) GANN_TRY(make_room(&grad_bias, bias_folding(conv), grads->bias));
+
+  gann_convolution folded = gann_folded(conv);
+  folded.slope = 1;
+  gann_conv_grads wanted = {grads->x ? &grad_input : NULL, grads->weight ? &grad_blocks : NULL,
+                            grads->bias ? &grad_bias : NULL};
+  GANN_TRY(
+      gann_cpu_linear_kernels.convolve_backward(&wanted, &folded, &grad, &input, &blocks, NULL));
+  if (grads->x) unfold(grads->x, of_x, &grad_input);
+  if (grads->weight) add_blocks(conv, gann_data(&grad_blocks), cleared(grads->weight), true);
+  if (grads->bias) unfold(grads->bias, bias_folding(conv), &grad_bias);
+  return GANN_OK;
+}
+
+const gann_linear_kernels GANN_VARIANT(gann_folded_linear) = {convolve, convolve_backward};
