@@ -67,10 +67,3 @@ static inline void gann_store(void *data, gann_dtype dtype, int64_t index, doubl
 #define GANN_PICK(name, dtype)                                                                     \
   ((dtype) == GANN_FLOAT64 ? &name##_portable_f64 : &name##_portable_f32)
 #endif
-
-// How many elements fill a vector of the variant that GANN_PICK gives.
-static inline int64_t gann_lanes(gann_dtype dtype) {
-  gann_level level = gann_kernel_level();
-  int64_t bytes = level == GANN_AVX512 && dtype == GANN_FLOAT32 ? 64 : level >= GANN_AVX2 ? 32 : 16;
-  return bytes / (int64_t)gann_dtype_size(dtype);
-}

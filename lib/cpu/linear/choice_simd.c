@@ -12,8 +12,32 @@ static double stacked_cycles(const gann_convolution *conv) {
   return filters * depth * (0.5 + 0.58 * rows / LANES) + windows + sums;
 }
 
+// Folding costs a pass over x and y, and the block matrix's products. It must save a quarter of the
+// vectors that a pixel takes, in a layer so small that moving those outweighs the products.
+static bool pays_to_fold(const gann_convolution *conv) {
+  int64_t inputs = conv->x_blades * conv->inputs, outputs = conv->y_blades * conv->outputs;
+  int64_t apart = conv->x_blades * gann_ceil_div(conv->inputs, LANES) +
+                  conv->y_blades * gann_ceil_div(conv->outputs, LANES);
+  int64_t folded = gann_ceil_div(inputs, LANES) + gann_ceil_div(outputs, LANES);
+  return 4 * folded <= 3 * apart && inputs <= 4096 / outputs && !gann_is_depthwise(conv);
+}
+
+// This variant of a path or, for so few channels that its vectors would only pad them, a narrower.
+#if GANN_VECTOR_BYTES == 64
+#define VARIANT_FOR(name, channels) ((channels) <= 8 ? &name##_avx2_f32 : &GANN_VARIANT(name))
+#else
+#define VARIANT_FOR(name, channels) (&GANN_VARIANT(name))
+#endif
+
 // Also writes a pointwise convolution as a dense layer, whose cells are all alike.
 static const gann_linear_kernels *choose(gann_convolution *conv) {
+  int64_t width = gann_max(conv->inputs, conv->outputs);
+  if (pays_to_fold(conv)) {
+    bool tiny = sizeof(real) == 4 && width <= 4;
+    return tiny ? &gann_folded_linear_portable_f32 : VARIANT_FOR(gann_folded_linear, width);
+  }
+  const gann_linear_kernels *narrower = VARIANT_FOR(gann_tuned_linear, conv->groups * width);
+  if (narrower != &GANN_VARIANT(gann_tuned_linear)) return narrower;
   if (gann_is_depthwise(conv)) return &GANN_VARIANT(gann_depthwise_linear);
   if (gann_is_pointwise(&conv->rows) && gann_is_pointwise(&conv->columns)) {
     conv->batch = gann_output_cells(conv);
@@ -26,15 +50,24 @@ static const gann_linear_kernels *choose(gann_convolution *conv) {
              : &GANN_VARIANT(gann_scheme_linear);
 }
 
+static gann_convolution merged_by(gann_convolution conv, int64_t count) {
+  conv.groups /= count;
+  conv.inputs *= count;
+  conv.outputs *= count;
+  return conv;
+}
+
 // Groups narrower than a vector leave lanes idle. Merging some into one, whose weight is zero
 // between them, costs no more products and fills the lanes of everything else. Returns how many.
-static int64_t merge_groups(gann_convolution *conv) {
-  if (gann_is_depthwise(conv)) return 1;
+static int64_t groups_to_merge(const gann_convolution *conv) {
+  if (pays_to_fold(conv)) return 1;
+  if (gann_is_depthwise(conv)) { // it fills its lanes with groups, unless those are very few
+    gann_convolution whole = merged_by(*conv, conv->groups);
+    int64_t most_products = gann_suits_winograd(conv) ? 4 * LANES : LANES;
+    return conv->groups <= most_products / conv->groups && pays_to_fold(&whole) ? conv->groups : 1;
+  }
   int64_t count = gann_max(1, gann_min(conv->groups, LANES / conv->outputs));
   while (count > 1 && (conv->groups % count != 0 || count * conv->inputs > 2L * LANES)) count--;
-  conv->groups /= count;
-  conv->inputs *= count;
-  conv->outputs *= count;
   return count;
 }
 
@@ -61,8 +94,8 @@ static gann_status widen(gann_tensor *wide, const gann_convolution *merged, int6
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
-  gann_convolution chosen = *conv;
-  int64_t merged = merge_groups(&chosen);
+  int64_t merged = groups_to_merge(conv);
+  gann_convolution chosen = merged_by(*conv, merged);
   GANN_AUTO gann_tensor wide = {0};
   if (merged > 1) GANN_TRY(widen(&wide, &chosen, merged, weight));
   return choose(&chosen)->convolve(y, &chosen, x, merged > 1 ? &wide : weight, bias_or_null);
@@ -71,8 +104,8 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
-  gann_convolution chosen = *conv;
-  int64_t merged = merge_groups(&chosen);
+  int64_t merged = groups_to_merge(conv);
+  gann_convolution chosen = merged_by(*conv, merged);
   const gann_linear_kernels *path = choose(&chosen);
   if (merged == 1) return path->convolve_backward(grads, &chosen, grad_y, x, weight, y);
 

@@ -5,6 +5,24 @@
 
 enum { PIECE = 256 }; // cells that a thread folds at a time
 
+static float ONE[] = {1};
+static gann_scheme REAL_SCHEME = {
+    {1, 1, 1}, {1, 1, 1}, {ONE, ONE, ONE}, 1, (gann_form_product[]){{{0, 0, 0}}}};
+static const gann_algebra REALS = {
+    .blades = 1,
+    .table = {{{0, 1}}},
+    .reduced_scheme = &REAL_SCHEME,
+    .table_schemes = {{&REAL_SCHEME, &REAL_SCHEME}, {&REAL_SCHEME, &REAL_SCHEME}}};
+
+static gann_convolution as_real(const gann_convolution *conv) {
+  gann_convolution folded = *conv;
+  folded.algebra = &REALS;
+  folded.x_blades = folded.y_blades = 1;
+  folded.inputs *= conv->x_blades;
+  folded.outputs *= conv->y_blades;
+  return folded;
+}
+
 // A tensor that is (blades, cells, channels) apart, and (cells, blades, channels) folded. Each
 // group of a pixel counts as a cell.
 typedef struct folding {
@@ -105,7 +123,7 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   GANN_TRY(expand(&blocks, conv, weight));
   if (bias_or_null) GANN_TRY(fold(&bias, bias_folding(conv), bias_or_null, NULL, 1));
   GANN_TRY(make_room(&output, folding_of(conv, GANN_ROLE_Y), y));
-  gann_convolution folded = gann_folded(conv);
+  gann_convolution folded = as_real(conv);
   GANN_TRY(gann_cpu_linear_kernels.convolve(&output, &folded, &input, &blocks,
                                             bias_or_null ? &bias : NULL));
   unfold(y, folding_of(conv, GANN_ROLE_Y), &output);
@@ -130,7 +148,7 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   if (grads->bias) cleared(grads->bias); // of blades that y lacks
   if (grads->bias) GANN_TRY(make_room(&grad_bias, bias_folding(conv), grads->bias));
 
-  gann_convolution folded = gann_folded(conv);
+  gann_convolution folded = as_real(conv);
   folded.slope = 1;
   gann_conv_grads wanted = {grads->x ? &grad_input : NULL, grads->weight ? &grad_blocks : NULL,
                             grads->bias ? &grad_bias : NULL};

@@ -1,4 +1,4 @@
-// The CPU's ways to run a geometric convolution. kernels.c chooses among them.
+// The CPU's ways to run a geometric convolution. choice_simd.c chooses among them.
 #pragma once
 
 #include "cpu/cpu.h"
@@ -19,12 +19,16 @@ GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_depthwise_linear);
 // One product of all blades with all blades, for one group and few cells.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
 
-// The real convolution `gann_folded(conv)`, whose channels hold all the blades, for narrow layers.
+// One real convolution whose channels hold all the blades, for narrow layers.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_folded_linear);
-gann_convolution gann_folded(const gann_convolution *conv);
 
 static inline bool gann_is_depthwise(const gann_convolution *conv) {
   return conv->groups > 1 && conv->inputs == 1 && conv->outputs == 1;
+}
+
+static inline bool gann_suits_winograd(const gann_convolution *conv) {
+  return conv->rows.stride == 1 && conv->columns.stride == 1 &&
+         conv->rows.taps == conv->columns.taps && (conv->rows.taps == 3 || conv->rows.taps == 5);
 }
 
 // Whether each output cell sees the input cell under it, and no other.

@@ -90,11 +90,6 @@ static gann_status read_scheme(gann_plan *plan) {
   return GANN_OK;
 }
 
-static bool winograd_applies(const gann_convolution *conv) {
-  return conv->rows.stride == 1 && conv->columns.stride == 1 &&
-         conv->rows.taps == conv->columns.taps && (conv->rows.taps == 3 || conv->rows.taps == 5);
-}
-
 static int64_t tiles_along(const gann_conv_axis *axis, int64_t tile_size) {
   int64_t period = tile_size * axis->dilation;
   return axis->output / period * axis->dilation + gann_min(axis->output % period, axis->dilation);
@@ -148,7 +143,7 @@ static double choose_method(gann_plan *plan, gann_plan_machine machine) {
   const gann_scheme *best_scheme = schemes[0];
   bool best_winograd = false;
   double least = INFINITY;
-  for (int winograd = 0; winograd <= winograd_applies(plan->conv); winograd++) {
+  for (int winograd = 0; winograd <= gann_suits_winograd(plan->conv); winograd++) {
     cut_tiles(plan, winograd, machine);
     for (int n = 0; n < 2; n++) {
       plan->scheme = schemes[n];
