@@ -213,6 +213,7 @@ static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
       plan->slots * machine.element_bytes *
       (plan->conv->x_blades * plan->x.tile_stride + plan->conv->y_blades * plan->y.tile_stride);
   if (streams_sums) least_block *= 2; // they are written as well as read
+  if (!plan->winograd) least_block = gann_max(least_block, 96 / plan->roles[GANN_ROLE_X].forms);
   // Windows are one slot, so all their forms are in use at once.
   int64_t budget = together ? SHARED_BLOCK_BYTES : OWN_BLOCK_BYTES / (plan->winograd ? 1 : 8);
   plan->block = gann_min(plan->tiles, gann_max(least_block, budget / tile_bytes / 12 * 12));
