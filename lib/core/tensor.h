@@ -63,6 +63,14 @@ gann_status gann_new(gann_tensor *out, const gann_tensor *like, const gann_shape
 gann_status gann_new_zeros(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
 gann_status gann_empty_like(gann_tensor *out, const gann_tensor *like);
 
+// x's elements in row-major order, without their history: a copy only if need be. A NULL x leaves
+// `out` empty.
+gann_status gann_packed(gann_tensor *out, const gann_tensor *x);
+// An optional tensor as kernels take it: NULL if it is empty.
+static inline const gann_tensor *gann_or_null(const gann_tensor *x) {
+  return x->storage ? x : NULL;
+}
+
 // Hands `source`'s references to the empty `out`, and leaves `source` empty.
 void gann_move(gann_tensor *out, gann_tensor *source);
 // A copy of the view with no history and no references: edit it freely, and never release it.

@@ -14,17 +14,9 @@ static gann_status loss_backward(const gann_backward_call *call) {
 
 static const gann_op LOSS = {.name = "a criterion", .backward = loss_backward};
 
-static const gann_tensor *or_null(const gann_tensor *x) { return gann_is_live(x) ? x : NULL; }
-
 // Room for x's gradient, if it can be asked for.
 static gann_status make_gradient(gann_tensor *grad, const gann_tensor *x) {
   return GANN_WILL_RECORD(x) ? gann_new(grad, x, &x->shape) : GANN_OK;
-}
-
-// x's elements as a kernel takes them, with no history.
-static gann_status pack(gann_tensor *out, const gann_tensor *x) {
-  gann_tensor view = gann_borrow(x);
-  return gann_contiguous(out, &view);
 }
 
 static gann_shape squeezed(const gann_shape *shape) {
@@ -115,18 +107,18 @@ gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const g
   GANN_TRY(read_weights(&per_class, &sum, op, "class", class_weights, scores, classes));
   GANN_TRY(read_weights(&per_row, &sum, op, "sample", sample_weights, scores, rows));
   GANN_TRY(classes_last(&terms, scores, classes));
-  GANN_TRY(pack(&packed, &terms));
-  GANN_TRY(pack(&packed_labels, labels));
+  GANN_TRY(gann_packed(&packed, &terms));
+  GANN_TRY(gann_packed(&packed_labels, labels));
   GANN_TRY(make_gradient(&grad, &terms));
   GANN_TRY(gann_new(out, scores, &(gann_shape){0}));
   gann_class_problem problem = {.scores = &packed,
                                 .labels = &packed_labels,
-                                .class_weights = or_null(&per_class),
-                                .sample_weights = or_null(&per_row),
+                                .class_weights = gann_or_null(&per_class),
+                                .sample_weights = gann_or_null(&per_row),
                                 .terms_per_row = gann_numel(labels) / gann_max(rows, 1),
                                 .options = *options};
-  GANN_TRY(GANN_RUN(scores->device, loss, class_loss, out, or_null(&grad), &problem));
-  return GANN_RECORD(out, &LOSS, GANN_INPUTS(&terms), GANN_SAVED(or_null(&grad)));
+  GANN_TRY(GANN_RUN(scores->device, loss, class_loss, out, gann_or_null(&grad), &problem));
+  return GANN_RECORD(out, &LOSS, GANN_INPUTS(&terms), GANN_SAVED(gann_or_null(&grad)));
 }
 
 static const char *const POINTWISE_NAMES[GANN_POINTWISE_KIND_COUNT] = {
@@ -178,15 +170,15 @@ gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, cons
   double divisor = 0;
   GANN_TRY(weigh_elements(&weights, &divisor, op, x, column_weights, sample_weights));
   GANN_TRY(gann_convert(&converted, target, x->dtype, x->device));
-  GANN_TRY(pack(&packed, x));
-  GANN_TRY(pack(&packed_target, &converted));
+  GANN_TRY(gann_packed(&packed, x));
+  GANN_TRY(gann_packed(&packed_target, &converted));
   GANN_TRY(make_gradient(&grad, x));
   GANN_TRY(make_gradient(&target_grad, &converted));
   GANN_TRY(gann_new(out, x, &(gann_shape){0}));
-  gann_pointwise_problem problem = {kind, &packed, &packed_target, or_null(&weights),
+  gann_pointwise_problem problem = {kind, &packed, &packed_target, gann_or_null(&weights),
                                     average && divisor > 0 ? 1 / divisor : 1};
-  GANN_TRY(GANN_RUN(x->device, loss, pointwise_loss, out, or_null(&grad), or_null(&target_grad),
-                    &problem));
+  GANN_TRY(GANN_RUN(x->device, loss, pointwise_loss, out, gann_or_null(&grad),
+                    gann_or_null(&target_grad), &problem));
   return GANN_RECORD(out, &LOSS, GANN_INPUTS(x, &converted),
-                     GANN_SAVED(or_null(&grad), or_null(&target_grad)));
+                     GANN_SAVED(gann_or_null(&grad), gann_or_null(&target_grad)));
 }

@@ -33,6 +33,12 @@ gann_status gann_contiguous(gann_tensor *out, const gann_tensor *x) {
   return GANN_OK;
 }
 
+gann_status gann_packed(gann_tensor *out, const gann_tensor *x) {
+  if (!x) return GANN_OK;
+  gann_tensor view = gann_borrow(x);
+  return gann_contiguous(out, &view);
+}
+
 gann_status gann_convert(gann_tensor *out, const gann_tensor *x, gann_dtype dtype,
                          gann_device device) {
   if (x->dtype == dtype && x->device == device) {

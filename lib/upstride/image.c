@@ -15,12 +15,6 @@ gann_status gann_check_image(const char *op, const gann_tensor *x, int blades, i
   return gann_check_stacked(op, x, blades);
 }
 
-gann_status gann_packed(gann_tensor *out, const gann_tensor *x) {
-  if (!x) return GANN_OK;
-  gann_tensor view = gann_borrow(x);
-  return gann_contiguous(out, &view);
-}
-
 // The order of axes that moves axis `from` to place `to`.
 static gann_shape moving(int ndim, int from, int to) {
   gann_shape order = {.ndim = ndim};

@@ -11,18 +11,11 @@ static inline int gann_channel_axis(const gann_shape *shape, bool channels_last)
 // negative, `spatial_axes` more.
 gann_status gann_check_image(const char *op, const gann_tensor *x, int blades, int spatial_axes);
 
-// x's elements in row-major order, without their history: a copy only if need be. A NULL x leaves
-// `out` empty.
-gann_status gann_packed(gann_tensor *out, const gann_tensor *x);
-// The same as an image, whose width is x's last spatial axis and whose height is all the others.
+// gann_packed as an image, whose width is x's last spatial axis and whose height is all the others.
 gann_status gann_as_image(gann_tensor *image, const gann_tensor *x, bool channels_last);
 // A new tensor that is channels-last in memory, and a second handle on it as an image.
 gann_status gann_new_image(gann_tensor *out, gann_tensor *image, const gann_tensor *like,
                            const gann_shape *shape, bool channels_last);
-
-static inline const gann_tensor *gann_or_null(const gann_tensor *x) {
-  return x->storage ? x : NULL;
-}
 
 // Checks a pooling of x, and works out its windows and the shape of its result.
 gann_status gann_plan_pool(gann_pool_call *call, gann_shape *shape, const gann_tensor *x,

@@ -94,7 +94,7 @@ static gann_status convolve_backward(const gann_backward_call *call) {
   GANN_TRY(gann_contiguous(&grad, call->grad));
   gann_conv_grads grads = {call->grads[0], call->grads[1], call->grads[2]};
   return GANN_RUN(x->device, linear, convolve_backward, &grads, &context->conv, &grad, x, weight,
-                  y->storage ? y : NULL);
+                  gann_or_null(y));
 }
 
 static const gann_op CONVOLVE = {.name = "linear layer",
