@@ -11,6 +11,15 @@ local function sizeOf(layer, ...) return table.concat(layer:forward(gann.zeros(.
 local function ones(shape) return gann.ones(unpack(shape)) end
 
 describe('geometric linear layers', function()
+  it("take their sizes by Keras's keywords too", function()
+    assert.equal('2x5', sizeOf(complex.Dense { units = 5 }, 2, 3))
+    assert.equal('2x4x3x4', sizeOf(complex.Conv2D(4, { kernel_size = { 3, 2 } }), 2, 1, 5, 5))
+    assert.equal('2x4x6x6', sizeOf(complex.Conv2DTranspose { filters = 4, kernel_size = 2 }, 2, 1, 5, 5))
+    assert.equal('2x4x4x4', sizeOf(complex.SeparableConv2D { filters = 4, kernel_size = 2 }, 2, 1, 5, 5))
+    assertRaises(function() complex.Conv2D(4) end, 'kernel_size is required')
+    assertRaises(function() complex.Dense(4, { units = 5 }) end, 'units is given twice')
+  end)
+
   it('multiply the input on the left of the weight', function()
     local j, i = gann.Tensor { { 0 }, { 0 }, { 1 }, { 0 } }, gann.Tensor { { { 0 } }, { { 1 } }, { { 0 } }, { { 0 } } }
     local layer = quaternion.Dense(1, { use_bias = false }):loadState { weight = i }

@@ -22,6 +22,13 @@ describe('TF2Upstride', function()
     assertRaises(function() complex.TF2Upstride('best') end, 'learned')
   end)
 
+  it("may come before one of Torch7's linear layers", function()
+    local linear, x = nn.Linear(2, 3), gann.randn(4, 2)
+    for _, layers in ipairs { real, complex } do
+      assertClose(linear(layers.TF2Upstride()(x)), nn.Sequential(layers.TF2Upstride(), linear)(x))
+    end
+  end)
+
   it('puts RGB into i, j and k', function()
     local pixels = gann.Tensor { { 1, 2, 3 }, { 4, 5, 6 } }
     local expected = gann.Tensor { 0, 0, 1, 4, 2, 5, 3, 6 }:view(8, 1, 1, 1)

@@ -126,7 +126,7 @@ function TF2Upstride:updateOutput(x) return LIFTS[self.strategy](self, check.ten
 function TF2Upstride:fuse(x, chain, position)
   local follower = chain[position + 1]
   if self.strategy ~= 'basic' or not follower or follower.isUsers or not follower.forwardReal then return end
-  if follower.space.algebra.size ~= self.blades then return end
+  if follower.algebra.size ~= self.blades then return end
   local output, count = follower:forwardReal(x, chain, position + 1)
   return output, count and count + 1
 end

@@ -65,7 +65,10 @@ function layer.leading(key, first, given)
   if type(first) == 'nil' then return given end
   if type(first) == 'table' and not getmetatable(first) and first[1] == nil and given == nil then return first end
   local merged = { [key] = first }
-  for name, value in pairs(check.type('the options', given or {}, 'table')) do merged[name] = value end
+  for name, value in pairs(check.type('the options', given or {}, 'table')) do
+    errors.check(name ~= key, '%s is given twice, as an argument and as an option', key)
+    merged[name] = value
+  end
   return merged
 end
 

@@ -14,7 +14,7 @@ local options = require 'gann.options'
 ---@class upstride.Layers
 local layers = {}
 
-local NONE = options.NONE
+local NONE, REQUIRED = options.NONE, options.REQUIRED
 local ConvOptions = ffi.typeof('gann_conv_options')
 
 local function extended(defaults, more)
@@ -24,14 +24,20 @@ local function extended(defaults, more)
   return more
 end
 
-local DENSE_OPTIONS = {
+local LINEAR_OPTIONS = {
   activation = NONE, use_bias = true, kernel_initializer = 'glorot_uniform', bias_initializer = 'zeros',
 }
-local WINDOW_OPTIONS = extended(DENSE_OPTIONS, { strides = 1, padding = 'valid', dilation_rate = 1 })
-local CONV_OPTIONS = extended(WINDOW_OPTIONS, { groups = 1 })
+local DENSE_OPTIONS = extended(LINEAR_OPTIONS, { units = REQUIRED })
+local WINDOW_OPTIONS =
+  extended(LINEAR_OPTIONS, { kernel_size = REQUIRED, strides = 1, padding = 'valid', dilation_rate = 1 })
+local CONV_OPTIONS = extended(WINDOW_OPTIONS, { filters = REQUIRED, groups = 1 })
 local TRANSPOSE_OPTIONS = extended(CONV_OPTIONS, { output_padding = NONE })
 local DEPTHWISE_OPTIONS = extended(WINDOW_OPTIONS, { depth_multiplier = 1, depthwise_initializer = NONE })
-local SEPARABLE_OPTIONS = extended(DEPTHWISE_OPTIONS, { pointwise_initializer = NONE })
+local SEPARABLE_OPTIONS = extended(DEPTHWISE_OPTIONS, { filters = REQUIRED, pointwise_initializer = NONE })
+
+local function convolutionOptions(filters, kernelSize, given)
+  return layer.leading('filters', filters, layer.leading('kernel_size', kernelSize, given))
+end
 
 ---@class upstride.Affine: nn.Affine, upstride.Layer
 ---@field _initializers {weight: function, bias?: function}
@@ -55,19 +61,14 @@ end
 
 -- `sizes` are those of one blade of the weight.
 local function addParameters(self, sizes, outputs, fanIn, fanOut)
-  local blades, made = self.algebra.size, {}
-  for _, part in ipairs { { 'weight', { blades, unpack(sizes) } }, { 'bias', { blades, outputs } } } do
-    local name, shape = part[1], part[2]
-    if self._initializers[name] then
-      local expected = table.concat(shape, 'x')
-      made[name] = check.tensor(self.className .. ": an initializer's result",
-        self._initializers[name](shape, fanIn, fanOut, self.algebra))
-      errors.check(table.concat(made[name]:size(), 'x') == expected, "%s: the %s's initializer gave %s, not %s",
-        self.className, name, made[name]:size(), expected)
-    end
+  local shapes = { weight = { self.algebra.size, unpack(sizes) }, bias = { self.algebra.size, outputs } }
+  local function make(name)
+    local initializer = self._initializers[name]
+    return initializer and initializer(shapes[name], fanIn, fanOut, self.algebra):contiguous()
   end
-  self:addParameter('weight', made.weight:clone())
-  if made.bias then self:addParameter('bias', made.bias:clone()) end
+  local weight, bias = make('weight'), make('bias')
+  self:addParameter('weight', weight)
+  if bias then self:addParameter('bias', bias) end
 end
 
 local function sizeOfAxis(self, what, tensor, axes, axis)
@@ -87,9 +88,9 @@ layers.Dense = Module.class('upstride.Dense', Geometric)
 ---@param units integer
 ---@param given? table
 function layers.Dense:init(space, units, given)
-  begin(self, space, given, DENSE_OPTIONS)
+  given = begin(self, space, layer.leading('units', units, given), DENSE_OPTIONS)
   if self.activation then self.activation.channelsLast = true end -- a softmax runs over the units
-  self.units = check.integer('Dense: units', units, 1)
+  self.units = check.integer('Dense: units', given.units, 1)
 end
 
 function layers.Dense:sizeOfInput(x)
@@ -133,9 +134,9 @@ local function readPadding(self, padding, dilation)
   return { check.pair(what, padding[1], 0), check.pair(what, padding[2], 0) }
 end
 
-local function beginConvolution(self, space, kernelSize, given, defaults)
+local function beginConvolution(self, space, given, defaults)
   given = begin(self, space, given, defaults)
-  self.kernel_size = perAxis(self, 'the kernel size', kernelSize, 1)
+  self.kernel_size = perAxis(self, 'the kernel size', given.kernel_size, 1)
   local dilation = perAxis(self, 'dilation_rate', given.dilation_rate, 1)
   self._options = ConvOptions {
     axes = self.axes,
@@ -170,8 +171,8 @@ local function addFilters(self, channels, first, second)
 end
 
 function Convolution:init(space, filters, kernelSize, given)
-  beginConvolution(self, space, kernelSize, given, CONV_OPTIONS)
-  setFilters(self, filters)
+  given = beginConvolution(self, space, convolutionOptions(filters, kernelSize, given), CONV_OPTIONS)
+  setFilters(self, given.filters)
 end
 
 function Convolution:sizeOfInput(x)
@@ -209,7 +210,7 @@ layers.DepthwiseConv2D = Module.class('upstride.DepthwiseConv2D', Convolution)
 ---@param kernelSize integer|integer[]
 ---@param given? table
 function layers.DepthwiseConv2D:init(space, kernelSize, given)
-  given = beginConvolution(self, space, kernelSize, given, DEPTHWISE_OPTIONS)
+  given = beginConvolution(self, space, layer.leading('kernel_size', kernelSize, given), DEPTHWISE_OPTIONS)
   self.depth_multiplier = check.integer('DepthwiseConv2D: depth_multiplier', given.depth_multiplier, 1)
 end
 
@@ -253,8 +254,8 @@ end
 ---@param kernelSize integer|integer[]
 ---@param given? table
 function layers.Conv2DTranspose:init(space, filters, kernelSize, given)
-  given = beginConvolution(self, space, kernelSize, given, TRANSPOSE_OPTIONS)
-  setFilters(self, filters)
+  given = beginConvolution(self, space, convolutionOptions(filters, kernelSize, given), TRANSPOSE_OPTIONS)
+  setFilters(self, given.filters)
   setOutputPadding(self, given.padding, given.output_padding)
 end
 
@@ -280,8 +281,8 @@ layers.SeparableConv2D = Module.class('upstride.SeparableConv2D')
 ---@param kernelSize integer|integer[]
 ---@param given? table
 function layers.SeparableConv2D:init(space, filters, kernelSize, given)
-  given = layer.configure(self, space, given, SEPARABLE_OPTIONS)
-  self.pointwise = layers.Conv2D(space, filters, 1, {
+  given = layer.configure(self, space, convolutionOptions(filters, kernelSize, given), SEPARABLE_OPTIONS)
+  self.pointwise = layers.Conv2D(space, given.filters, 1, {
     activation = given.activation,
     use_bias = given.use_bias,
     data_format = given.data_format,
@@ -289,8 +290,8 @@ function layers.SeparableConv2D:init(space, filters, kernelSize, given)
     bias_initializer = given.bias_initializer,
   })
   self.holdsLayers = self.pointwise.holdsLayers
-  given.activation, given.use_bias, given.pointwise_initializer = nil, false, nil
-  self.depthwise = layers.DepthwiseConv2D(space, kernelSize, given)
+  given.filters, given.activation, given.use_bias, given.pointwise_initializer = nil, nil, false, nil
+  self.depthwise = layers.DepthwiseConv2D(space, given)
 end
 
 function layers.SeparableConv2D:updateOutput(x) return self.pointwise:updateOutput(self.depthwise:updateOutput(x)) end
