@@ -28,6 +28,8 @@ local FURTHER_MODULES = { 'gann.tree.plans' }
 local NESTED_SECTIONS = { ['gann.cuda'] = true, ['gann.distributed'] = true, ['upstride.type2'] = true }
 -- Arguments that the caller never passes.
 local IMPLIED = { self = true, space = true }
+-- An argument that is read only to be refused.
+local SURPLUS = 'surplus'
 -- Arguments that the source cannot call by their plain names.
 local SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
 -- Functions of classes that only gann itself calls.
@@ -63,7 +65,7 @@ local function argumentList(fn, block, isMethod)
   for _, parameter in ipairs(block.parameters) do optional[parameter.name] = parameter.optional end
   for i = isMethod and 2 or 1, info.nparams do
     local name = debug.getlocal(fn, i)
-    if not (isMethod and IMPLIED[name]) then
+    if name ~= SURPLUS and not (isMethod and IMPLIED[name]) then
       shown[#shown + 1] = (optional[name] and '[%s]' or '%s'):format(SHOWN_AS[name] or name)
     end
   end
@@ -77,7 +79,7 @@ local function withOptions(parameters)
   local function add(parameter, name) all[#all + 1] = setmetatable({ name = name }, { __index = parameter }) end
   for _, parameter in ipairs(parameters) do
     local name = SHOWN_AS[parameter.name] or parameter.name
-    if not IMPLIED[parameter.name] then add(parameter, name) end
+    if name ~= SURPLUS and not IMPLIED[parameter.name] then add(parameter, name) end
     local declared = parameter.type:find('Options$') and classes[parameter.type]
     while declared do
       for _, field in ipairs(declared.fields) do add(field, name .. '.' .. field.name) end

@@ -68,6 +68,14 @@ function base.operand(like, value)
   return core.full({}, value, core.dtype_of(like), core.device_of(like))
 end
 
+--- Refuses an argument past the last, which means that the first was Torch7's place for the result. The
+--- indices that x:max(d) returns beside its values may tag along.
+---@param surplus any
+function base.refuseSurplus(surplus)
+  if type(surplus) == 'nil' or handles.isTensor(surplus) and core.dtype_of(surplus) == C.GANN_INT64 then return end
+  errors.raise('there is an argument too many; for a result in a tensor of yours, write result:copy(gann.f(...))')
+end
+
 --- What arithmetic in place returns: the tensor itself, but for a parameter a handle that refuses
 --- gradients, since the arithmetic was not recorded.
 ---@param x gann.Tensor

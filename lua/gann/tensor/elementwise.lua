@@ -4,7 +4,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local handles = require 'gann.handles'
 
-local C, operand, setTo, written = core.C, base.operand, base.setTo, base.written
+local C, operand, refuseSurplus, setTo, written = core.C, base.operand, base.refuseSurplus, base.setTo, base.written
 ---@class gann.Tensor
 local Tensor = base.Tensor
 ---@class gann
@@ -18,7 +18,10 @@ local function apartFrom(x, value) return rawequal(x, value) and core.before_ove
 ---@return fun(x: gann.Tensor): gann.Tensor
 ---@return fun(self: gann.Tensor, source?: gann.Tensor): gann.Tensor
 local function unary(op)
-  local function new(x) return core.unary(op, x, 0, 0) end
+  local function new(x, surplus)
+    refuseSurplus(surplus)
+    return core.unary(op, x, 0, 0)
+  end
   return new, function(self, source)
     if source then return setTo(self, new(apartFrom(self, source))) end
     core.unary_in_place(self, op, 0, 0)
@@ -39,7 +42,10 @@ end
 ---@return fun(a: gann.Operand, b: gann.Operand): gann.Tensor
 ---@return fun(self: gann.Tensor, a: gann.Operand, b?: gann.Operand): gann.Tensor
 local function binary(op)
-  local function new(a, b) return combine(op, a, b, 1) end
+  local function new(a, b, surplus)
+    refuseSurplus(surplus)
+    return combine(op, a, b, 1)
+  end
   return new, function(self, a, b)
     if b then return setTo(self, new(apartFrom(self, a), apartFrom(self, b))) end
     return combineInPlace(self, op, a, 1)
@@ -64,7 +70,8 @@ end
 ---@return fun(a: gann.Operand, b: gann.Operand): gann.Tensor
 ---@return fun(self: gann.Tensor, b: gann.Operand): gann.Tensor
 local function comparison(op)
-  local function compare(a, b)
+  local function compare(a, b, surplus)
+    refuseSurplus(surplus)
     -- An integer tensor may be compared with a number that it could not hold.
     local foreign = type(b) == 'number' and not (b >= 0 and b <= 255 and b % 1 == 0)
     if foreign and handles.isTensor(a) and not a:isFloating() then a = a:double() end
@@ -163,8 +170,10 @@ gann.ge, Tensor.ge = comparison(C.GANN_GE)
 --- x^power.
 ---@param x gann.Operand
 ---@param power gann.Operand
+---@param surplus? any
 ---@return gann.Tensor
-function gann.pow(x, power)
+function gann.pow(x, power, surplus)
+  refuseSurplus(surplus)
   if type(power) ~= 'number' then return gann.cpow(x, power) end
   return core.unary(C.GANN_POWER, x, power, 0)
 end
@@ -199,7 +208,8 @@ end
 ---@return fun(x: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
 ---@return fun(self: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
 local function addingResultOf(fn)
-  local function term(x, factor, a, b)
+  local function term(x, factor, a, b, surplus)
+    refuseSurplus(surplus)
     if not b then factor, a, b = 1, factor, a end
     return factor, fn(apartFrom(x, a), apartFrom(x, b))
   end

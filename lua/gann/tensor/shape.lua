@@ -17,7 +17,9 @@ local function inverted(map)
 end
 
 local DTYPE_NAMES, DEVICE_NAMES = inverted(base.DTYPES), inverted(base.DEVICES)
-local TYPE_NAMES = { float32 = 'FloatTensor', float64 = 'DoubleTensor', int64 = 'LongTensor', uint8 = 'ByteTensor' }
+local TYPE_NAMES = {
+  float32 = 'gann.FloatTensor', float64 = 'gann.DoubleTensor', int64 = 'gann.LongTensor', uint8 = 'gann.ByteTensor',
+}
 
 --- 'float32', 'float64', 'int64' or 'uint8'.
 ---@return gann.Dtype
@@ -27,9 +29,13 @@ function Tensor:dtype() return DTYPE_NAMES[core.dtype_of(self)] end
 ---@return gann.Device
 function Tensor:device() return DEVICE_NAMES[core.device_of(self)] end
 
---- The dtype in Torch7's words, such as 'gann.FloatTensor'.
----@return string
-function Tensor:type() return 'gann.' .. TYPE_NAMES[self:dtype()] end
+--- The dtype in Torch7's words, such as 'gann.FloatTensor'; or, given such a name, the tensor with that dtype.
+---@param name? string
+---@return any
+function Tensor:type(name)
+  if type(name) == 'nil' then return TYPE_NAMES[self:dtype()] end
+  return self:to(check.choice('type: the name', name, inverted(TYPE_NAMES)))
+end
 
 --- Whether the dtype is float32 or float64.
 ---@return boolean
@@ -82,6 +88,26 @@ Tensor.reshape = Tensor.view
 ---@param other gann.Tensor
 ---@return gann.Tensor
 function Tensor:viewAs(other) return core.reshape(self, check.tensor('viewAs: the argument', other):size()) end
+
+--- Gives the tensor new sizes in place. It keeps its elements in row-major order, as far as they go, and any
+--- further ones are zero. A tensor that grows no longer shares storage with its views.
+---@param ... integer|integer[]
+---@return gann.Tensor
+function Tensor:resize(...)
+  errors.check(not core.requires_grad(self), 'resize: cannot change a tensor that requires a gradient; take a view')
+  local sizes, flat = base.sizes(...), self:view(-1)
+  local missing = gann.full({}, 0):expand(sizes):nElement() - flat:size(1)
+  flat = missing > 0 and gann.cat(flat, self:new(missing)) or flat:narrow(1, 1, flat:size(1) + missing)
+  local resized = flat:view(sizes)
+  C.gann_release(self)
+  C.gann_alias(self, resized)
+  return self
+end
+
+--- Resizes the tensor to another's shape.
+---@param other gann.Tensor
+---@return gann.Tensor
+function Tensor:resizeAs(other) return self:resize(check.tensor('resizeAs: the argument', other):size()) end
 
 --- A view of `length` slices along axis `d`, from `first`.
 ---@param d integer
@@ -189,14 +215,22 @@ function Tensor:chunk(count, d)
   return self:split(math.max(math.ceil(self:size(d or 1) / check.integer('chunk: the count', count, 1)), 1), d)
 end
 
---- Joins a list of tensors, or two tensors, along axis `d`, which is the last by default.
+--- Joins a list of tensors, or two tensors, along axis `d`, which is the last by default. An empty vector,
+--- such as gann.Tensor(), joins anything.
 ---@param parts gann.Tensor[]
 ---@param d? integer
 ---@return gann.Tensor
 ---@overload fun(a: gann.Tensor, b: gann.Tensor, d?: integer): gann.Tensor
 function gann.cat(parts, d, ...)
   if type(parts) ~= 'table' then return gann.cat({ parts, d --[[@as gann.Tensor]] }, ...) end
-  return core.cat(parts, #parts, axisOf(check.tensor('cat: the first part', parts[1]), d or -1))
+  local joined = {}
+  for i = 1, #parts do
+    if core.ndim(check.tensor('cat: a part', parts[i])) ~= 1 or core.numel(parts[i]) > 0 then
+      joined[#joined + 1] = parts[i]
+    end
+  end
+  if #joined == 0 then joined = parts end
+  return core.cat(joined, #joined, axisOf(check.tensor('cat: the first part', joined[1]), d or -1))
 end
 Tensor.cat = gann.cat
 
