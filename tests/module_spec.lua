@@ -63,6 +63,44 @@ describe("Torch7's forward and backward", function()
     assertRaises(function() m:backward(x, gann.ones(1, 2)) end, 'noGrad')
   end)
 
+  it('gives the gradient of the input alone, and refuses a scale', function()
+    local m, x, g = mlp(), gann.randn(5, 3), gann.randn(5, 2)
+    m:forward(x)
+    local alone = m:updateGradInput(x, g)
+    for _, gradient in pairs(m:gradients()) do assert.is_false(gradient:any()) end
+    assertClose(m:backward(x, g, 1), alone)
+    assertRaises(function() m:backward(x, g, 0.5) end, 'no scale')
+    assert.is_nil(m:clearState().output)
+  end)
+
+  it('holds no former steps when its output is fed back', function()
+    local cell, state = nn.Sequential(nn.Linear(8, 8), nn.Tanh()), gann.ones(4, 8)
+    local function bytesAfter(steps)
+      for _ = 1, steps do
+        local output = cell:forward(state)
+        cell:backward(state, output)
+        state = output
+      end
+      collectgarbage()
+      return gann.memoryInUse()
+    end
+    assert.is_true(bytesAfter(10) + 10000 > bytesAfter(300))
+    assertRaises(function() state:sum():backward() end, 'module:backward', 'detach')
+  end)
+
+  it('still reaches a leaf through a forward that it has let go of', function()
+    local m, x = nn.MulConstant(3), gann.ones(1):requiresGrad()
+    local y = m:forward(x)
+    m:backward(x, y)
+    m:forward(x)
+    y:backward()
+    assertClose({ 3 }, x:grad())
+  end)
+
+  it('names the slip of a dot for a colon', function()
+    assertRaises(function() mlp().forward(gann.ones(1, 3)) end, 'layer:forward(x)', 'module_spec.lua')
+  end)
+
   it('takes several inputs in a table', function()
     local Product = nn.class('test.Product')
     function Product.forward(_, pair) return gann.cmul(pair[1], pair[2]) end
@@ -92,7 +130,7 @@ describe("a user's layer", function()
 
   it('runs its own forward where its parent would be fused', function()
     local Doubled = nn.class('test.Doubled', nn.ReLU)
-    function Doubled:forward(x) return nn.ReLU.updateOutput(self, x) * 2 end
+    function Doubled:forward(x) return nn.ReLU.forward(self, x) * 2 end
     local linear, x = nn.Linear(3, 4), gann.randn(5, 3)
     assertClose(linear(x):clamp(0, math.huge):mul(2), nn.Sequential(linear, Doubled())(x))
   end)
@@ -106,6 +144,47 @@ describe("a user's layer", function()
     local m = nn.Sequential(nn.Abs(), Probe(), nn.Square(), nn.Abs())
     m(gann.Tensor { -2 })
     assert.equal(2, m:get(2).seen:item())
+    gann.scope(function() m(gann.Tensor { -3 }) end)
+    assert.equal(3, m:get(2).seen:item())
+  end)
+
+  it("may call its parent's forward, and its own", function()
+    local Twice = nn.class('test.Twice', nn.MulConstant)
+    function Twice:forward(x, again) return again and nn.MulConstant.forward(self, x) or self(self(x, true), true) end
+    local Shifted = nn.class('test.Shifted', Twice)
+    function Shifted:forward(x, again) return again and Twice.forward(self, x, true) + 1 or Twice.forward(self, x) end
+    assertClose({ 9 }, Twice(3)(gann.ones(1)))
+    assertClose({ 13 }, nn.Sequential(Shifted(3))(gann.ones(1)))
+  end)
+
+  it('has the layers in its tables as children, at any depth', function()
+    local Blocks = nn.class('test.Blocks')
+    function Blocks:init()
+      self.blocks = { { width = 2, nn.Linear(2, 2) }, { 'last', head = nn.Linear(2, 1) } }
+      self.blocks.all, self._spare = self.blocks, { nn.Linear(5, 5) }
+    end
+    local state = Blocks():state()
+    assert.equal(9, Blocks():parameterCount())
+    assert.is_true(gann.isTensor(state['blocks.1.1.weight']) and gann.isTensor(state['blocks.2.head.bias']))
+  end)
+
+  it('keeps no history in a buffer', function()
+    local Average = nn.class('test.Average')
+    function Average:init() self:addBuffer('mean', gann.zeros(1)) end
+    function Average:forward(x)
+      self.mean:mul(0.5):add(0.5, x:mean())
+      return x
+    end
+    local m, x = Average(), gann.ones(2):requiresGrad()
+    for _ = 1, 2 do gann.scope(function() m(x) end) end
+    assertClose({ 0.75 }, m:state().mean)
+    assertRaises(function() m.mean:backward() end, 'depends on none')
+  end)
+
+  it("is refused Torch7's methods that would never run", function()
+    local Reversal = nn.class('test.Reversal')
+    assertRaises(function() Reversal.updateGradInput = print end, 'updateGradInput', 'autograd')
+    assertRaises(function() Reversal.__init = print end, '`init`')
   end)
 end)
 
@@ -156,6 +235,34 @@ describe("a module's state", function()
     assert.equal(0, gradients:norm():item() + parameters:norm():item() + m(x):norm():item())
   end)
 
+  it('keeps the flat gradients through freezing', function()
+    local m, x = nn.Linear(2, 1), gann.Tensor { 3, 4 }
+    local _, gradients = m:getParameters()
+    m:freeze():unfreeze()(x):backward()
+    assertClose({ 3, 4, 1 }, gradients)
+  end)
+
+  it('gets its gradients when it is flattened or converted between forward and backward', function()
+    local m, x = nn.Linear(2, 1), gann.Tensor { 3, 4 }
+    m:forward(x)
+    local _, gradients = m:getParameters()
+    m:backward(x, gann.ones(1))
+    assertClose({ 3, 4, 1 }, gradients)
+    local y = m(x)
+    m:double()
+    y:backward()
+    assert.is_true(m.gradWeight:equal(gann.DoubleTensor { { 6, 8 } }))
+  end)
+
+  it('gives an assigned weight its gradient from the first forward', function()
+    for _, m in ipairs { nn.Linear(1, 1), nn.LookupTable(1, 1), nn.CMul(1) } do
+      m.weight = m.weight:detach():clone()
+      local x = gann.ones(1)
+      m:backward(x, m:forward(x):detach():clone():fill(2))
+      assert.equal(2, m.gradWeight:item())
+    end
+  end)
+
   it('gives frozen parameters no gradient', function()
     local m = mlp()
     m:get(1):freeze()
@@ -185,6 +292,7 @@ describe('a container', function()
   end)
 
   it('refuses what is not a layer, and itself', function()
+    assertRaises(function() nn.Sequential(nn.ReLU) end, 'not the class nn.ReLU')
     local m = mlp()
     assertRaises(function() m:add(nn.ReLU) end, 'layer 4 must be a module')
     assertRaises(function() m:add(nn.Sequential(m)) end, 'cannot hold itself')

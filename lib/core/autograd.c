@@ -146,6 +146,25 @@ gann_status gann_mark(gann_tensor *out, const gann_tensor *x) {
   return attach(out, &(gann_recording){GANN_INPUTS(x)});
 }
 
+static gann_status refuse_cut(const gann_backward_call *call) {
+  (void)call;
+  return GANN_FAIL(
+      GANN_INVALID,
+      "backward: this history leads through a forward that module:backward has "
+      "differentiated, and that the module has since let go of; cut it with :detach()");
+}
+
+static const gann_op CUT = {.name = "a module's input", .backward = refuse_cut, .refuses = true};
+
+void gann_cut_at_mark(const gann_tensor *marked) {
+  gann_node *mark = marked->node;
+  gann_node *source = mark && !mark->op ? mark->inputs[0] : NULL;
+  if (!source || (!source->op && !source->inputs[0])) return; // a leaf holds no operations
+  mark->op = &CUT;
+  mark->inputs[0] = NULL;
+  gann_node_release(source);
+}
+
 bool gann_requires_grad(const gann_tensor *x) { return x->node && x->node->collects; }
 bool gann_has_history(const gann_tensor *x) { return x->node != NULL; }
 

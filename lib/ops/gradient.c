@@ -39,16 +39,28 @@ gann_status gann_zero_grad(const gann_tensor *x) {
   return GANN_RUN(grad->device, tensor, fill, grad, 0.0);
 }
 
+// The node stays, so that graphs recorded earlier still reach the gradient.
+static gann_status hand_over_node(gann_tensor *heir, gann_node *node) {
+  GANN_TRY(gann_check_floating("requiresGrad", heir));
+  GANN_TRY(gann_check_shape("grad", "what replaces a parameter", heir, &node->shape));
+  GANN_AUTO gann_tensor grad = {0};
+  if (gann_is_live(&node->grad))
+    GANN_TRY(gann_convert(&grad, &node->grad, heir->dtype, heir->device));
+  gann_release(&node->grad);
+  gann_move(&node->grad, &grad);
+  node->dtype = heir->dtype;
+  node->device = heir->device;
+  gann_node_retain(node);
+  heir->node = node;
+  heir->storage->holds_leaf = true;
+  return GANN_OK;
+}
+
 gann_status gann_rebind(gann_tensor *self, const gann_tensor *source) {
   if (gann_is_same_view(self, source)) return GANN_OK;
   GANN_AUTO gann_tensor result = {0};
   gann_detach(&result, source);
-  if (gann_requires_grad(self)) {
-    GANN_TRY(gann_set_requires_grad(&result, true));
-    const gann_tensor *grad = &self->node->grad;
-    if (gann_is_live(grad) && gann_same_shape(&grad->shape, &source->shape))
-      GANN_TRY(gann_convert(&result.node->grad, grad, source->dtype, source->device));
-  }
+  if (gann_requires_grad(self)) GANN_TRY(hand_over_node(&result, self->node));
   gann_release(self);
   gann_move(self, &result);
   return GANN_OK;

@@ -13,6 +13,7 @@ local LARGEST_EXACT = 2 ^ 53
 function check.show(value)
   if handles.isTensor(value) then return 'a tensor' end
   if type(value) == 'string' then return ("'%s'"):format(value) end
+  if type(value) == 'table' and rawget(value, 'parentClass') then return 'the class ' .. value.className end
   if type(value) == 'table' then return value.className or 'a table' end
   return type(value) == 'function' and 'a function' or tostring(value)
 end

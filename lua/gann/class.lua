@@ -21,13 +21,12 @@ class.made = 0
 ---@field parentClass? gann.Object
 ---@field immutable? boolean clones share the instance instead of copying it
 ---@field getters table<string, fun(self: any): any> fields that are computed on each read
----@field aliases table<string, string> method names that are stored under another
 ---@field _arguments {n: integer, [integer]: any}
 ---@field _serial integer
 ---@field init fun(self: any, ...)
 ---@field describe? fun(self: any): any
 ---@field restore? fun(self: any, description: any)
-local Object = { getters = {}, aliases = {} }
+local Object = { getters = {} }
 
 local INHERITED_METAMETHODS = { '__call', '__tostring', '__eq' }
 
@@ -57,12 +56,7 @@ function class.define(name, parent)
     return getter and getter(instance)
   end
   class.registry[name] = Class
-  return setmetatable(Class, {
-    __index = parent,
-    __newindex = function(_, key, value) rawset(Class, Class.aliases[key] or key, value) end,
-    __call = construct,
-    __tostring = function() return name end,
-  })
+  return setmetatable(Class, { __index = parent, __call = construct, __tostring = function() return name end })
 end
 
 --- Whether a value is an instance of the class, or of one derived from it.

@@ -12,6 +12,8 @@ handles.ctype = Handle
 
 -- The handles made in open scopes, oldest first; false where one was kept.
 local scoped, scopedCount, openScopes = {}, 0, 0
+-- The set of tables whose tensors outlive the open scopes.
+local holders = {}
 
 --- Whether a value is a tensor.
 ---@param value any
@@ -75,16 +77,23 @@ function handles.keep(value)
   return value
 end
 
+--- Exempts from the open scopes whatever tensors a table holds when they end.
+---@param holder table
+function handles.keepAtEnd(holder)
+  if openScopes > 0 then holders[holder] = true end
+end
+
 local NOTHING = {}
 
 local function closeScope(first, succeeded, ...)
-  local returned = select('#', ...) > 0 and tensorsIn { ... } or NOTHING
+  local kept = (select('#', ...) > 0 or next(holders)) and tensorsIn { holders, ... } or NOTHING
   local last = scopedCount
   openScopes, scopedCount = openScopes - 1, first - 1
+  if openScopes == 0 and kept ~= NOTHING then holders = {} end
   for i = first, last do
     local handle = scoped[i]
     scoped[i] = false
-    if handle and not returned[handle] then
+    if handle and not kept[handle] then
       handles.release(handle)
     elseif handle and openScopes > 0 then
       track(handle)

@@ -25,6 +25,8 @@ void gann_detach(gann_tensor *out, const gann_tensor *x);
 // The same elements, marked as a place where gann_backward_between can stop. A mark that no pass
 // stops at costs no gradient.
 gann_status gann_mark(gann_tensor *out, const gann_tensor *x);
+// Lets go of the operations that came before a mark. A gradient that reaches it later is an error.
+void gann_cut_at_mark(const gann_tensor *marked);
 
 // Adds y's gradient to every tensor that collects one. The seed may be NULL for one element.
 // Unless `retain` is set, saved tensors are freed along the way.

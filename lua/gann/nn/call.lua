@@ -53,7 +53,7 @@ Module.getters = {
   gradBias = gradientOf('bias'),
 }
 
---- A new kind of layer. Define `init` and `forward` on it, and call it to make one.
+--- A class of gann's own layers, which defines `init` and `updateOutput`.
 ---@param name string
 ---@param parent? table another layer's class
 ---@return any
@@ -61,7 +61,17 @@ function Module.class(name, parent)
   parent = parent or Module
   errors.check(type(parent) == 'table' and rawget(parent, 'className') and parent.updateOutput,
     "nn.class: the parent must be a layer's class")
-  return class.define(name, parent)
+  local Class = class.define(name, parent)
+  -- Class.forward(self, x), in a subclass's forward, must not lead back to the subclass.
+  local function forward(self, ...)
+    if getmetatable(self) == Class then return Module.forward(self, ...) end
+    if not class.isInstance(self, Class) then
+      check.refuse(name .. ': what `forward` is called on, as in layer:forward(x),', 'a layer of that class', self)
+    end
+    return Class.updateOutput(self, ...)
+  end
+  getmetatable(Class).__index = setmetatable({ forward = forward }, { __index = parent })
+  return Class
 end
 
 --- Whether a value is a layer or a container.
@@ -100,14 +110,20 @@ function Module:forward(...)
   return errors.rethrow(succeeded, output)
 end
 
--- From here on, a subclass's `forward` is the computation that this one wraps.
-Module.aliases = { forward = 'updateOutput' }
-
 --- Lets go of the latest input, output and graph.
 function Module:forget()
-  releaseAll(self._latest)
+  local record = self._latest
+  -- Otherwise a recurrent state, fed back in Torch7's loop, would hold the graph of every step so far.
+  if record and record.gradInput then
+    for _, input in ipairs(nested.list(record.inputs)) do C.gann_cut_at_mark(input) end
+  end
+  releaseAll(record)
   self._latest = nil
 end
+
+--- Calls `forget` on the module and on all within it. Returns the module.
+---@return self
+function Module:clearState() return self:apply(Module.forget) end
 
 local function sameTensors(given, marked)
   if #given ~= #marked then return false end
@@ -117,33 +133,50 @@ local function sameTensors(given, marked)
   return true
 end
 
---- Differentiates the latest `forward`, which must have been of `input`. Adds to the parameters'
---- gradients, and returns the input's. Several inputs go in a table.
----@param input any
----@param gradOutput any
----@return any gradInput
-function Module:backward(input, gradOutput)
+-- The input's gradient. The pass also stops at the `spared` parameters, whose gradients are dropped.
+local function differentiate(self, input, gradOutput, spared)
   local record = errors.check(self._latest, '%s: backward needs a forward first', self.className)
   errors.check(record.recorded, '%s: the latest forward ran under gann.noGrad', self.className)
-  local given, marked = nested.list(input), nested.list(record.inputs)
-  errors.check(sameTensors(given, marked), '%s: backward needs the input of the latest forward', self.className)
+  local given, stops = nested.list(input), nested.list(record.inputs)
+  errors.check(sameTensors(given, stops), '%s: backward needs the input of the latest forward', self.className)
   local outputs, seeds = nested.list(record.output), nested.list(gradOutput)
   errors.check(#seeds == #outputs, '%s: backward needs a gradient for each of %d outputs, but has %d',
     self.className, #outputs, #seeds)
-
   local gradInput = nested.map(input, handles.new)
-  core.backward_between(nested.list(gradInput), marked, #marked, outputs, seeds, #outputs)
+  local gradients = nested.list(gradInput)
+  for _, parameter in ipairs(spared) do stops[#stops + 1], gradients[#stops + 1] = parameter, handles.new() end
+  core.backward_between(gradients, stops, #stops, outputs, seeds, #outputs)
   releaseAll(record.gradInput)
   record.gradInput = nested.map(gradInput, hold)
   return gradInput
 end
+
+local NONE = {}
+
+--- Differentiates the latest `forward`, which must have been of `input`. Adds to the parameters'
+--- gradients, and returns the input's. Several inputs go in a table.
+---@param input any
+---@param gradOutput any
+---@param surplus? any
+---@return any gradInput
+function Module:backward(input, gradOutput, surplus)
+  errors.check(type(surplus) ~= 'number' or surplus == 1, '%s: backward takes no scale; multiply gradOutput by it',
+    self.className)
+  return differentiate(self, input, gradOutput, NONE)
+end
+
+--- As `backward`, but leaves the parameters' gradients as they are.
+---@param input any
+---@param gradOutput any
+---@return any gradInput
+function Module:updateGradInput(input, gradOutput) return differentiate(self, input, gradOutput, self:trainable()) end
 
 local function isNode(value) return type(value) == 'table' and value.isGraphNode end
 
 function Module:__call(...)
   local first = ...
   if select('#', ...) == 0 or isNode(first) or type(first) == 'table' and isNode(rawget(first, 1)) then
-    return require('gann.nn.graph').node(self, ...)
+    return require('gann.nn.node').apply(self, ...)
   end
   return self:forward(...)
 end

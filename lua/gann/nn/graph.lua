@@ -12,7 +12,7 @@ local isTensor = handles.isTensor
 local MAX_EDGES = 1000000
 
 ---@class nn
-local nn = { node = node.apply }
+local nn = {}
 
 --- A graph's input: nn.Input(), or nn.Input{3, 32, 32} with the shape of one sample, which builds each layer as
 --- it is called on a node.

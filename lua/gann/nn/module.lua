@@ -82,26 +82,33 @@ local function build(self, size)
   handles.keep(self)
 end
 
---- Builds a deferred layer for this input; does nothing once it is built.
+--- Readies the parameters for this input: builds a deferred layer, and declares any tensor assigned in place of one.
 ---@param ... any
 function Module:buildFor(...)
   if self.unbuilt then build(self, self:sizeOfInput(...)) end
+  slotsOf(self)
+end
+
+-- Calls fn(name, module) on a module, or on each one in plain tables of any depth.
+local function findModules(name, value, fn, enclosing)
+  if getmetatable(value) then return isModule(value) and fn(name, value) end
+  if enclosing[value] then return end
+  enclosing[value] = true
+  for key, item in pairs(value) do
+    local isName = type(key) == 'number' or isPublic(key)
+    if isName and type(item) == 'table' then findModules(name .. '.' .. key, item, fn, enclosing) end
+  end
+  enclosing[value] = nil
 end
 
 --- The layers held in `modules`, in other fields, or in tables in those fields; and their names.
 ---@return nn.Module[] children, string[] names
 function Module:children()
-  local children, names, byName, others = {}, {}, {}, {}
+  local children, names, byName, others, enclosing = {}, {}, {}, {}, {}
   for i, child in ipairs(rawget(self, 'modules') or NONE) do children[i], names[i] = child, tostring(i) end
-  local function consider(name, value)
-    if isModule(value) then
-      byName[name], others[#others + 1] = value, name
-    elseif type(value) == 'table' and not getmetatable(value) and isModule(select(2, next(value))) then
-      for key, item in pairs(value) do consider(name .. '.' .. key, item) end
-    end
-  end
+  local function note(name, module) byName[name], others[#others + 1] = module, name end
   for key, value in pairs(self) do
-    if type(value) == 'table' and key ~= 'modules' and isPublic(key) then consider(key, value) end
+    if type(value) == 'table' and key ~= 'modules' and isPublic(key) then findModules(key, value, note, enclosing) end
   end
   table.sort(others)
   for _, name in ipairs(others) do children[#children + 1], names[#names + 1] = byName[name], name end
@@ -243,6 +250,15 @@ function Module:updateParameters(learningRate)
   end
 end
 
+-- For each parameter that getParameters has moved, its views in the two vectors.
+local flatViews = setmetatable({}, { __mode = 'k' })
+
+-- A parameter's view in the vector of gradients, unless it has left the vector of parameters since.
+local function flatGradient(parameter)
+  local views = flatViews[parameter]
+  return views and parameter == views.parameter and views.gradient or nil
+end
+
 -- Calls fn(parameter, its view in the flat parameters, its view in the flat gradients).
 local function eachFlatView(parameters, flat, fn)
   local first = 1
@@ -271,6 +287,7 @@ function Module:getParameters()
     eachFlatView(parameters, self._flat, function(parameter, view, gradient)
       core.rebind(parameter, view)
       core.set_grad(parameter, gradient)
+      flatViews[parameter] = handles.keep { parameter = view, gradient = gradient }
     end)
   end
   return self._flat.parameters, self._flat.gradients
@@ -288,7 +305,10 @@ local function setFrozen(root, frozen)
   return root:apply(function(module)
     module.frozen = frozen
     for _, slot in ipairs(module._slots or NONE) do
-      if slot.isParameter and module[slot.name] then module[slot.name]:requiresGrad(not frozen) end
+      local parameter = slot.isParameter and module[slot.name]
+      if parameter then parameter:requiresGrad(not frozen) end
+      local gradient = parameter and not frozen and flatGradient(parameter)
+      if gradient then core.set_grad(parameter, gradient) end
     end
   end)
 end

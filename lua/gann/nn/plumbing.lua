@@ -1,4 +1,4 @@
--- Torch7's small layers: embeddings, scales and offsets; and, from their own files, those of axes and tables.
+-- Torch7's small layers: embeddings, scales and offsets.
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
@@ -7,11 +7,6 @@ local Module = require 'gann.nn.module'
 
 ---@class nn
 local nn = {}
-
-for _, part in ipairs { 'axes', 'tables' } do
-  for name, export in pairs(require('gann.nn.' .. part)) do nn[name] = export end
-end
-nn.AxisLayer = nil
 
 local function checked(x) return check.tensor('the input', x) end
 
@@ -29,6 +24,7 @@ function nn.LookupTable:init(count, size, paddingValue, ...)
 end
 
 function nn.LookupTable:updateOutput(x)
+  self:buildFor(x)
   local indices = checked(x):detach():view(-1):long()
   errors.check(not x:isFloating() or indices:typeAs(x):equal(x:view(-1)), 'nn.LookupTable: an index is no whole number')
   local rows, shape = self.weight:index(1, indices), x:size()
@@ -64,7 +60,10 @@ local function withParameter(name, field, combine)
     local bound = math.max(values:nElement(), 1) ^ -0.5
     self:addParameter(field, values:uniform(-bound, bound))
   end
-  function Class:updateOutput(x) return combine(checked(x), self[field]:expandAs(x)) end
+  function Class:updateOutput(x)
+    self:buildFor(x)
+    return combine(checked(x), self[field]:expandAs(x))
+  end
   return Class
 end
 
@@ -83,6 +82,7 @@ function nn.PReLU:init(channels)
 end
 
 function nn.PReLU:updateOutput(x)
+  self:buildFor(x)
   local shape = { self.weight:nElement() }
   for axis = 3, checked(x):dim() do shape[axis - 1] = 1 end
   return gann.where(x:gt(0), x, gann.cmul(x, self.weight:view(shape):expandAs(x)))

@@ -1,0 +1,47 @@
+-- The classes of users' layers, whose code gann knows nothing about.
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local handles = require 'gann.handles'
+local Module = require 'gann.nn.module'
+
+---@class nn
+local nn = {}
+
+local BY_AUTOGRAD = 'autograd differentiates `forward`'
+
+-- Torch7's methods that gann would never call.
+local UNCALLED = {
+  __init = 'name it `init`', backward = BY_AUTOGRAD, updateGradInput = BY_AUTOGRAD, accGradParameters = BY_AUTOGRAD,
+}
+
+-- Ends a forward. A buffer that kept its history would hold the graph of every batch so far.
+local function settle(layer, ...)
+  for _, slot in ipairs(layer._slots or {}) do
+    local tensor = layer[slot.name]
+    if not slot.isParameter and tensor and core.has_history(tensor) then layer[slot.name] = tensor:detach() end
+  end
+  return ...
+end
+
+local function define(Class, key, value)
+  errors.check(not UNCALLED[key], '%s: gann would never call %s; %s', Class.className, key, UNCALLED[key])
+  if key ~= 'forward' and key ~= 'updateOutput' or not value then return rawset(Class, key, value) end
+  rawset(Class, 'updateOutput', function(layer, ...)
+    handles.keepAtEnd(layer)
+    return settle(layer, value(layer, ...))
+  end)
+end
+
+--- A new kind of layer. Define `init` and `forward` on it, and call it to make one.
+---@param name string
+---@param parent? table another layer's class
+---@return any
+function nn.class(name, parent)
+  local Class = Module.class(name, parent)
+  -- Its `forward` must run even where the parent's would have been fused away.
+  Class.isUsers, Class.fuse, Class.negativeSlope = true, false, false
+  getmetatable(Class).__newindex = define
+  return Class
+end
+
+return nn
