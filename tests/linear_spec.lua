@@ -33,7 +33,9 @@ describe('geometric linear layers', function()
   end)
 
   it('add the bias once: a zero weight and 1 + 2i give 1 + 2i', function()
-    local options = { kernel_initializer = 'zeros', bias_initializer = function() return gann.Tensor { { 1 }, { 2 } } end }
+    local options = {
+      kernel_initializer = 'zeros', bias_initializer = function() return gann.Tensor { { 1 }, { 2 } } end,
+    }
     assertClose({ 1, 2 }, complex.Dense(1, options):forward(gann.randn(2, 3)):view(2))
     assertClose({ 1, 2 }, complex.Conv2D(1, 3, options):forward(gann.randn(2, 3, 3, 3)):view(2))
     assertClose({ 1, 2 }, complex.Conv2DTranspose(1, 1, options):forward(gann.randn(2, 3, 1, 1)):view(2))
@@ -55,7 +57,8 @@ describe('geometric linear layers', function()
     assert.equal('2x4x5x6', sizeOf(complex.Conv2D(4, { 3, 2 }), 2, 3, 7, 7))
     assert.equal('2x4x4x3', sizeOf(complex.Conv2D(4, 3, { strides = { 2, 3 }, padding = 'SAME' }), 2, 3, 7, 7))
     assert.equal('2x4x6x10', sizeOf(complex.Conv2D(4, 3, { padding = { { 1, 0 }, { 2, 3 } } }), 2, 3, 7, 7))
-    assert.equal('2x3x3x4', sizeOf(complex.Conv2D(4, 3, { dilation_rate = 2, data_format = 'channels_last' }), 2, 7, 7, 3))
+    assert.equal('2x3x3x4',
+      sizeOf(complex.Conv2D(4, 3, { dilation_rate = 2, data_format = 'channels_last' }), 2, 7, 7, 3))
     assert.equal('2x6x5x5', sizeOf(complex.DepthwiseConv2D(3, { depth_multiplier = 2 }), 2, 3, 7, 7))
     assert.equal('2x4x5x5', sizeOf(complex.SeparableConv2D(4, 3, { depth_multiplier = 2 }), 2, 3, 7, 7))
     assert.equal('2x4x7x9', sizeOf(complex.Conv2DTranspose(4, 3, { strides = 2 }), 2, 3, 3, 4))
@@ -149,7 +152,8 @@ describe('geometric linear layers', function()
     local built = complex.Conv2D(2, 3)
     built:forward(gann.zeros(2, 3, 5, 5))
     refuses(built, gann.zeros(2, 5, 5, 3), '5 channels first', 'takes 3')
-    refuses(complex.Dense(2, { kernel_initializer = function() return gann.ones(2) end }), gann.zeros(2, 3), 'not 2x2x3')
+    refuses(complex.Dense(2, { kernel_initializer = function() return gann.ones(2) end }), gann.zeros(2, 3),
+      'not 2x2x3')
   end)
 
   it('name the cause of bad options', function()
@@ -174,7 +178,8 @@ describe("Torch7's linear layers", function()
 
   it('start within 1 / sqrt(fan-in), and can do without a bias', function()
     gann.manualSeed(1)
-    for _, layer in ipairs { nn.Linear(100, 50), nn.SpatialConvolution(4, 50, 5, 5), nn.TemporalConvolution(25, 50, 4) } do
+    local layers = { nn.Linear(100, 50), nn.SpatialConvolution(4, 50, 5, 5), nn.TemporalConvolution(25, 50, 4) }
+    for _, layer in ipairs(layers) do
       assertClose(0.1, gann.abs(layer.weight):max(), 1e-3)
       assert.equal(5000, layer:noBias():parameterCount())
     end
@@ -191,7 +196,8 @@ describe("Torch7's linear layers", function()
   end)
 
   it('SpatialFullConvolution is the gradient of SpatialConvolution', function()
-    local forward, full = nn.SpatialConvolution(2, 3, 3, 3, 2, 2, 1, 1), nn.SpatialFullConvolution(3, 2, 3, 3, 2, 2, 1, 1)
+    local forward = nn.SpatialConvolution(2, 3, 3, 3, 2, 2, 1, 1)
+    local full = nn.SpatialFullConvolution(3, 2, 3, 3, 2, 2, 1, 1)
     local x, grad = gann.randn(2, 2, 5, 7), gann.randn(2, 3, 3, 4)
     forward:forward(x)
     assertClose(forward:backward(x, grad), full:noBias():loadState { weight = forward.weight }:forward(grad))

@@ -40,6 +40,7 @@ local function convolutionOptions(filters, kernelSize, given)
 end
 
 ---@class upstride.Affine: nn.Affine, upstride.Layer
+---@field activation? upstride.Activation
 ---@field _initializers {weight: function, bias?: function}
 local Geometric = Module.class('upstride.Affine', Affine)
 
@@ -154,8 +155,9 @@ local function groupsOf(self) return tonumber(self._options.groups) --[[@as inte
 
 -- The share of each group.
 local function perGroup(self, count, what)
-  errors.check(count % groupsOf(self) == 0, '%s: %d groups do not divide %d %s', self.className, groupsOf(self), count, what)
-  return count / groupsOf(self)
+  local groups = groupsOf(self)
+  errors.check(count % groups == 0, '%s: %d groups do not divide %d %s', self.className, groups, count, what)
+  return count / groups
 end
 
 local function setFilters(self, filters)
@@ -219,7 +221,7 @@ function layers.DepthwiseConv2D:sizeOfState(state)
 end
 
 function layers.DepthwiseConv2D:build(channels)
-  self._options = ConvOptions(self._options) -- a clone may share the former one
+  self._options = ConvOptions(self._options) --[[@as any]] -- a clone may share the former one
   self._options.groups, self.filters = channels, channels * self.depth_multiplier
   addFilters(self, channels, self.filters, 1)
 end
