@@ -52,11 +52,16 @@ describe('the tuned linear kernels', function()
         padding = either('same', 4),
         depth_multiplier = either(1, random(6)),
       }
-      return 'DepthwiseConv2D', { { random(3), random(5) } }, options, { random(2), random(2, width), random(5), random(14) }
+      return 'DepthwiseConv2D', { { random(3), random(5) } }, options,
+        { random(2), random(2, width), random(5), random(14) }
     end,
     ['transposed convolutions'] = function(width)
       local groups = either(1, 2)
-      local options = { strides = either(1, { random(3), random(3) }), padding = either('same', 'valid'), groups = groups }
+      local options = {
+        strides = either(1, { random(3), random(3) }),
+        padding = either('same', 'valid'),
+        groups = groups,
+      }
       return 'Conv2DTranspose', { groups * random(width / 2), either(3, { random(4), random(4) }) }, options,
         { random(2), groups * random(width / 2), random(6), random(6) }
     end,

@@ -41,7 +41,8 @@ describe('plans.read', function()
   end
 
   it('reads the time from a log of auto_explain', function()
-    local log = 'LOG:  duration: 2.6 ms  plan:\n\t{\n\t  "Plan": {"Node Type": "Result", "Actual Total Time": 2.5}\n\t}\n'
+    local log = 'LOG:  duration: 2.6 ms  plan:\n'
+      .. '\t{\n\t  "Plan": {"Node Type": "Result", "Actual Total Time": 2.5}\n\t}\n'
     assert.equal(2.5, plans.parse(log)[1].milliseconds)
   end)
 

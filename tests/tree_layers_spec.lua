@@ -86,7 +86,8 @@ for name, make in pairs(LAYERS) do
         support.assertTunedMatchesPlain(function()
           local inputs, outputs = unpack(gann.LongTensor(2):random(1, seed % 2 == 0 and 75 or 20):totable())
           local sizes = gann.LongTensor(seed * seed):random(1, 40):totable()
-          return passThrough(randomised(make(inputs, outputs):to(dtype)), tree.batch(trees.ofSizes(sizes, inputs), dtype))
+          local layer = randomised(make(inputs, outputs):to(dtype))
+          return passThrough(layer, tree.batch(trees.ofSizes(sizes, inputs), dtype))
         end, dtype == 'float64' and 1e-11 or 1e-4, seed)
       end
     end)
@@ -140,7 +141,9 @@ end)
 
 describe('max pooling', function()
   it('shares the gradient among ties, and lets NaN win', function()
-    local batch = tree.batch { { features = { 2, 1 }, left = { features = { 2, 0 / 0 } }, right = { features = { 0, 3 } } } }
+    local batch = tree.batch {
+      { features = { 2, 1 }, left = { features = { 2, 0 / 0 } }, right = { features = { 0, 3 } } },
+    }
     for _, kernels in ipairs { 'plain', (gann.getKernels()) } do
       support.with({ kernels = kernels }, function()
         local pooling = tree.BinaryTreeAdaptivePooling()
@@ -153,7 +156,8 @@ end)
 
 describe('tree layers', function()
   it('apply any module to the nodes, and leave padding at zero', function()
-    local vertices, edges = tree.batch { { features = { 0 }, left = { features = { 0 } } }, { features = { 0 } } }:padded()
+    local ragged = tree.batch { { features = { 0 }, left = { features = { 0 } } }, { features = { 0 } } }
+    local vertices, edges = ragged:padded()
     assertClose({ { { 0.5, 0.5 } }, { { 0.5, 0 } } }, tree.BinaryTreeActivation(nn.Sigmoid())(vertices, edges))
   end)
 

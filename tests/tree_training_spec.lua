@@ -48,7 +48,8 @@ describe('tree models', function()
 
   it('follow sample weights', function()
     local model, twice = regressor(4), data:index(1, { 5, 5 })
-    fit(model, twice, gann.Tensor { { 0 }, { 4 } }, { epochs = 200, batch_size = 2, sample_weights = gann.Tensor { 1, 3 } })
+    fit(model, twice, gann.Tensor { { 0 }, { 4 } },
+      { epochs = 200, batch_size = 2, sample_weights = gann.Tensor { 1, 3 } })
     assertClose({ { 3 }, { 3 } }, model(twice), 0.01)
   end)
 

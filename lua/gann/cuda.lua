@@ -25,7 +25,9 @@ function cuda.synchronize() core.synchronize(C.GANN_CUDA) end
 --- Lets the GPU round the factors of float32 matrix products and convolutions to a shorter format.
 --- Weights and sums stay float32. At first it is 'float32', which rounds nothing.
 ---@param precision gann.Precision
-function cuda.setPrecision(precision) core.set_product_precision(check.choice('the precision', precision, PRECISIONS)) end
+function cuda.setPrecision(precision)
+  core.set_product_precision(check.choice('the precision', precision, PRECISIONS))
+end
 
 --- The precision of the GPU's float32 products.
 ---@return gann.Precision

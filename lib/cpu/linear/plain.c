@@ -121,7 +121,8 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   GANN_TRY(widen(&inputs, x));
   GANN_TRY(widen(&weights, weight));
   GANN_TRY(widen(&outputs, y));
-  GANN_TRY(widen(&seeds, grad_y));
+  GANN_ALLOC(seeds, gann_numel(grad_y));
+  GANN_TRY(gann_to_doubles(grad_y, seeds));
   if (grads->bias) GANN_TRY(zeros_like(&bias_sums, grads->bias));
   for (int64_t i = 0, count = gann_numel(grad_y); i < count; i++) {
     if (outputs) seeds[i] = rectify(outputs[i], seeds[i], conv->slope);

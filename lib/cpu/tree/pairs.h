@@ -14,7 +14,7 @@ typedef struct pairs {
 
 // Lists the pairs among the nodes from `first` to `end`, which are at most BLOCK.
 static inline void list_pairs(pairs *list, const int64_t *links, int64_t first, int64_t end,
-                                 int tap, bool transposed) {
+                              int tap, bool transposed) {
   int64_t count = 0;
   for (int64_t node = first; node < end; node++) {
     list->nodes[count] = node;

@@ -7,8 +7,6 @@ typedef struct strip {
   int64_t first, end, stride, count;
 } strip;
 
-#define FOR_ROWS(at, s) for (int64_t at = (s).first; at < (s).end; at += (s).stride)
-
 GANN_INLINE strip strip_of(const int64_t *start, int64_t channels, int64_t c) {
   return (strip){start[0] * channels + c, start[1] * channels, channels, channels - c};
 }
@@ -20,7 +18,7 @@ GANN_INLINE int64_t divisor_of(const int64_t *start, gann_tree_pool_kind kind) {
 GANN_INLINE vec strip_max(const real *x, strip s) {
   vec largest = vec_splat(-INFINITY);
   vec_mask is_nan = {0};
-  FOR_ROWS(at, s) {
+  for (int64_t at = s.first; at < s.end; at += s.stride) {
     vec value = vec_load_up_to(x + at, s.count);
     largest = vec_max(value, largest);
     is_nan |= value != value;
@@ -32,7 +30,8 @@ GANN_INLINE vec strip_max(const real *x, strip s) {
 GANN_INLINE vec strip_sum(const real *x, strip s, int64_t divisor) {
   typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
   wide_vec sum = {0};
-  FOR_ROWS(at, s) sum += __builtin_convertvector(vec_load_up_to(x + at, s.count), wide_vec);
+  for (int64_t at = s.first; at < s.end; at += s.stride)
+    sum += __builtin_convertvector(vec_load_up_to(x + at, s.count), wide_vec);
   return __builtin_convertvector(sum / (double)divisor, vec);
 }
 
@@ -55,9 +54,10 @@ static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann
 
 GANN_INLINE void share_among_largest(real *grad_x, vec grad, const real *x, vec largest, strip s) {
   vec_mask ties = {0};
-  FOR_ROWS(at, s) ties -= vec_load_up_to(x + at, s.count) == largest;
+  for (int64_t at = s.first; at < s.end; at += s.stride)
+    ties -= vec_load_up_to(x + at, s.count) == largest;
   vec share = grad / __builtin_convertvector(ties, vec);
-  FOR_ROWS(at, s) {
+  for (int64_t at = s.first; at < s.end; at += s.stride) {
     vec_mask is_largest = vec_load_up_to(x + at, s.count) == largest;
     vec_store_up_to(grad_x + at, vec_select(is_largest, share, (vec){0}), s.count);
   }
@@ -80,7 +80,8 @@ static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *g
         share_among_largest(out, g, gann_data(x), vec_load_up_to(largest, s.count), s);
       } else {
         vec share = g / (real)divisor_of(start + tree, kind);
-        FOR_ROWS(at, s) vec_store_up_to(out + at, share, s.count);
+        for (int64_t at = s.first; at < s.end; at += s.stride)
+          vec_store_up_to(out + at, share, s.count);
       }
     }
   return GANN_OK;

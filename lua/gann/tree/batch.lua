@@ -149,12 +149,12 @@ end
 -- Appends a tree's nodes in preorder: their features to `rows`, and two numbers each to `children`.
 local function appendTree(root, treeNumber, rows, children)
   local before = #rows
-  local stack, slots = { root }, { false } -- where in `children` each waiting node's number goes
+  local stack, slots = { root }, { 0 } -- where in `children` each waiting node's number goes; the root's, nowhere
   while #stack > 0 do
     local node, slot, row = table.remove(stack), table.remove(slots), #rows + 1
     rows[row] = featuresOf(node, rows[1] and #rows[1], treeNumber, row - before)
     children[2 * row - 1], children[2 * row] = 0, 0
-    if slot then children[slot] = row - before end
+    if slot > 0 then children[slot] = row - before end
     if node.right then stack[#stack + 1], slots[#slots + 1] = node.right, 2 * row end
     if node.left then stack[#stack + 1], slots[#slots + 1] = node.left, 2 * row - 1 end
   end

@@ -71,7 +71,9 @@ Activation.holdsLayers = true
 tree.BinaryTreeActivation = Activation
 
 ---@param activation nn.Module
-function Activation:init(activation) self.activation = checkModule('BinaryTreeActivation: the activation', activation) end
+function Activation:init(activation)
+  self.activation = checkModule('BinaryTreeActivation: the activation', activation)
+end
 
 function Activation:compute(trees)
   local output = chain.run({ self.activation }, trees.features, { 'activation' })
