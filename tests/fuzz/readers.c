@@ -43,6 +43,13 @@ static void read_as(const char *format, const char *path) {
     abort();
 }
 
+// Most edits to a safetensors header change its length. This ends it at the last closing brace.
+static void mend_header_length(int file, const uint8_t *bytes, size_t size) {
+  const uint8_t *brace = memrchr(bytes, '}', size);
+  int64_t length = brace ? brace + 1 - bytes - (int64_t)sizeof length : 0;
+  if (pwrite(file, &length, sizeof length, 0) != sizeof length) abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   const char *format = getenv("GANN_FUZZ_TARGET");
   int file = memfd_create("input", 0);
@@ -50,6 +57,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   char path[64];
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
   read_as(format, path);
+  if (strcmp(format, "safetensors") == 0) {
+    mend_header_length(file, bytes, size);
+    read_as(format, path);
+  }
   close(file);
   if (gann_bytes_in_use(GANN_CPU) != 0) abort();
   return 0;
