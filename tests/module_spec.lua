@@ -168,6 +168,18 @@ describe("a user's layer", function()
     assert.is_true(gann.isTensor(state['blocks.1.1.weight']) and gann.isTensor(state['blocks.2.head.bias']))
   end)
 
+  it('has the layers that its `modules` holds by name', function()
+    local Heads = nn.class('test.Heads')
+    function Heads:init() self.modules = { left = nn.Linear(2, 1) } end
+    assert.is_true(gann.isTensor(Heads():state()['modules.left.weight']))
+  end)
+
+  it('is refused a field that would hide a method', function()
+    local Cell = nn.class('test.Cell')
+    function Cell:init() self.forget = nn.Linear(2, 2) end
+    assertRaises(Cell, "'forget'", 'module_spec.lua')
+  end)
+
   it('keeps no history in a buffer', function()
     local Average = nn.class('test.Average')
     function Average:init() self:addBuffer('mean', gann.zeros(1)) end
@@ -233,6 +245,16 @@ describe("a module's state", function()
     m:zeroGradParameters()
     m:getParameters():zero()
     assert.equal(0, gradients:norm():item() + parameters:norm():item() + m(x):norm():item())
+  end)
+
+  it('keeps a weight frozen in a layer that shares it', function()
+    local owner, early, late = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2)
+    early.weight = owner.weight
+    late:addParameter('weight', owner:freeze().weight)
+    local all = nn.Sequential(owner, early, late)
+    assert.equal(2, #all:parameters())
+    owner:unfreeze()
+    assert.equal(4, #all:parameters())
   end)
 
   it('keeps the flat gradients through freezing', function()

@@ -19,6 +19,12 @@ describe("Torch7's spatial layers", function()
     assertRaises(function() nn.SpatialBatchNormalization(3)(NINE) end, '4 axes')
   end)
 
+  it('pool the frames of sequences', function()
+    assertClose({ { { 4, 5, 6 }, { 7, 8, 9 } } }, nn.TemporalMaxPooling(2, 1)(NINE))
+    assertClose({ { 4, 5, 6 } }, nn.TemporalMaxPooling(2)(NINE[1]))
+    assert.is_true(gann.gradcheck(nn.TemporalMaxPooling(3, 2), randn(2, 7, 3)))
+  end)
+
   it('pool with the width first', function()
     assertClose({ { { 3 }, { 6 }, { 9 } } }, nn.SpatialMaxPooling(3, 1)(NINE))
     assertClose({ { { 5 } } }, nn.SpatialMaxPooling(2, 2)(NINE))

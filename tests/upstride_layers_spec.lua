@@ -29,6 +29,13 @@ describe('TF2Upstride', function()
     end
   end)
 
+  it('leaves the blame with the layer that it fuses with', function()
+    local model = nn.Sequential(complex.TF2Upstride(), complex.Conv2D(2, 3), complex.BatchNormalization(),
+      complex.MaxPooling2D(2))
+    assertRaises(function() model(gann.ones(1, 1, 2, 2)) end, 'layer 2 (upstride.Conv2D)')
+    assertRaises(function() model(gann.ones(1, 1, 4, 3)) end, 'layer 4 (upstride.MaxPooling2D)')
+  end)
+
   it('puts RGB into i, j and k', function()
     local pixels = gann.Tensor { { 1, 2, 3 }, { 4, 5, 6 } }
     local expected = gann.Tensor { 0, 0, 1, 4, 2, 5, 3, 6 }:view(8, 1, 1, 1)

@@ -19,6 +19,11 @@ function errors.enterLayer(name, layer)
   return depth - 1
 end
 
+--- Puts the blame for errors on another child of the same container, whose work the running one does.
+---@param name string|integer
+---@param layer nn.Module
+function errors.blameLayer(name, layer) names[depth], layers[depth] = name, layer.className end
+
 ---@param outerDepth integer
 function errors.leaveLayer(outerDepth) depth = outerDepth end
 

@@ -44,9 +44,7 @@ function Affine:fuse(x, layers, position) return runFused(self, x, layers, posit
 ---@param x gann.Tensor
 ---@param layers nn.Module[]
 ---@param position integer this layer's
----@return gann.Tensor? output, integer? count
-function Affine:forwardReal(x, layers, position)
-  if self.fuse then return runFused(self, x, layers, position, true) end
-end
+---@return gann.Tensor output, integer count
+function Affine:forwardReal(x, layers, position) return runFused(self, x, layers, position, true) end
 
 return Affine

@@ -19,7 +19,7 @@ local C = core.C
 ---@field negativeSlope? number on ReLU and its kin, for layers that fuse with them
 ---@field isUsers? boolean its class came from nn.class
 ---@field holdsLayers? boolean it runs layers that the user gave it
----@field fuse? fun(self: nn.Module, input: any, layers: nn.Module[], position: integer): any, integer?
+---@field fuse? fun(self: any, input: any, layers: nn.Module[], position: integer, names?: any[]): any, integer?
 ---@field _latest? {inputs: any[], output: any, gradInput: any, recorded: boolean}
 ---@overload fun(...): any
 local Module = class.define('nn.Module')

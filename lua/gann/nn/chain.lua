@@ -1,17 +1,18 @@
 -- Runs layers one after another, as one where they can.
 --
 -- A layer may define fuse(input, layers, position), where layers[position] is itself. It returns
--- nothing to decline, or the output of several layers from there on and their number.
+-- nothing to decline, or the output of several layers from there on and their number. A fourth
+-- argument lists the layers' names, if they have any.
 local errors = require 'gann.errors'
 local gann = require 'gann.settings'
 local handles = require 'gann.handles'
 
 local chain = {}
 
-local function step(layers, position, input)
+local function step(layers, position, input, names)
   local layer = layers[position]
   if layer.fuse and gann.getFusion() then
-    local output, count = layer:fuse(input, layers, position)
+    local output, count = layer:fuse(input, layers, position, names)
     if count then return output, count end
   end
   return layer:updateOutput(input), 1
@@ -35,7 +36,7 @@ function chain.run(layers, input, names)
   local owned = false -- whether nothing else refers to the handle `input`
   while position <= #layers do
     local outer = errors.enterLayer(names and names[position] or position, layers[position])
-    local output, count = step(layers, position, input)
+    local output, count = step(layers, position, input, names)
     errors.leaveLayer(outer)
     -- Intermediates are freed at once, unless a user's code may have kept the handle.
     local private = handles.isTensor(input) and handles.isTensor(output) and not runsUsersCode(layers, position, count)

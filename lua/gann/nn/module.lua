@@ -35,12 +35,17 @@ local function checkNoView(module, name, tensor)
     module.className, name)
 end
 
+-- The set of parameters that `freeze` has stopped. They stay so in layers that come to share them.
+local stopped = setmetatable({}, { __mode = 'k' })
+
+local function learns(module, tensor) return not module.frozen and not stopped[tensor] end
+
 local function addSlot(self, name, tensor, isParameter)
   check.tensor(check.type('a name', name, 'string'), tensor)
-  local shared = isParameter and core.requires_grad(tensor)
+  local shared = isParameter and (core.requires_grad(tensor) or stopped[tensor])
   if isParameter then checkNoView(self, name, tensor) end
   tensor = handles.keep(shared and tensor or placed(tensor:detach(), self._dtype, self._device))
-  if isParameter then tensor:requiresGrad(not self.frozen) end
+  if isParameter then tensor:requiresGrad(learns(self, tensor)) end
   self._slots = self._slots or {}
   local position = 1
   while self._slots[position] and self._slots[position].name ~= name do position = position + 1 end
@@ -54,7 +59,7 @@ local function slotsOf(module)
     local tensor = module[slot.name]
     if tensor and not rawequal(tensor, slot.tensor) then
       checkNoView(module, slot.name, tensor)
-      slot.tensor = handles.keep(tensor:requiresGrad(slot.isParameter and not module.frozen))
+      slot.tensor = handles.keep(tensor:requiresGrad(slot.isParameter and learns(module, tensor)))
     end
   end
   return module._slots or NONE
@@ -105,10 +110,13 @@ end
 ---@return nn.Module[] children, string[] names
 function Module:children()
   local children, names, byName, others, enclosing = {}, {}, {}, {}, {}
-  for i, child in ipairs(rawget(self, 'modules') or NONE) do children[i], names[i] = child, tostring(i) end
   local function note(name, module) byName[name], others[#others + 1] = module, name end
   for key, value in pairs(self) do
-    if type(value) == 'table' and key ~= 'modules' and isPublic(key) then findModules(key, value, note, enclosing) end
+    if key == 'modules' and isModule(value[1]) then
+      for i, child in ipairs(value) do children[i], names[i] = child, tostring(i) end
+    elseif type(value) == 'table' and isPublic(key) then
+      findModules(key, value, note, enclosing)
+    end
   end
   table.sort(others)
   for _, name in ipairs(others) do children[#children + 1], names[#names + 1] = byName[name], name end
@@ -306,9 +314,11 @@ local function setFrozen(root, frozen)
     module.frozen = frozen
     for _, slot in ipairs(module._slots or NONE) do
       local parameter = slot.isParameter and module[slot.name]
-      if parameter then parameter:requiresGrad(not frozen) end
-      local gradient = parameter and not frozen and flatGradient(parameter)
-      if gradient then core.set_grad(parameter, gradient) end
+      if parameter then
+        stopped[parameter:requiresGrad(not frozen)] = frozen
+        local gradient = not frozen and flatGradient(parameter)
+        if gradient then core.set_grad(parameter, gradient) end
+      end
     end
   end)
 end

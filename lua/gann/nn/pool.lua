@@ -39,11 +39,15 @@ end
 ---@return ffi.cdata*?
 function Pool:fusedPooling(x)
   local plain = self.updateOutput == Pool.updateOutput and self.kind == C.GANN_POOL_MAX
-  return plain and check.tensor('the input', x):dim() == self.spatialAxes + 2 and self:pooling() or nil
+  if not plain or check.tensor('the input', x):dim() ~= self.spatialAxes + 2 then return nil end
+  -- An image that is too small is left to this layer, so that the error names it.
+  local columns = x:size(self.channelsLast and -2 or -1)
+  local rows = self.spatialAxes == 2 and x:size(self.channelsLast and 2 or 3) or 1
+  return rows >= self.window[1] and columns >= self.window[2] and self:pooling() or nil
 end
 
 function Pool:updateOutput(x)
-  if self.takesOneImage and check.tensor('the input', x):dim() == 3 then
+  if self.takesOneImage and check.tensor('the input', x):dim() == self.spatialAxes + 1 then
     return core.pool(x:unsqueeze(1), self:pooling()):select(1, 1)
   end
   return core.pool(x, self:pooling())

@@ -112,6 +112,18 @@ function nn.SpatialAveragePooling:setCountIncludePad()
   return self
 end
 
+--- The largest value in each window of (batch, frames, features), or of one such sequence.
+nn.TemporalMaxPooling = Module.class('nn.TemporalMaxPooling', Pool)
+nn.TemporalMaxPooling.kind, nn.TemporalMaxPooling.takesOneImage = C.GANN_POOL_MAX, true
+nn.TemporalMaxPooling.spatialAxes, nn.TemporalMaxPooling.channelsLast = 1, true
+
+---@param kW integer
+---@param dW? integer the stride, kW by default
+function nn.TemporalMaxPooling:init(kW, dW)
+  self.window = { 1, check.integer('TemporalMaxPooling: the window', kW, 1) }
+  self.strides = { 1, check.integer('TemporalMaxPooling: the stride', dW or kW, 1) }
+end
+
 -- A layer that computes `onBatch`, and also takes a single image.
 local ImageLayer = Module.class('nn.ImageLayer')
 

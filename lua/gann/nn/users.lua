@@ -32,6 +32,12 @@ local function define(Class, key, value)
   end)
 end
 
+local function setField(layer, key, value)
+  errors.check(type(Module[key]) ~= 'function' or type(value) == 'function' or type(value) == 'nil',
+    "%s: the field '%s' would hide a method of every module; give it another name", layer.className, key)
+  rawset(layer, key, value)
+end
+
 --- A new kind of layer. Define `init` and `forward` on it, and call it to make one.
 ---@param name string
 ---@param parent? table another layer's class
@@ -40,7 +46,7 @@ function nn.class(name, parent)
   local Class = Module.class(name, parent)
   -- Its `forward` must run even where the parent's would have been fused away.
   Class.isUsers, Class.fuse, Class.negativeSlope = true, false, false
-  getmetatable(Class).__newindex = define
+  Class.__newindex, getmetatable(Class).__newindex = setField, define
   return Class
 end
 

@@ -1,5 +1,6 @@
 -- An optimizer follows its model as layers are built, added, replaced and frozen. Walking the model
 -- costs more than a small step does, so it notes the fields that the walk read, and compares those.
+local core = require 'gann.core'
 local handles = require 'gann.handles'
 
 local NONE = {}
@@ -7,6 +8,7 @@ local NONE = {}
 ---@class optim.Watch
 ---@field parameters gann.Tensor[] those that learn, each once
 ---@field fields any[] a table, a key and the value found there, over and over
+---@field resting gann.Tensor[] the parameters that do not learn for now
 ---@field unreliable? boolean some layer may gain children in fields that it lacks now
 local Watch = {}
 Watch.__index = Watch
@@ -19,7 +21,11 @@ end
 
 function Watch:noteModule(module)
   self:note(module, 'frozen')
-  for _, slot in ipairs(module._slots or NONE) do self:note(module, slot.name) end
+  for _, slot in ipairs(module._slots or NONE) do
+    self:note(module, slot.name)
+    local parameter = slot.isParameter and module[slot.name]
+    if parameter and not core.requires_grad(parameter) then table.insert(self.resting, parameter) end
+  end
   local listed = rawget(module, 'modules')
   if listed then
     self:note(module, 'modules')
@@ -40,6 +46,9 @@ function Watch:isCurrent()
   for i = 1, #fields, 3 do
     if not rawequal(rawget(fields[i], fields[i + 1]) or false, fields[i + 2]) then return false end
   end
+  for i = 1, #self.resting do
+    if core.requires_grad(self.resting[i]) then return false end
+  end
   return not self.unreliable
 end
 
@@ -47,7 +56,7 @@ end
 ---@param sources (nn.Module|gann.Tensor)[]
 ---@return optim.Watch
 return function(sources)
-  local watch, seen = setmetatable({ parameters = {}, fields = {} }, Watch), {}
+  local watch, seen = setmetatable({ parameters = {}, fields = {}, resting = {} }, Watch), {}
   for _, source in ipairs(sources) do
     local isTensor = handles.isTensor(source)
     for _, parameter in ipairs(isTensor and { source } or source:trainable()) do

@@ -123,12 +123,13 @@ end
 function TF2Upstride:updateOutput(x) return LIFTS[self.strategy](self, check.tensor('the input', x)) end
 
 -- A linear layer that follows skips its products with the zero blades.
-function TF2Upstride:fuse(x, chain, position)
+function TF2Upstride:fuse(x, chain, position, names)
   local follower = chain[position + 1]
-  if self.strategy ~= 'basic' or not follower or follower.isUsers or not follower.forwardReal then return end
+  if self.strategy ~= 'basic' or not follower or not follower.forwardReal or not follower.fuse then return end
   if follower.algebra.size ~= self.blades then return end
+  errors.blameLayer(names and names[position + 1] or position + 1, follower)
   local output, count = follower:forwardReal(x, chain, position + 1)
-  return output, count and count + 1
+  return output, count + 1
 end
 
 -- Each takes the view (blades, batch, ...) too.
