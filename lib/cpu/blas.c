@@ -30,24 +30,24 @@ static void advance(gann_matrix *x, gann_dtype dtype, int64_t elements) {
   x->data = (char *)x->data + elements * (int64_t)gann_dtype_size(dtype);
 }
 
-// Each thread takes a band of c across its longer side.
+// A band of c across its longer side.
+static void multiply_band(gann_gemm part, int64_t start, int64_t band) {
+  if (part.m >= part.n) {
+    part.m = gann_min(band, part.m - start);
+    advance(&part.a, part.dtype, start * part.a.row_stride);
+    advance(&part.c, part.dtype, start * part.c.row_stride);
+  } else {
+    part.n = gann_min(band, part.n - start);
+    advance(&part.b, part.dtype, start * part.b.column_stride);
+    advance(&part.c, part.dtype, start);
+  }
+  gann_blas_gemm(&part);
+}
+
 void gann_threaded_gemm(const gann_gemm *product) {
-  bool by_rows = product->m >= product->n;
-  int64_t length = by_rows ? product->m : product->n;
+  int64_t length = gann_max(product->m, product->n);
   int threads = gann_threads_for(product->m * product->n / 32 * product->k);
   int64_t band = gann_round_up(gann_ceil_div(gann_max(length, 1), threads), 8);
-#pragma omp parallel for num_threads(gann_team(threads)) if (threads > 1)
-  for (int64_t start = 0; start < length; start += band) {
-    gann_gemm part = *product;
-    if (by_rows) {
-      part.m = gann_min(band, length - start);
-      advance(&part.a, part.dtype, start * part.a.row_stride);
-      advance(&part.c, part.dtype, start * part.c.row_stride);
-    } else {
-      part.n = gann_min(band, length - start);
-      advance(&part.b, part.dtype, start * part.b.column_stride);
-      advance(&part.c, part.dtype, start);
-    }
-    gann_blas_gemm(&part);
-  }
+  GANN_PARALLEL_FOR(threads, i, gann_ceil_div(length, band),
+                    multiply_band(*product, i * band, band));
 }

@@ -23,6 +23,24 @@ int gann_team(int threads);
 
 static inline int gann_team_for(int64_t work) { return gann_team(gann_threads_for(work)); }
 
+// Evaluates `expression` for each `index` below `count`. It is for loops that are often small:
+// on one thread it stays out of OpenMP, where even a team of one costs a system call.
+// clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GANN_PARALLEL_FOR(threads, index, count, expression)                                       \
+  do {                                                                                             \
+    const int64_t loop_count = (count);                                                            \
+    const int loop_team = gann_team(threads);                                                      \
+    if (loop_team == 1) {                                                                          \
+      for (int64_t index = 0; index < loop_count; index++) (expression);                           \
+      break;                                                                                       \
+    }                                                                                              \
+    _Pragma("omp parallel for num_threads(loop_team)")                                             \
+    for (int64_t index = 0; index < loop_count; index++) (expression);                             \
+  } while (0)
+// NOLINTEND(bugprone-macro-parentheses)
+// clang-format on
+
 // Element access in double precision, for plain kernels and code off the hot path.
 static inline double gann_load(const void *data, gann_dtype dtype, int64_t index) {
   switch (dtype) {

@@ -5,33 +5,39 @@
 
 enum { BLOCK_CELLS = 128 };
 
+// Block n of the cells, counted through the blades.
+static void undo_block(real *block_sums, real *masked_or_null, const gann_convolution *conv,
+                       output_gradient from, int64_t n) {
+  int64_t filters = conv->groups * conv->outputs, pitch = gann_round_up(filters, LANES);
+  int64_t cells = gann_output_cells(conv), blocks = gann_ceil_div(cells, BLOCK_CELLS);
+  real *sums = memset(block_sums + n * pitch, 0, pitch * sizeof(real)), slope = (real)conv->slope;
+  int64_t first = n % blocks * BLOCK_CELLS;
+  for (int64_t cell = first; cell < gann_min(cells, first + BLOCK_CELLS); cell++) {
+    int64_t at = (n / blocks * cells + cell) * filters;
+    for (int64_t o = 0; o < filters; o += LANES) {
+      vec v = load_gradient(&from, at + o, filters - o, slope);
+      if (masked_or_null) vec_store_up_to(masked_or_null + at + o, v, filters - o);
+      vec_add_to(sums + o, v, LANES);
+    }
+  }
+}
+
 gann_status GANN_VARIANT(gann_undo_output)(const real **grad, real **owned,
                                            const gann_tensor *grad_bias_or_null,
                                            const gann_convolution *conv, const gann_tensor *grad_y,
                                            const gann_tensor *y_or_null) {
   const output_gradient from = {gann_data(grad_y), gann_data_or_null(y_or_null), NULL};
   if (y_or_null) GANN_ALLOC(*owned, gann_numel(grad_y));
-  real *masked = *owned, slope = (real)conv->slope;
+  real *masked = *owned;
   *grad = masked ? masked : from.grad;
   if (!masked && !grad_bias_or_null) return GANN_OK;
 
   int64_t filters = conv->groups * conv->outputs, pitch = gann_round_up(filters, LANES);
-  int64_t cells = gann_output_cells(conv), blocks = gann_ceil_div(cells, BLOCK_CELLS);
+  int64_t blocks = gann_ceil_div(gann_output_cells(conv), BLOCK_CELLS);
   GANN_AUTO_FREE real *block_sums = NULL;
   GANN_ALLOC(block_sums, conv->y_blades * blocks * pitch);
-#pragma omp parallel for num_threads(gann_team_for(gann_numel(grad_y)))
-  for (int64_t n = 0; n < conv->y_blades * blocks; n++) {
-    real *sums = memset(block_sums + n * pitch, 0, pitch * sizeof(real));
-    int64_t first = n % blocks * BLOCK_CELLS;
-    for (int64_t cell = first; cell < gann_min(cells, first + BLOCK_CELLS); cell++) {
-      int64_t at = (n / blocks * cells + cell) * filters;
-      for (int64_t o = 0; o < filters; o += LANES) {
-        vec v = load_gradient(&from, at + o, filters - o, slope);
-        if (masked) vec_store_up_to(masked + at + o, v, filters - o);
-        vec_add_to(sums + o, v, LANES);
-      }
-    }
-  }
+  GANN_PARALLEL_FOR(gann_threads_for(gann_numel(grad_y)), n, conv->y_blades * blocks,
+                    undo_block(block_sums, masked, conv, from, n));
 
   real *grad_bias = gann_data_or_null(grad_bias_or_null);
   for (int64_t blade = 0; grad_bias && blade < conv->algebra->blades; blade++) {

@@ -88,20 +88,22 @@ static void apply_table(const gann_convolution *conv, real *pairs, real *y, bool
   }
 }
 
+GANN_INLINE void finish_row(real *row, const real *bias_or_null, int64_t outputs, real slope) {
+  for (int64_t o = 0; o < outputs; o += LANES) {
+    vec v = vec_load_up_to(row + o, outputs - o);
+    if (bias_or_null) v += vec_load_up_to(bias_or_null + o, outputs - o);
+    vec_store_up_to(row + o, activate(v, slope), outputs - o);
+  }
+}
+
 static void finish_output(const gann_convolution *conv, real *y, const real *bias_or_null) {
-  int64_t cells = gann_output_cells(conv), outputs = conv->outputs;
+  int64_t cells = gann_output_cells(conv), rows = conv->y_blades * cells, outputs = conv->outputs;
   real slope = (real)conv->slope;
   if (!bias_or_null && slope == 1) return;
-#pragma omp parallel for num_threads(gann_team_for(conv->y_blades *cells *outputs))
-  for (int64_t n = 0; n < conv->y_blades * cells; n++) {
-    real *row = y + n * outputs;
-    const real *bias = bias_or_null ? bias_or_null + n / cells * outputs : NULL;
-    for (int64_t o = 0; o < outputs; o += LANES) {
-      vec v = vec_load_up_to(row + o, outputs - o);
-      if (bias) v += vec_load_up_to(bias + o, outputs - o);
-      vec_store_up_to(row + o, activate(v, slope), outputs - o);
-    }
-  }
+  GANN_PARALLEL_FOR(gann_threads_for(rows * outputs), n, rows,
+                    finish_row(y + n * outputs,
+                               bias_or_null ? bias_or_null + n / cells * outputs : NULL, outputs,
+                               slope));
 }
 
 static gann_matrix by_rows(void *data, int64_t columns) { return (gann_matrix){data, columns, 1}; }

@@ -139,12 +139,10 @@ static gann_status class_loss(const gann_tensor *loss, const gann_tensor *grad,
   double total_weight = 0, sum = 0;
   GANN_TRY(read_labels(terms, &total_weight, problem));
   double scale = problem->options.average && total_weight > 0 ? 1 / total_weight : 1;
-#pragma omp parallel for num_threads(gann_team_for(4 * count * (classes + 32)))
-  for (int64_t i = 0; i < count; i++) {
-    terms[i].weight *= scale;
-    terms[i].loss = term_loss(runs, problem, address(grad, i * classes),
-                              address(scores, i * classes), terms[i]);
-  }
+  for (int64_t i = 0; i < count; i++) terms[i].weight *= scale;
+  GANN_PARALLEL_FOR(gann_threads_for(4 * count * (classes + 32)), i, count,
+                    terms[i].loss = term_loss(runs, problem, address(grad, i * classes),
+                                              address(scores, i * classes), terms[i]));
   for (int64_t i = 0; i < count; i++) sum += terms[i].loss;
   gann_store(gann_data(loss), loss->dtype, 0, sum);
   return GANN_OK;

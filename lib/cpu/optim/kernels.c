@@ -64,7 +64,7 @@ static sweep plan_sweep(const gann_update *update, const gann_update_item *items
   return (sweep){update, items, count, parts, dtype, gann_ceil_div(total, parts)};
 }
 
-static double sweep_part(const sweep *all, int part) {
+static double sweep_part(const sweep *all, int64_t part) {
   double sum = 0;
   int64_t start = part * all->part_size; // counted from item i's first element
   for (int i = 0; i < all->count; start -= all->items[i++].count) {
@@ -82,8 +82,7 @@ static double sweep_part(const sweep *all, int part) {
 static gann_status update(const gann_update *rule, const gann_update_item *items, int count,
                           gann_dtype dtype) {
   sweep all = plan_sweep(rule, items, count, dtype);
-#pragma omp parallel for num_threads(gann_team(all.parts))
-  for (int part = 0; part < all.parts; part++) sweep_part(&all, part);
+  GANN_PARALLEL_FOR(all.parts, part, all.parts, sweep_part(&all, part));
   return GANN_OK;
 }
 
@@ -92,8 +91,7 @@ static gann_status add_squares(double *sum, const gann_update_item *items, int c
   sweep all = plan_sweep(NULL, items, count, dtype);
   GANN_AUTO_FREE double *sums = NULL;
   GANN_ALLOC(sums, all.parts);
-#pragma omp parallel for num_threads(gann_team(all.parts))
-  for (int part = 0; part < all.parts; part++) sums[part] = sweep_part(&all, part);
+  GANN_PARALLEL_FOR(all.parts, part, all.parts, sums[part] = sweep_part(&all, part));
   for (int part = 0; part < all.parts; part++) *sum += sums[part];
   return GANN_OK;
 }

@@ -7,17 +7,19 @@ static gann_matrix matrix_at(const gann_tensor *x, int64_t index) {
   return (gann_matrix){gann_data(&slice), x->strides[1], x->strides[2]};
 }
 
+static void multiply_at(void (*gemm)(const gann_gemm *), const gann_tensor *out,
+                        const gann_tensor *a, const gann_tensor *b, int64_t index) {
+  gemm(&(gann_gemm){out->dtype, out->shape.sizes[1], out->shape.sizes[2], a->shape.sizes[2],
+                    matrix_at(a, index), matrix_at(b, index), matrix_at(out, index), false});
+}
+
 // Threads share out the batch if there is enough of it, and otherwise each product.
 static gann_status matmul(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b) {
-  int64_t batch = out->shape.sizes[0], k = a->shape.sizes[2];
-  int threads = gann_threads_for(gann_numel(out) / 32 * k);
-  bool by_batch = threads > 1 && batch >= threads;
-#pragma omp parallel for num_threads(gann_team(threads)) if (by_batch)
-  for (int64_t i = 0; i < batch; i++) {
-    gann_gemm product = {out->dtype,      out->shape.sizes[1], out->shape.sizes[2], k,
-                         matrix_at(a, i), matrix_at(b, i),     matrix_at(out, i),   false};
-    (by_batch ? gann_blas_gemm : gann_threaded_gemm)(&product);
-  }
+  int64_t batch = out->shape.sizes[0];
+  int threads = gann_threads_for(gann_numel(out) / 32 * a->shape.sizes[2]);
+  bool by_batch = batch >= threads;
+  GANN_PARALLEL_FOR(by_batch ? threads : 1, i, batch,
+                    multiply_at(by_batch ? gann_blas_gemm : gann_threaded_gemm, out, a, b, i));
   return GANN_OK;
 }
 
