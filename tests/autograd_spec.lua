@@ -138,6 +138,14 @@ describe('backward', function()
     assertRaises(function() x:pow(2):sum():backward() end, 'gann.pow')
   end)
 
+  it('takes no result for a parameter because a leaf shares its elements', function()
+    local y = gann.ones(2):requiresGrad() * 3
+    local leaf = y:detach():requiresGrad()
+    assertRaises(function() y:mul(2) end, 'elements of a parameter')
+    leaf:view(1, 2):t():mul(2)
+    assert.same({ 6, 6 }, leaf:totable())
+  end)
+
   it('records again after an error under noGrad', function()
     assertRaises(function() gann.noGrad(error, 'stop') end, 'stop')
     x:sum():backward()

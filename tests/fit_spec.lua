@@ -172,6 +172,7 @@ describe('gann.fit', function()
   it('runs in flat memory', function()
     local model, x, used = nn.Sequential(nn.Linear(64, 64), nn.Tanh()), gann.randn(2000, 64), {}
     collectgarbage()
+    require('gann.core').trim_cache() -- blocks that other tests left may be larger than asked for
     gann.fit(model, x, x, {
       criterion = MSE, batch_size = 20, metrics = 'mse',
       on_batch = function(news) used[news.step] = gann.memoryInUse() end,

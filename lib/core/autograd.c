@@ -117,9 +117,12 @@ static gann_status attach(gann_tensor *out, const gann_recording *recording) {
     gann_node_release(node);
     return status;
   }
+  out->version = out->storage->version;
+  const gann_tensor *first = node->input_count > 0 ? recording->inputs[0] : NULL;
+  node->shows_leaf =
+      first && first->storage == out->storage && first->node && first->node->shows_leaf;
   gann_node_release(out->node);
   out->node = node;
-  out->version = out->storage->version;
   return GANN_OK;
 }
 
@@ -180,6 +183,7 @@ gann_status gann_set_requires_grad(gann_tensor *self, bool on) {
   bool is_leaf = !self->node;
   GANN_TRY(attach(self, &(gann_recording){GANN_INPUTS(is_leaf ? NULL : self)}));
   self->node->collects = true;
+  self->node->shows_leaf |= is_leaf;
   self->storage->holds_leaf |= is_leaf;
   return GANN_OK;
 }

@@ -17,6 +17,7 @@ typedef struct gann_node {
   bool spent; // a backward pass freed `saved`
 
   bool collects;
+  bool shows_leaf;  // the tensor is a leaf, or a view taken from one
   gann_tensor grad; // empty stands for zeros
 
   // The state of the backward pass numbered `pass`.

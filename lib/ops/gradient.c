@@ -50,6 +50,7 @@ static gann_status hand_over_node(gann_tensor *heir, gann_node *node) {
   gann_move(&node->grad, &grad);
   node->dtype = heir->dtype;
   node->device = heir->device;
+  node->shows_leaf = true;
   gann_node_retain(node);
   heir->node = node;
   heir->storage->holds_leaf = true;

@@ -6,7 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/value.h"
 
-bool gann_is_parameter(const gann_tensor *x) { return x->storage->holds_leaf && x->node; }
+bool gann_is_parameter(const gann_tensor *x) { return x->node && x->node->shows_leaf; }
 
 static bool records_write(const gann_tensor *self, const gann_tensor *operand) {
   return gann_is_floating(self->dtype) && !gann_is_parameter(self) &&
@@ -50,7 +50,8 @@ static gann_status overwrite(gann_tensor *self, const gann_tensor *target,
                              const gann_tensor *source, const gann_recording *recording) {
   if (!records_write(self, source)) return write_elements(target, source);
   GANN_CHECK(!self->storage->holds_leaf,
-             "cannot record a write to the elements of a parameter; :detach() what is written");
+             "cannot record a write to the elements of a parameter; :detach() what is written, or "
+             "write to a clone");
   GANN_AUTO gann_tensor result = {0};
   gann_detach(&result, self);
   GANN_TRY(gann_record(&result, recording)); // before the write outdates its inputs
