@@ -106,7 +106,8 @@ GANN_DEVICE void report(const Fault &fault, int64_t position, double first = 0, 
     if (atomicMin(&record->recorded_rank, rank) > rank) {
       record->values[0] = first;
       record->values[1] = second;
-      record->text = fault.text;
+#pragma unroll 1 // or the whole text passes through registers, which every caller would pay for
+      for (int i = 0; i < FAULT_TEXT_BYTES; i++) record->text[i] = fault.text[i];
     }
     __threadfence();
     atomicExch(&record->lock, 0);

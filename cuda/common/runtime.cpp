@@ -34,7 +34,7 @@ gann_status clear_fault() {
 }
 
 gann_status raise_fault(const FaultRecord &fault) {
-  const char *rest = fault.text.characters;
+  const char *rest = fault.text;
   gann_set_error("%s", "");
   for (double value : fault.values) {
     const char *slot = strstr(rest, "{}");
@@ -136,7 +136,7 @@ Fault possible_fault(const char *format, ...) {
       fault_on_device, (launch < LAST_LAUNCH ? launch : LAST_LAUNCH) << FAULT_POSITION_BITS, {}};
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(fault.text.characters, sizeof fault.text, format, arguments);
+  vsnprintf(fault.text, sizeof fault.text, format, arguments);
   va_end(arguments);
   return fault;
 }

@@ -38,6 +38,12 @@ gann_status upload(void *device_data, const void *host_data, int64_t bytes);
 gann_status download(void *host_data, const void *device_data, int64_t bytes);
 gann_status synchronize();
 
+// Queues the zeroing of `count` items.
+template <typename T> gann_status clear(T *items, int64_t count) {
+  if (count == 0) return GANN_OK;
+  return check(cudaMemsetAsync(items, 0, count * sizeof(T), stream()), "clearing");
+}
+
 template <typename T> T *data(const gann_tensor *x_or_null) {
   return x_or_null ? static_cast<T *>(gann_data(x_or_null)) : nullptr;
 }
@@ -65,25 +71,21 @@ struct Temporary : gann_tensor {
   ~Temporary() { gann_release(this); }
 };
 
-enum { FAULT_VALUES = 2, FAULT_POSITION_BITS = 40 };
-
-struct alignas(8) FaultText {
-  char characters[192];
-};
+enum { FAULT_VALUES = 2, FAULT_TEXT_BYTES = 192, FAULT_POSITION_BITS = 40 };
 
 // Faults rank by launch, then by position, so that the same one wins on every run.
 struct FaultRecord {
   unsigned long long best_rank, recorded_rank;
   int lock;
   double values[FAULT_VALUES];
-  FaultText text;
+  char text[FAULT_TEXT_BYTES];
 };
 
 // What a kernel needs to `report` bad data.
 struct Fault {
   FaultRecord *record;
   unsigned long long launch_rank;
-  FaultText text;
+  char text[FAULT_TEXT_BYTES];
 };
 
 // Formats the message as far as the host knows it. Each "{}" stands for a reported value.
