@@ -1,6 +1,6 @@
 #include "cuda/common/blas.h"
 #include "cuda/common/convolution.h"
-#include "cuda/common/reduce.cuh"
+#include "cuda/common/kernel.cuh"
 
 namespace gann {
 namespace {
@@ -14,19 +14,63 @@ Matrices transposed(const Matrices &x) {
   return {x.data, x.column_stride, x.row_stride, x.batch_stride};
 }
 
-// For each group, y (cells, outputs) = x (cells, inputs) weight^T.
-gann_status convolve_by_gemm(const Convolution &conv) {
-  int64_t cells = conv.batch * conv.rows.input * conv.columns.input;
-  int64_t inputs = conv.inputs, outputs = conv.outputs;
-  Matrices x = {conv.x, conv.groups * inputs, 1, inputs};
+int64_t windows_of(const Convolution &conv) {
+  return conv.batch * conv.rows.output * conv.columns.output;
+}
+
+// One tap's part of the result. `cells` stands for x, and holds what the tap meets in each window.
+// For each group, y (windows, outputs) is the sum over the taps of cells (windows, inputs)
+// weight^T.
+gann_status multiply_tap(const Convolution &conv, int64_t tap, void *cells) {
+  int64_t windows = windows_of(conv), inputs = conv.inputs, outputs = conv.outputs;
+  int64_t filter = conv.rows.taps * conv.columns.taps * inputs;
+  char *weights = static_cast<char *>(conv.weight) + tap * inputs * gann_dtype_size(conv.dtype);
+  Matrices x = {cells, conv.groups * inputs, 1, inputs};
   Matrices y = {conv.y, conv.groups * outputs, 1, outputs};
-  Matrices weight = {conv.weight, inputs, 1, outputs * inputs};
-  Gemm product = {conv.dtype, cells, outputs, inputs, x, transposed(weight), y};
-  if (conv.result == Convolution::X) product = {conv.dtype, cells, inputs, outputs, y, weight, x};
-  if (conv.result == Convolution::WEIGHT)
-    product = {conv.dtype, outputs, inputs, cells, transposed(y), x, weight};
-  product.batch = conv.groups;
-  return gemm(product);
+  Matrices weight = {weights, filter, 1, outputs * filter};
+  switch (conv.result) {
+  case Convolution::Y:
+    return gemm(
+        {conv.dtype, windows, outputs, inputs, x, transposed(weight), y, conv.groups, tap > 0});
+  case Convolution::X:
+    return gemm({conv.dtype, windows, inputs, outputs, y, weight, x, conv.groups});
+  default:
+    return gemm({conv.dtype, outputs, inputs, windows, transposed(y), x, weight, conv.groups});
+  }
+}
+
+// Copies what a tap meets out of x, or for x's gradient adds it in. No two windows meet one cell.
+template <typename T> gann_status exchange_cells(const Convolution &conv, int64_t tap, T *cells) {
+  T *x = static_cast<T *>(conv.x);
+  gann_conv_axis rows = conv.rows, columns = conv.columns;
+  int64_t down = tap / columns.taps * rows.dilation - rows.padding;
+  int64_t across = tap % columns.taps * columns.dilation - columns.padding;
+  int64_t channels = conv.groups * conv.inputs;
+  bool adds = conv.result == Convolution::X;
+  return for_each(windows_of(conv) * channels, [=] __device__(int64_t i) {
+    int64_t image = i, channel = split_off(image, channels);
+    int64_t column = split_off(image, columns.output) * columns.stride + across;
+    int64_t row = split_off(image, rows.output) * rows.stride + down;
+    bool inside = row >= 0 && row < rows.input && column >= 0 && column < columns.input;
+    int64_t at = ((image * rows.input + row) * columns.input + column) * channels + channel;
+    if (!adds)
+      cells[i] = inside ? x[at] : 0;
+    else if (inside)
+      x[at] += cells[i];
+  });
+}
+
+template <typename T> gann_status convolve_by_taps(const Convolution &conv) {
+  bool for_x = conv.result == Convolution::X;
+  Scratch<T> cells;
+  GANN_TRY(cells.allocate(windows_of(conv) * conv.groups * conv.inputs));
+  if (for_x) GANN_TRY(clear(static_cast<T *>(conv.x), conv.x_size()));
+  for (int64_t tap = 0; tap < conv.rows.taps * conv.columns.taps; tap++) {
+    if (!for_x) GANN_TRY(exchange_cells(conv, tap, cells.data));
+    GANN_TRY(multiply_tap(conv, tap, cells.data));
+    if (for_x) GANN_TRY(exchange_cells(conv, tap, cells.data));
+  }
+  return GANN_OK;
 }
 
 // The same windows over an input that holds its padding, and ends with the last of them.
@@ -34,28 +78,19 @@ gann_conv_axis with_padding_stored(const gann_conv_axis &axis) {
   return {reach_of(axis), axis.output, axis.taps, axis.stride, axis.dilation, 0};
 }
 
-// to[row][column] = from[row + row_shift][column + column_shift], or 0 where that is outside.
-gann_status copy_shifted(const Convolution &to, const Convolution &from, int64_t row_shift,
-                         int64_t column_shift) {
-  float *out = static_cast<float *>(to.x);
-  const float *x = static_cast<const float *>(from.x);
-  int64_t channels = to.groups * to.inputs, rows = to.rows.input, columns = to.columns.input;
-  int64_t height = from.rows.input, width = from.columns.input;
-  return for_each(to.x_size(), [=] __device__(int64_t i) {
-    int64_t image = i, channel = split_off(image, channels);
-    int64_t column = split_off(image, columns) + column_shift;
-    int64_t row = split_off(image, rows) + row_shift;
-    bool inside = row >= 0 && row < height && column >= 0 && column < width;
-    out[i] = inside ? x[((image * height + row) * width + column) * channels + channel] : 0;
-  });
+// Windows of one tap, one for each cell of that input.
+gann_conv_axis over_stored_padding(const gann_conv_axis &axis) {
+  return {axis.input, reach_of(axis), 1, 1, 1, axis.padding};
 }
 
 // cuDNN pads both ends of an axis alike, which 'same' with a stride or an even kernel does not.
 gann_status convolve_padded_copy(const Convolution &conv) {
   constexpr double MOST_GROWTH = 16;
-  Convolution padded = conv;
+  Convolution padded = conv, copy = conv;
   padded.rows = with_padding_stored(conv.rows);
   padded.columns = with_padding_stored(conv.columns);
+  copy.rows = over_stored_padding(conv.rows);
+  copy.columns = over_stored_padding(conv.columns);
   if (double(padded.rows.input) * double(padded.columns.input) >
       MOST_GROWTH * double(conv.rows.input * conv.columns.input))
     return GANN_UNSUPPORTED;
@@ -63,79 +98,12 @@ gann_status convolve_padded_copy(const Convolution &conv) {
   GANN_TRY(x.allocate(padded.x_size()));
   padded.x = x.data;
   if (conv.result != Convolution::X) {
-    GANN_TRY(copy_shifted(padded, conv, -conv.rows.padding, -conv.columns.padding));
+    GANN_TRY(exchange_cells(copy, 0, x.data));
     return convolve_by_cudnn(padded);
   }
   GANN_TRY(convolve_by_cudnn(padded));
-  return copy_shifted(conv, padded, conv.rows.padding, conv.columns.padding);
-}
-
-// A window, one of its taps, and the input cell that the tap reads.
-struct Meeting {
-  int64_t output, tap, input;
-  bool exists;
-};
-
-// The meeting that a result's own coordinate has with the coordinate that its sum runs over, which
-// is the tap, or for the weight the window.
-GANN_DEVICE Meeting meet(const gann_conv_axis &axis, Convolution::Result result, int64_t &own,
-                         int64_t &summed) {
-  Meeting at = {};
-  if (result == Convolution::X) {
-    at.input = split_off(own, axis.input);
-    at.tap = split_off(summed, axis.taps);
-    int64_t start = at.input + axis.padding - at.tap * axis.dilation;
-    at.output = start;
-    at.exists = start >= 0 && split_off(at.output, axis.stride) == 0 && at.output < axis.output;
-    return at;
-  }
-  bool owns_window = result == Convolution::Y;
-  int64_t mine = split_off(own, owns_window ? axis.output : axis.taps);
-  int64_t other = split_off(summed, owns_window ? axis.taps : axis.output);
-  at.output = owns_window ? mine : other;
-  at.tap = owns_window ? other : mine;
-  at.input = at.output * axis.stride - axis.padding + at.tap * axis.dilation;
-  at.exists = at.input >= 0 && at.input < axis.input;
-  return at;
-}
-
-// Term `summed` of result `own`. Each index is taken apart from its innermost digit outwards.
-template <typename T> GANN_DEVICE T direct_term(const Convolution &c, int64_t own, int64_t summed) {
-  bool for_y = c.result == Convolution::Y, for_weight = c.result == Convolution::WEIGHT;
-  int64_t channel = split_off(own, for_y ? c.outputs : c.inputs);
-  int64_t other = for_weight ? 0 : split_off(summed, for_y ? c.inputs : c.outputs);
-  int64_t group = for_weight ? 0 : split_off(own, c.groups);
-  Meeting column = meet(c.columns, c.result, own, summed),
-          row = meet(c.rows, c.result, own, summed);
-  if (!row.exists || !column.exists) return 0;
-  if (for_weight) {
-    other = split_off(own, c.outputs);
-    group = own;
-  }
-  int64_t image = for_weight ? summed : own;
-  int64_t input = for_y ? other : channel, output = for_y ? channel : other;
-
-  int64_t x_cell = (image * c.rows.input + row.input) * c.columns.input + column.input;
-  int64_t y_cell = (image * c.rows.output + row.output) * c.columns.output + column.output;
-  int64_t tap =
-      ((group * c.outputs + output) * c.rows.taps + row.tap) * c.columns.taps + column.tap;
-  const T *x = static_cast<const T *>(c.x) + (x_cell * c.groups + group) * c.inputs + input;
-  const T *y = static_cast<const T *>(c.y) + (y_cell * c.groups + group) * c.outputs + output;
-  const T *weight = static_cast<const T *>(c.weight) + tap * c.inputs + input;
-  return for_y ? *x * *weight : for_weight ? *x * *y : *y * *weight;
-}
-
-template <typename T> gann_status convolve_directly(const Convolution &conv) {
-  int64_t taps = conv.rows.taps * conv.columns.taps;
-  int64_t windows = conv.batch * conv.rows.output * conv.columns.output;
-  const int64_t results[] = {conv.y_size(), conv.x_size(), conv.weight_size()};
-  const int64_t lengths[] = {taps * conv.inputs, taps * conv.outputs, windows};
-  void *const arrays[] = {conv.y, conv.x, conv.weight};
-  T *out = static_cast<T *>(arrays[conv.result]);
-  return sum_terms<T>(
-      results[conv.result], lengths[conv.result], conv.result == Convolution::Y,
-      [=] __device__(int64_t own, int64_t summed) { return direct_term<T>(conv, own, summed); },
-      [=] __device__(int64_t i, T sum) { out[i] = sum; });
+  GANN_TRY(clear(static_cast<float *>(conv.x), conv.x_size()));
+  return exchange_cells(copy, 0, x.data);
 }
 
 } // namespace
@@ -144,13 +112,13 @@ template <typename T> gann_status convolve_directly(const Convolution &conv) {
 gann_status convolve(const Convolution &conv) {
   bool depthwise = conv.groups > 1 && gann_min(conv.inputs, conv.outputs) == 1;
   if (is_pointwise(conv.rows) && is_pointwise(conv.columns) && !depthwise)
-    return convolve_by_gemm(conv);
+    return multiply_tap(conv, 0, conv.x);
   if (conv.dtype == GANN_FLOAT32) {
     bool even = pads_evenly(conv.rows) && pads_evenly(conv.columns);
     gann_status status = even ? convolve_by_cudnn(conv) : convolve_padded_copy(conv);
     if (status != GANN_UNSUPPORTED) return status;
   }
-  return GANN_BY_REAL(conv.dtype, convolve_directly, conv);
+  return GANN_BY_REAL(conv.dtype, convolve_by_taps, conv);
 }
 
 } // namespace gann

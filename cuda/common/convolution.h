@@ -27,7 +27,7 @@ struct Convolution {
   int64_t y_size() const { return batch * rows.output * columns.output * groups * outputs; }
 };
 
-// Takes any shape: by cuBLAS if it is pointwise, else by cuDNN if it can, else by direct sums.
+// Takes any shape. What is pointwise, or beyond cuDNN, becomes a matrix product for each tap.
 gann_status convolve(const Convolution &conv);
 
 // The cells that the windows of an axis reach, padding included.
