@@ -200,7 +200,7 @@ gann_status differentiate_cells(const Slab<T> &slab, const Flows<T> &flows, cons
   const int64_t *leaf_flows = plan.leaf_flows.data;
   const T *x = slab.x;
   int64_t columns = slab.model.graph.columns, count = slab.rows * columns;
-  GANN_TRY(check(cudaMemsetAsync(flows.x_grad, 0, count * sizeof(T), stream()), "clearing"));
+  GANN_TRY(clear(flows.x_grad, count));
   return apply_formula(slab.model, count, [=] __device__(const spn_model *model, int64_t row) {
     int64_t column = split_off(row, columns);
     double unwanted = 0;
@@ -239,8 +239,7 @@ gann_status backward_as(const gann_tensor *statistics, const gann_tensor *x_grad
   GANN_TRY(of_nodes.allocate(tiles * tile_size));
   GANN_TRY(of_leaves.allocate(leaf_flows ? 0 : tiles * WARP * graph.flow_count));
   GANN_TRY(of_tiles.allocate(tiles * table_size));
-  if (table_size > 0)
-    GANN_TRY(check(cudaMemsetAsync(of_tiles.data, 0, of_tiles.bytes, stream()), "clearing"));
+  GANN_TRY(clear(of_tiles.data, tiles * table_size));
 
   for (int64_t row = 0; row < gann_size(pass->x, 0); row += tiles * WARP) {
     Flows<T> flows = {.of_roots = data<T>(grad) + row * graph.roots * graph.channels,

@@ -1,7 +1,7 @@
 // Running the scalar formulas of lib/spn, one item a thread.
 //
-// A multivariate leaf takes 13 KB of stack, which the driver sets aside for every thread that the
-// GPU can hold. So kernels are compiled twice, and circuits without such leaves do not pay for it.
+// Multivariate leaves take many registers and some stack. So kernels are compiled twice, and
+// circuits without such leaves do not pay for them.
 #pragma once
 
 #include "cuda/common/kernel.cuh"
@@ -9,14 +9,37 @@
 
 namespace gann::spn {
 
-template <bool MULTIVARIATE> GANN_DEVICE spn_model specialized(spn_model model) {
-  model.graph.has_multivariate = MULTIVARIATE;
+constexpr int64_t MOST_ROOM = 1 << 24; // doubles, unless one block along x needs more
+
+// The calling thread's copy of the model that launch_formulas gave its kernel.
+template <bool MULTIVARIATE> GANN_DEVICE spn_model own_model(spn_model model) {
+  if (!MULTIVARIATE) model.graph.multivariate_width = 0;
+  if (!MULTIVARIATE || !model.room) return model;
+  int64_t thread = blockIdx.y * thread_count() + thread_index();
+  model.room += thread * spn_gaussian_room(model.graph.multivariate_width);
   return model;
 }
 
+// Launches whichever form of a kernel the circuit needs. Leaves too wide for the stack get scratch
+// memory. To bound it, blocks become one thread deep and fewer along x, so the kernel must stride.
+template <typename Kernel, typename... Arguments>
+gann_status launch_formulas(Kernel univariate, Kernel multivariate, Grid grid, spn_model model,
+                            const Arguments &...arguments) {
+  int width = model.graph.multivariate_width;
+  Scratch<double> room;
+  if (width > SPN_STACK_WIDTH) {
+    grid.threads.y = 1;
+    int64_t per_block = int64_t{grid.blocks.y} * grid.threads.x * spn_gaussian_room(width);
+    grid.blocks.x = gann_min(grid.blocks.x, gann_max(MOST_ROOM / per_block, 1));
+    GANN_TRY(room.allocate(grid.blocks.x * per_block));
+    model.room = room.data;
+  }
+  return launch(width > 0 ? multivariate : univariate, grid, model, arguments...);
+}
+
 template <bool MULTIVARIATE, typename Body>
-__global__ void formula_kernel(spn_model any_model, int64_t count, Body body) {
-  spn_model model = specialized<MULTIVARIATE>(any_model);
+__global__ void formula_kernel(spn_model shared_model, int64_t count, Body body) {
+  spn_model model = own_model<MULTIVARIATE>(shared_model);
 #pragma unroll 1
   for (int64_t i = thread_index(); i < count; i += thread_count()) body(&model, i);
 }
@@ -26,9 +49,8 @@ template <typename Body>
 gann_status apply_formula(const spn_model &model, int64_t count, const Body &body) {
   // Items can be few and long, and small blocks spread them over more of the GPU.
   constexpr unsigned THREADS = 2 * WARP;
-  auto kernel =
-      model.graph.has_multivariate ? formula_kernel<true, Body> : formula_kernel<false, Body>;
-  return launch(kernel, {blocks_for(count, THREADS), THREADS}, model, count, body);
+  return launch_formulas(formula_kernel<false, Body>, formula_kernel<true, Body>,
+                         {blocks_for(count, THREADS), THREADS}, model, count, body);
 }
 
 template <typename T> __host__ __device__ spn_array array_at(const T *first, int64_t stride = 1) {

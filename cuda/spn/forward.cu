@@ -62,27 +62,36 @@ GANN_DEVICE void add_leaf(T (&totals)[GROUP], const spn_model *model, const spn_
   }
 }
 
-// Stage 0, where each chain is one node.
-template <typename T, bool MULTIVARIATE>
-__global__ void leaves_kernel(T *out, const __grid_constant__ Slab<T> slab, bool most_probable) {
-  __shared__ T room[BLOCK];
-  spn_model model = specialized<MULTIVARIATE>(slab.model);
-  int number = slab.steps[blockIdx.x].node;
-  const spn_node node = model.graph.nodes[number];
-  const T *cells = slab.cells();
-  Writer<T> writer{slab, node, out, room};
+template <typename T>
+GANN_DEVICE void evaluate_leaves(Writer<T> &writer, const spn_model *model, bool most_probable) {
+  const spn_node &node = writer.node;
+  const T *cells = writer.slab.cells();
   for (int first = threadIdx.y * GROUP; first < node.channels; first += blockDim.y * GROUP) {
     int count = min(node.channels - first, GROUP);
     T totals[GROUP] = {};
     if (node.kind == SPN_INPUT)
       for_group(count, [&](int k) { totals[k] = cells[node.first + first + k]; });
     for (int i = 0; i < node.count; i++) {
-      const spn_leaf leaf = model.graph.leaves[node.first + i];
-      add_leaf(totals, &model, leaf, first, count, cells, most_probable);
+      const spn_leaf leaf = model->graph.leaves[node.first + i];
+      add_leaf(totals, model, leaf, first, count, cells, most_probable);
     }
     for_group(count, [&](int k) { writer.put(first + k, totals[k]); });
   }
-  writer.finish(number);
+}
+
+// Stage 0, where each chain is one node.
+template <typename T, bool MULTIVARIATE>
+__global__ void leaves_kernel(spn_model shared_model, T *out, const __grid_constant__ Slab<T> slab,
+                              int64_t chains, bool most_probable) {
+  __shared__ T room[BLOCK];
+  spn_model model = own_model<MULTIVARIATE>(shared_model);
+  for (int64_t chain = blockIdx.x; chain < chains; chain += gridDim.x) {
+    int number = slab.steps[chain].node;
+    const spn_node node = model.graph.nodes[number];
+    Writer<T> writer{slab, node, out, room};
+    evaluate_leaves(writer, &model, most_probable);
+    writer.finish(number);
+  }
 }
 
 template <typename T> GANN_DEVICE void multiply(Writer<T> &writer) {
@@ -141,42 +150,79 @@ GANN_DEVICE T mix_exactly(const Slab<T> &slab, const spn_node &sum, int c, T top
   return most_probable ? largest : largest + log(total);
 }
 
-// The calling warp's part of W^T p, for the channels from `first` on.
+template <typename T> GANN_DEVICE T largest_term(const Slab<T> &slab, const spn_node &sum) {
+  T top = -INFINITY;
+  for (int t = 0; t < spn_term_count(&sum); t++) top = Max{}(top, Term<T>(slab, sum, t).size());
+  return top;
+}
+
+// Adds the calling warp's part of term t of W^T p, for the channels from `first` on.
 template <typename T>
-GANN_DEVICE void weigh_inputs(T (&totals)[GROUP], const Slab<T> &slab, const spn_node &sum,
-                              int first, T top) {
-  for (int t = 0; t < spn_term_count(&sum); t++) {
-    Term<T> term(slab, sum, t);
-    for_channels(term.left.channels, [&](int i) {
-      T left = term.left[i] + term.gap_to(top);
-      const T *weights =
-          slab.tables() + sum.table + int64_t{term.input(i, 0)} * sum.channels + first;
+GANN_DEVICE void weigh_term(T (&totals)[GROUP], const Slab<T> &slab, const spn_node &sum, int t,
+                            int first, T top) {
+  Term<T> term(slab, sum, t);
+  for_channels(term.left.channels, [&](int i) {
+    T left = term.left[i] + term.gap_to(top);
+    const T *weights = slab.tables() + sum.table + int64_t{term.input(i, 0)} * sum.channels + first;
 #pragma unroll 2
-      for (int j = 0; j < term.right.channels; j++, weights += sum.channels) {
-        T p = exp(left + term.right[j]);
-        for_group(sum.channels - first, [&](int k) { totals[k] += p * __ldg(weights + k); });
-      }
-    });
+    for (int j = 0; j < term.right.channels; j++, weights += sum.channels) {
+      T p = exp(left + term.right[j]);
+      for_group(sum.channels - first, [&](int k) { totals[k] += p * __ldg(weights + k); });
+    }
+  });
+}
+
+// Calls use(k, the sum of every warp's totals[k]) for k below `count`. Every thread must call it.
+template <typename T, typename Use>
+GANN_DEVICE void add_up_warps(T *room, const T (&totals)[GROUP], int count, Use use) {
+  Lane<T> parts = {room + threadIdx.x}; // (warps, GROUP)
+  __syncthreads();                      // nobody is still reading the room
+  for_group(GROUP, [&](int k) { parts[threadIdx.y * GROUP + k] = totals[k]; });
+  __syncthreads();
+  for_channels(min(count, GROUP), [&](int k) {
+    T total = 0;
+    for (unsigned warp = 0; warp < blockDim.y; warp++) total += parts[warp * GROUP + k];
+    use(k, total);
+  });
+}
+
+// One row's share of term t, in an array of (tiles, terms, channels, WARP).
+template <typename T> GANN_DEVICE Lane<T> weighed_term(T *weighed, const spn_node &sum, int t) {
+  int64_t term = int64_t{blockIdx.y} * spn_term_count(&sum) + t;
+  return {weighed + term * sum.channels * WARP + threadIdx.x};
+}
+
+// A block takes one term of a sum, for a tile.
+template <typename T>
+__global__ void __launch_bounds__(MOST_THREADS<T>, 1)
+    weigh_kernel(T *weighed, const __grid_constant__ Slab<T> slab, const spn_node sum) {
+  GANN_DYNAMIC_SHARED(T, room);
+  T top = largest_term(slab, sum);
+  Lane<T> out = weighed_term(weighed, sum, blockIdx.x);
+  for (int first = 0; first < sum.channels; first += GROUP) {
+    T totals[GROUP] = {};
+    weigh_term(totals, slab, sum, blockIdx.x, first, top);
+    add_up_warps(room, totals, sum.channels - first,
+                 [&](int k, T total) { out[first + k] = total; });
   }
 }
 
-template <typename T> GANN_DEVICE void mix(Writer<T> &writer, bool most_probable) {
+// `weighed` is what weigh_kernel has made of the sum, or null.
+template <typename T> GANN_DEVICE void mix(Writer<T> &writer, T *weighed, bool most_probable) {
   const Slab<T> &slab = writer.slab;
   const spn_node &sum = writer.node;
-  T top = -INFINITY;
-  for (int t = 0; t < spn_term_count(&sum); t++) top = Max{}(top, Term<T>(slab, sum, t).size());
-  writer.offset = top;
-
-  Lane<T> parts = {writer.room + threadIdx.x}; // (warps, GROUP)
+  T top = writer.offset = largest_term(slab, sum);
   for (int first = 0; first < sum.channels; first += GROUP) {
     T totals[GROUP] = {};
-    if (!most_probable) weigh_inputs(totals, slab, sum, first, top);
-    __syncthreads(); // nobody is still reading the room
-    for_group(GROUP, [&](int k) { parts[threadIdx.y * GROUP + k] = totals[k]; });
-    __syncthreads();
-    for_channels(min(sum.channels - first, GROUP), [&](int k) {
-      T total = 0;
-      for (unsigned warp = 0; warp < blockDim.y; warp++) total += parts[warp * GROUP + k];
+    if (weighed) {
+      for_channels(spn_term_count(&sum), [&](int t) {
+        Lane<T> term = weighed_term(weighed, sum, t);
+        for_group(sum.channels - first, [&](int k) { totals[k] += term[first + k]; });
+      });
+    } else if (!most_probable) {
+      for (int t = 0; t < spn_term_count(&sum); t++) weigh_term(totals, slab, sum, t, first, top);
+    }
+    add_up_warps(writer.room, totals, sum.channels - first, [&](int k, T total) {
       T value = log(total);
       if (value < LEAST_SOUND_LOG<T> && top != -INFINITY)
         value = mix_exactly(slab, sum, first + k, top, most_probable);
@@ -187,7 +233,8 @@ template <typename T> GANN_DEVICE void mix(Writer<T> &writer, bool most_probable
 
 template <typename T>
 __global__ void __launch_bounds__(MOST_THREADS<T>, 1)
-    rise_kernel(T *out, const __grid_constant__ Slab<T> slab, int first_chain, bool most_probable) {
+    rise_kernel(T *out, const __grid_constant__ Slab<T> slab, int first_chain, T *weighed,
+                bool most_probable) {
   GANN_DYNAMIC_SHARED(T, room);
   Chain chain = slab.chains[first_chain + blockIdx.x];
   for (int step = chain.first; step < chain.end; step++) {
@@ -195,7 +242,7 @@ __global__ void __launch_bounds__(MOST_THREADS<T>, 1)
     const spn_node node = slab.model.graph.nodes[number];
     Writer<T> writer{slab, node, out, room};
     if (node.kind == SPN_SUM)
-      mix(writer, most_probable);
+      mix(writer, step == chain.first ? weighed : nullptr, most_probable);
     else if (node.kind == SPN_DROPOUT)
       drop(writer);
     else
@@ -203,6 +250,25 @@ __global__ void __launch_bounds__(MOST_THREADS<T>, 1)
     writer.finish(number);
     __syncthreads(); // the parent reads what every warp has written
   }
+}
+
+// A stage of one chain has only a block for each tile. If it starts with a sum of several terms, as
+// at the root of a RatSpn, those are weighed side by side first.
+template <typename T>
+gann_status rise(T *out, const Slab<T> &slab, const Stage &stage, bool most_probable) {
+  Grid grid = slab.grid_for(stage);
+  grid.shared_bytes = grid.threads.y * sizeof(T[GROUP][WARP]);
+  const spn_node &sum = stage.bottom;
+  int64_t terms = stage.chains == 1 && sum.kind == SPN_SUM ? spn_term_count(&sum) : 1;
+  int64_t entries = grid.blocks.y * terms * sum.channels * WARP;
+  Scratch<T> weighed;
+  if (terms > 1 && entries <= SLAB_ENTRIES && !most_probable) {
+    Grid by_term = grid;
+    by_term.blocks.x = terms;
+    GANN_TRY(weighed.allocate(entries));
+    GANN_TRY(launch(weigh_kernel<T>, by_term, weighed.data, slab, sum));
+  }
+  return launch(rise_kernel<T>, grid, out, slab, stage.first_chain, weighed.data, most_probable);
 }
 
 template <typename T>
@@ -233,14 +299,10 @@ template <typename T>
 gann_status walk_up(T *out, const Slab<T> &slab, const Plan &plan, bool most_probable) {
   Grid grid = slab.grid_for(plan.stages[0], GROUP);
   grid.threads.y = gann_min(grid.threads.y, BLOCK / WARP);
-  auto kernel =
-      slab.model.graph.has_multivariate ? leaves_kernel<T, true> : leaves_kernel<T, false>;
-  GANN_TRY(launch(kernel, grid, out, slab, most_probable));
-  for (size_t s = 1; s < plan.stages.size(); s++) {
-    grid = slab.grid_for(plan.stages[s]);
-    grid.shared_bytes = grid.threads.y * sizeof(T[GROUP][WARP]);
-    GANN_TRY(launch(rise_kernel<T>, grid, out, slab, plan.stages[s].first_chain, most_probable));
-  }
+  GANN_TRY(launch_formulas(leaves_kernel<T, false>, leaves_kernel<T, true>, grid, slab.model, out,
+                           slab, plan.stages[0].chains, most_probable));
+  for (size_t s = 1; s < plan.stages.size(); s++)
+    GANN_TRY(rise(out, slab, plan.stages[s], most_probable));
   return GANN_OK;
 }
 

@@ -48,7 +48,7 @@ gann_status plan_stages(Plan &plan, const spn_graph &graph) {
   vector<Step> steps;
   vector<Chain> chains;
   for (int number = 0; steps.size() < places.size(); number++) {
-    Stage stage = {static_cast<int32_t>(chains.size()), 0, 0};
+    Stage stage = {static_cast<int32_t>(chains.size()), 0, 0, {}};
     for (int bottom = 0; bottom < graph.node_count; bottom++) {
       if (places[bottom].stage != number || places[bottom].extends) continue;
       int32_t first = steps.size();
@@ -57,6 +57,7 @@ gann_status plan_stages(Plan &plan, const spn_graph &graph) {
         stage.widest = std::max(stage.widest, places[n].widest);
       }
       chains.push_back({first, static_cast<int32_t>(steps.size())});
+      stage.bottom = graph.nodes[bottom];
       stage.chains++;
     }
     plan.stages.push_back(stage);

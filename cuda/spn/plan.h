@@ -10,6 +10,9 @@
 
 #include "cuda/common/runtime.h"
 
+// The driver sets a kernel's stack aside for every thread that the GPU can hold.
+#define SPN_STACK_WIDTH 8
+
 extern "C" {
 #include "spn/descent.h"
 #include "spn/kernels.h"
@@ -29,7 +32,8 @@ struct Chain {
 
 struct Stage {
   int32_t first_chain, chains;
-  int32_t widest; // the most channels that one of its nodes, or one of their children, has
+  int32_t widest;  // the most channels that one of its nodes, or one of their children, has
+  spn_node bottom; // of its last chain
 };
 
 struct Plan {

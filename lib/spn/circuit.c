@@ -73,7 +73,9 @@ int32_t gann_builder_leaf(gann_builder *builder, const spn_leaf *leaf, int64_t c
   if (!leaf) return node;
   spn_leaf *added = &builder->leaves[builder->graph.leaf_count++];
   *added = *leaf;
-  builder->graph.has_multivariate |= leaf->family == GANN_SPN_MULTIVARIATE_NORMAL;
+  if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL &&
+      leaf->width > builder->graph.multivariate_width)
+    builder->graph.multivariate_width = leaf->width;
   added->channels = builder->nodes[node].channels;
   added->table = reserve(builder, &builder->graph.table_size, spn_table_rows(leaf) * channels);
   return node;

@@ -56,7 +56,7 @@ typedef struct spn_graph {
   int64_t columns, roots,
       channels; // the input is (rows, columns), the output (rows, roots, channels)
   int64_t parameter_count, table_size, slot_count, transient_count, flow_count;
-  bool has_multivariate;
+  int32_t multivariate_width; // of the widest such leaf, or 0
 } spn_graph;
 
 GANN_FORMULA const spn_node *spn_child(const spn_graph *graph, const spn_node *node, int64_t i) {
@@ -110,4 +110,5 @@ GANN_FORMULA spn_array spn_slice(spn_array a, int64_t first, int64_t step) {
 typedef struct spn_model {
   spn_graph graph;
   spn_array parameters, tables;
+  double *room; // the calling thread's, for leaves wider than SPN_STACK_WIDTH
 } spn_model;

@@ -19,9 +19,9 @@ GANN_FORMULA int spn_parameter_count(gann_spn_family family) {
   }
 }
 
-// A kernel that fixes the graph's flag at false compiles without the large stack of these leaves.
+// A kernel that fixes the graph's width at 0 compiles without these leaves.
 GANN_FORMULA bool spn_is_multivariate(const spn_model *model, const spn_leaf *leaf) {
-  return model->graph.has_multivariate && leaf->family == GANN_SPN_MULTIVARIATE_NORMAL;
+  return model->graph.multivariate_width > 0 && leaf->family == GANN_SPN_MULTIVARIATE_NORMAL;
 }
 
 GANN_FORMULA int spn_table_rows(const spn_leaf *leaf) {

@@ -11,29 +11,35 @@
 #include "spn/graph.h"
 #include "spn/special.h"
 
-enum {
-  SPN_MAX_WIDTH = 32,
-  SPN_MAX_TRIANGLE = SPN_MAX_WIDTH * (SPN_MAX_WIDTH + 1) / 2,
-};
+enum { SPN_MAX_WIDTH = 32 };
+
+// A back end that is short of stack sets this lower, and gives wider leaves the model's `room`.
+#ifndef SPN_STACK_WIDTH
+#define SPN_STACK_WIDTH SPN_MAX_WIDTH
+#endif
 
 // The place of entry (i, j) of a triangular or symmetric matrix that is packed row by row.
 GANN_FORMULA int spn_packed(int i, int j) {
   return i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i;
 }
 
+// The doubles in a Gaussian's three triangles.
+GANN_FORMULA int spn_gaussian_room(int width) { return 3 * spn_packed(width, 0); }
+
 typedef struct spn_gaussian {
   int width;
-  double mean[SPN_MAX_WIDTH], lower[SPN_MAX_TRIANGLE];
+  double mean[SPN_MAX_WIDTH], *lower;
 
   // The rest describes one pattern of missing values, and is kept while rows share it.
   int64_t pattern; // a bit for each observed variable
   int observed, order[SPN_MAX_WIDTH];
-  double factor[SPN_MAX_TRIANGLE];
+  double *factor;
   double log_normalizer, log_peak; // of the observed variables, and of the others given them
   bool has_precision;
-  double precision[SPN_MAX_TRIANGLE];
+  double *precision;
 
   double z[SPN_MAX_WIDTH];
+  double room[3 * SPN_STACK_WIDTH * (SPN_STACK_WIDTH + 1) / 2];
 } spn_gaussian;
 
 // One channel's three parameters, within the parameters or their gradient.
@@ -53,6 +59,9 @@ GANN_FORMULA void spn_load_gaussian(spn_gaussian *g, const spn_model *model, con
                                     int channel) {
   spn_gaussian_view view = spn_view_gaussian(model->parameters, leaf, channel);
   g->width = leaf->width;
+  g->lower = g->width <= SPN_STACK_WIDTH ? g->room : model->room;
+  g->factor = g->lower + spn_packed(g->width, 0);
+  g->precision = g->factor + spn_packed(g->width, 0);
   g->pattern = -1;
   for (int i = 0; i < g->width; i++) {
     g->mean[i] = spn_get(view.mean, i);

@@ -83,6 +83,22 @@ describe('circuits on the GPU', function()
     end)
   end)
 
+  it('take multivariate leaves too wide for the stack #slow', function()
+    cuda.trials(1, function()
+      -- So many other leaves that each block must take several.
+      local leaves = spn.Mixed { multiplicity = 2,
+        leaves = { { 'MultivariateNormal', in_features = 41, cardinality = 32 }, { 'Normal', in_features = 170 } } }
+      local circuit = helpers.perturb(helpers.stack(leaves, { { 'sum', 1 }, { 'product', 172 } }), 0.05)
+      assertMatches(function(model, x)
+        local results = support.passThrough(model, x)
+        results.sample, results.mean = spn.sample(model, x), spn.moments(model, x)
+        spn.em(model, x, { epochs = 1, batch_size = math.huge, step = 0.5, smoothing = 1 })
+        results.fitted = spn.logLikelihood(model, x)
+        return results
+      end, circuit, helpers.hide(support.randn(35, 211), 0.1), 1e-8)
+    end)
+  end)
+
   it('lose nothing where weights and inputs underflow', function()
     for dtype, spread in pairs { float32 = 100, float64 = 1000 } do
       cuda.trials(1, function()
