@@ -24,6 +24,8 @@ target_compile_options(simulated INTERFACE -xc++ -std=c++20 -O1 -fvisibility=hid
   -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Wno-unknown-pragmas
   -Wno-missing-field-initializers -Wno-attributes
   -fsanitize=thread,alignment --param=tsan-instrument-func-entry-exit=0) # see accesses.cpp
+# As nvcc does, fuse each product with the sum that uses it.
+target_compile_options(simulated INTERFACE -mfma -ffp-contract=fast -fexpensive-optimizations)
 target_link_options(simulated INTERFACE LINKER:--no-undefined)
 target_link_libraries(simulated INTERFACE gann)
 
