@@ -31,8 +31,13 @@ describe('the tuned linear kernels', function()
   local DRAWS = {
     ['Winograd tiles'] = function(width)
       local options = { padding = either('same', random(2, 4)), dilation_rate = either(1, either(1, { 1, 2 })) }
-      return 'Conv2D', { random(width / 2, width), either(3, either(3, 5)) }, options,
+      return 'Conv2D', { random(width / 2, width), either(3, random(3, 5)) }, options,
         { random(2), random(width / 2, width), random(6, 9), random(6, 11) }
+    end,
+    ['large kernels'] = function(width)
+      local options = { padding = either('same', random(2, 4)), strides = either(random(2), { 1, 2 }) }
+      return 'Conv2D', { random(width / 2, width), random(5, 10) }, options,
+        { 1, random(2, width / 2), random(8, 12), random(8, 12) }
     end,
     ['windows'] = function(width)
       local groups = either(1, random(3))
@@ -101,6 +106,9 @@ describe('the tuned linear kernels', function()
     { 'one strided image', upstride.type1, 'Conv2D', { 28, 3, { strides = 2 } }, { 1, 13, 35, 27 } },
     { 'groups of Winograd tiles', upstride.type0, 'Conv2D', { 20, 3, { groups = 2 } }, { 2, 18, 16, 19 } },
     { 'depthwise images', upstride.type2, 'DepthwiseConv2D', { 3, { padding = 'same' } }, { 2, 11, 14, 13 } },
+    { 'a halved kernel', upstride.type0, 'Conv2D', { 48, 7, { padding = 'same' } }, { 2, 17, 16, 19 } },
+    { 'a halved stride', upstride.type1, 'Conv2D', { 64, 5, { strides = 2, groups = 2 } }, { 2, 32, 33, 30 } },
+    { 'a halved transpose', upstride.type0, 'Conv2DTranspose', { 16, 6, { strides = 2 } }, { 2, 48, 15, 16 } },
     { 'deep rows', upstride.type1, 'Dense', { 18 }, { 70, 300 } },
     { 'a few wide rows', upstride.type2, 'Dense', { 50 }, { 3, 130 } },
   }

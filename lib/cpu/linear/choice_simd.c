@@ -12,6 +12,22 @@ static double stacked_cycles(const gann_convolution *conv) {
   return filters * depth * (0.5 + 0.58 * rows / LANES) + windows + sums;
 }
 
+// The same for the halved path, which writes a new input and its weight one by one.
+static double halved_cycles(const gann_convolution *conv) {
+  const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
+  if (rows->taps != columns->taps || rows->taps < 5 || rows->taps > 10 ||
+      gann_max(rows->stride, columns->stride) > 2 ||
+      gann_max(rows->dilation, columns->dilation) > 1)
+    return INFINITY;
+  gann_convolution halved = gann_halved(conv);
+  double runs = (double)(4 * conv->x_blades * conv->batch * conv->groups) *
+                (double)(halved.rows.input * halved.columns.input);
+  double weights = (double)(conv->algebra->blades * conv->groups * conv->outputs) *
+                   (double)(halved.inputs * halved.rows.taps * halved.columns.taps);
+  return gann_plan_cycles(&halved, MACHINE) + 2 * weights +
+         runs * (double)(6 + 8 * gann_ceil_div(conv->inputs, LANES));
+}
+
 // Folding costs a pass over x and y, and the block matrix's products. It must save a quarter of the
 // vectors that a pixel takes, in a layer so small that moving those outweighs the products.
 static bool pays_to_fold(const gann_convolution *conv) {
@@ -44,10 +60,11 @@ static const gann_linear_kernels *choose(gann_convolution *conv) {
     conv->rows = conv->columns =
         (gann_conv_axis){.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
   }
+  double direct = gann_plan_cycles(conv, MACHINE), halved = halved_cycles(conv);
   bool few_cells = conv->groups == 1 && gann_output_cells(conv) <= 512;
-  return few_cells && stacked_cycles(conv) < gann_plan_cycles(conv, MACHINE)
-             ? &GANN_VARIANT(gann_stacked_linear)
-             : &GANN_VARIANT(gann_scheme_linear);
+  if (few_cells && stacked_cycles(conv) < fmin(direct, halved))
+    return &GANN_VARIANT(gann_stacked_linear);
+  return halved < direct ? &GANN_VARIANT(gann_halved_linear) : &GANN_VARIANT(gann_scheme_linear);
 }
 
 static gann_convolution merged_by(gann_convolution conv, int64_t count) {

@@ -22,13 +22,29 @@ GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
 // One real convolution whose channels hold all the blades, for narrow layers.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_folded_linear);
 
+// The scheme engine on `gann_halved(conv)`, for square kernels of stride 1 or 2 with no dilation.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_halved_linear);
+
+static inline gann_conv_axis gann_halved_axis(gann_conv_axis axis) {
+  int64_t taps = gann_ceil_div(axis.taps, 2);
+  return (gann_conv_axis){axis.output + taps - 1, axis.output, taps, .stride = 1, .dilation = 1};
+}
+
+static inline gann_convolution gann_halved(const gann_convolution *conv) {
+  gann_convolution halved = *conv;
+  halved.inputs *= 4;
+  halved.rows = gann_halved_axis(conv->rows);
+  halved.columns = gann_halved_axis(conv->columns);
+  return halved;
+}
+
 static inline bool gann_is_depthwise(const gann_convolution *conv) {
   return conv->groups > 1 && conv->inputs == 1 && conv->outputs == 1;
 }
 
 static inline bool gann_suits_winograd(const gann_convolution *conv) {
   return conv->rows.stride == 1 && conv->columns.stride == 1 &&
-         conv->rows.taps == conv->columns.taps && (conv->rows.taps == 3 || conv->rows.taps == 5);
+         conv->rows.taps == conv->columns.taps && conv->rows.taps >= 3 && conv->rows.taps <= 5;
 }
 
 // Whether each output cell sees the input cell under it, and no other.

@@ -1,4 +1,4 @@
-// The tiling by Winograd's F(4x4, 3x3) and F(2x2, 5x5): 36 products for a 6x6 square of x.
+// The tiling by Winograd's F(4x4, 3x3), F(3x3, 4x4) and F(2x2, 5x5): 36 products for a 6x6 square.
 //
 // Along one axis, sum_ik grad_i w_k x_(i+k) pairs x with the coefficients of the product of two
 // polynomials, grad and w. That product is fixed by its values at six points: 0, +-A, +-B and
@@ -111,6 +111,8 @@ void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const
                                        int64_t length, int64_t kernel_size) {
   if (kernel_size == 3) {
     transform_taps(points, point_stride, taps, length, 3);
+  } else if (kernel_size == 4) {
+    transform_taps(points, point_stride, taps, length, 4);
   } else {
     transform_taps(points, point_stride, taps, length, 5);
   }
@@ -120,6 +122,8 @@ void GANN_VARIANT(gann_points_to_taps)(real *taps, const real *points, int64_t p
                                        int64_t length, int64_t kernel_size) {
   if (kernel_size == 3) {
     transform_points(taps, points, point_stride, length, 3);
+  } else if (kernel_size == 4) {
+    transform_points(taps, points, point_stride, length, 4);
   } else {
     transform_points(taps, points, point_stride, length, 5);
   }
@@ -319,6 +323,8 @@ GANN_INLINE void move_output(const gann_plan *plan, real *rows, gann_span tiles,
   s.slope = (real)plan->conv->slope;
   if (plan->tile_size == 4) {
     move_tiles(plan, rows, tiles, s, kind, 4, EVERY_LINE);
+  } else if (plan->tile_size == 3) {
+    move_tiles(plan, rows, tiles, s, kind, 3, EVERY_LINE);
   } else {
     move_tiles(plan, rows, tiles, s, kind, 2, EVERY_LINE);
   }
