@@ -1,4 +1,5 @@
--- Elementwise activations. Torch7's `inplace` argument is accepted and has no effect.
+-- Activations. Torch7's `inplace` argument is accepted and has no effect.
+local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local Module = require 'gann.nn.module'
@@ -85,6 +86,22 @@ function nn.HardTanh:init(low, high)
   self.alpha = check.number('HardTanh: the lower bound', low or -1)
   self.beta = check.number('HardTanh: the upper bound', high or 1, self.alpha)
 end
+
+--- Probabilities along an axis: by default the second, or a vector's only one.
+nn.SoftMax = Module.class('nn.SoftMax')
+nn.SoftMax.logarithm = false
+
+---@param axis? integer
+function nn.SoftMax:init(axis) self.axis = axis and check.integer(self.className .. ': the axis', axis) end
+
+function nn.SoftMax:updateOutput(x)
+  local axis = self.axis or math.min(check.tensor('the input', x):dim(), 2)
+  return core.softmax(x, base.axis(x, axis), self.logarithm)
+end
+
+--- The logarithm of SoftMax, without its underflow.
+nn.LogSoftMax = Module.class('nn.LogSoftMax', nn.SoftMax)
+nn.LogSoftMax.logarithm = true
 
 --- Passes its input on.
 nn.Identity = Module.class('nn.Identity')

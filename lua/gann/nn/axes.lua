@@ -7,13 +7,9 @@ local Module = require 'gann.nn.module'
 ---@class nn
 local nn = {}
 
-local function checked(x) return check.tensor('the input', x) end
+local product = base.product
 
-local function product(sizes, first, last)
-  local result = 1
-  for i = first or 1, last or #sizes do result = result * sizes[i] end
-  return result
-end
+local function checked(x) return check.tensor('the input', x) end
 
 --- Gives each sample a new shape: View(sizes...). One size may be -1, which applies to the whole tensor unless
 --- setNumInputDims says where a sample starts.
@@ -152,8 +148,6 @@ function nn.Replicate:updateOutput(x)
   return single:expand(shape)
 end
 
-local function fromEnd(index, size) return index < 0 and size + index + 1 or index end
-
 --- One slice, without its axis: Select(axis, index). A negative index counts from the end.
 nn.Select = Module.class('nn.Select', AxisLayer)
 
@@ -162,7 +156,9 @@ function nn.Select:init(axis, index)
   self.index = check.integer('nn.Select: the index', index)
 end
 
-function nn.Select:updateOutput(x) return checked(x):select(self.axis, fromEnd(self.index, x:size(self.axis))) end
+function nn.Select:updateOutput(x) return checked(x):select(self.axis, self.index) end
+
+local function fromEnd(index, size) return index < 0 and size + index + 1 or index end
 
 --- A range of an axis: Narrow(axis, first, length). A negative first or length counts from the end.
 nn.Narrow = Module.class('nn.Narrow', AxisLayer)

@@ -1,4 +1,4 @@
--- Criteria, and the softmax layers that go before some of them.
+-- Criteria: the losses that training minimises.
 local ffi = require 'ffi'
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
@@ -6,7 +6,6 @@ local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
-local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
 
@@ -188,21 +187,5 @@ function nn.ParallelCriterion:loss(input, target, sampleWeights)
   end
   return total
 end
-
---- Probabilities along an axis: by default the second, or a vector's only one.
-nn.SoftMax = Module.class('nn.SoftMax')
-nn.SoftMax.logarithm = false
-
----@param axis? integer
-function nn.SoftMax:init(axis) self.axis = axis and check.integer(self.className .. ': the axis', axis) end
-
-function nn.SoftMax:updateOutput(x)
-  local axis = self.axis or math.min(check.tensor('the input', x):dim(), 2)
-  return core.softmax(x, base.axis(x, axis), self.logarithm)
-end
-
---- The logarithm of SoftMax, without its underflow.
-nn.LogSoftMax = Module.class('nn.LogSoftMax', nn.SoftMax)
-nn.LogSoftMax.logarithm = true
 
 return nn

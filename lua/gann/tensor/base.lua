@@ -45,6 +45,17 @@ function base.sizes(...)
   return sizes
 end
 
+--- The product of sizes `first` (1) to `last` (all) of a shape.
+---@param sizes integer[]
+---@param first? integer
+---@param last? integer
+---@return integer
+function base.product(sizes, first, last)
+  local result = 1
+  for i = first or 1, last or #sizes do result = result * sizes[i] end
+  return result
+end
+
 --- C's number for axis `d` of x, where a negative `d` counts from the end.
 ---@param x gann.Tensor
 ---@param d integer

@@ -168,9 +168,8 @@ function indexing.write(x, key, value)
     return
   end
   local corner, sizes, shape = block(x, key)
-  local source, count = operand(x, value), 1
-  for _, size in ipairs(shape) do count = count * size end
-  if source:nElement() ~= count then source = source:expand(shape) end
+  local source = operand(x, value)
+  if source:nElement() ~= base.product(shape) then source = source:expand(shape) end
   core.assign(x, corner, sizes, source:view(sizes))
 end
 

@@ -27,12 +27,14 @@ local MODULES = {
   tanh = real.Tanh,
 }
 
-local function logSoftMax(x, self) return x - x:logsumexp(layer.channelAxis(self, x)) end
+local function softmax(logarithm)
+  return function(x, self) return core.softmax(x, layer.channelAxis(self, x) - 1, logarithm) end
+end
 
 local FORMULAS = {
   hard_sigmoid = function(x) return gann.clamp(x * 0.2 + 0.5, 0, 1) end,
-  log_softmax = logSoftMax,
-  softmax = function(x, self) return gann.exp(logSoftMax(x, self)) end,
+  log_softmax = softmax(true),
+  softmax = softmax(false),
 }
 
 local NAMES = {}

@@ -72,6 +72,17 @@ function layer.leading(key, first, given)
   return merged
 end
 
+--- A whole number for each of one or two spatial axes, from one for all or from a list.
+---@param what string for messages
+---@param axes integer
+---@param value any
+---@param least integer
+---@return integer[]
+function layer.perAxis(what, axes, value, least)
+  if axes == 2 then return check.pair(what, value, least) end
+  return { check.integer(what, type(value) == 'table' and #value == 1 and value[1] or value, least) }
+end
+
 --- The axis of `x` that holds a layer's channels.
 ---@param self upstride.Layer
 ---@param x gann.Tensor

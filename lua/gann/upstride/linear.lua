@@ -113,11 +113,8 @@ function layers.Dense:product(x, fusion) return core.dense(self.algebra.handle, 
 local Convolution = Module.class('upstride.Convolution', Geometric)
 Convolution.axes = 2
 
--- A whole number for each spatial axis, from one for all or a list.
 local function perAxis(self, name, value, least)
-  local what = ('%s: %s'):format(self.className, name)
-  if self.axes == 2 then return check.pair(what, value, least) end
-  return { check.integer(what, type(value) == 'table' and #value == 1 and value[1] or value, least) }
+  return layer.perAxis(('%s: %s'):format(self.className, name), self.axes, value, least)
 end
 
 -- {before, after} for each axis. 'same' depends on the input, and is left to the C library.

@@ -20,9 +20,8 @@ function WindowPool:init(space, size, given)
   local chosen = layer.configure(self, space, layer.leading('pool_size', size, given),
     { pool_size = 2, strides = options.NONE, padding = 'valid' })
   local function sizes(option, value)
-    local what = self.className .. ': ' .. option
-    if self.spatialAxes == 2 then return check.pair(what, value, 1) end
-    return { 1, check.integer(what, type(value) == 'table' and #value == 1 and value[1] or value, 1) }
+    local list = layer.perAxis(self.className .. ': ' .. option, self.spatialAxes, value, 1)
+    return #list == 2 and list or { 1, list[1] }
   end
   self.window, self.strides = sizes('pool_size', chosen.pool_size), sizes('strides', chosen.strides or chosen.pool_size)
   self.edges = check.choice(self.className .. ': padding', chosen.padding, EDGES)

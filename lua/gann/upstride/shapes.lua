@@ -1,4 +1,5 @@
 -- Layers that rearrange a tensor, and layers that join several.
+local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
@@ -11,11 +12,7 @@ local options = require 'gann.options'
 local layers = {}
 
 -- The size of the stacked batch, and the number of values in a sample.
-local function batchAndSample(x)
-  local sizes, count = check.tensor('the input', x):size(), 1
-  for axis = 2, #sizes do count = count * sizes[axis] end
-  return x:size(1), count
-end
+local function batchAndSample(x) return check.tensor('the input', x):size(1), base.product(x:size(), 2) end
 
 --- Makes each sample a vector, in the logical order of its axes.
 layers.Flatten = Module.class('upstride.Flatten')
