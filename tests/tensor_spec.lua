@@ -1,4 +1,5 @@
 local gann = require 'gann'
+local nn = require 'gann.nn'
 local support = require 'tests.support'
 
 local assertClose, assertRaises = support.assertClose, support.assertRaises
@@ -221,6 +222,15 @@ describe('arithmetic', function()
     end
   end)
 
+  it('keeps float32 ELU, softplus and SiLU within 4 units in the last place', function()
+    local x = gann.cat(gann.linspace(-80, 80, 10000), gann.linspace(-1, 1, 10000))
+    for _, layer in ipairs { nn.ELU(), nn.SoftPlus(), nn.SiLU() } do
+      local exact = layer(x:double())
+      local relative = (layer(x):double() - exact):cdiv(exact):abs():max():item()
+      assert(relative < 4 * 2 ^ -23, layer.className .. ' is off by ' .. relative)
+    end
+  end)
+
   it('compares one element with a number', function()
     local total = counting(3):sum()
     assert.is_true(total == 6 and total < 7 and 5 < total and total ~= 5)
@@ -349,6 +359,20 @@ describe('the tuned tensor kernels', function()
         for _, name in ipairs { 'add', 'csub', 'cmul', 'cdiv', 'cmax', 'cmin', 'atan2' } do
           results[name], results[name .. ' broadcast'] = gann[name](a, b), gann[name](a, b:narrow(2, 1, 1))
           results[name .. ' of special values'] = gann[name](special:to(dtype), special:to(dtype):view(-1, 1)):atan()
+        end
+        local odd = special:to(dtype)
+        for _, name in ipairs { 'eq', 'ne', 'lt', 'le', 'gt', 'ge' } do
+          results[name], results[name .. ' 0'] = gann[name](gann.round(a), gann.round(b)), gann[name](b, 0)
+          results[name .. ' of special values'] = gann[name](odd, odd:view(-1, 1))
+        end
+        for _, name in ipairs { 'argmax', 'argmin' } do
+          results[name], results[name .. ' of ties'] = gann[name](b, 2), gann[name](gann.round(a), 2)
+          results[name .. ' of special values'] = gann[name](gann.cmul(odd, odd:view(-1, 1)):narrow(2, 2, 3), 2)
+        end
+        for _, layer in ipairs { nn.SELU(), nn.SoftPlus(2), nn.LogSigmoid(), nn.SiLU() } do
+          local name, x = layer.className, b * 5
+          results[name], results[name .. ' of special values'] = layer(x), gann.atan(nn.Sequential(layer)(odd))
+          results[name .. ' gradient'] = layer:backward(x, a)
         end
         return results
       end, dtype == 'float32' and 1e-6 or 1e-13, seed)

@@ -1,5 +1,5 @@
-// Elementwise kernels. The plain visitors here serve integers and comparisons, and are the
-// reference for the tuned ones.
+// Elementwise kernels. The plain visitors here serve integers, and are the reference
+// for the tuned ones.
 #include "cpu/tensor/kernels.h"
 #include "ops/formulas.h"
 
@@ -65,10 +65,9 @@ gann_status gann_cpu_unary_backward(const gann_tensor *out, const gann_unary_fun
 
 gann_status gann_cpu_binary(const gann_tensor *out, gann_binary_op op, const gann_tensor *a,
                             const gann_tensor *b, double alpha) {
-  const gann_tensor_visitors *tuned = gann_tuned_visitors(out->dtype);
-  gann_visitor *visit = tuned                        ? tuned->binary
-                        : gann_is_floating(a->dtype) ? plain_binary
-                                                     : integer_binary;
+  const gann_tensor_visitors *tuned = gann_tuned_visitors(a->dtype);
+  gann_visitor *visit = gann_is_floating(a->dtype) ? plain_binary : integer_binary;
+  if (tuned) visit = op >= GANN_EQ ? tuned->compare : tuned->binary;
   gann_binary_function f = {.op = op, .alpha = alpha};
   gann_walk(gann_threads_for(gann_numel(out)), visit, &f, out, a, b);
   GANN_CHECK(!f.divided_by_zero, "integer division by zero");

@@ -1,4 +1,6 @@
 // The tuned elementwise visitors. Functions with no vector form go through the plain formulas.
+#include <string.h>
+
 #include "cpu/simd/vec_math.h"
 #include "cpu/tensor/kernels.h"
 #include "ops/formulas.h"
@@ -27,7 +29,22 @@ static vec unary_by_lane(gann_unary_function f, vec x) {
   return x;
 }
 
+GANN_INLINE vec vec_sigmoid(vec x) { return 1 / (1 + vec_exp(-x)); }
+
 #if GANN_REAL_BYTES == 4
+// e^x - 1 cancels near 0, where Taylor's series takes over. Positive x pass through.
+GANN_INLINE vec vec_elu(vec x, real alpha) {
+  vec series = ((x * (1.0F / 5040) + 1.0F / 720) * x + 1.0F / 120) * x + 1.0F / 24;
+  series = x + x * x * ((series * x + 1.0F / 6) * x + 0.5F);
+  return vec_select(x > 0, x, alpha * vec_select(x > -0.35F, series, vec_exp_bounded(x) - 1));
+}
+
+// max(x, 0) + log(1 + e), for e = e^-|x|. The factor e / (sum - 1) undoes the rounding of the sum.
+GANN_INLINE vec vec_softplus(vec x) {
+  vec e = vec_exp_bounded(-vec_abs(x)), sum = 1 + e;
+  return vec_rectify(x, x, 0) + vec_select(sum == 1, e, vec_log_normal(sum) * (e / (sum - 1)));
+}
+
 // 1 - 2 / (e^2x + 1) cancels near 0, where Taylor's series takes over.
 GANN_INLINE vec vec_tanh(vec x) {
   vec square = x * x, series = square * (-1382.0F / 155925) + 62.0F / 2835;
@@ -47,10 +64,13 @@ GANN_INLINE vec unary_value(gann_unary_function f, vec x) {
   case GANN_RSQRT: return 1 / vec_sqrt(x);
   case GANN_EXP: return vec_exp(x);
   case GANN_LOG: return vec_log(x);
-  case GANN_SIGMOID: return 1 / (1 + vec_exp(-x));
+  case GANN_SIGMOID: return vec_sigmoid(x);
+  case GANN_SILU: return vec_select(x == -INFINITY, vec_splat(0), x * vec_sigmoid(x));
   case GANN_RECTIFY: return vec_rectify(x, x, (real)f.alpha);
 #if GANN_REAL_BYTES == 4
   case GANN_TANH: return vec_tanh(x);
+  case GANN_ELU: return (real)f.beta * vec_elu(x, (real)f.alpha);
+  case GANN_SOFTPLUS: return vec_softplus((real)f.alpha * x) / (real)f.alpha;
 #endif
   default: return unary_by_lane(f, x);
   }
@@ -72,6 +92,10 @@ GANN_INLINE vec unary_gradient(gann_unary_function f, vec grad, vec p) {
   case GANN_TANH: return grad * (1 - p * p);
   case GANN_SIGMOID: return grad * p * (1 - p);
   case GANN_RECTIFY: return vec_rectify(p, grad, (real)f.alpha);
+  case GANN_ELU:
+    return grad * (real)f.beta * vec_select(p > 0, vec_splat(1), (real)f.alpha * vec_exp(p));
+  case GANN_SOFTPLUS: return grad * vec_sigmoid((real)f.alpha * p);
+  case GANN_SILU: return grad * vec_sigmoid(p) * (1 + p * vec_sigmoid(-p));
   default: return gradient_by_lane(f, grad, p);
   }
 }
@@ -91,6 +115,17 @@ GANN_INLINE vec binary_value(gann_binary_op op, vec a, vec b, real alpha) {
   case GANN_MINIMUM: return vec_select(a == a, vec_min(a, b), a);
   case GANN_MASK: return (vec)((b != 0) & (vec_mask)a);
   default: return binary_by_lane(op, a, b);
+  }
+}
+
+GANN_INLINE vec_mask comparison(gann_binary_op op, vec a, vec b) {
+  switch (op) {
+  case GANN_EQ: return a == b;
+  case GANN_NE: return a != b;
+  case GANN_LT: return a < b;
+  case GANN_LE: return a <= b;
+  case GANN_GT: return a > b;
+  default: return a >= b;
   }
 }
 
@@ -117,6 +152,34 @@ static void binary(const gann_run *shared, void *context) {
                 binary_value(f.op, load_lanes(&run, 1, i), load_lanes(&run, 2, i), (real)f.alpha));
 }
 
+static void compare(const gann_run *shared, void *context) {
+  typedef uint8_t vec_bytes __attribute__((vector_size(LANES)));
+  gann_run run = *shared;
+  gann_binary_op op = ((const gann_binary_function *)context)->op;
+  for (int64_t i = 0; i < run.count; i += LANES) {
+    vec_mask holds = comparison(op, load_lanes(&run, 1, i), load_lanes(&run, 2, i));
+    vec_bytes bytes = __builtin_convertvector(holds & 1, vec_bytes);
+    uint8_t *to = (uint8_t *)run.data[0] + i * run.step[0];
+    if (run.step[0] == 1 && run.count - i >= LANES)
+      memcpy(to, &bytes, sizeof bytes);
+    else
+      for (int lane = 0; lane < gann_min(LANES, run.count - i); lane++)
+        to[lane * run.step[0]] = bytes[lane];
+  }
+}
+
+static int64_t extreme(const void *data, int64_t count, int64_t step, bool largest) {
+  const real *values = data, sign = largest ? 1 : -1;
+  real top = sign * values[0];
+  int64_t best = 0;
+  for (int64_t i = 1; i < count && !isnan(top); i++) {
+    if (sign * values[i * step] <= top) continue;
+    top = sign * values[i * step];
+    best = i;
+  }
+  return best;
+}
+
 static void sum(double *totals, int64_t step, const gann_run *x) {
   enum { CHAINS = 16 }; // independent sums, which the compiler turns into vectors
   const real *values = x->data[0];
@@ -132,5 +195,5 @@ static void sum(double *totals, int64_t step, const gann_run *x) {
   for (; i < count; i++) totals[i * step] += values[i * x->step[0]];
 }
 
-const gann_tensor_visitors GANN_VARIANT(gann_tensor_visitors) = {unary, unary_backward, binary,
-                                                                 sum};
+const gann_tensor_visitors GANN_VARIANT(gann_tensor_visitors) = {
+    unary, unary_backward, binary, compare, sum, extreme};

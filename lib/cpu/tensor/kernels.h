@@ -36,8 +36,11 @@ typedef struct gann_tensor_visitors {
   gann_visitor *unary;          // out, x; the context is a gann_unary_function
   gann_visitor *unary_backward; // out, grad, point; the same
   gann_visitor *binary;         // out, a, b; a gann_binary_function that is no comparison
+  gann_visitor *compare;        // the same for a comparison, whose `out` is uint8
   // Adds x[i] to totals[i * step], in float64.
   void (*sum)(double *totals, int64_t step, const gann_run *x);
+  // The position, from 0, of the first NaN, or else of the first largest or smallest element.
+  int64_t (*extreme)(const void *data, int64_t count, int64_t step, bool largest);
 } gann_tensor_visitors;
 
 GANN_DECLARE_VARIANTS(gann_tensor_visitors, gann_tensor_visitors);

@@ -118,9 +118,13 @@ static int compare(const line *along, int64_t i, int64_t j) {
 }
 
 static void extreme_of_line(const line *along) {
+  const gann_tensor_visitors *tuned = gann_tuned_visitors(along->dtype);
   int64_t best = 0;
-  for (int64_t i = 1; i < along->length && !is_nan(along, best); i++)
-    if (is_nan(along, i) || compare(along, i, best) == (along->flag ? 1 : -1)) best = i;
+  if (tuned)
+    best = tuned->extreme(along->values, along->length, along->value_step, along->flag);
+  else
+    for (int64_t i = 1; i < along->length && !is_nan(along, best); i++)
+      if (is_nan(along, i) || compare(along, i, best) == (along->flag ? 1 : -1)) best = i;
   *(int64_t *)along->results = best + 1;
 }
 
