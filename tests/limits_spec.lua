@@ -36,6 +36,16 @@ describe('under a cap of 1 GB #slow', function()
     assertRefuses('data.idx', sparse('\0\0\8\1\255\255\255\255', '5G'), 'out of memory')
   end)
 
+  it('refuses tables that hold one another many times over', function()
+    for _, call in ipairs { 'nn.Identity()(value)', 'gann.predict(nn.Identity(), value)' } do
+      assertRefuses(([[function()
+        local value = gann.ones(1)
+        for _ = 1, 60 do value = { value, value } end
+        return %s
+      end]]):format(call), '', 'at most 100000 tables')
+    end
+  end)
+
   it('refuses a small file that unzips to gigabytes', function()
     local path = files.with(files.folder:output('head -c 16M /dev/zero | gzip'):rep(300))
     assertRefuses("require('gann.io.file').read", path, 'input: ')

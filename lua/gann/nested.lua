@@ -5,15 +5,27 @@ local handles = require 'gann.handles'
 
 local nested = {}
 
-local MAX_DEPTH = 64
+local MAX_DEPTH, MAX_TABLES = 64, 1e5
 
-local function map(value, fn, depth)
+--- Counts a table that a walk enters, at the given depth. One that it meets twice counts twice.
+---@param walk? {tables: integer} nil at the outermost table
+---@param depth integer
+---@return {tables: integer} walk
+function nested.enter(walk, depth)
+  walk = walk or { tables = 0 }
+  walk.tables = walk.tables + 1
+  errors.check(depth < MAX_DEPTH, 'tables nest at most %d deep', MAX_DEPTH)
+  errors.check(walk.tables <= MAX_TABLES, 'a value holds at most %d tables', MAX_TABLES)
+  return walk
+end
+
+local function map(value, fn, depth, walk)
   if handles.isTensor(value) then return fn(value) end
   if type(value) ~= 'table' then return value end
   if getmetatable(value) then return value.mapTensors and value:mapTensors(fn) or value end
-  errors.check(depth < MAX_DEPTH, 'tables of tensors nest at most %d deep', MAX_DEPTH)
+  walk = nested.enter(walk, depth)
   local copy = {}
-  for key, item in pairs(value) do copy[key] = map(item, fn, depth + 1) end
+  for key, item in pairs(value) do copy[key] = map(item, fn, depth + 1, walk) end
   return copy
 end
 
@@ -24,21 +36,21 @@ end
 ---@return T
 function nested.map(value, fn) return map(value, fn, 0) end
 
-local function list(value, into, depth)
+local function list(value, into, depth, walk)
   if type(value) ~= 'table' or getmetatable(value) then
     return nested.map(value, function(tensor)
       into[#into + 1] = tensor
       return tensor
     end)
   end
-  errors.check(depth < MAX_DEPTH, 'tables of tensors nest at most %d deep', MAX_DEPTH)
+  walk = nested.enter(walk, depth)
   local names = {}
   for key in pairs(value) do
     if type(key) == 'string' then names[#names + 1] = key end
   end
   table.sort(names)
-  for i = 1, #value do list(value[i], into, depth + 1) end
-  for _, name in ipairs(names) do list(value[name], into, depth + 1) end
+  for i = 1, #value do list(value[i], into, depth + 1, walk) end
+  for _, name in ipairs(names) do list(value[name], into, depth + 1, walk) end
 end
 
 --- The value's tensors: list entries in order, then named ones by name.

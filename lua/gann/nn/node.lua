@@ -2,10 +2,9 @@
 local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local nested = require 'gann.nested'
 local options = require 'gann.options'
 local tables = require 'gann.nn.tables'
-
-local MAX_DEPTH = 16
 
 --- A value in a graph: an input, or the result of a layer on other nodes.
 ---@class nn.Node
@@ -43,14 +42,15 @@ function node.is(value) return getmetatable(value) == Node end
 ---@param value any
 ---@param fn function
 ---@param depth? integer
+---@param walk? table
 ---@return any
-function node.map(value, fn, depth)
+function node.map(value, fn, depth, walk)
   if type(value) ~= 'table' or getmetatable(value) or not next(value) then return fn(value) end
   depth = depth or 0
-  errors.check(depth < MAX_DEPTH, 'lists of nodes nest at most %d deep', MAX_DEPTH)
+  walk = nested.enter(walk, depth)
   local copy, count = {}, 0
   for _ in pairs(value) do count = count + 1 end
-  for i = 1, count do copy[i] = node.map(value[i], fn, depth + 1) end
+  for i = 1, count do copy[i] = node.map(value[i], fn, depth + 1, walk) end
   return copy
 end
 

@@ -3,17 +3,16 @@
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local nested = require 'gann.nested'
 
 local rows = {}
 
-local MAX_DEPTH = 64
-
-local function map(data, fn, depth)
+local function map(data, fn, depth, walk)
   if handles.isTensor(data) or type(data) == 'table' and type(data.index) == 'function' then return fn(data) end
   if type(data) ~= 'table' then check.refuse('the data', 'a tensor, a data set, or a table of them', data) end
-  errors.check(depth < MAX_DEPTH, 'tables of data nest at most %d deep', MAX_DEPTH)
+  walk = nested.enter(walk, depth)
   local copy = {}
-  for key, item in pairs(data) do copy[key] = map(item, fn, depth + 1) end
+  for key, item in pairs(data) do copy[key] = map(item, fn, depth + 1, walk) end
   return copy
 end
 
