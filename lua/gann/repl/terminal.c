@@ -32,6 +32,7 @@ static int poll_interrupt(lua_State *state) {
 
 static void on_instruction(lua_State *state, lua_Debug *frame) {
   lua_getinfo(state, "S", frame);
+  if (frame->linedefined < 0) return; // a built-in such as table.remove: its caller decides
   lua_rawgeti(state, LUA_REGISTRYINDEX, may_stop);
   lua_pushstring(state, frame->source);
   lua_pushinteger(state, presses);
