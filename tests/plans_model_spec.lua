@@ -48,6 +48,11 @@ describe('LatencyModel', function()
     local members = {}
     for i = 1, 3000 do members[i] = { 'Member', operator('Seq Scan', i, 0) } end
     local odd = { run(strange), run(operator('Append', 5e6, 0, members)), scan('Result', 0) }
+    for _, cost in ipairs { 102147483648776627963145224192, 1.7e308 } do
+      local child = operator('Result', cost, 3)
+      odd[#odd + 1] = run(operator('Hash Join', 9, 1e20, { { 'Outer', child }, { 'Inner', child } }))
+      odd[#odd + 1] = run(operator('Hash Join', 9, 1e20, { { 'Outer', child } }))
+    end
     for _, time in ipairs(model:predict(odd)) do
       assert.is_true(time > 0 and time < math.huge)
     end

@@ -17,6 +17,7 @@ local binary = {}
 
 -- Before version 18, PostgreSQL adds this to the cost of each use of a disabled operator.
 local PENALTY = 1e10
+local LARGEST_ESTIMATE = 1e100 -- keeps sums and products finite
 
 local SUBPLANS = { InitPlan = true, SubPlan = true }
 -- These run their input once, however often they are read themselves.
@@ -27,13 +28,16 @@ local function estimate(operator, key, source, default)
   errors.check(value, '%s: a %s has no "%s"; run EXPLAIN without COSTS OFF', source, operator['Node Type'], key)
   errors.check(type(value) == 'number' and value >= 0, '%s: the "%s" of a %s is %s', source, key,
     operator['Node Type'], value)
-  return value
+  return math.min(value, LARGEST_ESTIMATE)
 end
+
+-- Lua's % rounds, and can go below zero for a vast cost.
+local function withoutWholePenalties(cost) return math.fmod(cost, PENALTY) % PENALTY end
 
 -- The total cost without penalties, from the children's total with them and without.
 local function unpenalisedCost(total, childrenWith, childrenWithout)
   if total < PENALTY and childrenWith < PENALTY then return total end
-  local own = (total - childrenWith) % PENALTY
+  local own = withoutWholePenalties(total - childrenWith)
   if PENALTY - own <= childrenWithout then return childrenWithout - (PENALTY - own) end -- it stops early
   -- A Limit takes a fraction of the penalties, which hides its own share.
   if total < childrenWith and own > childrenWithout then return childrenWithout end
@@ -97,7 +101,7 @@ local function convert(operator, loops, source)
     local times = repeats[child['Parent Relationship']] or 1
     local once = KEEPS_ROWS[operator['Node Type']] or child['Parent Relationship'] == 'InitPlan'
     children[i] = convert(child, once and 1 or math.min(loops * times, MOST_LOOPS), source)
-    withPenalties = withPenalties + child['Total Cost']
+    withPenalties = withPenalties + estimate(child, 'Total Cost', source)
     withoutPenalties = withoutPenalties + children[i].totalCost
     local cached = KEEPS_ROWS[child['Node Type']] or child['Node Type'] == 'Memoize'
     ofRepeats = ofRepeats + (cached and 1 or times) * children[i].totalCost
@@ -105,7 +109,7 @@ local function convert(operator, loops, source)
 
   local total, startup = estimate(operator, 'Total Cost', source), estimate(operator, 'Startup Cost', source, 0)
   if operator.Disabled == nil then -- from version 18, this field replaces the penalty
-    total, startup = unpenalisedCost(total, withPenalties, withoutPenalties), startup % PENALTY
+    total, startup = unpenalisedCost(total, withPenalties, withoutPenalties), withoutWholePenalties(startup)
   end
   return attach({
     operator = operator,
