@@ -34,6 +34,9 @@ describe('data.csv', function()
     ['titles'] = 'Results, draft\n\nSecond run,\na,b\n1.5,-2\n3,1250.25\n',
     ['a title with a comma above semicolons'] = 'Results, draft\na;b\n1,5;-2\n3;1250,25\n',
     ["Excel's sep= line"] = 'sep=;\na;b\n1.5;-2\n3;1250.25\n',
+    ["pandas's index"] = ',a,b\n0,1.5,-2\n1,3,1250.25\n',
+    ["R's row names"] = '"";"a";"b"\n"1";1,5;-2\n"2";3;1250,25\n',
+    ['a row of empty quotes'] = 'a,b\n1.5,-2\n""\n3,1250.25\n',
     ['empty columns at the edges'] = ',a,b,\n,1.5,-2,\n,3,1250.25\n',
   } do
     it('reads ' .. form, function() assertReads(text, { { 1.5, -2 }, { 3, 1250.25 } }, { 'a', 'b' }) end)
@@ -56,6 +59,7 @@ describe('data.csv', function()
   it('reads missing cells, truth values and infinities', function()
     assertReads('a,b,c\n,NA,nan\nn/a,?,NULL\nTRUE,false,-Inf\n',
       { { NAN, NAN, NAN }, { NAN, NAN, NAN }, { 1, 0, -math.huge } }, { 'a', 'b', 'c' })
+    assertReads('""\ny\n""\n1\n""\n\n', { { NAN }, { 1 }, { NAN } }, { 'y' })
   end)
 
   it('reads gzipped files', function()
@@ -66,6 +70,7 @@ describe('data.csv', function()
     local text = 'Flowers, 2024\nkind,Size,note,age\nrose,1.5,"red,\n""tall""",2\niris,3,,4\n'
     assertReads(text, { { 2, 1.5 }, { 4, 3 } }, { 'age', 'Size' }, { columns = { 'age', 'size' } })
     assertReads(text, { { 1.5 }, { 3 } }, { 'Size' }, { columns = { 2 }, skip = 1 })
+    assertReads('t,T\n1,2\n', { { 2 } }, { 'T' }, { columns = { 'T' } })
     support.assertRaises(function() read(text, { columns = { 'height' } }) end, "no header has the column 'height'")
     support.assertRaises(function() read('1,2\n', { columns = { 3 } }) end, 'no column 3 among 2')
     support.assertRaises(function() read('a,a\n1,2\n', { columns = { 'a' } }) end, "2 columns named 'a'")
@@ -92,6 +97,11 @@ describe('data.csv', function()
     assertRefuses('1,2,\n3,4,\n', 'line 1', 'ends in a separator')
     assertRefuses('a,b\n-,-\n1,2\n', 'line 2', "'-'")
     assertRefuses('id,2020\n1,2\n', 'line 1', "'id'", 'header')
+    assertRefuses(',a\n7,1\n2,5\n', 'line 1', 'column 1 has no name')
+    assertRefuses('0,1\n0.5,2\n', 'line 1', 'may number the columns')
+    assertRefuses(',0\n0,5\n1,6\n', 'line 1', 'may number the columns')
+    assertReads(',0\n0,5\n1,6\n', { { 5 }, { 6 } }, { '0' }, { header = true })
+    assertReads('0,1\n1,0\n', { { 0, 1 }, { 1, 0 } })
     assertRefuses('a,b\nm,kg\n1,2\n', 'line 2', "'m'")
   end)
 

@@ -53,7 +53,8 @@ static void end_row(int terminator, void *context) {
   (void)terminator;
   row_builder *builder = context;
   if (builder->status != GANN_OK) return;
-  if (builder->row.filled > 0) builder->status = builder->visit(builder->context, &builder->row);
+  if (builder->row.filled > 0 || builder->row.count == 1)
+    builder->status = builder->visit(builder->context, &builder->row);
   if (builder->status != GANN_OK) return;
   builder->row = (gann_csv_row){.cells = builder->row.cells};
   builder->used = 0;

@@ -20,8 +20,8 @@ typedef struct gann_csv_row {
 
 typedef gann_status gann_row_fn(void *context, const gann_csv_row *row);
 
-// Visits the rows that are not blank. A failure's message gains the line. With a space as the
-// separator, several count as one.
+// Visits the rows that are not blank, and those of "" alone. A failure's message gains the line.
+// With a space as the separator, several count as one.
 gann_status gann_each_row(const gann_csv_text *text, char separator, gann_row_fn *visit,
                           void *context);
 

@@ -33,6 +33,8 @@ typedef struct table {
   example with_point, with_comma, with_either;
   example summary; // the first label such as 'Total'
   int64_t last_line;
+  bool numbers_columns; // the first row is 0, 1, 2, ...
+  bool numbers_rows[2]; // the first column counts from 0, or from 1
 
   int64_t next_element;
 } table;
@@ -102,14 +104,15 @@ static const char *first_named_column(const table *self) {
   return NULL;
 }
 
-// How many cells have the name, and the last of them.
+// How many cells have the name, and the last of them. Case is ignored if none has it exactly.
 static int find_name(int *position, const gann_csv_row *row, const char *name) {
   int count = 0;
-  for (int i = 0; i < row->count; i++) {
-    if (strcasecmp(row->cells[i], name) != 0) continue;
-    *position = i;
-    count++;
-  }
+  for (int loose = 0; loose < 2 && count == 0; loose++)
+    for (int i = 0; i < row->count; i++) {
+      if ((loose ? strcasecmp : strcmp)(row->cells[i], name) != 0) continue;
+      *position = i;
+      count++;
+    }
   return count;
 }
 
@@ -184,8 +187,38 @@ static gann_status refuse_summary(const table *self) {
   return GANN_OK;
 }
 
+static bool spells(const char *cell, int64_t number) {
+  char digits[24];
+  snprintf(digits, sizeof digits, "%" PRId64, number);
+  return strcmp(cell, digits) == 0;
+}
+
+static bool counts_columns(const gann_csv_row *row) {
+  for (int i = row->first; i < row->count; i++)
+    if (!spells(row->cells[i], i - row->first)) return false;
+  return row->count > 1;
+}
+
+// Columns without names get 0, 1, 2, ... from pandas. Such a row stands out above decimals, or
+// above an index.
+static gann_status refuse_column_numbers(const table *self) {
+  bool stands_out = self->with_point.line || self->with_comma.line || self->with_either.line ||
+                    self->first < self->first_row.first;
+  GANN_CHECK(!(self->numbers_columns && stands_out && !self->header.line &&
+               self->options.header == GANN_FIND_HEADER),
+             "line %" PRId64 ": this row may number the columns; give header = true or false",
+             self->first_row.line);
+  return GANN_OK;
+}
+
+// A row of "" alone is how pandas writes a missing value in a table of one column.
+static bool is_blank(const table *self, const gann_csv_row *row) {
+  return row->filled == 0 && self->header.count != 1;
+}
+
 static gann_status survey_row(void *context, const gann_csv_row *row) {
   table *self = context;
+  if (is_blank(self, row)) return GANN_OK;
   if (!self->first_row.line) {
     row_role role = role_of(self, row);
     if (role == HEADER) return take_header(self, row);
@@ -195,7 +228,12 @@ static gann_status survey_row(void *context, const gann_csv_row *row) {
     }
     self->first_row = *row;
     self->first = row->first;
+    self->numbers_columns = counts_columns(row);
+    self->numbers_rows[0] = self->numbers_rows[1] = true;
   }
+  for (int start = 0; start < 2; start++)
+    if (self->numbers_rows[start])
+      self->numbers_rows[start] = spells(row->cells[0], start + self->rows);
   // Rows may differ in empty cells beyond the last column, and in nothing else.
   const gann_csv_row *model = self->header.line ? &self->header : &self->first_row;
   GANN_CHECK(row->end <= model->count &&
@@ -234,7 +272,8 @@ static gann_status choose_decimal(table *self) {
   return GANN_OK;
 }
 
-// Without a choice, all columns; under a header, less those at the edges with no name and no value.
+// Without a choice, all columns; under a header, less those at the edges with no name and no value,
+// and less the row numbers that pandas and R put first.
 static gann_status choose_columns(table *self) {
   const gann_csv_row *header = &self->header;
   int width = header->line ? header->count : self->first_row.count;
@@ -248,6 +287,13 @@ static gann_status choose_columns(table *self) {
              "write NA in it, or give columns = {...}",
              self->first_row.line);
   int first = header->line ? (int)gann_min(header->first, self->first) : 0;
+  if (first == 0 && header->first > 0) {
+    GANN_CHECK(self->numbers_rows[0] || self->numbers_rows[1],
+               "line %" PRId64 ": column 1 has no name, and may be an index of the rows; "
+               "name it, or give columns = {...}",
+               header->line);
+    first = 1;
+  }
   int end = header->line ? (int)gann_max(header->end, self->end) : width;
   GANN_ALLOC(self->columns, end - first);
   for (int position = first; position < end; position++)
@@ -269,7 +315,7 @@ static gann_status read_names(table *self, const gann_csv_row *row) {
 static gann_status read_row(void *context, const gann_csv_row *row) {
   table *self = context;
   if (row->line == self->header.line) return read_names(self, row);
-  if (row->line < self->first_row.line) return GANN_OK;
+  if (row->line < self->first_row.line || is_blank(self, row)) return GANN_OK;
   void *elements = gann_data(self->values);
   for (int i = 0; i < self->column_count; i++) {
     const char *cell = cell_at(row, self->columns[i]);
@@ -312,6 +358,7 @@ static gann_status parse_table(void *context, gann_reader *reader) {
              first_named_column(self));
   GANN_CHECK(self->rows > 0, "there are no rows of numbers");
   GANN_TRY(refuse_summary(self));
+  GANN_TRY(refuse_column_numbers(self));
   GANN_TRY(choose_decimal(self));
   GANN_TRY(choose_columns(self));
 
