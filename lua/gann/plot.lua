@@ -15,6 +15,7 @@ local function readHistory(owner, history)
     records[i] = { epoch = i }
     local record = type(given) == 'number' and { loss = given } or check.type(owner .. ': a record', given, 'table')
     for name, value in pairs(record) do
+      if gann.isTensor(value) and value:nElement() == 1 then value = value:item() end
       if type(name) == 'string' and type(value) == 'number' then
         records[i][name] = value
         if not seen[name] then seen[name], fields[#fields + 1] = true, name end
@@ -55,9 +56,10 @@ function gann.saveHistory(path, history)
   file.write(path, table.concat(lines))
 end
 
--- A gnuplot string in octal escapes, so that no quote, backquote, macro or line break acts as one.
+-- A gnuplot string in octal escapes, so that no quote, backquote, macro or line break acts as one. Digits are
+-- escaped too, since gnuplot would read one as a fourth digit of the escape before it.
 local function quoted(text)
-  return '"' .. text:gsub('[^%w ]', function(byte) return ('\\%03o'):format(byte:byte()) end) .. '"'
+  return '"' .. text:gsub('[^%a ]', function(byte) return ('\\%03o'):format(byte:byte()) end) .. '"'
 end
 
 -- Panels of fields: each measure with its twin on the validation data.
@@ -74,21 +76,28 @@ local function panelsOf(fields)
   return panels
 end
 
-local function drawPanel(script, panel, records)
+local function pointsOf(records, name, logScale)
+  local points = {}
+  for _, record in ipairs(records) do
+    local value = record[name] or math.huge
+    if value < math.huge and value > (logScale and 0 or -math.huge) then
+      points[#points + 1] = numeral(record.epoch) .. ' ' .. numeral(value)
+    end
+  end
+  return points
+end
+
+local function drawPanel(script, panel, records, logScale)
   local curves = {}
   for i, name in ipairs(panel) do
     curves[i] = "'-' with linespoints linewidth 2 pointtype 7 pointsize 0.5 title " .. quoted(name)
   end
   script[#script + 1] = ('set ylabel %s\nplot %s'):format(quoted(panel.measure), table.concat(curves, ', '))
   for _, name in ipairs(panel) do
-    local points = 0
-    for _, record in ipairs(records) do
-      if math.abs(record[name] or math.huge) < math.huge then
-        script[#script + 1], points = numeral(record.epoch) .. ' ' .. numeral(record[name]), points + 1
-      end
-    end
-    errors.check(points > 0, "gann.plot: the history has no finite '%s'", name)
-    script[#script + 1] = 'e'
+    local points = pointsOf(records, name, logScale)
+    errors.check(#points > 0, "gann.plot: the history has no finite '%s'%s", name,
+      logScale and ' above 0, as log_scale needs' or '')
+    script[#script + 1] = table.concat(points, '\n') .. '\ne'
   end
 end
 
@@ -128,7 +137,9 @@ function gann.plot(path, history, settings)
   local terminal = check.choice("gann.plot: the path's extension", extension, TERMINALS)
   local records, fields = readHistory('gann.plot', history)
   local usual = {}
-  for _, name in ipairs(fields) do usual[#usual + 1] = not NOT_PLOTTED[name] and name or nil end
+  for _, name in ipairs(fields) do
+    if not NOT_PLOTTED[name] and #pointsOf(records, name) > 0 then usual[#usual + 1] = name end
+  end
   local chosen = options.read('gann.plot', settings, { fields = usual, title = '', log_scale = false })
   local panels = panelsOf(check.type('gann.plot: fields', chosen.fields, 'table'))
   errors.check(#panels > 0, 'gann.plot: there is nothing to draw')
@@ -142,6 +153,6 @@ function gann.plot(path, history, settings)
     #records <= 10 and 'set xtics 1' or '',
     chosen.log_scale and 'set logscale y' or '',
   }
-  for _, panel in ipairs(panels) do drawPanel(script, panel, records) end
+  for _, panel in ipairs(panels) do drawPanel(script, panel, records, chosen.log_scale) end
   file.write(path, runGnuplot(table.concat(script, '\n') .. '\nunset multiplot\n'))
 end
