@@ -145,6 +145,24 @@ describe('gann.save and gann.load', function()
     support.assertClose(step(run), step(copy), 0)
   end)
 
+  it('keeps the parts and the later settings of criteria and optimizers', function()
+    local weighted, labels = nn.CrossEntropyCriterion { ignore_index = 1 }, gann.LongTensor { 1, 2, 2, 1 }
+    weighted.weights, weighted.ignoreIndex = gann.Tensor { 1, 5 }, nil
+    local both = nn.ParallelCriterion():add(weighted, 2):add(nn.MSECriterion())
+    assert.equal(both:forward({ x, x }, { labels, -x }), reloaded(both):forward({ x, x }, { labels, -x }))
+    local optimizer = optim.SGD(nn.Linear(2, 2), { clip_norm = 1 })
+    optimizer.clip_norm = nil
+    assert.is_nil(reloaded(optimizer).clip_norm)
+    optimizer.schedule = optim.cosine { steps = 5 }
+    support.assertRaises(function() reloaded(optimizer) end, 'the function at schedule')
+  end)
+
+  it('keeps a list of numbers that was changed in a layer', function()
+    local pool = nn.SpatialMaxPooling(2, 2)
+    pool.strides = { 1, 1 }
+    assertSurvives(pool, x:view(1, 4, 2))
+  end)
+
   it('keeps a graph of many layers', function()
     local input = nn.Input { 2 }
     local node = input
@@ -213,6 +231,36 @@ describe('gann.save and gann.load', function()
         return nn.Linear.updateOutput(self, input) ^ 2
       end, nn.Linear)
       assert.equal(8, assertSurvives(built(nn.Sequential(Lazy(), Squared(2, 2)))):parameterCount())
+    end)
+
+    it('keeps a child called output, and the absence of a field that was removed', function()
+      local model = layerClass('Head', function(self) self.output, self.gain = nn.Linear(2, 2), 2 end,
+        function(self, input) return self.output(input) * (self.gain or 1) end)()
+      model.gain = nil
+      assertSurvives(model:clone())
+      support.assertRaises(function() model[1] = nn.Linear(2, 2) end, 'neither trained nor saved')
+    end)
+
+    it('refuses a function or a special table that their init would not make the same', function()
+      local Odd = layerClass('Odd', function(self, hides)
+        local settings, hidden, cache = { gain = 1 }, hides and nn.Linear(2, 2), {}
+        self.settings, self.activation, self.counts = settings, gann.tanh, setmetatable({}, {})
+        self.run = function(input)
+          cache[input:size(1)] = true
+          return (hidden and hidden(input) or input) * settings.gain
+        end
+      end, function(self, input) return self.activation(self.run(input)) end)
+      assertSurvives((built(Odd())))
+      support.assertRaises(function() reloaded(Odd(true)) end, 'function at run', 'through self')
+      for place, change in pairs {
+        activation = function(model) model.activation = gann.sigmoid end,
+        counts = function(model) model.counts.cat = 1 end,
+        run = function(model) model.settings.gain = 3 end,
+      } do
+        local model = Odd()
+        change(model)
+        support.assertRaises(function() reloaded(model) end, 'at ' .. place, 'through self')
+      end
     end)
 
     it('leaves alone a layer from outside that their init uses', function()

@@ -23,6 +23,7 @@ class.made = 0
 ---@field getters table<string, fun(self: any): any> fields that are computed on each read
 ---@field _arguments {n: integer, [integer]: any}
 ---@field _serial integer
+---@field _initialFields any[] the keys that `init` set, so that a file can tell which were removed since
 ---@field init fun(self: any, ...)
 ---@field describe? fun(self: any): any
 ---@field restore? fun(self: any, description: any)
@@ -38,6 +39,9 @@ local function construct(Class, ...)
   class.made = class.made + 1
   instance._serial = class.made
   instance:init(...)
+  local keys = {}
+  for key in pairs(instance) do keys[#keys + 1] = key end
+  instance._initialFields = keys
   return handles.keep(instance)
 end
 

@@ -25,6 +25,7 @@ local kinds = require 'gann.io.kinds'
 ---@field spare table[] what constructors made and the file did not use, which goes on counting as memory
 ---@field sizes table<table, integer> the layers in each module, counted as often as they are shared
 ---@field visits integer the sum of those, over all references so far
+---@field fillings table<string, any> what constructors put in the gaps, by their places
 ---@field depth integer
 local Decoder = {}
 Decoder.__index = Decoder
@@ -190,13 +191,14 @@ function Decoder:fillSlots(record, module, fields)
   return saved
 end
 
--- The tables that one of gann's own layers makes from its arguments stay as they are, and its other
--- fields keep their kinds.
+-- The tables that one of gann's own layers makes from its arguments stay as they are, but for lists of
+-- layers or numbers. Its other fields keep their kinds.
 local function setField(module, key, value)
   local present = module[key]
   if not module.isUsers and type(present) ~= 'nil' then
     local areLayers = kinds.holdsModules(value) and kinds.of(value) == kinds.of(present)
-    if type(present) == 'table' and not areLayers and not kinds.holdsModules(present) then return end
+    local areNumbers = kinds.isNumbers(value) and kinds.isNumbers(present)
+    if type(present) == 'table' and not (areLayers or areNumbers or kinds.holdsModules(present)) then return end
     expect(kinds.of(value) == kinds.of(present) or type(value) == 'boolean' and type(present) == 'function')
   end
   rawset(module, key, value)
@@ -236,7 +238,8 @@ function Decoder:fillSettings(record, object)
   if object.loadState then object:loadState(self:value(record.state)) end
   for key, encoded in pairs(expectTable(record.fields)) do
     expect(kinds.mayHoldField(object, key))
-    setField(object, key, self:value(encoded))
+    local value = self:value(encoded, rawget(object, key))
+    if encoded == json.null then object[key] = nil else setField(object, key, value) end
   end
 end
 
@@ -291,6 +294,7 @@ function Decoder:tagged(encoded, present)
     errors.check(type(present) == encoded.gap,
       'a file cannot hold the %s at %s; make it in the init of an nn.class layer', encoded.gap,
       encoded.at == '' and 'the top' or encoded.at)
+    self.fillings[tostring(encoded.at)] = present
     return present
   end
   return self:table(encoded.table or encoded, present)
@@ -310,31 +314,32 @@ end
 local function run(description, tensors)
   local decoder = setmetatable({
     records = expectTable(expectTable(description).objects), tensors = tensors, firstSerial = class.made + 1,
-    handles = {}, objects = {}, filled = {}, claimed = {}, spare = {}, sizes = {}, visits = 0, depth = 0,
+    handles = {}, objects = {}, filled = {}, claimed = {}, spare = {}, sizes = {}, fillings = {},
+    visits = 0, depth = 0,
   }, Decoder)
   local value = decoder:value(description.value)
   handles.keep(decoder.objects)
-  return value
+  return value, decoder.fillings
 end
 
 -- The memory that constructors may take: a fixed amount, and more in proportion to the file.
 local SPARE_BYTES, BYTES_PER_ELEMENT, BYTES_PER_CHARACTER = 256 * 2 ^ 20, 128, 16
 
---- The value of a description. Leaves the random numbers as they were.
+--- The value of a description, and what constructors put in its gaps. Leaves the random numbers as they were.
 ---@param owner string starts the messages
 ---@param text string
 ---@param tensors table<string, gann.Tensor>
----@return any
+---@return any value, table<string, any>? fillings
 return function(owner, text, tensors)
   local description = json.decode(text, owner .. ': the description')
   local allowance = SPARE_BYTES + BYTES_PER_CHARACTER * #text
   for _, tensor in pairs(tensors) do allowance = allowance + BYTES_PER_ELEMENT * tensor:nElement() end
   local seed, draws = core.random_state()
   local formerLimit = core.limit_memory(gann.memoryInUse() + allowance)
-  local succeeded, value = pcall(run, description, tensors)
+  local succeeded, value, fillings = pcall(run, description, tensors)
   core.limit_memory(formerLimit)
   core.set_random_state(seed, draws)
-  if succeeded then return value end
+  if succeeded then return value, fillings end
   local cause = tostring(value):gsub('^[^\n]-:%d+: ', '', 1)
   errors.check(not cause:find('out of memory', 1, true), '%s: %s; the layers of a file this size may take %d MB',
     owner, cause, allowance / 2 ^ 20)

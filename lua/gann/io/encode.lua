@@ -16,7 +16,7 @@ local kinds = require 'gann.io.kinds'
 ---@field enclosing table<table, boolean> the plain tables that are being encoded
 ---@field depth integer
 ---@field tables integer how many plain ones have been encoded
----@field hasGaps boolean something could not be stored
+---@field gaps table<string, any> what could not be stored, by its place
 local Encoder = {}
 Encoder.__index = Encoder
 
@@ -74,23 +74,34 @@ function Encoder:table(map, path)
   return isList and items or isRecord and { table = items } or { pairs = items }
 end
 
-local function isIntermediate(value)
+-- What a call left behind.
+local function isIntermediate(key, value)
+  if key == 'output' or key == 'gradInput' then return not kinds.holdsModules(value) end
   if not handles.isTensor(value) then return false end
   return not core.C.gann_is_live(value) or core.has_history(value) and not core.requires_grad(value)
 end
 
 -- gann's own layers make their functions and C values themselves, unless a method has been replaced.
 local function isSavedField(module, key, value)
-  if not kinds.mayHoldField(module, key) or isIntermediate(value) then return false end
+  if not kinds.mayHoldField(module, key) or isIntermediate(key, value) then return false end
   return module.isUsers or kinds.isStorable(value) or type(value) == 'function' and getmetatable(module)[key]
+end
+
+-- The constructor would bring these fields back.
+local function noteRemovedFields(record, object)
+  for _, key in ipairs(object._initialFields or {}) do
+    local isRemoved = type(rawget(object, key)) == 'nil' and key ~= 'unbuilt'
+    if isRemoved and kinds.mayHoldField(object, key) then record.fields[key] = json.null end
+  end
 end
 
 function Encoder:module(record, module, path)
   local state = module:isBuilt() and module:state()
   record.dtype, record.fields, record.slots = module._dtype, {}, {}
+  if module.isUsers then noteRemovedFields(record, module) end
   for i, slot in ipairs(module._slots or {}) do
     record.slots[i] = { name = slot.name, parameter = slot.isParameter }
-    if module[slot.name] then record.fields[slot.name] = self:value(module[slot.name], join(path, slot.name)) end
+    record.fields[slot.name] = module[slot.name] and self:value(module[slot.name], join(path, slot.name)) or nil
   end
   for _, key in ipairs(sortedKeys(module)) do
     if not record.fields[key] and isSavedField(module, key, module[key]) then
@@ -105,11 +116,15 @@ function Encoder:module(record, module, path)
   end
 end
 
+local SETTINGS = { number = true, boolean = true, ['function'] = true }
+
 -- A criterion or an optimizer: its settings, which users may assign, and its state.
 function Encoder:settings(record, object, path)
   record.fields = {}
-  for key, value in pairs(object) do
-    local isSetting = type(value) == 'number' or type(value) == 'boolean'
+  noteRemovedFields(record, object)
+  for _, key in ipairs(sortedKeys(object)) do
+    local value = object[key]
+    local isSetting = (SETTINGS[type(value)] or handles.isTensor(value)) and not isIntermediate(key, value)
     if isSetting and kinds.mayHoldField(object, key) then record.fields[key] = self:value(value, join(path, key)) end
   end
   if object.loadState then record.state = self:value(object:state(), path) end
@@ -155,7 +170,8 @@ local ENCODERS = {
 function Encoder:value(value, path)
   local kind = kinds.of(value)
   if not ENCODERS[kind] or kind == 'table' and self.enclosing[value] then
-    self.hasGaps = true
+    while self.gaps[path] do path = path .. '_' end
+    self.gaps[path] = value
     return { gap = type(value), at = path }
   end
   errors.check(self.depth < kinds.MAX_DEPTH, 'gann.save: tables and layers nest at most %d deep', kinds.MAX_DEPTH)
@@ -165,13 +181,13 @@ function Encoder:value(value, path)
   return encoded
 end
 
---- The description of a value, its tensors, and whether any part of it could not be stored.
+--- The description of a value, its tensors, and the parts that could not be stored, by their places.
 ---@param value any
----@return string description, table<string, gann.Tensor> tensors, boolean hasGaps
+---@return string description, table<string, gann.Tensor> tensors, table<string, any> gaps
 return function(value)
   local encoder = setmetatable({
-    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, depth = 0, tables = 0,
+    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, gaps = {}, depth = 0, tables = 0,
   }, Encoder)
   local description = { value = encoder:value(value, ''), objects = encoder.objects }
-  return json.encode(description), encoder.tensors, encoder.hasGaps
+  return json.encode(description), encoder.tensors, encoder.gaps
 end

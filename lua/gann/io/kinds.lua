@@ -11,7 +11,7 @@ kinds.MAX_DEPTH = 400
 
 -- What a layer holds of its latest call, and what its record has elsewhere.
 local NOT_FIELDS = {
-  output = true, gradInput = true, _latest = true, _flat = true,
+  _latest = true, _flat = true, _initialFields = true,
   _arguments = true, _serial = true, _slots = true, _dtype = true, _device = true,
 }
 
@@ -55,6 +55,17 @@ function kinds.isStorable(value) return isStorable(value, {}, 0) end
 function kinds.holdsModules(value)
   if kinds.of(value) == 'table' then value = select(2, next(value)) end
   return kinds.of(value) == 'module'
+end
+
+--- Whether a value is a list of numbers, and not an empty one.
+---@param value any
+---@return boolean
+function kinds.isNumbers(value)
+  if kinds.of(value) ~= 'table' then return false end
+  for key, item in next, value do
+    if type(key) ~= 'number' or type(item) ~= 'number' then return false end
+  end
+  return #value > 0
 end
 
 --- Whether a file may hold a layer's field. gann's own layers make their private ones from their arguments.

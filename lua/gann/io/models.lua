@@ -1,4 +1,5 @@
 -- Models, and any other values, in one safetensors file.
+local alike = require 'gann.io.alike'
 local check = require 'gann.check'
 local decode = require 'gann.io.decode'
 local encode = require 'gann.io.encode'
@@ -11,6 +12,17 @@ local gann = require 'gann.settings'
 local VERSION = 1
 local DESCRIPTION_KEY, VERSION_KEY = 'gann.description', 'gann.version'
 
+-- Only a trial tells whether constructors fill the gaps, and with the same.
+local function tryLoading(text, tensors, gaps)
+  local copies = {}
+  for name, tensor in pairs(tensors) do copies[name] = tensor:detach():cpu():clone() end
+  local _, fillings = decode('gann.save', text, copies)
+  for place, made in pairs(fillings or {}) do
+    errors.check(alike(made, gaps[place]), 'gann.save: a file cannot hold the %s at %s, and init does not make the '
+      .. 'same again; keep what varies in plain fields of the layer, and read it through self', type(made), place)
+  end
+end
+
 --- Writes a model, with its architecture and state, or any table of numbers, strings, tensors and
 --- models. The file is replaced whole or not at all.
 ---@param path string
@@ -19,12 +31,8 @@ function gann.save(path, value)
   check.type('gann.save: the path', path, 'string')
   errors.check(type(value) ~= 'nil', 'gann.save: there is nothing to save')
   if Module.isModule(value) then value:state() end -- which refuses an unbuilt layer
-  local text, tensors, hasGaps = encode(value)
-  if hasGaps then -- only a trial tells whether constructors fill them
-    local copies = {}
-    for name, tensor in pairs(tensors) do copies[name] = tensor:detach():cpu():clone() end
-    decode('gann.save', text, copies)
-  end
+  local text, tensors, gaps = encode(value)
+  if next(gaps) then tryLoading(text, tensors, gaps) end
   gann.saveTensors(path, tensors, { [DESCRIPTION_KEY] = text, [VERSION_KEY] = tostring(VERSION) })
 end
 
@@ -37,5 +45,5 @@ function gann.load(path)
   errors.check(metadata[DESCRIPTION_KEY], '%s holds tensors but no model; read it with gann.loadTensors', path)
   errors.check(metadata[VERSION_KEY] == tostring(VERSION), '%s has format version %s, but this gann reads version %d',
     path, metadata[VERSION_KEY], VERSION)
-  return decode(path, metadata[DESCRIPTION_KEY], tensors)
+  return (decode(path, metadata[DESCRIPTION_KEY], tensors))
 end

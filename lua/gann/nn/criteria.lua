@@ -172,6 +172,15 @@ function nn.ParallelCriterion:add(criterion, weight)
   return self
 end
 
+function nn.ParallelCriterion:describe() return self.parts end
+
+function nn.ParallelCriterion:restore(parts)
+  self.parts = {}
+  for _, part in ipairs(check.type('ParallelCriterion: the parts', parts, 'table')) do
+    self:add(part.criterion, part.weight)
+  end
+end
+
 function nn.ParallelCriterion:checkLists(input, target)
   local count = #self.parts
   errors.check(count > 0 and type(input) == 'table' and #input == count,

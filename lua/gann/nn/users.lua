@@ -33,6 +33,8 @@ local function define(Class, key, value)
 end
 
 local function setField(layer, key, value)
+  errors.check(type(key) ~= 'number', '%s: self[%s] would be neither trained nor saved; use a list in a named field',
+    layer.className, key)
   errors.check(type(Module[key]) ~= 'function' or type(value) == 'function' or type(value) == 'nil',
     "%s: the field '%s' would hide a method of every module; give it another name", layer.className, key)
   rawset(layer, key, value)
