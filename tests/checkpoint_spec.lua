@@ -81,6 +81,26 @@ describe('checkpoints', function()
     assertClose(gann.load(path).state['2.weight'], weight, 0)
   end)
 
+  it('start the patience afresh under early stopping that is new', function()
+    fit { epochs = 3, checkpoint = path }
+    assert.equal(4, #select(2, fit { epochs = 4, checkpoint = path, resume = true, early_stopping = 2 }))
+    local weight = fit {
+      epochs = 5, resume = path, metrics = { far = function() return 1e9 end },
+      early_stopping = { monitor = 'far', mode = 'min' },
+    }
+    assertClose(fit { epochs = 5 }, weight, 0)
+  end)
+
+  it('are not resumed with other layers frozen', function()
+    local function train(frozen)
+      local model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), gann.ones(1, 2)
+      model:get(frozen):freeze()
+      gann.fit(model, x, x, { criterion = nn.MSECriterion(), epochs = frozen, checkpoint = path, resume = true })
+    end
+    train(1)
+    assertRaises(function() train(2) end, 'is frozen in', 'make them agree')
+  end)
+
   it('need a folder before any step is taken', function()
     assertRaises(function() fit { checkpoint = path .. '/absent', on_batch = error } end, 'its folder is absent')
   end)

@@ -29,6 +29,37 @@ end
 describe('gann.fit', function()
   before_each(function() gann.manualSeed(1) end)
 
+  it('goes on in training mode after a callback has tested the model', function()
+    local model, x = nn.Sequential(nn.Linear(4, 4), nn.Dropout():evaluate()), classes(4)
+    local modes = {}
+    gann.fit(model, x, x, {
+      criterion = MSE, epochs = 2, on_epoch = function() model:evaluate() end,
+      on_batch = function(news) modes[news.epoch] = { model:get(1).train, model:get(2).train } end,
+    })
+    assert.same({ { true, false }, { true, false } }, modes)
+  end)
+
+  it('validates alike at any batch size, under class weights and ignored labels', function()
+    local model, x, y = nn.Linear(4, 4), gann.randn(9, 4), gann.LongTensor { 1, 1, 1, 2, 2, 3, 3, 4, 1 }
+    local criterion = nn.CrossEntropyCriterion { weights = { 1, 5, 2, 1 }, ignore_index = 1 }
+    model.bias:detach()[2] = 100
+    local scores = gann.evaluate(model, x, y, { criterion = criterion, metrics = 'accuracy', batch_size = 2 })
+    assertClose(criterion:forward(model(x), y), scores.loss, 1e-4)
+    assertClose(2 / 5, scores.accuracy)
+  end)
+
+  it('takes back a buffer that a failed step has replaced', function()
+    local Summing = nn.class('test.Summing')
+    function Summing:init() self:addBuffer('total', gann.zeros(1)) end
+    function Summing:forward(input)
+      self.total = self.total + input:sum()
+      return input
+    end
+    local model, x = nn.Sequential(Summing(), nn.Linear(1, 1)), gann.Tensor { { 1 }, { 2 }, { 0 / 0 } }
+    assertRaises(function() gann.fit(model, x, x, { criterion = MSE, batch_size = 1, shuffle = false }) end, 'loss is')
+    assert.equal(3, model:get(1).total:item())
+  end)
+
   it('builds a model, trains it in its own dtype, and reports each epoch', function()
     local layers, x, y = upstride.type1, classes(400)
     local model = nn.Sequential(layers.TF2Upstride(), layers.Dense(4), layers.Upstride2TF()):double():evaluate()

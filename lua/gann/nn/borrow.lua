@@ -7,6 +7,21 @@ local nested = require 'gann.nested'
 
 local borrow = {}
 
+--- Whether each layer is in training mode.
+---@param model nn.Module
+---@return table<nn.Module, boolean>
+function borrow.modes(model)
+  local modes = {}
+  model:apply(function(module) modes[module] = module.train end)
+  return modes
+end
+
+--- Goes back to such modes.
+---@param modes table<nn.Module, boolean>
+function borrow.setModes(modes)
+  for module, mode in pairs(modes) do module.train = mode end
+end
+
 --- Calls fn(...) with the model training or evaluating. Then, error or not, each layer has its
 --- former mode again and the model holds no batch. A model that is training already keeps the modes
 --- of its parts, so that a frozen batch norm stays frozen.
@@ -16,10 +31,9 @@ local borrow = {}
 ---@param ... any
 ---@return any ...
 function borrow.inMode(model, training, fn, ...)
-  local modes = {}
-  model:apply(function(module) modes[module] = module.train end)
+  local modes = borrow.modes(model)
   local function restore(...)
-    for module, mode in pairs(modes) do module.train = mode end
+    borrow.setModes(modes)
     model:forget()
     return errors.rethrow(...)
   end

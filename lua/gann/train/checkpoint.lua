@@ -17,6 +17,22 @@ local function planOf(run)
   return { batch_size = run.options.batch_size, batches = run.source.length, shuffle = run.options.shuffle }
 end
 
+-- The set of the names in the model's state that learn.
+local function learningNames(model)
+  local names = {}
+  for name, tensor in pairs(model:state()) do names[name] = core.requires_grad(tensor) or nil end
+  return names
+end
+
+-- The optimizer's moments go by position, so they would reach other parameters.
+local function checkFrozen(model, path, learning)
+  local own = learningNames(model)
+  for name in pairs(model:state()) do
+    errors.check(own[name] == learning[name], 'gann.fit: %s is frozen in %s, but not in %s; make them agree to resume',
+      name, own[name] and path or 'this model', own[name] and 'this model' or path)
+  end
+end
+
 --- Replaces the run's checkpoint in one step, unless the model has gone bad since.
 ---@param run gann.Run
 function checkpoint.write(run)
@@ -27,6 +43,7 @@ function checkpoint.write(run)
   gann.save(path, {
     format = FORMAT,
     state = state,
+    learning = learningNames(run.model),
     optimizer = run.optimizer:state(),
     position = run.position,
     plan = planOf(run),
@@ -51,6 +68,7 @@ local function resume(run, path)
   errors.check(part(saved, 'optimizer', 'table').kind == run.optimizer.className,
     'gann.fit: %s is of a run with %s, but this one has %s', path, saved.optimizer.kind, run.optimizer.className)
   run.model:loadState(saved.state)
+  checkFrozen(run.model, path, part(saved, 'learning', 'table'))
   run.optimizer:loadState(saved.optimizer)
   core.set_random_state(unpack(part(saved, 'random', 'table')))
   run.position = position

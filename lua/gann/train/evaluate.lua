@@ -60,6 +60,16 @@ function evaluate.loss(criterion, output, batch)
   return loss
 end
 
+--- What a criterion's mean divides by, where class weights or ignored labels have a part in that.
+---@param criterion any
+---@param output any
+---@param targets any
+---@param weights? gann.Tensor
+---@return number?
+function evaluate.divisor(criterion, output, targets, weights)
+  return type(criterion) == 'table' and criterion.divisor and criterion:divisor(output, targets, weights) or nil
+end
+
 --- Adds up the loss and metrics over one epoch of a source.
 ---@param scorer gann.Scorer
 ---@param source gann.BatchSource
@@ -72,7 +82,8 @@ function evaluate.tally(scorer, source, epoch, wanted)
     local batch = evaluate.place(scorer, load())
     local output = scorer.model:forward(batch.inputs)
     local loss = scorer.criterion and evaluate.loss(scorer.criterion, output, batch):item() or 0
-    metrics.add(tally, scorer, loss, output, batch)
+    local divisor = evaluate.divisor(scorer.criterion, output, batch.targets, batch.weights)
+    metrics.add(tally, scorer, loss, output, batch, divisor)
   end
   gann.noGrad(borrow.inMode, scorer.model, false, function()
     for load in source.epoch(epoch) do
@@ -88,7 +99,7 @@ end
 ---@param tally gann.Tally
 ---@return table<string, number>
 function evaluate.means(scorer, tally)
-  errors.check(tally.weight > 0, 'there are no rows to evaluate')
+  errors.check(tally.weights.loss > 0, 'there are no rows to evaluate')
   if not scorer.criterion then tally.sums.loss = nil end
   return metrics.means(tally)
 end

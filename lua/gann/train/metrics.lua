@@ -21,7 +21,7 @@ local function alongside(name, output, targets)
 end
 
 -- Scores of (rows, classes, ...) against labels; or, where each score has a target of its own, each
--- against 0 or 1.
+-- against 0 or 1. Also returns the share of the targets that is not ignored.
 local function accuracy(criterion)
   local takesLogits = type(criterion) == 'table' and criterion.className == 'nn.BCEWithLogitsCriterion'
   local ignored = type(criterion) == 'table' and criterion.ignoreIndex
@@ -33,8 +33,8 @@ local function accuracy(criterion)
     local guesses = output:argmax(2)
     local labels = alongside('accuracy', guesses, targets)
     local share = weightedMean(guesses:eq(labels), weights):item()
-    if not ignored or share == 0 then return share end
-    return share / weightedMean(labels:ne(ignored), weights):item()
+    local counted = ignored and weightedMean(labels:ne(ignored), weights):item() or 1
+    return counted > 0 and share / counted or 0, counted
   end
 end
 
@@ -65,7 +65,8 @@ function metrics.read(given, criterion)
       byName[value] = check.choice('a metric', value, BUILT_IN)(criterion)
     else
       errors.check(not RESERVED[key], 'a metric cannot be called %s', key)
-      byName[key] = metrics.checkCallable('the metric ' .. key, value)
+      local fn = metrics.checkCallable('the metric ' .. key, value)
+      byName[key] = function(...) return (fn(...)) end
     end
   end
   return byName
@@ -84,17 +85,22 @@ function metrics.checkCallable(what, value)
 end
 
 --- Weighted sums of a loss and of metrics: a plain table, so that a checkpoint can hold it.
----@alias gann.Tally {weight: number, sums: table<string, number>}
+---@alias gann.Tally {sums: table<string, number>, weights: table<string, number>}
 
 ---@return gann.Tally
-function metrics.newTally() return { weight = 0, sums = { loss = 0 } } end
+function metrics.newTally() return { sums = { loss = 0 }, weights = { loss = 0 } } end
 
-local function addMetrics(sums, functions, weight, output, batch)
+local function count(tally, name, sum, weight)
+  tally.sums[name], tally.weights[name] = (tally.sums[name] or 0) + sum, (tally.weights[name] or 0) + weight
+end
+
+local function addMetrics(tally, functions, weight, output, batch)
   output = nested.map(output, function(tensor) return tensor:detach() end)
   for name, fn in pairs(functions) do
-    local value = fn(output, batch.targets, batch.weights)
+    local value, counted = fn(output, batch.targets, batch.weights)
     value = gann.isTensor(value) and value:item() or check.type('the metric ' .. name, value, 'number')
-    sums[name] = (sums[name] or 0) + weight * value
+    local own = weight * (counted or 1)
+    count(tally, name, own * value, own)
   end
 end
 
@@ -109,19 +115,20 @@ function metrics.weightOf(batch) return batch.weights and batch.weights:double()
 ---@param loss number
 ---@param output any
 ---@param batch gann.Batch
-function metrics.add(tally, scorer, loss, output, batch)
+---@param divisor? number of the loss's mean, if that is not the batch's weight
+function metrics.add(tally, scorer, loss, output, batch, divisor)
   local weight = metrics.weightOf(batch)
   if weight == 0 then return end
-  if next(scorer.metrics) then gann.noGrad(addMetrics, tally.sums, scorer.metrics, weight, output, batch) end
-  tally.weight, tally.sums.loss = tally.weight + weight, tally.sums.loss + (scorer.sums and loss or weight * loss)
+  if next(scorer.metrics) then gann.noGrad(addMetrics, tally, scorer.metrics, weight, output, batch) end
+  weight = divisor or weight
+  count(tally, 'loss', scorer.sums and loss or weight * loss, weight)
 end
 
 --- Counts one tally into another.
 ---@param tally gann.Tally
 ---@param other gann.Tally
 function metrics.merge(tally, other)
-  tally.weight = tally.weight + other.weight
-  for name, sum in pairs(other.sums) do tally.sums[name] = (tally.sums[name] or 0) + sum end
+  for name, sum in pairs(other.sums) do count(tally, name, sum, other.weights[name]) end
 end
 
 --- The tally of all the ranks together.
@@ -129,13 +136,15 @@ end
 ---@param scorer gann.Scorer
 ---@return gann.Tally
 function metrics.sumOverRanks(tally, scorer)
-  local names, numbers = { 'loss' }, { tally.weight }
+  local names, numbers = { 'loss' }, {}
   for name in pairs(scorer.metrics) do names[#names + 1] = name end
   table.sort(names)
-  for i, name in ipairs(names) do numbers[i + 1] = tally.sums[name] or 0 end
+  for i, name in ipairs(names) do
+    numbers[2 * i - 1], numbers[2 * i] = tally.sums[name] or 0, tally.weights[name] or 0
+  end
   numbers = ranks.sumNumbers(numbers)
-  local total = { weight = numbers[1], sums = {} }
-  for i, name in ipairs(names) do total.sums[name] = numbers[i + 1] end
+  local total = metrics.newTally()
+  for i, name in ipairs(names) do count(total, name, numbers[2 * i - 1], numbers[2 * i]) end
   return total
 end
 
@@ -144,7 +153,7 @@ end
 ---@return table<string, number>
 function metrics.means(tally)
   local means = {}
-  for name, sum in pairs(tally.sums) do means[name] = sum / tally.weight end
+  for name, sum in pairs(tally.sums) do means[name] = sum / tally.weights[name] end
   return means
 end
 

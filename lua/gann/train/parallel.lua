@@ -53,7 +53,7 @@ local function termsOf(run, output, batch, weight)
     local term = { factor = factor, sums = isObject and criterion.sizeAverage == false, divisor = 0 }
     if weight > 0 then
       term.loss = evaluate.loss(criterion, part, { targets = targets, weights = batch.weights })
-      term.divisor = isObject and criterion.divisor and criterion:divisor(part, targets, batch.weights) or weight
+      term.divisor = evaluate.divisor(criterion, part, targets, batch.weights) or weight
     end
     terms[#terms + 1] = term
   end, run.criterion, 1, output, batch and batch.targets)
@@ -93,7 +93,7 @@ end
 function ParallelRun:computeGradients(batch)
   local tally = ranks.apart(computeGradients, self, batch)
   local loss = tally.sums.loss
-  if not self.sums then tally.sums.loss = loss * tally.weight end
+  if not self.sums then tally.sums.loss = loss * tally.weights.loss end
   metrics.merge(self.position.tally, tally)
   return loss
 end

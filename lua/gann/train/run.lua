@@ -26,6 +26,7 @@ local OWNER = 'gann.fit'
 ---@field lr? number of the latest step
 ---@field epochRandom? integer[] the generator's state when this epoch began
 ---@field best? table for early stopping
+---@field goal? string what that is the best in
 
 ---@class gann.Run: gann.Scorer
 ---@field options table<string, any>
@@ -36,6 +37,7 @@ local OWNER = 'gann.fit'
 ---@field progress gann.Progress
 ---@field position gann.Position
 ---@field statistics? gann.Statistics once the model is built
+---@field modes table<nn.Module, boolean> of the layers, as this epoch began
 ---@field stopped? boolean by a callback
 local Run = {}
 Run.__index = Run
@@ -114,6 +116,7 @@ end
 
 function Run:notify(callback, ...)
   if callback(...) == 'stop' then self.stopped = true end
+  if not self.model.train then borrow.setModes(self.modes) end -- the callback has tested the model
 end
 
 function Run:save()
@@ -140,6 +143,7 @@ end
 function Run:trainEpoch()
   local position, epoch, every = self.position, self:epochNumber(), self.options.checkpoint_every
   local iterator = self:remainingBatches()
+  self.modes = borrow.modes(self.model)
   local start = gann.clock() - position.seconds
   for load in iterator do
     local loss = gann.scope(self.step, self, load)
@@ -179,6 +183,7 @@ function Run:isOver()
 end
 
 function Run:trainEpochs()
+  stopping.start(self.stoppingRule, self.position)
   while not self:isOver() do
     self:trainEpoch()
     local cutShort = self.stopped -- its checkpoint stays in the middle of the epoch

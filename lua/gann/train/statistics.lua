@@ -1,22 +1,42 @@
--- A model's buffers, such as running statistics, which a forward pass may change.
+-- A model's buffers, such as running statistics, which a forward pass may change or replace.
 local core = require 'gann.core'
 local gann = require 'gann.settings'
+local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local ranks = require 'gann.train.ranks'
 
 ---@class gann.Statistics
----@field [integer] {tensor: gann.Tensor, backup: gann.Tensor}
+---@field [integer] {module: nn.Module, name: string, backup: gann.Tensor}
 local Statistics = {}
 Statistics.__index = Statistics
 
+local function tensorOf(buffer) return buffer.module[buffer.name] end
+
+local function fits(buffer)
+  local tensor = tensorOf(buffer)
+  return tensor and tensor:isSameSizeAs(buffer.backup) and tensor:dtype() == buffer.backup:dtype()
+end
+
 --- Notes the present values.
 function Statistics:backUp()
-  for _, each in ipairs(self) do core.copy(each.backup, each.tensor) end
+  for _, each in ipairs(self) do
+    if fits(each) then
+      core.copy(each.backup, tensorOf(each))
+    elseif tensorOf(each) then
+      each.backup = handles.keep(tensorOf(each):clone())
+    end
+  end
 end
 
 --- Goes back to them.
 function Statistics:restore()
-  for _, each in ipairs(self) do core.copy(each.tensor, each.backup) end
+  for _, each in ipairs(self) do
+    if fits(each) then
+      core.copy(tensorOf(each), each.backup)
+    elseif tensorOf(each) then
+      each.module[each.name] = handles.keep(each.backup:clone())
+    end
+  end
 end
 
 --- Sums the gradients over the ranks and, in the same messages, averages what has changed since the backup. A buffer
@@ -27,15 +47,16 @@ function Statistics:sumWith(gradients, share)
   if ranks.count == 1 then return end
   local summed, changes, whole = nested.list(gradients), {}, {}
   for _, each in ipairs(self) do
-    if each.tensor:isFloating() then
-      changes[each] = gann.where(each.tensor:ne(each.backup), each.tensor - each.backup, 0):mul(share)
+    local tensor = tensorOf(each)
+    if fits(each) and tensor:isFloating() then
+      changes[each] = gann.where(tensor:ne(each.backup), tensor - each.backup, 0):mul(share)
       table.insert(summed, changes[each])
-    else
-      table.insert(whole, each.tensor)
+    elseif tensor then
+      table.insert(whole, tensor)
     end
   end
   ranks.sum(summed)
-  for each, change in pairs(changes) do core.copy(each.tensor, change:add(each.backup)) end
+  for each, change in pairs(changes) do core.copy(tensorOf(each), change:add(each.backup)) end
   if #whole > 0 then ranks.broadcast(whole) end
 end
 
@@ -47,7 +68,7 @@ return function(model)
   model:apply(function(module)
     for _, slot in ipairs(module._slots or {}) do
       local tensor = not slot.isParameter and module[slot.name]
-      if tensor then table.insert(statistics, { tensor = tensor, backup = tensor:clone() }) end
+      if tensor then table.insert(statistics, { module = module, name = slot.name, backup = tensor:clone() }) end
     end
   end)
   return statistics

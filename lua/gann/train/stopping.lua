@@ -30,6 +30,16 @@ function stopping.read(given, validates, metrics)
   return rule
 end
 
+--- Starts the search for the best epoch, unless the run resumes one with the same goal.
+---@param rule? table
+---@param position gann.Position
+function stopping.start(rule, position)
+  local goal = rule and ('%s %d'):format(rule.monitor, rule.sign)
+  if goal ~= position.goal then
+    position.goal, position.best = goal, { epoch = #position.history, score = math.huge }
+  end
+end
+
 --- The best epoch so far, given the best before this record.
 ---@param rule table
 ---@param best? {epoch: integer, score: number, state: table?}
