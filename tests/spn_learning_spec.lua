@@ -104,6 +104,7 @@ describe('spn.em', function()
     bad[555][2] = 2
     support.assertRaises(function() spn.em(model, bad) end, 'row 555 has probability zero', 'spn_learning_spec.lua')
     support.assertRaises(function() spn.em(model, x, { validation = gann.zeros(2, 5) }) end, '4 features', '2x5')
+    support.assertRaises(function() spn.em(model, x, { validation = bad }) end, 'row 555 of the validation data')
     support.assertRaises(function() spn.em(model, gann.zeros(0, 4)) end, '0x4')
     support.assertRaises(function() spn.em(model, x, { step = 0 }) end, 'step')
     support.assertRaises(function() spn.em(model, x, { class = gann.LongTensor { 1, 1 } }) end, '2 classes', '600 rows')
@@ -125,6 +126,20 @@ describe('spn.hclt', function()
     spn.em(model, x, { epochs = 30 })
     assert.near(math.log(0.5) + 6 * (0.9 * math.log(0.9) + 0.1 * math.log(0.1)),
       score(model, noisyCopies(4000, parents)), 0.08)
+  end)
+
+  it('finds the tree of real values in spite of an outlier', function()
+    local parents = { 0, 1, 1, 3, 3, 5, 2 }
+    local x = gann.randn(2000, #parents)
+    for i = 2, #parents do x:select(2, i):add(x:select(2, parents[i])) end
+    x[1]:fill(1e4)
+    assert.same(parents, spn.hclt(x, { hidden = 2, leaf = 'Normal' }).parents:totable())
+  end)
+
+  it('starts Cauchy leaves on data far from zero', function()
+    local far = gann.randn(300, 2):mul(1e6):add(1e12):double()
+    assert.near(-2 * math.log(1e6 * math.sqrt(2 * math.pi * math.exp(1))),
+      score(spn.hclt(far, { hidden = 2, leaf = 'Cauchy' }), far), 1.5)
   end)
 
   it('takes categories, one feature, constant and empty columns, and other leaves', function()

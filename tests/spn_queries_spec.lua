@@ -139,6 +139,8 @@ describe('a root of several channels', function()
     support.assertRaises(function() spn.logLikelihood(model, x, { class = 4 }) end, 'is 4, outside 1 to 3')
     support.assertRaises(function() spn.mpe(model, x, { class = gann.LongTensor { 1, 0, 1, 1 } }) end, 'row 2 is 0')
     support.assertRaises(function() spn.classify(model, x, { prior = { 1, -1, 1 } }) end, 'class 2 is -1')
+    support.assertRaises(function() spn.classify(model, x, { prior = { 1, 1, math.huge } }) end, 'class 3 is inf')
+    support.assertRaises(function() spn.classify(model, x, { prior = { 0, 0, 0 } }) end, 'every class is 0')
     support.assertRaises(function() spn.sample(model, 2, { classes = 1 }) end, 'unknown option', 'class')
   end)
 end)
@@ -150,6 +152,29 @@ describe('queries', function()
     support.assertRaises(function() spn.sample(nn.Sequential(nn.Tanh(), leaves), 1) end, 'layer 1 is nn.Tanh')
     support.assertRaises(function() spn.mpe(spn.Product { in_features = 4, cardinality = 4 }, x) end, 'needs leaves')
     support.assertRaises(function() spn.posterior(helpers.stack(leaves, { { 'product', 4 } }), x) end, 'spn.moments')
+  end)
+
+  it('name data that is no tensor', function()
+    local model = helpers.mixture()
+    for _, query in ipairs { spn.logLikelihood, spn.conditional, spn.mpe, spn.posterior, spn.moments, spn.classify } do
+      support.assertRaises(function() query(model, { { 1, 0 } }) end, 'spn.', 'tensor')
+    end
+  end)
+
+  it('give the variance of a mixture far from zero, in float32', function()
+    local leaves, hidden = spn.Normal { multiplicity = 3, in_features = 1 }, { { NAN } }
+    local model = nn.Sequential(leaves, spn.Sum { in_features = 1, in_channels = 3, out_channels = 1 })
+    leaves.mean:copy(gann.Tensor { -1, 0, 2 })
+    local _, expected = spn.moments(model, gann.Tensor(hidden))
+    leaves.mean:add(1e6)
+    assertClose(expected, select(2, spn.moments(model, gann.Tensor(hidden))), 1e-5)
+  end)
+
+  it('follow leaves that are replaced after a first use', function()
+    local model, x = spn.HiddenTree { in_features = 2, hidden = 1, leaf = 'Normal' }, gann.Tensor { { 3, -1 } }
+    spn.logLikelihood(model, x)
+    model.leaves = spn.Cauchy { multiplicity = 1, in_features = 2 }
+    assertClose(model.leaves(x):sum():view(1), spn.logLikelihood(model, x), 1e-5)
   end)
 
   it('draw the same rows on any number of threads', function()

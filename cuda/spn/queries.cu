@@ -55,7 +55,7 @@ gann_status complete(const gann_tensor *out, const gann_tensor *scores, const ga
   return GANN_BY_REAL(out->dtype, complete_as, completion, pass);
 }
 
-// A thread takes one cell at one point, or both moments of one cell.
+// A thread takes one cell at one point, or the moments of one cell.
 gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const gann_tensor *flows,
                       const gann_tensor *points_or_null) {
   const Plan *plan = nullptr;
@@ -64,7 +64,7 @@ gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const g
   const int64_t *leaf_flows = plan->leaf_flows.data;
   spn_array x = gann_spn_array(pass->x), all_flows = gann_spn_array(flows);
   spn_array points = points_or_null ? gann_spn_array(points_or_null) : spn_array{};
-  int64_t width = points_or_null ? 1 : 2, per_cell = gann_size(out, 2) / width;
+  int64_t width = points_or_null ? 1 : 3, per_cell = gann_size(out, 2) / width;
   double *results = data<double>(out);
 
   auto body = [=] __device__(const spn_model *model, int64_t item) {
@@ -72,7 +72,7 @@ gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const g
     int64_t row = item, point = split_off(row, per_cell), column = split_off(row, graph.columns);
     spn_array cells = row_of(x, row, graph.columns);
     if (!isnan(spn_get(cells, column))) return;
-    double totals[2] = {}, summary[2] = {};
+    double totals[3] = {}, summary[3] = {};
     for (int i = starts[column]; i < starts[column + 1]; i++) {
       const spn_leaf leaf = graph.leaves[covers[i]];
 #pragma unroll 1
@@ -80,11 +80,14 @@ gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const g
         double flow = spn_get(all_flows, row * graph.flow_count + leaf_flows[covers[i]] + c);
         if (flow == 0) continue;
         spn_leaf_summary(summary, model, &leaf, c, cells, column, spn_slice(points, point, 1), 1);
-        for (int k = 0; k < 2; k++) totals[k] += flow * summary[k];
+        if (points.data)
+          totals[0] += flow * summary[0];
+        else
+          spn_mix_moments(totals, flow, summary[1], summary[2]);
       }
     }
-    results[item * width] = totals[0];
-    if (width == 2) results[item * width + 1] = totals[1];
+    for (int k = 0; k < 3; k++)
+      if (k < width) results[item * width + k] = totals[k];
   };
   return apply_formula(pass->model->on_device, gann_numel(out) / width, body);
 }

@@ -1,5 +1,6 @@
 // Chow and Liu's tree: the spanning tree of the features with the most mutual information.
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/memory.h"
 #include "core/tensor.h"
@@ -7,18 +8,45 @@
 
 enum { BINS = 16, MISSING = BINS };
 
-// Whole numbers that span at most BINS values keep a bin each; other ranges are cut evenly.
-static void sort_into_bins(uint8_t *bins, const double *values, int64_t rows) {
+typedef struct cell {
+  double value;
+  int64_t row;
+} cell;
+
+static int compare_cells(const void *first, const void *second) {
+  double a = ((const cell *)first)->value, b = ((const cell *)second)->value;
+  return (a > b) - (a < b);
+}
+
+// Bins of equal counts, which no outlier or long tail can empty. Equal values share a bin.
+static void bin_by_rank(uint8_t *bins, cell *cells, int64_t count) {
+  const double rows_for_each_pair = 5;
+  int64_t used = (int64_t)fmin(fmax(sqrt((double)count / rows_for_each_pair), 2), BINS);
+  qsort(cells, count, sizeof *cells, compare_cells);
+  for (int64_t first = 0, end = 0; first < count; first = end) {
+    while (end < count && cells[end].value == cells[first].value) end++;
+    uint8_t bin = (uint8_t)((first + end) * used / (2 * count));
+    for (int64_t i = first; i < end; i++) bins[cells[i].row] = bin;
+  }
+}
+
+// Whole numbers that span at most BINS values keep a bin each. `cells` is room for `rows`.
+static void sort_into_bins(uint8_t *bins, const double *values, int64_t rows, cell *cells) {
   double least = INFINITY, most = -INFINITY;
+  bool whole = true;
+  int64_t count = 0;
   for (int64_t r = 0; r < rows; r++) {
+    bins[r] = MISSING;
     if (!isfinite(values[r])) continue;
+    cells[count++] = (cell){values[r], r};
     least = fmin(least, values[r]);
     most = fmax(most, values[r]);
+    whole &= values[r] == floor(values[r]);
   }
-  for (int64_t r = 0; r < rows; r++) {
-    double place = (values[r] - least) / (most - least) * BINS;
-    bins[r] = !isfinite(values[r]) ? MISSING : (uint8_t)fmin(place > 0 ? place : 0, BINS - 1);
-  }
+  if (whole && most - least < BINS)
+    for (int64_t i = 0; i < count; i++) bins[cells[i].row] = (uint8_t)(cells[i].value - least);
+  else
+    bin_by_rank(bins, cells, count);
 }
 
 // Over the rows in which both are observed, and weighted by the share of such rows.
@@ -74,12 +102,14 @@ gann_status gann_spn_chow_liu(gann_tensor *parents, const gann_tensor *x) {
   int64_t rows = x->shape.sizes[0], features = x->shape.sizes[1];
   GANN_AUTO_FREE uint8_t *bins = NULL;
   GANN_AUTO_FREE double *values = NULL;
+  GANN_AUTO_FREE cell *cells = NULL;
+  GANN_ALLOC(cells, rows);
   GANN_ALLOC(bins, features * rows);
   GANN_ALLOC(values, rows);
   for (int64_t v = 0; v < features; v++) {
     gann_tensor column = gann_borrow_narrowed(x, 1, v, 1);
     GANN_TRY(gann_to_doubles(&column, values));
-    sort_into_bins(bins + v * rows, values, rows);
+    sort_into_bins(bins + v * rows, values, rows, cells);
   }
   GANN_TRY(gann_empty(parents, GANN_SHAPE(features), GANN_INT64, GANN_CPU));
   return span(gann_data(parents), bins, features, rows);

@@ -56,7 +56,7 @@ typedef struct gann_spn_kernels {
                           const gann_spn_pass *pass, const gann_tensor *log_prior,
                           bool most_probable);
   // For each missing cell, mixes spn_leaf_summary over its leaves and channels by their flows.
-  // `out` is float64 zeros: (rows, columns, points), or (rows, columns, 2) without points.
+  // `out` is float64 zeros: (rows, columns, points), or (rows, columns, 3) without points.
   gann_status (*summarize)(const gann_tensor *out, const gann_spn_pass *pass,
                            const gann_tensor *flows, const gann_tensor *points_or_null);
 } gann_spn_kernels;

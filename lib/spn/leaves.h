@@ -254,12 +254,12 @@ GANN_FORMULA spn_law spn_conditional_law(const spn_model *model, const spn_leaf 
   return law;
 }
 
-// Describes a missing column: its density at `count` points, or, if they have no data, its mean and
-// mean square. Only a multivariate leaf reads the row.
+// Describes a missing column: its density at `count` points, or, if they have no data, 1, its mean
+// and its variance. Only a multivariate leaf reads the row.
 GANN_FORMULA void spn_leaf_summary(double *out, const spn_model *model, const spn_leaf *leaf,
                                    int channel, spn_array row, int64_t column, spn_array points,
                                    int64_t count) {
-  spn_triple moments = spn_triple_of(1, 0, 0);
+  spn_triple moments = spn_triple_of(0, 0, 0);
   if (spn_is_multivariate(model, leaf)) {
     spn_law law = spn_conditional_law(model, leaf, channel, row, column);
     moments = spn_moments(law);
@@ -270,15 +270,10 @@ GANN_FORMULA void spn_leaf_summary(double *out, const spn_model *model, const sp
     for (int64_t k = 0; k < count; k++)
       out[k] = exp(spn_log_density_at(model, leaf, channel, spn_get(points, k)));
   } else if (leaf->family == GANN_SPN_CATEGORICAL) {
-    for (int k = 0; k < leaf->size; k++) {
-      double share = k * exp(spn_log_density_at(model, leaf, channel, k));
-      moments.at[1] += share;
-      moments.at[2] += share * k;
-    }
+    for (int k = 0; k < leaf->size; k++)
+      spn_mix_moments(moments.at, exp(spn_log_density_at(model, leaf, channel, k)), k, 0);
   } else {
     moments = spn_moments(spn_law_of(model, leaf, channel));
   }
-  if (points.data) return;
-  out[0] = moments.at[1];
-  out[1] = moments.at[2];
+  for (int k = 0; !points.data && k < 3; k++) out[k] = moments.at[k];
 }

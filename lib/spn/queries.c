@@ -122,9 +122,13 @@ gann_status gann_spn_conditional(gann_tensor *out, const gann_circuit *circuit,
 
 static gann_status add_log_prior(gann_tensor *root, const gann_tensor *prior) {
   GANN_TRY(gann_check_shape("spn", "the prior", prior, GANN_SHAPE(root->shape.sizes[1])));
-  double least, position;
-  GANN_TRY(find_extreme(&least, &position, prior, false));
-  GANN_CHECK(least >= 0, "spn: the prior weight of class %.0f is %g", position, least);
+  for (int largest = 0; largest < 2; largest++) {
+    double weight, position;
+    GANN_TRY(find_extreme(&weight, &position, prior, largest));
+    GANN_CHECK(weight >= 0 && weight < INFINITY, "spn: the prior weight of class %.0f is %g",
+               position, weight);
+    GANN_CHECK(!largest || weight > 0, "spn: the prior weight of every class is 0");
+  }
   GANN_AUTO gann_tensor weights = {0}, logs = {0};
   GANN_TRY(gann_convert(&weights, prior, root->dtype, root->device));
   GANN_TRY(gann_unary(&logs, GANN_LOG, &weights, 0, 0));
@@ -190,7 +194,7 @@ static gann_status summarize(gann_tensor *out, gann_tensor *cells, const gann_ci
   GANN_TRY(infer(&statistics, &log_likelihoods, &flows, &run, classes_or_null));
   GANN_TRY(gann_convert(&wide, &run.x, GANN_FLOAT64, x->device));
   GANN_TRY(gann_unsqueeze(cells, &wide, 2));
-  int64_t width = points_or_null ? gann_numel(points_or_null) : 2;
+  int64_t width = points_or_null ? gann_numel(points_or_null) : 3;
   GANN_TRY(gann_new_zeros(out, &wide, GANN_SHAPE(x->shape.sizes[0], x->shape.sizes[1], width)));
   if (gann_numel(out) == 0) return GANN_OK;
   return GANN_RUN(x->device, spn, summarize, out, &run.pass, &flows, points_or_null);
@@ -221,13 +225,10 @@ gann_status gann_spn_posterior(gann_tensor *out, const gann_circuit *circuit,
 gann_status gann_spn_moments(gann_tensor *mean, gann_tensor *variance, const gann_circuit *circuit,
                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
                              const gann_tensor *classes_or_null) {
-  GANN_AUTO gann_tensor summary = {0}, cells = {0}, first = {0}, second = {0}, squared = {0};
+  GANN_AUTO gann_tensor summary = {0}, cells = {0}, first = {0}, second = {0};
   GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, NULL));
-  GANN_TRY(gann_select(&first, &summary, 2, 0));
-  GANN_TRY(gann_select(&second, &summary, 2, 1));
-  GANN_TRY(gann_mul(&squared, &first, &first));
-  GANN_TRY(gann_binary_in_place(&second, GANN_ADD, &squared, -1));
-  GANN_TRY(gann_unary_in_place(&second, GANN_CLAMP, 0, INFINITY));
+  GANN_TRY(gann_select(&first, &summary, 2, 1));
+  GANN_TRY(gann_select(&second, &summary, 2, 2));
 
   GANN_AUTO gann_tensor observed = {0}, filled = {0}, converted = {0};
   GANN_TRY(gann_select(&observed, &cells, 2, 0));

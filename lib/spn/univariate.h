@@ -245,7 +245,7 @@ GANN_FORMULA double spn_mode(spn_law law) {
   }
 }
 
-// 1, the mean, and the mean square. A Cauchy has neither.
+// 1, the mean, and the variance. A Cauchy has neither.
 GANN_FORMULA spn_triple spn_moments(spn_law law) {
   double a = law.a, b = law.b, mean = a, variance = a;
   switch (law.family) {
@@ -262,5 +262,16 @@ GANN_FORMULA spn_triple spn_moments(spn_law law) {
     break;
   default: mean = a / b; variance = mean / b;
   }
-  return spn_triple_of(1, mean, variance + mean * mean);
+  return spn_triple_of(1, mean, variance);
+}
+
+// Adds a component to the weight, mean and variance of a mixture. Unlike a mean square, these lose
+// nothing far from zero, nor to weights that do not quite sum to 1.
+GANN_FORMULA void spn_mix_moments(double *mixture, double weight, double mean, double variance) {
+  if (weight == 0) return;
+  double before = mixture[0], d = mean - mixture[1];
+  mixture[0] += weight;
+  double inverse = 1 / mixture[0], share = weight * inverse;
+  mixture[1] += share * d;
+  mixture[2] = before * inverse * (mixture[2] + share * d * d) + share * variance;
 }

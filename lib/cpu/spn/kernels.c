@@ -67,8 +67,11 @@ static void summarize_column(const summary_task *task, const spn_node *node, con
     double *restrict cell = task->out + (r * graph->columns + column) * width;
     for (int c = 0; c < leaf->channels; c++) {
       double flow = spn_get(flows, c);
-      for (int64_t k = 0; flow != 0 && k < width; k++)
-        cell[k] += flow * task->summaries[c * width + k];
+      const double *summary = task->summaries + c * width;
+      if (!task->points.data)
+        spn_mix_moments(cell, flow, summary[1], summary[2]);
+      else
+        for (int64_t k = 0; flow != 0 && k < width; k++) cell[k] += flow * summary[k];
     }
   }
 }

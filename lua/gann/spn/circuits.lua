@@ -21,7 +21,7 @@ local spn = {}
 ---@field structureName string
 ---@field describeCircuit fun(self: any, groups: ffi.cdata*, count: integer, dropout: number): ffi.cdata*
 ---@field _sums string[] the names of the logits
----@field _circuits table<number, ffi.cdata*> by rate of dropout
+---@field _circuits table<string, ffi.cdata*> by leaves and rate of dropout
 local Circuit = Module.class('spn.Circuit')
 Circuit.dropout, Circuit.leaf_dropout = 0, 0
 
@@ -32,10 +32,11 @@ function Circuit:compile(withDropout)
   local groups, count, parameters = stack.leavesOf(self.leaves)
   for _, name in ipairs(self._sums) do parameters[#parameters + 1] = self[name] end
   local dropout = withDropout and self.dropout or 0
-  local circuit = self._circuits[dropout]
+  local key = stack.keyOf(groups) .. dropout
+  local circuit = self._circuits[key]
   if not (circuit and core.circuit_matches(circuit, self[self.structureName])) then
     circuit = self:describeCircuit(groups, count, dropout)
-    self._circuits[dropout] = circuit
+    self._circuits[key] = circuit
   end
   return circuit, parameters
 end

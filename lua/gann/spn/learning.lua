@@ -95,6 +95,10 @@ local function readValidation(run, validation)
   local x, classes = validation, run.classes and run.classes:nElement() == 1 and run.classes or nil
   if type(validation) == 'table' then x, classes = validation[1], stack.classes('spn.em', validation[2]) end
   x = checkRows('spn.em', 'the validation data', x)
+  -- One impossible row would make every epoch score the same.
+  local least, row = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, x, classes):min(1)
+  errors.check(least:item() ~= -math.huge,
+    "spn.em: row %d of the validation data has probability zero; is a value outside its leaf's support?", row:item())
   local function score()
     local logLikelihoods = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, shard(x, classes))
     return totalOf(logLikelihoods) / x:size(1)
@@ -130,7 +134,6 @@ local function train(circuit, parameters, x, given)
   local run = startRun(circuit, parameters, x, chosen)
   local firstStep, lastStep = readSteps(chosen.step, run.batches)
   local validate = chosen.validation and readValidation(run, chosen.validation)
-  if validate then validate() end -- bad data fails before anything has changed
 
   local history, best = {}, {}
   for epoch = 1, epochs do
@@ -176,6 +179,9 @@ local function independent(leaves)
   return { leaves, layers.Product { in_features = leaves.out_features, cardinality = leaves.out_features } }
 end
 
+-- A Cauchy leaf that is far from its data doubles its scale in two steps.
+local MOST_STARTING_STEPS = 300
+
 local function initializeLeaves(leaves, x)
   local circuit, parameters = stack.compile(independent(leaves), false)
   ranks.align('spn.initialize', parameters, x)
@@ -188,7 +194,7 @@ local function initializeLeaves(leaves, x)
   -- Each channel fits a handful of rows, and then goes half of the way to a single one.
   local rows, classes = deal(32)
   local previous = -math.huge
-  for _ = 1, 50 do
+  for _ = 1, MOST_STARTING_STEPS do
     local score = gann.scope(update, circuit, parameters, rows, classes, 1, 0.5) / rows:nElement()
     if score < previous + 1e-3 then break end
     previous = score

@@ -27,6 +27,7 @@ end
 ---@return gann.Tensor
 function spn.logLikelihood(model, x, given)
   local circuit, parameters, classes = ask('logLikelihood', model, given)
+  check.tensor('spn.logLikelihood: the data', x)
   return core.spn_log_likelihood(circuit, parameters, #parameters, x, classes)
 end
 
@@ -38,6 +39,8 @@ end
 ---@return gann.Tensor
 function spn.conditional(model, query, evidence, given)
   local circuit, parameters, classes = ask('conditional', model, given)
+  check.tensor('spn.conditional: the query', query)
+  check.tensor('spn.conditional: the evidence', evidence)
   return core.spn_conditional(circuit, parameters, #parameters, query, evidence, classes)
 end
 
@@ -62,6 +65,7 @@ end
 ---@return gann.Tensor
 function spn.mpe(model, evidence, given)
   local circuit, parameters, classes = ask('mpe', model, given)
+  check.tensor('spn.mpe: the evidence', evidence)
   return core.spn_complete(circuit, parameters, #parameters, evidence, classes, true)
 end
 
@@ -77,8 +81,9 @@ function spn.posterior(model, evidence, given)
   local values = chosen.values or gann.range(0, errors.check(leaves.values,
     'spn.posterior: these leaves have infinitely many values; name some in `values`, or use spn.moments') - 1)
   if type(values) == 'table' then values = gann.DoubleTensor(values) end
+  check.tensor('spn.posterior: the evidence', evidence)
   return core.spn_posterior(circuit, parameters, #parameters, evidence, stack.classes('spn.posterior', chosen.class),
-    values)
+    check.tensor('spn.posterior: values', values))
 end
 
 --- The mean and the variance of each variable's posterior, both (batch, features).
@@ -88,6 +93,7 @@ end
 ---@return gann.Tensor mean, gann.Tensor variance
 function spn.moments(model, evidence, given)
   local circuit, parameters, classes = ask('moments', model, given)
+  check.tensor('spn.moments: the evidence', evidence)
   return core.spn_moments(circuit, parameters, #parameters, evidence, classes)
 end
 
@@ -100,6 +106,7 @@ function spn.classify(model, x, given)
   local circuit, parameters = stack.resolve('spn.classify', model)
   local prior = options.read('spn.classify', given, { prior = NONE }).prior
   if type(prior) == 'table' then prior = gann.DoubleTensor(prior) end
+  check.tensor('spn.classify: the data', x)
   return core.spn_classify(circuit, parameters, #parameters, x, prior)
 end
 

@@ -73,6 +73,11 @@ function stack.leavesOf(leaves)
   return ffi.new('gann_spn_leaves[?]', #groups, groups), #groups, parameters
 end
 
+--- A key that differs whenever an array of C descriptions does.
+---@param described? ffi.cdata*
+---@return string
+function stack.keyOf(described) return described and ffi.string(described, ffi.sizeof(described)) or '' end
+
 --- The circuit of some layers, and its parameters. The first has leaves, or else takes `channels`.
 ---@param layers spn.Layer[]
 ---@param withDropout boolean for the layers that are training
@@ -91,7 +96,7 @@ function stack.compile(layers, withDropout, channels)
     parameters[#parameters + 1] = layer.logits
   end
 
-  local key = ffi.string(described, ffi.sizeof(described))
+  local key = stack.keyOf(groups) .. stack.keyOf(described)
   first._circuits = first._circuits or {}
   first._circuits[key] = first._circuits[key] or core.circuit_of_stack(groups, groupCount, described, count)
   return first._circuits[key], parameters
