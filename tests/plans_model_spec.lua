@@ -103,6 +103,7 @@ describe('LatencyModel', function()
     assertRaises(function() fresh:fit {} end, 'no runs')
     assertRaises(function() fresh:fit(train, { epoch = 1 }) end, 'unknown option', 'epochs')
     assertRaises(function() model:predict(test[1]) end, 'a list from plans.read')
+    assertRaises(function() model:forward(test) end, 'call predict')
   end)
 end)
 

@@ -19,6 +19,10 @@ describe('plans.read', function()
     assert.is_nil(expected.fields.Plan)
   end)
 
+  it('takes a null field as absent', function()
+    assert.same({}, run(operator('Result', 1, 1), { Query = require('gann.io.json').null }).fields)
+  end)
+
   it('reads gzipped JSON lines', function()
     local runs = plans.read('examples/data/shop_plans.jsonl.gz')
     assert.same({ 1, {}, 14 }, { runs[1].fields.Query, runs[1].fields.Disabled, runs[1].operators })

@@ -38,6 +38,15 @@ describe('tree.batch', function()
     assertClose({ { 1, 2 } }, tree.batch { { features = gann.Tensor { 1, 2 } } }.features)
   end)
 
+  it('refuses features whose gradient it would lose', function()
+    assertRaises(function() tree.batch { { features = gann.ones(2):requiresGrad() } } end, 'node 1', 'withFeatures')
+  end)
+
+  it('gives an empty list that the layers take', function()
+    local layers = tree.BinaryTreeSequential(tree.BinaryTreeConv(3, 4), tree.BinaryTreeLayerNorm(4))
+    assert.same({ 0, 4 }, { unpack(layers(tree.batch {}).features:size()) })
+  end)
+
   it('copies a table that occurs twice, unless that expands past the limit', function()
     local node = leaf(1)
     for depth = 1, 60 do

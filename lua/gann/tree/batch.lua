@@ -134,9 +134,15 @@ local function countNodes(root, treeNumber)
 end
 
 local function featuresOf(node, channels, treeNumber, nodeNumber)
-  local features = handles.isTensor(node.features) and node.features:totable() or node.features
+  local features = node.features
   local function refuse(expected, value)
     errors.raise('tree.batch: tree %d, node %d: features must be %s, not %s', treeNumber, nodeNumber, expected, value)
+  end
+  if handles.isTensor(features) then
+    if core.requires_grad(features) and core.C.gann_is_recording() then
+      refuse('constants', 'a tensor that requires a gradient; give such rows to batch:withFeatures')
+    end
+    features = features:totable()
   end
   if type(features) ~= 'table' then refuse('a list of numbers', check.show(features)) end
   if channels and #features ~= channels then refuse(channels .. ' numbers, as in the first node', #features) end

@@ -33,6 +33,13 @@ local function runPacked(layer, input, edges)
   return batch.isBatch(output) and core.tree_pad(output.features, output.forest) or output
 end
 
+-- A batch's rows, for a layer whose channels are an axis of `parameter`. An empty list of trees had
+-- no node to learn its own from.
+local function rowsOf(trees, parameter, axis)
+  if trees:size() > 0 then return trees.features end
+  return trees.features:view(0, parameter:size(axis))
+end
+
 ---@class tree.Layer: nn.Module
 ---@field compute fun(self: any, trees: tree.Batch): tree.Batch|gann.Tensor
 local Layer = Module.class('tree.Layer')
@@ -59,7 +66,7 @@ function Conv:init(inputs, outputs, settings)
 end
 
 function Conv:compute(trees)
-  return trees:withFeatures(core.tree_conv(trees.features, trees.forest, self.weight, self.bias))
+  return trees:withFeatures(core.tree_conv(rowsOf(trees, self.weight, 2), trees.forest, self.weight, self.bias))
 end
 
 --- Applies a module to every node, as rows of (nodes, channels): BinaryTreeActivation(nn.LeakyReLU()).
@@ -105,7 +112,8 @@ function Norm:init(channels, settings)
 end
 
 local function normalise(self, trees, slope)
-  local output = core.tree_norm(trees.features, trees.forest, self.gamma, self.beta, self.kind, self.eps, slope)
+  local rows = rowsOf(trees, self.gamma, 1)
+  local output = core.tree_norm(rows, trees.forest, self.gamma, self.beta, self.kind, self.eps, slope)
   return trees:withFeatures(output)
 end
 

@@ -1,5 +1,6 @@
 -- Learns how long plans run. Several networks are averaged, and the planner's cost keeps a small
 -- say; both steady the close calls between the plans of one query.
+local batch = require 'gann.tree.batch'
 local check = require 'gann.check'
 local costLine = require 'gann.tree.plans.cost_line'
 local encoder = require 'gann.tree.plans.encoder'
@@ -158,6 +159,7 @@ end
 ---@return gann.Tensor
 function LatencyModel:updateOutput(trees)
   encoderOf(self)
+  errors.check(batch.isBatch(trees), 'LatencyModel: forward takes the result of encode; for runs, call predict')
   local outputs = {}
   for i, network in ipairs(self.modules) do outputs[i] = network(trees) end
   return gann.cat(outputs, 2):mean(2)

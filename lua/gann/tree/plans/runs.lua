@@ -4,6 +4,7 @@ local errors = require 'gann.errors'
 local file = require 'gann.io.file'
 local forms = require 'gann.tree.plans.forms'
 local interrupt = require 'gann.interrupt'
+local json = require 'gann.io.json'
 
 local runs = {}
 
@@ -25,6 +26,9 @@ local function countOperators(operator, source)
 end
 
 local function newRun(fields, source)
+  for name, value in pairs(fields) do
+    if rawequal(value, json.null) then fields[name] = nil end
+  end
   local plan = errors.check(fields.Plan, '%s: this JSON object has no "Plan", so it is no whole EXPLAIN result', source)
   local operators = countOperators(plan, source)
   fields.Plan = nil
