@@ -92,6 +92,16 @@ for name, make in pairs(LAYERS) do
       end
     end)
 
+    it('leaves the gradient that it is given as it was', function()
+      local batch = tree.batch(trees.ofSizes({ 4, 3 }, 3))
+      local output = randomised(make(3, 2))(batch:withFeatures(batch.features:requiresGrad()))
+      output = gann.isTensor(output) and output or output.features
+      local seed = gann.randn(output:size())
+      local expected = seed:clone()
+      output:backward(seed)
+      assertClose(expected, seed, 0)
+    end)
+
     it('takes an empty batch, and features with any strides', function()
       local layer, batch = randomised(make(3, 2)), tree.batch(trees.ofSizes({ 4, 3 }, 3))
       assert.equal(0, passThrough(layer, batch:index(1, {})).output:size(1))

@@ -16,8 +16,8 @@ gann_status conv_weight_backward(const gann_tensor *grad_weight, const gann_tens
                                  const gann_tensor *links);
 
 gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call);
-gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *sums,
-                          const gann_tensor *grad, const gann_tree_norm_call *call);
+gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
+                          const gann_tree_norm_call *call);
 
 gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,
                  gann_tree_pool_kind kind);

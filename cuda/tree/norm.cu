@@ -69,8 +69,7 @@ template <typename T> __global__ void norm_kernel(T *out, const __grid_constant_
 }
 
 template <typename T>
-__global__ void norm_backward_kernel(T *grad_x, T *sums, const T *grad,
-                                     const __grid_constant__ Norm<T> norm) {
+__global__ void norm_backward_kernel(T *grad, T *sums, const __grid_constant__ Norm<T> norm) {
   Band band(norm.bands);
   int64_t last = band.channels - 1;
   const T *moments = norm.moments + pair_of(band, min(band.channel, last));
@@ -105,7 +104,7 @@ __global__ void norm_backward_kernel(T *grad_x, T *sums, const T *grad,
       double g = gann_tree_rectify(channel.affine(u), grad[i], norm.slope);
       // Rounded as in the sum, and not fused: a lone node's h and mean must cancel exactly.
       T h = fma(g, double{channel.gamma}, 0.0);
-      grad_x[i] = (h - T(mean_h)) * channel.inverse - u * pull;
+      grad[i] = (h - T(mean_h)) * channel.inverse - u * pull;
     });
   }
 }
@@ -116,11 +115,10 @@ template <typename T> gann_status norm_as(const gann_tensor *out, const gann_tre
 }
 
 template <typename T>
-gann_status norm_backward_as(const gann_tensor *grad_x, const gann_tensor *sums,
-                             const gann_tensor *grad, const gann_tree_norm_call *call) {
+gann_status norm_backward_as(const gann_tensor *grad, const gann_tensor *sums,
+                             const gann_tree_norm_call *call) {
   Norm<T> norm(call);
-  return launch(norm_backward_kernel<T>, norm.bands.grid(), data<T>(grad_x), data<T>(sums),
-                data<T>(grad), norm);
+  return launch(norm_backward_kernel<T>, norm.bands.grid(), data<T>(grad), data<T>(sums), norm);
 }
 
 } // namespace
@@ -129,9 +127,9 @@ gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call) {
   return GANN_BY_REAL(out->dtype, norm_as, out, call);
 }
 
-gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *sums,
-                          const gann_tensor *grad, const gann_tree_norm_call *call) {
-  return GANN_BY_REAL(grad->dtype, norm_backward_as, grad_x, sums, grad, call);
+gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
+                          const gann_tree_norm_call *call) {
+  return GANN_BY_REAL(grad->dtype, norm_backward_as, grad, sums, call);
 }
 
 } // namespace gann::tree

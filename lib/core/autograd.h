@@ -5,7 +5,7 @@
 #include "gann/autograd.h"
 
 // What a gradient function is given. It runs with recording off, possibly more than once, and
-// must not write to `grad` or `saved`.
+// must not write to `saved`, nor to `grad` but through gann_own_grad.
 typedef struct gann_backward_call {
   const gann_tensor *grad;   // of the output, with its shape and any strides
   const gann_tensor *saved;  // as listed when recording; a NULL became an empty tensor
@@ -13,6 +13,9 @@ typedef struct gann_backward_call {
   gann_tensor *const *grads; // an empty tensor to fill for each input, or NULL if unwanted
   int input_count;
 } gann_backward_call;
+
+// A contiguous gradient that is safe to write to: a copy only if something else can see it.
+gann_status gann_own_grad(gann_tensor *out, const gann_tensor *grad);
 
 typedef struct gann_op {
   const char *name;

@@ -73,8 +73,7 @@ static gann_status send(gann_node *node, const gann_tensor *grad) {
   return GANN_OK;
 }
 
-// A tensor with grad's values that is safe to hand to a user, who may write to it.
-static gann_status take_ownership(gann_tensor *out, const gann_tensor *grad) {
+gann_status gann_own_grad(gann_tensor *out, const gann_tensor *grad) {
   if (!gann_is_exclusive(grad) || !gann_is_contiguous(grad)) return gann_clone(out, grad);
   gann_alias(out, grad);
   return GANN_OK;
@@ -83,7 +82,7 @@ static gann_status take_ownership(gann_tensor *out, const gann_tensor *grad) {
 static gann_status collect(gann_node *node) {
   if (gann_is_live(&node->grad)) return add_in_place(&node->grad, &node->incoming);
   GANN_AUTO gann_tensor grad = {0};
-  GANN_TRY(take_ownership(&grad, &node->incoming));
+  GANN_TRY(gann_own_grad(&grad, &node->incoming));
   gann_move(&node->grad, &grad);
   return GANN_OK;
 }

@@ -66,9 +66,10 @@ typedef struct gann_tree_kernels {
   gann_status (*norm)(const gann_tensor *out, const gann_tree_norm_call *call);
   // With g the gradient before the rectifier, h = gamma g, and means taken as for the moments,
   //   grad_x = (h - mean(h)) / (deviation + eps) - u mean(h u) / deviation.
-  // `sums` (trees, 2, channels) receives each tree's sums of g, then of g u.
-  gann_status (*norm_backward)(const gann_tensor *grad_x, const gann_tensor *sums,
-                               const gann_tensor *grad, const gann_tree_norm_call *call);
+  // It overwrites `grad`, since memory bounds its speed. `sums` (trees, 2, channels) receives each
+  // tree's sums of g, then of g u.
+  gann_status (*norm_backward)(const gann_tensor *grad, const gann_tensor *sums,
+                               const gann_tree_norm_call *call);
 
   // `out`, `grad` and `pooled` are (trees, channels). NaN wins a maximum and passes no gradient.
   gann_status (*pool)(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,

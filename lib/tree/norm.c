@@ -16,13 +16,11 @@ static gann_status backward(const gann_backward_call *call) {
                                     .moments = &saved[4]};
   if (gann_numel(x) == 0) return GANN_OK;
   GANN_AUTO gann_tensor grad = {0};
-  GANN_AUTO gann_tensor grad_x = {0};
   GANN_AUTO gann_tensor sums = {0};
-  GANN_TRY(gann_contiguous(&grad, call->grad));
-  GANN_TRY(gann_new(&grad_x, x, &x->shape));
+  GANN_TRY(gann_own_grad(&grad, call->grad));
   GANN_TRY(gann_new(&sums, x, &norm.moments->shape));
-  GANN_TRY(GANN_RUN(x->device, tree, norm_backward, &grad_x, &sums, &grad, &norm));
-  if (call->grads[0]) gann_move(call->grads[0], &grad_x);
+  GANN_TRY(GANN_RUN(x->device, tree, norm_backward, &grad, &sums, &norm));
+  if (call->grads[0]) gann_move(call->grads[0], &grad);
 
   gann_tensor *grad_gamma = call->grads[1], *grad_beta = call->grads[2];
   if (!grad_gamma && !grad_beta) return GANN_OK;

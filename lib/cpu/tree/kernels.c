@@ -20,9 +20,9 @@ static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call)
   return PICK(gann_tree_norm, out)->norm(out, call);
 }
 
-static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *sums,
-                                 const gann_tensor *grad, const gann_tree_norm_call *call) {
-  return PICK(gann_tree_norm, grad)->norm_backward(grad_x, sums, grad, call);
+static gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
+                                 const gann_tree_norm_call *call) {
+  return PICK(gann_tree_norm, grad)->norm_backward(grad, sums, call);
 }
 
 static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,

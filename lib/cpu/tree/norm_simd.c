@@ -62,20 +62,14 @@ GANN_INLINE void take_means(double *sums, tree_view t) {
 
 typedef enum pass { SUM, SQUARE, NORMALISE, CORRELATE, PROPAGATE } pass;
 
-// What a pass reads and writes beside x, from the tree's first row on.
-typedef struct streams {
-  const real *grad;
-  real *out;
-} streams;
-
 GANN_INLINE void add_wide(double *total, vec v) {
   typedef double wide __attribute__((vector_size(LANES * sizeof(double)), aligned(8), may_alias));
   *(wide *)total += __builtin_convertvector(v, wide);
 }
 
-// Runs a pass over `count` channels from c on, in a few rows. Passes that work in cache ask for
-// what a later one needs: the output, or the next tree.
-GANN_INLINE void visit_patch(pass kind, tree_view t, streams s, int64_t row, int64_t c,
+// Runs a pass over `count` channels from c on, in a few rows. `out` is the tree's output, or its
+// gradient. Passes that work in cache ask for what a later one needs: the output, or the next tree.
+GANN_INLINE void visit_patch(pass kind, tree_view t, real *out, int64_t row, int64_t c,
                              int64_t count) {
   vec centre = vec_load_up_to((kind == SUM ? t.x : t.mean) + c, count), sum = {0}, second = {0};
   vec scale = vec_load(t.scale + c), beta = vec_load_up_to(t.beta + c, count);
@@ -86,20 +80,20 @@ GANN_INLINE void visit_patch(pass kind, tree_view t, streams s, int64_t row, int
     if (kind == SUM) sum += centred;
     if (kind == SQUARE) {
       second += centred * centred;
-      prefetch_run(s.out + at, 1);
+      prefetch_run(out + at, 1);
     }
-    if (kind == NORMALISE) vec_store_up_to(s.out + at, vec_rectify(affine, affine, slope), count);
+    if (kind == NORMALISE) vec_store_up_to(out + at, vec_rectify(affine, affine, slope), count);
     if (kind == CORRELATE) {
-      vec g = vec_rectify(affine, vec_load_up_to(s.grad + at, count), slope);
+      vec g = vec_rectify(affine, vec_load_up_to(out + at, count), slope);
       sum += g;
       second += g * centred;
       // Rounded here, so that a lone node cancels its offset exactly.
-      vec_store_up_to(s.out + at, g * scale, count);
+      vec_store_up_to(out + at, g * scale, count);
     }
     if (kind == PROPAGATE) {
-      vec g = vec_load_up_to(s.out + at, count) - vec_load(t.offset + c);
-      vec_store_up_to(s.out + at, g - vec_load(t.tilt + c) * centred, count);
-      prefetch_run(s.grad + size + at, 1);
+      vec g = vec_load_up_to(out + at, count) - vec_load(t.offset + c);
+      vec_store_up_to(out + at, g - vec_load(t.tilt + c) * centred, count);
+      prefetch_run(out + size + at, 1);
     }
     if (kind == NORMALISE || kind == PROPAGATE) prefetch_run(t.x + size + at, 1);
   }
@@ -107,23 +101,23 @@ GANN_INLINE void visit_patch(pass kind, tree_view t, streams s, int64_t row, int
   if (kind == SQUARE || kind == CORRELATE) add_wide(t.second_sum + c, second);
 }
 
-GANN_INLINE void run_pass(pass kind, tree_view t, streams s) {
+GANN_INLINE void run_pass(pass kind, tree_view t, real *out) {
   for (int64_t row = 0; row < t.rows; row += PATCH_ROWS) {
     int64_t c = 0;
-    for (; c + LANES <= t.channels; c += LANES) visit_patch(kind, t, s, row, c, LANES);
-    if (c < t.channels) visit_patch(kind, t, s, row, c, t.channels - c);
+    for (; c + LANES <= t.channels; c += LANES) visit_patch(kind, t, out, row, c, LANES);
+    if (c < t.channels) visit_patch(kind, t, out, row, c, t.channels - c);
   }
 }
 
-GANN_INLINE void find_moments(tree_view t, streams s) {
-  run_pass(SUM, t, s);
+GANN_INLINE void find_moments(tree_view t, real *out) {
+  run_pass(SUM, t, out);
 #pragma omp simd
   for (int64_t c = 0; c < t.channels; c++) t.sum[c] += (double)t.rows * t.x[c];
   take_means(t.sum, t);
 #pragma omp simd
   for (int64_t c = 0; c < t.channels; c++) t.mean[c] = (real)t.sum[c];
 
-  run_pass(SQUARE, t, s);
+  run_pass(SQUARE, t, out);
   take_means(t.second_sum, t);
 #pragma omp simd
   for (int64_t c = 0; c < t.channels; c++) t.deviation[c] = (real)sqrt(t.second_sum[c]);
@@ -144,10 +138,9 @@ GANN_INLINE void find_scales(tree_view t) {
 
 static void normalise_tree(real *out, const tree_view *view) {
   const tree_view t = *view;
-  const streams s = {.out = out + t.first};
-  find_moments(t, s);
+  find_moments(t, out);
   find_scales(t);
-  run_pass(NORMALISE, t, s);
+  run_pass(NORMALISE, t, out);
 }
 
 // From the sums of g and of g (x - mean): reports those of g and g u, and finds the terms of
@@ -174,13 +167,12 @@ GANN_INLINE void find_gradient_terms(real *sums, tree_view t) {
     vec_store(t.tilt + c, vec_load(t.tilt + c) * inverse_deviation(t, c, 0));
 }
 
-static void differentiate_tree(real *grad_x, real *sums, const real *grad, const tree_view *view) {
+static void differentiate_tree(real *grad, real *sums, const tree_view *view) {
   const tree_view t = *view;
-  const streams s = {grad + t.first, grad_x + t.first};
   find_scales(t);
-  run_pass(CORRELATE, t, s);
+  run_pass(CORRELATE, t, grad);
   find_gradient_terms(sums, t);
-  run_pass(PROPAGATE, t, s);
+  run_pass(PROPAGATE, t, grad);
 }
 
 static int threads_for(const gann_tensor *x) { return gann_threads_for(3 * gann_numel(x)); }
@@ -199,13 +191,13 @@ static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call)
     schedule(dynamic, run_length(trees, threads))
   for (int64_t tree = 0; tree < trees; tree++) {
     tree_view view = view_tree(call, tree, scratch);
-    normalise_tree(gann_data(out), &view);
+    normalise_tree((real *)gann_data(out) + view.first, &view);
   }
   return GANN_OK;
 }
 
-static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *sums,
-                                 const gann_tensor *grad, const gann_tree_norm_call *call) {
+static gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
+                                 const gann_tree_norm_call *call) {
   int64_t trees = gann_size(sums, 0), channels = gann_size(grad, 1);
   int threads = threads_for(grad);
   GANN_AUTO_FREE double *scratch = NULL;
@@ -215,7 +207,7 @@ static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *s
   for (int64_t tree = 0; tree < trees; tree++) {
     tree_view view = view_tree(call, tree, scratch);
     real *tree_sums = (real *)gann_data(sums) + 2 * tree * channels;
-    differentiate_tree(gann_data(grad_x), tree_sums, gann_data(grad), &view);
+    differentiate_tree((real *)gann_data(grad) + view.first, tree_sums, &view);
   }
   return GANN_OK;
 }

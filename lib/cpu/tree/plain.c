@@ -110,20 +110,23 @@ static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call)
   return GANN_OK;
 }
 
-static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *sums,
-                                 const gann_tensor *grad, const gann_tree_norm_call *call) {
+static gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
+                                 const gann_tree_norm_call *call) {
   int64_t trees = gann_size(sums, 0), channels = gann_size(grad, 1);
   bool whole_tree = call->options.kind == GANN_TREE_LAYER_NORM;
   double slope = call->options.negative_slope;
+  double mean_h = 0, mean_hu = 0;
   for (int64_t tree = 0; tree < trees; tree++)
     for (int64_t c = 0; c < channels; c++) {
-      group peers = group_of(call->starts, channels, tree, c, whole_tree);
-      double mean_h = 0, mean_hu = 0;
-      FOR_EACH(i, peers) {
-        normalised e = normalise(call, tree, i);
-        double h = e.gamma * gann_tree_rectify(e.affine, get(grad, i), slope);
-        mean_h += h / (double)peers.count;
-        mean_hu += h * e.u / (double)peers.count;
+      if (c == 0 || !whole_tree) {
+        group peers = group_of(call->starts, channels, tree, c, whole_tree);
+        mean_h = mean_hu = 0;
+        FOR_EACH(i, peers) {
+          normalised e = normalise(call, tree, i);
+          double h = e.gamma * gann_tree_rectify(e.affine, get(grad, i), slope);
+          mean_h += h / (double)peers.count;
+          mean_hu += h * e.u / (double)peers.count;
+        }
       }
 
       group column = group_of(call->starts, channels, tree, c, false);
@@ -133,7 +136,7 @@ static gann_status norm_backward(const gann_tensor *grad_x, const gann_tensor *s
         double g = gann_tree_rectify(e.affine, get(grad, i), slope);
         sum_g += g;
         sum_gu += g * e.u;
-        put(grad_x, i,
+        put(grad, i,
             (e.gamma * g - mean_h) * gann_inverse_or_zero(e.deviation + call->options.eps) -
                 e.u * mean_hu * gann_inverse_or_zero(e.deviation));
       }
