@@ -246,8 +246,9 @@ describe('gann.save and gann.load', function()
         local settings, hidden, cache = { gain = 1 }, hides and nn.Linear(2, 2), {}
         self.settings, self.activation, self.counts = settings, gann.tanh, setmetatable({}, {})
         self.run = function(input)
-          cache[input:size(1)] = true
-          return (hidden and hidden(input) or input) * settings.gain
+          local rows = input:size(1)
+          cache[rows] = cache[rows] or 1 / rows
+          return (hidden and hidden(input) or input) * settings.gain * cache[rows]
         end
       end, function(self, input) return self.activation(self.run(input)) end)
       assertSurvives((built(Odd())))

@@ -14,7 +14,7 @@ local function readHistory(owner, history)
   for i, given in ipairs(history) do
     records[i] = { epoch = i }
     local record = type(given) == 'number' and { loss = given } or check.type(owner .. ': a record', given, 'table')
-    for name, value in pairs(record) do
+    for name, value in pairs(record --[[@as table<any, any>]]) do
       if gann.isTensor(value) and value:nElement() == 1 then value = value:item() end
       if type(name) == 'string' and type(value) == 'number' then
         records[i][name] = value
