@@ -163,6 +163,13 @@ describe('gann.save and gann.load', function()
     assertSurvives(pool, x:view(1, 4, 2))
   end)
 
+  it("keeps a layer's way back to its owner", function()
+    local model = nn.Sequential(nn.Linear(2, 2))
+    model:get(1).owner = model
+    local copy = reloaded(model)
+    assert.is_true(rawequal(copy, copy:get(1).owner))
+  end)
+
   it('keeps a graph of many layers', function()
     local input = nn.Input { 2 }
     local node = input
@@ -315,6 +322,13 @@ describe('gann.save and gann.load', function()
       support.assertRaises(linear(function(layer) layer.arguments[1] = { object = 1 } end), 'its own arguments')
       support.assertRaises(tampered(nn.Sequential(), function(layer) layer.description = { { object = 1 } } end),
         'itself')
+      support.assertRaises(tampered(nn.Sequential(nn.Tanh()), function(layer) layer.fields.modules[1].object = 1 end),
+        'cannot hold itself')
+      support.assertRaises(tampered(require('gann.tree').BinaryTreeActivation(nn.Tanh()), function(layer)
+        for _, field in pairs(layer.fields) do
+          if type(field) == 'table' and field.object then field.object = 1 end
+        end
+      end), 'cannot hold itself')
       support.assertRaises(linear(function(layer) layer.fields.inputSize = 'two' end), 'damaged')
       support.assertRaises(linear(function(layer) layer.fields._latest = {} end), 'damaged')
     end)

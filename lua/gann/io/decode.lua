@@ -25,6 +25,7 @@ local kinds = require 'gann.io.kinds'
 ---@field spare table[] what constructors made and the file did not use, which goes on counting as memory
 ---@field sizes table<table, integer> the layers in each module, counted as often as they are shared
 ---@field visits integer the sum of those, over all references so far
+---@field runs table<table, table[]> the children that each module calls
 ---@field fillings table<string, any> what constructors put in the gaps, by their places
 ---@field depth integer
 local Decoder = {}
@@ -216,6 +217,31 @@ function Decoder:holdSpare(module, fields)
   end
 end
 
+-- A layer runs those in its list and, if it is one of gann's own, those in the fields that it made.
+-- Any other may be a user's way back to its owner.
+function Decoder:noteChildren(module)
+  local made, size, runs = {}, 1, {}
+  for _, key in ipairs(not module.isUsers and module._initialFields or NONE) do made[key] = true end
+  local children, names = module:children()
+  for i, child in ipairs(children) do
+    size = size + (self.sizes[child] or 1)
+    if tonumber(names[i]) or made[names[i]:match('^[^.]*')] then runs[#runs + 1] = child end
+  end
+  self.sizes[module], self.runs[module] = size, runs
+end
+
+function Decoder:refuseCycles()
+  local finished = {}
+  local function walk(module)
+    errors.check(finished[module] ~= false, '%s cannot hold itself', module.className)
+    if finished[module] then return end
+    finished[module] = false
+    for _, child in ipairs(self.runs[module] or NONE) do walk(child) end
+    finished[module] = true
+  end
+  for module in pairs(self.runs) do walk(module) end
+end
+
 function Decoder:fillModule(record, module)
   local fields = expectTable(record.fields)
   if module.unbuilt then self:build(record, module) end
@@ -229,9 +255,7 @@ function Decoder:fillModule(record, module)
   for key, value in pairs(module) do
     if kinds.mayHoldField(module, key) and not fields[key] and kinds.of(value) == 'module' then module[key] = nil end
   end
-  local size = 1
-  for _, child in ipairs((module:children())) do size = size + (self.sizes[child] or 1) end
-  self.sizes[module] = size
+  self:noteChildren(module)
 end
 
 function Decoder:fillSettings(record, object)
@@ -315,9 +339,10 @@ local function run(description, tensors)
   local decoder = setmetatable({
     records = expectTable(expectTable(description).objects), tensors = tensors, firstSerial = class.made + 1,
     handles = {}, objects = {}, filled = {}, claimed = {}, spare = {}, sizes = {}, fillings = {},
-    visits = 0, depth = 0,
+    runs = {}, visits = 0, depth = 0,
   }, Decoder)
   local value = decoder:value(description.value)
+  decoder:refuseCycles()
   handles.keep(decoder.objects)
   return value, decoder.fillings
 end

@@ -20,16 +20,23 @@ function Container:init(...)
   for i = 1, select('#', ...) do self:add((select(i, ...))) end
 end
 
+local function checkLayer(container, module, position)
+  if Module.isModule(module) then return module end
+  check.refuse(('%s: layer %d'):format(container.className, position), 'a module', module)
+end
+
+local function refuseItself(container, module)
+  errors.check(not rawequal(module, container), '%s cannot hold itself', container.className)
+end
+
 --- Puts a layer at a position, by default the end. Returns the container.
 ---@param module nn.Module
 ---@param position? integer
 ---@return self
 function Container:insert(module, position)
   local last = #self.modules + 1
-  if not Module.isModule(module) then
-    check.refuse(('%s: layer %d'):format(self.className, last), 'a module', module)
-  end
-  module:apply(function(inner) errors.check(not rawequal(inner, self), '%s cannot hold itself', self.className) end)
+  checkLayer(self, module, last)
+  module:apply(function(inner) refuseItself(self, inner) end)
   table.insert(self.modules, check.integer('the position', position or last, 1, last), module)
   return self
 end
@@ -62,7 +69,10 @@ function Container:describe() return self.modules end
 ---@param modules nn.Module[]
 function Container:restore(modules)
   self.modules = {}
-  for _, module in ipairs(check.type('the layers', modules, 'table')) do self:add(module) end
+  for i, module in ipairs(check.type('the layers', modules, 'table')) do
+    refuseItself(self, module)
+    self.modules[i] = checkLayer(self, module, i)
+  end
 end
 
 --- Feeds each layer's output to the next: nn.Sequential(a, b), or nn.Sequential():add(a):add(b).
