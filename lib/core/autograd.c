@@ -74,17 +74,12 @@ static gann_status new_node(gann_node **out, const gann_tensor *x,
   return GANN_OK;
 }
 
-static gann_status refuse_outdated(const gann_backward_call *call) {
-  (void)call;
-  return GANN_FAIL(
-      GANN_INVALID,
-      "backward: a tensor was changed in place through another view of it, so its "
-      "gradient is unknown; assign with x[...] = y, or cut the history with :detach()");
-}
-
 // Stands in for a history that a write through another handle has outdated. It is an error only
 // if a gradient reaches it.
-static const gann_op OUTDATED = {.name = "a write", .backward = refuse_outdated, .refuses = true};
+static const gann_op OUTDATED = {
+    .name = "a write",
+    .refusal = "a tensor was changed in place through another view of it, so its gradient is "
+               "unknown; assign with x[...] = y, or cut the history with :detach()"};
 
 static gann_status pass_gradient(const gann_backward_call *call) {
   gann_alias(call->grads[0], call->grad);
@@ -149,15 +144,10 @@ gann_status gann_mark(gann_tensor *out, const gann_tensor *x) {
   return attach(out, &(gann_recording){GANN_INPUTS(x)});
 }
 
-static gann_status refuse_cut(const gann_backward_call *call) {
-  (void)call;
-  return GANN_FAIL(
-      GANN_INVALID,
-      "backward: this history leads through a forward that module:backward has "
-      "differentiated, and that the module has since let go of; cut it with :detach()");
-}
-
-static const gann_op CUT = {.name = "a module's input", .backward = refuse_cut, .refuses = true};
+static const gann_op CUT = {
+    .name = "a module's input",
+    .refusal = "this history leads through a forward that module:backward has differentiated, and "
+               "that the module has since let go of; cut it with :detach()"};
 
 void gann_cut_at_mark(const gann_tensor *marked) {
   gann_node *mark = marked->node;

@@ -24,7 +24,7 @@ typedef struct gann_op {
   // Optional, for contexts that point at counted objects: called when the copy is made and freed.
   void (*retain_context)(void *context);
   void (*release_context)(void *context);
-  bool refuses; // stands for a history that was lost: `backward` fails with the reason
+  const char *refusal; // in place of `backward`, for a history that was lost: why a pass fails
 } gann_op;
 
 typedef struct gann_recording {

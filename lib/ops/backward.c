@@ -25,7 +25,7 @@ static void enter(const backward_pass *pass, gann_node *node, gann_node *parent)
   node->pass = pass->number;
   node->next = parent;
   node->next_input = is_stop(pass, node) ? node->input_count : 0;
-  node->wanted = is_stop(pass, node) || node->collects || (node->op && node->op->refuses);
+  node->wanted = is_stop(pass, node) || node->collects || (node->op && node->op->refusal);
 }
 
 // Depth first, with `next` as the stack until a node is finished. A node is wanted if a wanted
@@ -149,7 +149,7 @@ static gann_status run_pass(backward_pass *pass, const gann_tensor *const *outpu
     if (outputs[i]->node->wanted) GANN_TRY(send(outputs[i]->node, seeds[i]));
   }
   for (gann_node *node = pass->order; node; node = node->next) {
-    if (node->op && node->op->refuses) return node->op->backward(NULL);
+    if (node->op) GANN_CHECK(!node->op->refusal, "backward: %s", node->op->refusal);
     if (node->wanted && node->op) GANN_TRY(check_saved(node));
   }
   for (gann_node *node = pass->order; node; node = node->next)

@@ -122,15 +122,10 @@ gann_status gann_before_overwrite(gann_tensor *out, const gann_tensor *x) {
   return GANN_OK;
 }
 
-static gann_status refuse_overwritten(const gann_backward_call *call) {
-  (void)call;
-  return GANN_FAIL(GANN_INVALID,
-                   "backward: a method such as x:pow(2) changed a tensor that requires "
-                   "a gradient in place; compute with gann.pow(x, 2) and the like");
-}
-
 static const gann_op OVERWRITTEN = {
-    .name = "a write", .backward = refuse_overwritten, .refuses = true};
+    .name = "a write",
+    .refusal = "a method such as x:pow(2) changed a tensor that requires a gradient in place; "
+               "compute with gann.pow(x, 2) and the like"};
 
 gann_status gann_after_overwrite(gann_tensor *out, const gann_tensor *parameter) {
   gann_alias(out, parameter);
