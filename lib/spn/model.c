@@ -215,7 +215,7 @@ gann_status gann_spn_forward(gann_tensor *out, const gann_circuit *circuit,
   GANN_TRY(gann_spn_run_forward(out, &run, gann_will_record(inputs, count + 1)));
 
   forward_context context = {(gann_circuit *)circuit, run.pass.key, x->shape};
-  const gann_tensor *workspace = gann_is_live(&run.workspace) ? &run.workspace : NULL;
+  const gann_tensor *workspace = gann_or_null(&run.workspace);
   return GANN_RECORD(out, &FORWARD, .inputs = inputs, .input_count = count + 1,
                      GANN_SAVED(&run.parameters, &run.tables, &run.x, workspace),
                      GANN_CONTEXT(context));

@@ -17,17 +17,17 @@ local function planOf(run)
   return { batch_size = run.options.batch_size, batches = run.source.length, shuffle = run.options.shuffle }
 end
 
--- The set of the names in the model's state that learn.
-local function learningNames(model)
+-- The set of the names in a model's state that learn.
+local function learningNames(state)
   local names = {}
-  for name, tensor in pairs(model:state()) do names[name] = core.requires_grad(tensor) or nil end
+  for name, tensor in pairs(state) do names[name] = core.requires_grad(tensor) or nil end
   return names
 end
 
 -- The optimizer's moments go by position, so they would reach other parameters.
-local function checkFrozen(model, path, learning)
-  local own = learningNames(model)
-  for name in pairs(model:state()) do
+local function checkFrozen(state, path, learning)
+  local own = learningNames(state)
+  for name in pairs(state) do
     errors.check(own[name] == learning[name], 'gann.fit: %s is frozen in %s, but not in %s; make them agree to resume',
       name, own[name] and path or 'this model', own[name] and 'this model' or path)
   end
@@ -43,7 +43,7 @@ function checkpoint.write(run)
   gann.save(path, {
     format = FORMAT,
     state = state,
-    learning = learningNames(run.model),
+    learning = learningNames(state),
     optimizer = run.optimizer:state(),
     position = run.position,
     plan = planOf(run),
@@ -68,7 +68,7 @@ local function resume(run, path)
   errors.check(part(saved, 'optimizer', 'table').kind == run.optimizer.className,
     'gann.fit: %s is of a run with %s, but this one has %s', path, saved.optimizer.kind, run.optimizer.className)
   run.model:loadState(saved.state)
-  checkFrozen(run.model, path, part(saved, 'learning', 'table'))
+  checkFrozen(run.model:state(), path, part(saved, 'learning', 'table'))
   run.optimizer:loadState(saved.optimizer)
   core.set_random_state(unpack(part(saved, 'random', 'table')))
   run.position = position
