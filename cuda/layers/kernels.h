@@ -1,10 +1,10 @@
-// The entries of upstride/layer_kernels.h that have files of their own.
+// The entries of nn/layer_kernels.h that have files of their own.
 #pragma once
 
 #include "cuda/common/runtime.h"
 
 extern "C" {
-#include "upstride/layer_kernels.h"
+#include "nn/layer_kernels.h"
 }
 
 namespace gann::layers {

@@ -1,11 +1,11 @@
-// Batch normalisation and whitening. upstride/norm_math.h has the formulae. A thread does each
+// Batch normalisation and whitening. nn/norm_math.h has the formulae. A thread does each
 // channel's algebra in its record, and copies what the passes over the data need into a table.
 #include "cuda/common/pack.cuh"
 #include "cuda/common/reduce.cuh"
 #include "cuda/layers/kernels.h"
 
 extern "C" {
-#include "upstride/norm_steps.h"
+#include "nn/norm_steps.h"
 }
 
 namespace gann::layers {

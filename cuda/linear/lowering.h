@@ -12,7 +12,7 @@
 #include "cuda/common/runtime.h"
 
 extern "C" {
-#include "upstride/linear_kernels.h"
+#include "nn/linear_kernels.h"
 }
 
 namespace gann::linear {

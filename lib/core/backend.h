@@ -15,8 +15,8 @@ typedef struct gann_backend {
   const struct gann_tensor_kernels *tensor; // ops/kernels.h
   const struct gann_loss_kernels *loss;     // nn/loss_kernels.h
   const struct gann_optim_kernels *optim;   // optim/kernels.h
-  const struct gann_linear_kernels *linear; // upstride/linear_kernels.h
-  const struct gann_layer_kernels *layer;   // upstride/layer_kernels.h
+  const struct gann_linear_kernels *linear; // nn/linear_kernels.h
+  const struct gann_layer_kernels *layer;   // nn/layer_kernels.h
   const struct gann_spn_kernels *spn;       // spn/kernels.h
   const struct gann_tree_kernels *tree;     // tree/kernels.h
 } gann_backend;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
-#include "upstride/norm_math.h"
+#include "nn/norm_math.h"
 
 gann_status gann_cpu_norm(const gann_tensor *out, const gann_norm_call *call,
                           gann_norm_affine affine, const gann_tensor *running_mean,

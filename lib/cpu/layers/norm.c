@@ -3,7 +3,7 @@
 
 #include "core/memory.h"
 #include "cpu/layers/layers.h"
-#include "upstride/norm_steps.h"
+#include "nn/norm_steps.h"
 
 static const gann_norm_passes *passes_for(const gann_norm_call *call) {
   if (gann_kernel_level() == GANN_PLAIN && !call->picked) return &gann_plain_norm_passes;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
-#include "upstride/linear_kernels.h"
+#include "nn/linear_kernels.h"
 
 // The definition, entry by entry of the product table, summed in double precision.
 extern const gann_linear_kernels gann_plain_linear;

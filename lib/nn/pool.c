@@ -1,7 +1,7 @@
 // Max, modulus and average pooling.
 #include "core/autograd.h"
 #include "gann/ops.h"
-#include "upstride/image.h"
+#include "nn/image.h"
 
 // Winners are counted in the data's dtype, and float32 counts exactly up to here.
 enum { MAX_WINDOW_CELLS = 1 << 24 };

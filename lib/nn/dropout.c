@@ -1,6 +1,6 @@
 // Dropout, as the product with a mask that broadcasts over whatever is dropped together.
 #include "gann/ops.h"
-#include "upstride/image.h"
+#include "nn/image.h"
 
 // The mask is drawn in channels-last order, which is how images lie in memory.
 static gann_status draw_mask(gann_tensor *mask, const gann_tensor *x,

@@ -2,9 +2,9 @@
 // dense layer is one of 1x1 images, and a transposed convolution is the gradient of one.
 #pragma once
 
+#include "algebra/algebra.h"
+#include "algebra/scheme.h"
 #include "core/backend.h"
-#include "upstride/algebra.h"
-#include "upstride/scheme.h"
 
 // Output cell o reads, with tap t, input cell o * stride - padding + t * dilation. Cells outside
 // the input are zero. The input may end before or after the last window.

@@ -2,8 +2,8 @@
 // the formulae.
 #include "core/autograd.h"
 #include "gann/ops.h"
-#include "upstride/image.h"
-#include "upstride/norm_math.h"
+#include "nn/image.h"
+#include "nn/norm_math.h"
 
 static const char *const NAME = "batch norm";
 

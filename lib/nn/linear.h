@@ -1,7 +1,7 @@
 // What the dense and convolutional layers share.
 #pragma once
 
-#include "upstride/linear_kernels.h"
+#include "nn/linear_kernels.h"
 
 // Checks the operands' dtypes and devices and the stacking of x, and fills in the algebra, the
 // blades and the slope of a convolution that so far has 1x1 images and one group.

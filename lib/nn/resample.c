@@ -2,7 +2,7 @@
 #include "core/autograd.h"
 #include "core/memory.h"
 #include "gann/ops.h"
-#include "upstride/image.h"
+#include "nn/image.h"
 
 typedef struct margins {
   gann_shape before, after;

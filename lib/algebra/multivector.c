@@ -1,9 +1,9 @@
 // Operations on whole multivectors: the modulus, modReLU and the geometric product of two tensors.
+#include "algebra/algebra.h"
 #include "core/autograd.h"
 #include "gann/ops.h"
+#include "nn/image.h"
 #include "ops/value.h"
-#include "upstride/algebra.h"
-#include "upstride/image.h"
 
 gann_status gann_split_blades(gann_tensor *out, const gann_tensor *x, int blades, const char *op) {
   GANN_CHECK(blades >= 1, "%s: cannot work on %d blades", op, blades);

@@ -2,7 +2,7 @@
 // record and the layer's tensors.
 #pragma once
 
-#include "upstride/norm_math.h"
+#include "nn/norm_math.h"
 
 // The input is (groups, n, pixels, channels), where a group is n coupled blades. Going backward,
 // `gamma` and `beta` are their gradients. Those two may be NULL.

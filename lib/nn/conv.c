@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "gann/ops.h"
-#include "upstride/linear.h"
+#include "nn/linear.h"
 
 // Bounds on one axis, which keep every position well inside 64 bits.
 static const int64_t MAX_STEP = 1 << 24, MAX_CELLS = 1LL << 36;

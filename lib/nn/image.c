@@ -1,8 +1,8 @@
-#include "upstride/image.h"
+#include "nn/image.h"
 
+#include "algebra/algebra.h"
 #include "gann/autograd.h"
 #include "gann/ops.h"
-#include "upstride/algebra.h"
 
 gann_status gann_check_image(const char *op, const gann_tensor *x, int blades, int spatial_axes) {
   GANN_CHECK(blades >= 1 && blades <= GANN_MAX_BLADES, "%s: cannot work on %d blades", op, blades);

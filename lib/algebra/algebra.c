@@ -1,11 +1,11 @@
 // Builds an algebra's product table from its signature and the names of its blades.
-#include "upstride/algebra.h"
+#include "algebra/algebra.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "algebra/scheme.h"
 #include "core/memory.h"
-#include "upstride/scheme.h"
 
 // sign * the product, in ascending order, of the vectors whose bits are set.
 typedef struct oriented_blade {

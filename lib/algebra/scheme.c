@@ -4,12 +4,12 @@
 // the algebra is the tensor product of that factor with the blades that commute with both. Its
 // scheme is then the Kronecker product of theirs. What is left at the end is the complex numbers,
 // the split-complex numbers, or an algebra that runs the nonzero entries of its own table.
-#include "upstride/scheme.h"
+#include "algebra/scheme.h"
 
 #include <string.h>
 
+#include "algebra/algebra.h"
 #include "core/memory.h"
-#include "upstride/algebra.h"
 
 // clang-format off
 

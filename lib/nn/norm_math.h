@@ -15,7 +15,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "upstride/layer_kernels.h"
+#include "nn/layer_kernels.h"
 
 // A channel's record, as pointers to its vectors (n) and matrices (n, n). The passes over the data
 // read the first five, in which `centre` is exact in the data's dtype:

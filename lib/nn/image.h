@@ -1,7 +1,7 @@
 // Between a layer's logical tensors and the contiguous, channels-last images that kernels take.
 #pragma once
 
-#include "upstride/layer_kernels.h"
+#include "nn/layer_kernels.h"
 
 static inline int gann_channel_axis(const gann_shape *shape, bool channels_last) {
   return channels_last ? shape->ndim - 1 : 1;

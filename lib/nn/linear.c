@@ -1,5 +1,5 @@
 // The geometric convolution as a differentiable operation, and the dense layer.
-#include "upstride/linear.h"
+#include "nn/linear.h"
 
 #include <inttypes.h>
 #include <math.h>
