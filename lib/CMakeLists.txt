@@ -1,6 +1,7 @@
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET openblas jansson zlib stb)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
+  openblas lapacke sleef jansson zlib libjpeg spng libexif stb)
 find_library(CSV_LIBRARY csv REQUIRED)
 
 add_library(gann_options INTERFACE)
