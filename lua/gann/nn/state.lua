@@ -1,0 +1,318 @@
+-- The state of a module: its parameters and buffers, their gradients, and their dtype and device.
+-- Adds those methods to nn.Module.
+local check = require 'gann.check'
+local core = require 'gann.core'
+local errors = require 'gann.errors'
+local gann = require 'gann.settings'
+local handles = require 'gann.handles'
+
+---@class nn.Module
+---@field unbuilt? boolean it is waiting to learn its size
+---@field frozen? boolean its parameters get no gradient
+---@field build fun(self: any, size: any)
+---@field sizeOfInput fun(self: any, ...): any
+---@field sizeOfState fun(self: any, state: table<string, gann.Tensor>): any
+---@field _slots? {name: string, isParameter: boolean, tensor: gann.Tensor}[]
+---@field _dtype? gann.Dtype
+---@field _device? gann.Device
+---@field _flat? {parameters: gann.Tensor, gradients: gann.Tensor}
+local Module = require 'gann.nn.call'
+
+local isTensor = handles.isTensor
+local NONE = {}
+
+local function placed(tensor, dtype, device) return tensor:to(tensor:isFloating() and dtype or nil, device) end
+
+-- Such a tie would be updated twice, and would not survive conversion or saving.
+local function checkNoView(module, name, tensor)
+  errors.check(core.requires_grad(check.tensor(name, tensor)) or not core.is_parameter(tensor),
+    '%s: %s is a view of another parameter; share the whole tensor, or take the view in forward',
+    module.className, name)
+end
+
+-- The set of parameters that `freeze` has stopped. They stay so in layers that come to share them.
+local stopped = setmetatable({}, { __mode = 'k' })
+
+local function learns(module, tensor) return not module.frozen and not stopped[tensor] end
+
+local function addSlot(self, name, tensor, isParameter)
+  check.tensor(check.type('a name', name, 'string'), tensor)
+  local shared = isParameter and (core.requires_grad(tensor) or stopped[tensor])
+  if isParameter then checkNoView(self, name, tensor) end
+  tensor = handles.keep(shared and tensor or placed(tensor:detach(), self._dtype, self._device))
+  if isParameter then tensor:requiresGrad(learns(self, tensor)) end
+  self._slots = self._slots or {}
+  local position = 1
+  while self._slots[position] and self._slots[position].name ~= name do position = position + 1 end
+  self[name], self._slots[position] = tensor, { name = name, isParameter = isParameter, tensor = tensor }
+  return tensor
+end
+
+-- A module's slots, once any tensor that the user assigned in place of one has been declared too.
+local function slotsOf(module)
+  for _, slot in ipairs(module._slots or NONE) do
+    local tensor = module[slot.name]
+    if tensor and not rawequal(tensor, slot.tensor) then
+      checkNoView(module, slot.name, tensor)
+      slot.tensor = handles.keep(tensor:requiresGrad(slot.isParameter and learns(module, tensor)))
+    end
+  end
+  return module._slots or NONE
+end
+
+--- Declares a learned tensor, as self[name], and returns it.
+---@param name string
+---@param tensor gann.Tensor
+---@return gann.Tensor
+function Module:addParameter(name, tensor) return addSlot(self, name, tensor, true) end
+
+--- Declares a tensor that is part of the state but gets no gradient, as self[name], and returns it.
+---@param name string
+---@param tensor gann.Tensor
+---@return gann.Tensor
+function Module:addBuffer(name, tensor) return addSlot(self, name, tensor, false) end
+
+--- For `init`: the layer will make its parameters in `build(size)`, where the size comes from
+--- `sizeOfInput(input)` when it calls `buildFor`, or from `sizeOfState(state)` on `loadState`.
+function Module:deferBuild() self.unbuilt = true end
+
+local function build(self, size)
+  self:build(size)
+  self.unbuilt = nil
+  handles.keep(self)
+end
+
+--- Readies the parameters for this input: builds a deferred layer, and declares any tensor assigned in place of one.
+---@param ... any
+function Module:buildFor(...)
+  if self.unbuilt then build(self, self:sizeOfInput(...)) end
+  slotsOf(self)
+end
+
+local function refuseUnbuilt(module, prefix)
+  errors.raise('%s%s has no parameters until its first forward or loadState',
+    prefix == '' and '' or ('layer %s: '):format(prefix:sub(1, -2)), module.className)
+end
+
+-- Calls fn(name, tensor, isParameter) on the whole state.
+local function eachSlot(root, fn, skipUnbuilt)
+  root:apply(function(module, prefix)
+    if module.unbuilt and not skipUnbuilt then refuseUnbuilt(module, prefix) end
+    for _, slot in ipairs(slotsOf(module)) do
+      if module[slot.name] then fn(prefix .. slot.name, slot.tensor, slot.isParameter) end
+    end
+  end)
+end
+
+local function distinctParameters(root, trainableOnly, skipUnbuilt)
+  local parameters, seen = {}, {}
+  eachSlot(root, function(_, tensor, isParameter)
+    if isParameter and not seen[tensor] and (not trainableOnly or core.requires_grad(tensor)) then
+      seen[tensor], parameters[#parameters + 1] = true, tensor
+    end
+  end, skipUnbuilt)
+  return parameters
+end
+
+--- Whether every layer knows its size.
+---@return boolean
+function Module:isBuilt()
+  local built = true
+  self:apply(function(module) built = built and not module.unbuilt end)
+  return built
+end
+
+--- The parameters that are not frozen, each once.
+---@return gann.Tensor[]
+function Module:trainable() return distinctParameters(self, true) end
+
+--- The parameters that are not frozen, each once, and their gradients.
+---@return gann.Tensor[] parameters, gann.Tensor[] gradients
+function Module:parameters()
+  local parameters, gradients = self:trainable(), {}
+  for i, parameter in ipairs(parameters) do gradients[i] = parameter:grad() end
+  return parameters, gradients
+end
+
+--- The number of learned values, frozen ones included; shared ones count once.
+---@return integer
+function Module:parameterCount()
+  local count = 0
+  for _, parameter in ipairs(distinctParameters(self)) do count = count + parameter:nElement() end
+  return count
+end
+
+--- The parameters and buffers themselves, by name.
+---@return table<string, gann.Tensor>
+function Module:state()
+  local state = {}
+  eachSlot(self, function(name, tensor) state[name] = tensor end)
+  return state
+end
+
+--- The parameters' gradients, under the names of `state`.
+---@return table<string, gann.Tensor>
+function Module:gradients()
+  local gradients = {}
+  eachSlot(self, function(name, tensor) gradients[name] = tensor:grad() end)
+  return gradients
+end
+
+-- The entries of a state under a prefix, where asking for one that is absent is an error.
+local function stateUnder(state, prefix)
+  return setmetatable({}, {
+    __index = function(_, name)
+      name = prefix .. name
+      return check.tensor(name, errors.check(state[name], 'loadState: %s is missing', name))
+    end,
+  })
+end
+
+--- Copies in the values of a `state`. Unless every name and shape matches, it changes none.
+---@param state table<string, gann.Tensor>
+---@return self
+function Module:loadState(state)
+  check.type('loadState: the state', state, 'table')
+  self:apply(function(module, prefix)
+    if module.unbuilt then build(module, module:sizeOfState(stateUnder(state, prefix))) end
+  end)
+  local own, given = self:state(), stateUnder(state, '')
+  for name in pairs(state) do
+    if not own[name] then errors.raise('loadState: the model has no %s; it has %s', name, check.listKeys(own)) end
+  end
+  for name, tensor in pairs(own) do
+    errors.check(tensor:isSameSizeAs(given[name]), 'loadState: %s is %s, but the model has %s', name,
+      given[name]:size(), tensor:size())
+  end
+  for name, tensor in pairs(own) do core.copy(tensor, given[name]:detach()) end
+  return self
+end
+
+--- Sets the parameters' gradients to zero.
+function Module:zeroGradParameters()
+  for _, parameter in ipairs(distinctParameters(self, true, true)) do core.zero_grad(parameter) end
+end
+
+--- One step of plain gradient descent.
+---@param learningRate number
+function Module:updateParameters(learningRate)
+  check.number('updateParameters: the learning rate', learningRate)
+  for _, parameter in ipairs(self:trainable()) do
+    local gradient = core.grad(parameter)
+    core.binary_in_place(parameter, core.C.GANN_ADD, gradient, -learningRate)
+    handles.release(gradient)
+  end
+end
+
+-- For each parameter that getParameters has moved, its views in the two vectors.
+local flatViews = setmetatable({}, { __mode = 'k' })
+
+-- A parameter's view in the vector of gradients, unless it has left the vector of parameters since.
+local function flatGradient(parameter)
+  local views = flatViews[parameter]
+  return views and parameter == views.parameter and views.gradient or nil
+end
+
+-- Calls fn(parameter, its view in the flat parameters, its view in the flat gradients).
+local function eachFlatView(parameters, flat, fn)
+  local first = 1
+  for _, parameter in ipairs(parameters) do
+    local function part(vector) return vector:narrow(1, first, parameter:nElement()):viewAs(parameter) end
+    fn(parameter, part(flat.parameters), part(flat.gradients))
+    first = first + parameter:nElement()
+  end
+end
+
+--- Moves the parameters into one vector and their gradients into another, and returns both.
+---@return gann.Tensor parameters, gann.Tensor gradients
+function Module:getParameters()
+  local parameters, values, gradients, count = self:trainable(), {}, {}, 0
+  if #parameters == 0 then return gann.Tensor(), gann.Tensor() end
+  for i, parameter in ipairs(parameters) do
+    values[i], gradients[i] = parameter:detach():view(-1), core.grad(parameter):view(-1)
+    count = count + parameter:nElement()
+  end
+  local current = self._flat and self._flat.parameters:nElement() == count
+  if current then
+    eachFlatView(parameters, self._flat, function(parameter, view) current = current and parameter == view end)
+  end
+  if not current then
+    self._flat = handles.keep { parameters = gann.cat(values), gradients = gann.cat(gradients) }
+    eachFlatView(parameters, self._flat, function(parameter, view, gradient)
+      core.rebind(parameter, view)
+      core.set_grad(parameter, gradient)
+      flatViews[parameter] = handles.keep { parameter = view, gradient = gradient }
+    end)
+  end
+  return self._flat.parameters, self._flat.gradients
+end
+
+local function setFrozen(root, frozen)
+  return root:apply(function(module)
+    module.frozen = frozen
+    for _, slot in ipairs(module._slots or NONE) do
+      local parameter = slot.isParameter and module[slot.name]
+      if parameter then
+        stopped[parameter:requiresGrad(not frozen)] = frozen
+        local gradient = not frozen and flatGradient(parameter)
+        if gradient then core.set_grad(parameter, gradient) end
+      end
+    end
+  end)
+end
+
+--- Stops the parameters from learning.
+---@return self
+function Module:freeze() return setFrozen(self, true) end
+
+--- Lets the parameters learn again.
+---@return self
+function Module:unfreeze() return setFrozen(self, false) end
+
+--- Converts this module's own tensors; `to` calls it on each module. The state's handles stay the
+--- same, so optimizers and layers that share them follow.
+---@param dtype? gann.Dtype
+---@param device? gann.Device
+function Module:convert(dtype, device)
+  self:forget()
+  self._dtype, self._device = dtype or self._dtype, device or self._device
+  local inState = {}
+  for _, slot in ipairs(slotsOf(self)) do inState[slot.name] = true end
+  for key, value in pairs(self) do
+    if isTensor(value) then
+      local converted = placed(value:detach(), dtype, device)
+      if inState[key] then
+        core.rebind(value, converted)
+      elseif converted ~= value then
+        self[key] = handles.keep(converted)
+      end
+    end
+  end
+end
+
+--- Converts the floating tensors to a dtype, and moves all tensors to a device.
+---@param dtype? 'float32'|'float64'
+---@param device? gann.Device
+---@return self
+function Module:to(dtype, device)
+  errors.check(gann.full({}, 0, dtype, device):isFloating(), 'a model computes in float32 or float64')
+  return self:apply(function(module) module:convert(dtype, device) end)
+end
+
+--- Converts to float32.
+---@return self
+function Module:float() return self:to('float32') end
+
+--- Converts to float64.
+---@return self
+function Module:double() return self:to('float64') end
+
+--- Moves to the GPU.
+---@return self
+function Module:cuda() return self:to(nil, 'cuda') end
+
+--- Moves to main memory.
+---@return self
+function Module:cpu() return self:to(nil, 'cpu') end
+
+return { refuseUnbuilt = refuseUnbuilt }
