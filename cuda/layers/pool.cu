@@ -14,7 +14,7 @@ struct Windows {
   int64_t height, width; // the most of the image that a window covers
 
   struct Window {
-    gann_span rows, columns;
+    gann_pool_window rows, columns;
     int64_t row, column, origin; // the offset in x of pixel (0, 0) of its sample and channel
   };
 
@@ -147,8 +147,8 @@ gann_status pool_backward_as(const gann_tensor *grad_x, const gann_pool_call *ca
     int64_t sample = i, channel = split_off(sample, windows.channels);
     int64_t column = split_off(sample, windows.call.columns.extent);
     int64_t row = split_off(sample, windows.call.rows.extent);
-    gann_span down = gann_windows_over(windows.call.rows, windows.rows, row);
-    gann_span across = gann_windows_over(windows.call.columns, windows.columns, column);
+    gann_pool_window down = gann_windows_over(windows.call.rows, windows.rows, row);
+    gann_pool_window across = gann_windows_over(windows.call.columns, windows.columns, column);
     P sum = {};
 #pragma unroll 1
     for (int64_t r = down.first; r < down.end; r++)

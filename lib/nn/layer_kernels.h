@@ -15,9 +15,9 @@ typedef struct gann_slide {
 
 // A window starts at `start`, perhaps in the padding, and covers the image from `first` up to
 // `end`: always a cell or more.
-typedef struct gann_span {
+typedef struct gann_pool_window {
   int64_t start, first, end;
-} gann_span;
+} gann_pool_window;
 
 typedef struct gann_pool_call {
   gann_pool_kind kind;
@@ -28,25 +28,25 @@ GANN_FORMULA bool gann_pool_selects(gann_pool_kind kind) {
   return kind == GANN_POOL_MAX || kind == GANN_POOL_MODULUS;
 }
 
-GANN_FORMULA gann_span gann_window_span(gann_slide slide, int64_t window) {
+GANN_FORMULA gann_pool_window gann_window_span(gann_slide slide, int64_t window) {
   int64_t start = window * slide.stride - slide.before, end = start + slide.size;
-  gann_span span = {start, start > 0 ? start : 0, end < slide.extent ? end : slide.extent};
+  gann_pool_window span = {start, start > 0 ? start : 0, end < slide.extent ? end : slide.extent};
   return span;
 }
 
 // This axis's factor of an average's divisor.
 GANN_FORMULA int64_t gann_window_cells(gann_pool_kind kind, gann_slide slide, int64_t window) {
-  gann_span span = gann_window_span(slide, window);
+  gann_pool_window span = gann_window_span(slide, window);
   if (kind != GANN_POOL_PADDED_AVERAGE) return span.end - span.first;
   int64_t room = slide.extent + slide.after - span.start;
   return slide.size < room ? slide.size : room;
 }
 
 // Which of the axis's `windows` cover a cell: those from `first` up to `end`, perhaps none.
-GANN_FORMULA gann_span gann_windows_over(gann_slide slide, int64_t windows, int64_t cell) {
+GANN_FORMULA gann_pool_window gann_windows_over(gann_slide slide, int64_t windows, int64_t cell) {
   int64_t padded = cell + slide.before, end = padded / slide.stride + 1;
   int64_t first = padded < slide.size ? 0 : (padded - slide.size) / slide.stride + 1;
-  gann_span span = {first, first, end < windows ? end : windows};
+  gann_pool_window span = {first, first, end < windows ? end : windows};
   return span;
 }
 

@@ -4,7 +4,7 @@
 #include "cpu/layers/layers.h"
 
 typedef struct window {
-  gann_span rows, columns;
+  gann_pool_window rows, columns;
   int64_t origin;                    // the index in x of pixel (0, 0) of its sample and channel
   int64_t row_stride, column_stride; // in x
   double cells;                      // the divisor of its average

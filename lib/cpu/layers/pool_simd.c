@@ -85,7 +85,7 @@ static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
   const gann_slide slide = call.columns;
   int64_t channels = images->channels, row_stride = slide.extent * channels;
   int64_t image_size = call.rows.extent * row_stride, windows = images->small_width;
-  gann_span rows = gann_window_span(call.rows, row);
+  gann_pool_window rows = gann_window_span(call.rows, row);
   const real *x = images->large + sample * image_size;
   const real *keys = images->keys ? images->keys + sample % images->key_samples * image_size : NULL;
   // Windows before this one end in the image, with room for whole vectors there and in the result.
@@ -94,7 +94,7 @@ static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
       gann_min(travel < 0 ? 0 : travel / slide.stride + 1, pixels_with_room(windows, channels));
 
   for (int64_t column = 0, count = 0; column < windows; column += count) {
-    gann_span columns = gann_window_span(slide, column);
+    gann_pool_window columns = gann_window_span(slide, column);
     count = columns.start >= 0 && column < inner_end ? inner_end - column : 1;
     int64_t from = rows.first * row_stride + columns.first * channels;
     int64_t to = ((sample * images->small_height + row) * windows + column) * channels;
@@ -158,7 +158,7 @@ typedef struct cover {
 } cover;
 
 static cover cover_of(gann_slide slide, int64_t windows, int64_t cell) {
-  gann_span over = gann_windows_over(slide, windows, cell);
+  gann_pool_window over = gann_windows_over(slide, windows, cell);
   return (cover){over.first, gann_max(over.end - over.first, 0),
                  (real)(cell - gann_window_span(slide, over.first).start)};
 }
