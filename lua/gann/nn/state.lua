@@ -12,6 +12,7 @@ local handles = require 'gann.handles'
 ---@field build fun(self: any, size: any)
 ---@field sizeOfInput fun(self: any, ...): any
 ---@field sizeOfState fun(self: any, state: table<string, gann.Tensor>): any
+---@field optionalBuffers? fun(self: any): table<string, gann.Tensor> new tensors for the buffers that it may lack
 ---@field _slots? {name: string, isParameter: boolean, tensor: gann.Tensor}[]
 ---@field _dtype? gann.Dtype
 ---@field _device? gann.Device
@@ -168,6 +169,23 @@ local function stateUnder(state, prefix)
   })
 end
 
+-- Makes `own` name the optional buffers that `state` has, and no others. Returns a function that gives the layers those.
+local function followOptionalBuffers(root, own, state)
+  local changes = {}
+  root:apply(function(module, prefix)
+    for name, blank in pairs(module.optionalBuffers and module:optionalBuffers() or NONE) do
+      own[prefix .. name] = state[prefix .. name] and (module[name] or blank) or nil
+      changes[#changes + 1] = { module, name, own[prefix .. name] }
+    end
+  end)
+  return function()
+    for _, change in ipairs(changes) do
+      local module, name, tensor = unpack(change, 1, 3)
+      module[name] = tensor and (module[name] or module:addBuffer(name, tensor))
+    end
+  end
+end
+
 --- Copies in the values of a `state`. Unless every name and shape matches, it changes none.
 ---@param state table<string, gann.Tensor>
 ---@return self
@@ -177,6 +195,7 @@ function Module:loadState(state)
     if module.unbuilt then build(module, module:sizeOfState(stateUnder(state, prefix))) end
   end)
   local own, given = self:state(), stateUnder(state, '')
+  local settleOptionalBuffers = followOptionalBuffers(self, own, state)
   for name in pairs(state) do
     if not own[name] then errors.raise('loadState: the model has no %s; it has %s', name, check.listKeys(own)) end
   end
@@ -185,6 +204,7 @@ function Module:loadState(state)
       given[name]:size(), tensor:size())
   end
   for name, tensor in pairs(own) do core.copy(tensor, given[name]:detach()) end
+  settleOptionalBuffers()
   return self
 end
 
