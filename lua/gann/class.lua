@@ -4,6 +4,7 @@
 -- defines `describe()`, which returns those changes, and `restore(description)`, which repeats them.
 -- Both hold only numbers, strings, booleans, tensors, instances and plain tables of them.
 local check = require 'gann.check'
+local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 
@@ -12,6 +13,10 @@ local class = {}
 --- Every class, by name.
 ---@type table<string, gann.Object>
 class.registry = {}
+
+--- The module that defines gann's classes of each prefix. init.lua lists them.
+---@type table<string, string>
+class.packages = {}
 
 --- How many instances have been made. Each has its number in `_serial`.
 class.made = 0
@@ -62,6 +67,42 @@ function class.define(name, parent)
   class.registry[name] = Class
   return setmetatable(Class, { __index = parent, __call = construct, __tostring = function() return name end })
 end
+
+--- The class of that name, if gann or the program defines one.
+---@param name string
+---@return any
+function class.find(name)
+  local package = class.packages[name:match('^(%a+)%.')]
+  if package and not class.registry[name] then require(package) end
+  return class.registry[name]
+end
+
+-- A class with its first argument filled in. It has the class's methods, so it can be a parent.
+local Bound = {}
+
+function Bound:__call(...) return self.class(self.space, ...) end
+
+function Bound:__index(key)
+  if key ~= 'init' then return self.class[key] end
+  return function(instance, ...) return self.class.init(instance, self.space, ...) end
+end
+
+function Bound:__newindex(key)
+  errors.raise('%s is shared by all algebras; set %s on a class that nn.class derives from it', self.className, key)
+end
+
+function Bound:__tostring() return self.className end
+
+--- A class whose constructor takes `space` first, as one that takes the other arguments.
+---@param Class table
+---@param space table
+---@return any
+function class.bind(Class, space) return setmetatable({ class = Class, space = space }, Bound) end
+
+--- The class behind a result of `class.bind`; any other value as it is.
+---@param value any
+---@return any
+function class.unbound(value) return getmetatable(value) == Bound and value.class or value end
 
 --- Whether a value is an instance of the class, or of one derived from it.
 ---@param value any

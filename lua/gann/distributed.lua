@@ -1,7 +1,7 @@
 -- gann.distributed: one model trained by the ranks of an MPI job, each on its part of every batch.
 -- Without a launcher there is one rank, and everything here still holds.
 local check = require 'gann.check'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
 local ranks = require 'gann.train.ranks'

@@ -5,7 +5,7 @@ local file = require 'gann.io.file'
 local options = require 'gann.options'
 
 ---@class gann
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 -- The history as records with an epoch, and their fields: the epoch first, and the rest by name.
 local function readHistory(owner, history)

@@ -2,23 +2,15 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
-local handles = require 'gann.handles'
 
 local C = core.C
 ---@class gann
-local gann = require 'gann.tensor'
+local gann = base.gann
 
 local LEVELS = { plain = C.GANN_PLAIN, portable = C.GANN_PORTABLE, avx2 = C.GANN_AVX2, avx512 = C.GANN_AVX512 }
 local LEVEL_NAMES = { [0] = 'plain', 'portable', 'avx2', 'avx512' }
 
 local fusion = true
-
---- gann's version.
-gann.version = core.version()
---- Calls fn(...), then releases the tensors that it made, except those that it returns.
-gann.scope = handles.scope
---- Whether a value is a tensor.
-gann.isTensor = handles.isTensor
 
 --- Restarts the random numbers. Without a call, the seed is 0.
 ---@param seed integer
@@ -60,8 +52,5 @@ function gann.clock() return C.gann_clock() end
 function gann.memoryInUse(device)
   return core.bytes_in_use(check.choice('device', device or 'cpu', base.DEVICES))
 end
-
---- Questions and settings for the GPU.
-gann.cuda = require 'gann.cuda'
 
 return gann

@@ -1,7 +1,7 @@
 -- Random changes to a batch of images, drawn anew for each image. They work on any dtype and device.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local options = require 'gann.options'
 
 ---@class data

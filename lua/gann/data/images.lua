@@ -3,7 +3,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local file = require 'gann.io.file'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local interrupt = require 'gann.interrupt'
 local options = require 'gann.options'
 

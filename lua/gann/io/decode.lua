@@ -8,7 +8,7 @@ local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 local interrupt = require 'gann.interrupt'
 local json = require 'gann.io.json'
@@ -37,20 +37,14 @@ local MODEL_DTYPES = { float32 = true, float64 = true }
 -- Containers walk what they hold, and a few shared layers can stand for a vast number.
 local MOST_VISITS = 2e6
 
-local FAMILIES = {
-  nn = 'gann.nn', optim = 'gann.optim', plans = 'gann.tree.plans', spn = 'gann.spn', tree = 'gann.tree',
-  upstride = 'gann.upstride',
-}
-
 local function expect(condition) return errors.check(condition, 'the description is damaged') end
 
 local function expectTable(value) return expect(kinds.of(value) == 'table' and value) end
 
 ---@return any
 local function classNamed(name)
-  local family = FAMILIES[expect(type(name) == 'string' and name):match('^(%a+)%.')]
-  if family and not class.registry[name] then require(family) end
-  return errors.check(class.registry[name], "there is no class '%s'; define it with nn.class before loading", name)
+  local Class = class.find(expect(type(name) == 'string' and name))
+  return errors.check(Class, "there is no class '%s'; define it with nn.class before loading", name)
 end
 
 local function entry(map, key)
@@ -310,10 +304,7 @@ function Decoder:tagged(encoded, present)
   if encoded.bytes then return (expect(type(encoded.bytes) == 'string' and encoded.bytes):gsub('%x%x', byteOf)) end
   if encoded.shape then return setmetatable(self:table(encoded.shape), base.Shape) end
   if encoded.class then return classNamed(encoded.class) end
-  if encoded.layer then
-    local name, space = classNamed(encoded.layer).className:match('[^.]*$'), expectTable(self:value(encoded.space))
-    return expect(require(FAMILIES.upstride).layers(space.algebra, { data_format = space.data_format })[name])
-  end
+  if encoded.layer then return class.bind(classNamed(encoded.layer), expectTable(self:value(encoded.space))) end
   if encoded.gap then
     errors.check(type(present) == encoded.gap,
       'a file cannot hold the %s at %s; make it in the init of an nn.class layer', encoded.gap,

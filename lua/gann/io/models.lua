@@ -7,7 +7,7 @@ local errors = require 'gann.errors'
 local Module = require 'gann.nn.module'
 
 ---@class gann
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 local VERSION = 1
 local DESCRIPTION_KEY, VERSION_KEY = 'gann.description', 'gann.version'

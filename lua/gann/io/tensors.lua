@@ -6,7 +6,7 @@ local handles = require 'gann.handles'
 local options = require 'gann.options'
 
 ---@class gann
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 local function release(archive) core.C.gann_archive_release(ffi.gc(archive, nil)) end
 

@@ -1,7 +1,9 @@
 -- Running a user's model for a while, and handing it back as it was.
+local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
+local class = require 'gann.class'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
 
@@ -101,8 +103,7 @@ function borrow.blades(model)
   local most = 1
   ---@param module any
   model:apply(function(module)
-    local algebra = module.algebra or module.space and module.space.algebra
-    most = math.max(most, algebra and algebra.size or 1)
+    if class.isInstance(module.algebra, Algebra) then most = math.max(most, module.algebra.size) end
   end)
   return most
 end

@@ -5,7 +5,7 @@ local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
-require 'gann.settings'
+require 'gann.namespace'
 
 local C = core.C
 
@@ -58,7 +58,8 @@ Module.getters = {
 ---@param parent? table another layer's class
 ---@return any
 function Module.class(name, parent)
-  parent = parent or Module
+  local given = parent or Module
+  parent = class.unbound(given)
   errors.check(type(parent) == 'table' and rawget(parent, 'className') and parent.updateOutput,
     "nn.class: the parent must be a layer's class")
   local Class = class.define(name, parent)
@@ -70,7 +71,8 @@ function Module.class(name, parent)
     end
     return Class.updateOutput(self, ...)
   end
-  getmetatable(Class).__index = setmetatable({ forward = forward }, { __index = parent })
+  local inherited = { forward = forward, init = not rawequal(given, parent) and given.init or nil }
+  getmetatable(Class).__index = setmetatable(inherited, { __index = parent })
   return Class
 end
 

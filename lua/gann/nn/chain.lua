@@ -4,7 +4,7 @@
 -- nothing to decline, or the output of several layers from there on and their number. A fourth
 -- argument lists the layers' names, if they have any.
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 
 local chain = {}

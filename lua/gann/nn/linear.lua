@@ -1,10 +1,10 @@
 -- Torch7's linear layers: the one-blade case of the geometric ones, with no axis of blades.
 local ffi = require 'ffi'
 local Affine = require 'gann.nn.affine'
-local Algebra = require 'gann.upstride.algebra'
+local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local core = require 'gann.core'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 
 ---@class nn
@@ -15,7 +15,7 @@ local ConvOptions = ffi.typeof('gann_conv_options')
 ---@class nn.RealAffine: nn.Affine
 ---@field _fanIn integer
 local RealAffine = Module.class('nn.RealAffine', Affine)
-RealAffine.algebra = Algebra { signature = { 0, 0, 0 } }
+RealAffine.algebra = Algebra.REAL
 
 local function addParameters(self, shape, outputs, fanIn)
   self._fanIn = fanIn

@@ -2,7 +2,7 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 
 ---@class nn

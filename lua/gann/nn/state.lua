@@ -3,7 +3,7 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 
 ---@class nn.Module

@@ -1,7 +1,7 @@
 -- Pictures of a model: a table of its layers, and its graph in the DOT language.
 local borrow = require 'gann.nn.borrow'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
 local node = require 'gann.nn.node'
 

@@ -4,7 +4,7 @@ local chain = require 'gann.nn.chain'
 local check = require 'gann.check'
 local Container = require('gann.nn.container').Container
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
 

@@ -1,5 +1,5 @@
 -- gann.optim: optimizers, Torch7's optimizer functions, and learning-rate schedules.
-require 'gann.settings'
+require 'gann.namespace'
 
 ---@class optim
 local optim = {}

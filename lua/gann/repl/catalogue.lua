@@ -34,7 +34,7 @@ local SURPLUS = 'surplus'
 local SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
 -- Functions of classes that only gann itself calls.
 local INTERNAL = {
-  checkLists = true, class = true, compile = true, convert = true, describe = true, divisor = true,
+  check = true, checkLists = true, class = true, compile = true, convert = true, describe = true, divisor = true,
   forwardReal = true, fuse = true, fusedPooling = true, init = true, isModule = true, pooling = true, restore = true,
 }
 

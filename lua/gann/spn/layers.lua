@@ -1,6 +1,6 @@
 -- Products and sums. They take and give log-probabilities of shape (batch, scopes, channels).
 local C = require('gann.core').C
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
 local stack = require 'gann.spn.stack'

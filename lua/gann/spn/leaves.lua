@@ -4,7 +4,7 @@
 local C = require('gann.core').C
 local check = require 'gann.check'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
 local stack = require 'gann.spn.stack'

@@ -2,7 +2,7 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local interrupt = require 'gann.interrupt'
 local rows = require 'gann.train.rows'
 

@@ -3,7 +3,7 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local ranks = require 'gann.train.ranks'
 
 ffi.cdef 'int access(const char *path, int mode);'

@@ -8,7 +8,7 @@ local options = require 'gann.options'
 local rows = require 'gann.train.rows'
 
 ---@class gann
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 local evaluate = {}
 

@@ -8,7 +8,7 @@ local options = require 'gann.options'
 local ranks = require 'gann.train.ranks'
 
 ---@class gann
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 local NONE, OWNER = options.NONE, 'gann.fit'
 

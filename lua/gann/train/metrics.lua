@@ -1,7 +1,7 @@
 -- Metrics, and their means over an epoch.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
 local ranks = require 'gann.train.ranks'
 

@@ -8,7 +8,7 @@ local options = require 'gann.options'
 local rows = require 'gann.train.rows'
 
 ---@class gann
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 -- How many blocks of `size` rows an output has: 1, or the blades that a geometric model stacked.
 local function bladesOf(model, output, size)

@@ -1,7 +1,7 @@
 -- What gann.fit prints: on a terminal, a bar and a line for each epoch; elsewhere, nothing unless asked.
 local ffi = require 'ffi'
 local core = require 'gann.core'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local metrics = require 'gann.train.metrics'
 
 ffi.cdef 'int isatty(int descriptor);'

@@ -2,7 +2,7 @@
 local ffi = require 'ffi'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
 
 ffi.cdef 'void *freopen(const char *path, const char *mode, void *stream);'

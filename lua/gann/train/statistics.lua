@@ -1,6 +1,6 @@
 -- A model's buffers, such as running statistics, which a forward pass may change or replace.
 local core = require 'gann.core'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local ranks = require 'gann.train.ranks'

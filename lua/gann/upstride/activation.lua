@@ -1,7 +1,7 @@
 -- Activations: by Keras's names on each blade alone, and modReLU on whole multivectors.
 local check = require 'gann.check'
 local core = require 'gann.core'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'

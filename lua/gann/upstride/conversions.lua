@@ -1,12 +1,15 @@
 -- Between real tensors, with one sample a row, and multivectors with their blades stacked on the batch axis.
-local Algebra = require 'gann.upstride.algebra'
+local activation = require 'gann.upstride.activation'
+local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local Container = require 'gann.nn.container'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local layer = require 'gann.upstride.layer'
+local linear = require 'gann.upstride.linear'
 local Module = require 'gann.nn.module'
+local norms = require 'gann.upstride.norms'
 local options = require 'gann.options'
 
 ---@class upstride.Layers
@@ -64,7 +67,7 @@ end
 
 -- The positions of the blades that a lift fills.
 local function placesOf(self, names)
-  local algebra, places = self.space.algebra, {}
+  local algebra, places = self.algebra, {}
   if not names and self.strategy == 'rgb' then
     errors.check(algebra.size >= 4, "TF2Upstride: 'rgb' needs 3 imaginary blades, not %d", algebra.size - 1)
     return { 2, 3, 4 }
@@ -106,14 +109,13 @@ end
 
 -- Twice norm, ReLU and a real convolution, whose channels are all the imaginary blades.
 function TF2Upstride:build(size)
-  local real = require('gann.upstride').layers(Algebra { signature = { 0, 0, 0 } },
-    { data_format = self.channelsLast and 'channels_last' or 'channels_first' })
+  local real = { algebra = Algebra.REAL, data_format = self.channelsLast and 'channels_last' or 'channels_first' }
   check.integer("TF2Upstride: for the strategy 'learned', the input's number of axes", size.axes, 2, 4)
   local block, width = Container.Sequential(), (self.blades - 1) * size.channels
   for _ = 1, 2 do
-    block:add(real.BatchNormalization()):add(real.Activation('relu'))
-    local Convolution = size.axes == 3 and real.Conv1D or real.Conv2D
-    block:add(size.axes == 2 and real.Dense(width) or Convolution(width, 3, { padding = 'same' }))
+    block:add(norms.BatchNormalization(real)):add(activation.Activation(real, 'relu'))
+    local Convolution = size.axes == 3 and linear.Conv1D or linear.Conv2D
+    block:add(size.axes == 2 and linear.Dense(real, width) or Convolution(real, width, 3, { padding = 'same' }))
   end
   self.block = block:to(self._dtype, self._device)
   if not self.train then block:evaluate() end

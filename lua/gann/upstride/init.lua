@@ -1,6 +1,7 @@
 -- gann.upstride: neural layers over geometric algebras, with the names and options of the UpStride engine.
-local Algebra = require 'gann.upstride.algebra'
+local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
+local class = require 'gann.class'
 local core = require 'gann.core'
 local layer = require 'gann.upstride.layer'
 local options = require 'gann.options'
@@ -13,13 +14,6 @@ for _, part in ipairs { 'activation', 'conversions', 'dropout', 'linear', 'norms
   for name, Class in pairs(require('gann.upstride.' .. part)) do CLASSES[name] = Class end
 end
 
--- A layer's class with its space filled in.
-local Constructor = {}
-
-function Constructor:__call(...) return self.class(self.space, ...) end
-
-function Constructor:__tostring() return self.class.className end
-
 --- Every layer, for one algebra. The option `data_format` is 'channels_first' or 'channels_last'.
 ---@param algebra upstride.Algebra
 ---@param given? {data_format: string}
@@ -27,14 +21,14 @@ function Constructor:__tostring() return self.class.className end
 function upstride.layers(algebra, given)
   local format = options.read('upstride.layers', given, { data_format = 'channels_first' }).data_format
   layer.isChannelsLast('upstride.layers', format)
-  local space = { algebra = layer.checkAlgebra('upstride.layers', algebra), data_format = format }
+  local space = { algebra = Algebra.check('upstride.layers', algebra), data_format = format }
   local layers = { algebra = algebra }
-  for name, Class in pairs(CLASSES) do layers[name] = setmetatable({ class = Class, space = space }, Constructor) end
+  for name, Class in pairs(CLASSES) do layers[name] = class.bind(Class, space) end
   return layers
 end
 
 --- The layers over real numbers.
-upstride.type0 = upstride.layers(Algebra { signature = { 0, 0, 0 } })
+upstride.type0 = upstride.layers(Algebra.REAL)
 --- The layers over complex numbers.
 upstride.type1 = upstride.layers(Algebra { signature = { 2, 0, 0 }, blades = { '', '12' } })
 --- The layers over quaternions.
@@ -57,7 +51,7 @@ end
 ---@param b gann.Tensor
 ---@return gann.Tensor
 function upstride.cmul(algebra, a, b)
-  return core.geometric_mul(layer.checkAlgebra('upstride.cmul', algebra).handle, a, b)
+  return core.geometric_mul(Algebra.check('upstride.cmul', algebra).handle, a, b)
 end
 
 --- The product of matrices of multivectors: (blades * m, k) by (blades * k, n), or stacked batches of matrices.
@@ -66,7 +60,7 @@ end
 ---@param b gann.Tensor
 ---@return gann.Tensor
 function upstride.mm(algebra, a, b)
-  return core.geometric_matmul(layer.checkAlgebra('upstride.mm', algebra).handle, a, b)
+  return core.geometric_matmul(Algebra.check('upstride.mm', algebra).handle, a, b)
 end
 
 return upstride

@@ -6,7 +6,7 @@
 -- layer, He's doubles the variance of its input and Glorot's keeps it, in every algebra.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 
 local initializers = {}
 

@@ -1,7 +1,6 @@
 -- What the geometric layers share: a space, and arguments in Keras's manner.
-local Algebra = require 'gann.upstride.algebra'
+local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
-local class = require 'gann.class'
 local errors = require 'gann.errors'
 local options = require 'gann.options'
 
@@ -14,6 +13,7 @@ local layer = {}
 
 ---@class upstride.Layer: nn.Module
 ---@field space upstride.Space
+---@field algebra upstride.Algebra
 ---@field blades integer
 ---@field channelsLast boolean
 ---@field name? string
@@ -26,17 +26,6 @@ local CHANNELS_LAST = { channels_first = false, channels_last = true }
 ---@return boolean
 function layer.isChannelsLast(owner, format) return check.choice(owner .. ': data_format', format, CHANNELS_LAST) end
 
---- Refuses what is no algebra.
----@param owner string for messages
----@param algebra any
----@return upstride.Algebra
-function layer.checkAlgebra(owner, algebra)
-  if not class.isInstance(algebra, Algebra) then
-    check.refuse(owner .. ': the algebra', 'an upstride.Algebra', algebra)
-  end
-  return algebra
-end
-
 --- Reads a layer's options, which always include `data_format` and `name`, and sets the fields of
 --- upstride.Layer.
 ---@param self any
@@ -46,11 +35,11 @@ end
 ---@return table<string, any>
 function layer.configure(self, space, given, defaults)
   local owner = self.className
-  layer.checkAlgebra(owner, check.type(owner .. ': the space', space, 'table').algebra)
+  Algebra.check(owner, check.type(owner .. ': the space', space, 'table').algebra)
   local known = { data_format = space.data_format or 'channels_first', name = options.NONE }
   for key, default in pairs(defaults or {}) do known[key] = default end
   local chosen = options.read(owner, given, known)
-  self.space, self.blades, self.name = space, space.algebra.size, chosen.name
+  self.space, self.algebra, self.blades, self.name = space, space.algebra, space.algebra.size, chosen.name
   self.channelsLast = layer.isChannelsLast(owner, chosen.data_format)
   return chosen
 end

@@ -47,7 +47,6 @@ local Geometric = Module.class('upstride.Affine', Affine)
 -- Reads what all linear layers share, and returns the options.
 local function begin(self, space, given, defaults)
   given = layer.configure(self, space, given, defaults)
-  self.algebra = space.algebra
   self._initializers = {
     weight = initializers.get(given.depthwise_initializer or given.kernel_initializer),
     bias = given.use_bias and initializers.get(given.bias_initializer) or nil,

@@ -2,7 +2,7 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local initializers = require 'gann.upstride.initializers'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
@@ -60,7 +60,7 @@ end
 
 function BatchNormalization:build(channels)
   local shape = { self.blades, channels }
-  local function make(initializer) return initializer(shape, channels, channels, self.space.algebra) end
+  local function make(initializer) return initializer(shape, channels, channels, self.algebra) end
   if self._makeGamma then
     local gamma = make(self._makeGamma)
     self:addParameter('gamma', self.whitens and triangles(gamma / math.sqrt(self.blades)) or gamma)

@@ -3,7 +3,7 @@ local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -126,7 +126,7 @@ function layers.GeometricProduct:updateOutput(...)
   local inputs = inputList(self, ...)
   errors.check(#inputs == 2, 'GeometricProduct needs two tensors, not %d', #inputs)
   local multiply = self.matrices and core.geometric_matmul or core.geometric_mul
-  return multiply(self.space.algebra.handle, inputs[1], inputs[2])
+  return multiply(self.algebra.handle, inputs[1], inputs[2])
 end
 
 return layers

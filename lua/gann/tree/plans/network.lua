@@ -2,7 +2,7 @@
 -- a rate: so much for a unit of cost, for a row and for a start. The convolutions predict the rates
 -- alone, so time grows with work even for plans far larger than any in training.
 local encoder = require 'gann.tree.plans.encoder'
-local gann = require 'gann.settings'
+local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local nn = require 'gann.nn'
 local tree = require 'gann.tree'

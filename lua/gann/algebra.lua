@@ -1,4 +1,5 @@
--- Geometric algebras of any signature, and their subalgebras.
+-- Geometric algebras of any signature, and their subalgebras. Users and saved files know the class as
+-- upstride.Algebra.
 local ffi = require 'ffi'
 local check = require 'gann.check'
 local class = require 'gann.class'
@@ -67,5 +68,17 @@ function Algebra:__eq(other) return tostring(self) == tostring(other) end
 function Algebra:__tostring()
   return ("Cl(%s) {'%s'}"):format(table.concat(self.signature, ','), table.concat(self.blades, "', '"))
 end
+
+--- Returns `value`, which must be an algebra.
+---@param owner string for messages
+---@param value any
+---@return upstride.Algebra
+function Algebra.check(owner, value)
+  if not class.isInstance(value, Algebra) then check.refuse(owner .. ': the algebra', 'an upstride.Algebra', value) end
+  return value
+end
+
+--- The real numbers: the algebra with one blade.
+Algebra.REAL = Algebra { signature = { 0, 0, 0 } }
 
 return Algebra

@@ -1,0 +1,36 @@
+describe("the Lua package's layout", function()
+  -- The packages that each one's source requires, such as {upstride = {nn = 'gann.upstride.norms', ...}}.
+  local requires = {}
+  setup(function()
+    local listing = assert(io.popen('find lua/gann -name "*.lua"'))
+    for path in listing:lines() do
+      local file, package = assert(io.open(path)), path:match('^lua/gann/(%w+)')
+      requires[package] = requires[package] or {}
+      for other in file:read('*a'):gmatch("require%s*%(?%s*['\"]gann%.(%w+)") do requires[package][other] = path end
+      file:close()
+    end
+    listing:close()
+  end)
+
+  -- The file through which `package` comes to depend on `target`, if it does.
+  local function route(package, target, seen)
+    if seen[package] then return nil end
+    seen[package] = true
+    for other, path in pairs(requires[package] or {}) do
+      local found = other == target and path or route(other, target, seen)
+      if found then return found end
+    end
+  end
+
+  it('builds upstride on nn, and nn on algebra', function()
+    assert.is_string(route('upstride', 'nn', {}))
+    assert.is_string(route('nn', 'algebra', {}))
+    assert.is_nil(route('algebra', 'nn', {}))
+  end)
+
+  it('keeps the families out of nn, io, optim and train', function()
+    for _, base in ipairs { 'nn', 'io', 'optim', 'train' } do
+      for _, family in ipairs { 'upstride', 'spn', 'tree' } do assert.is_nil(route(base, family, {})) end
+    end
+  end)
+end)
