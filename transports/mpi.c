@@ -14,12 +14,21 @@ static gann_status check(int code) {
   return GANN_FAIL(GANN_SYSTEM_ERROR, "MPI failed: %s", text);
 }
 
+// Open MPI's own sum of bytes saturates in its vector loop, and wraps in the rest. gann's wraps.
+static MPI_Op byte_sum;
+
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature
+static void add_bytes(void *terms, void *sums, int *count, MPI_Datatype *type) {
+  (void)type;
+  for (int i = 0, end = *count; i < end; i++) ((uint8_t *)sums)[i] += ((const uint8_t *)terms)[i];
+}
+
 static gann_status sum(void *data, int64_t count, gann_dtype dtype) {
   const MPI_Datatype types[] = {MPI_FLOAT, MPI_DOUBLE, MPI_INT64_T, MPI_UINT8_T};
   for (int64_t done = 0; done < count; done += MOST_PER_MESSAGE)
     GANN_TRY(check(MPI_Allreduce(MPI_IN_PLACE, (char *)data + done * gann_dtype_size(dtype),
                                  (int)gann_min(count - done, MOST_PER_MESSAGE), types[dtype],
-                                 MPI_SUM, MPI_COMM_WORLD)));
+                                 dtype == GANN_UINT8 ? byte_sum : MPI_SUM, MPI_COMM_WORLD)));
   return GANN_OK;
 }
 
@@ -62,10 +71,12 @@ gann_status gann_mpi_open(gann_world *world) {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_size(MPI_COMM_WORLD, &world->size);
   MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
+  GANN_TRY(check(MPI_Op_create(add_bytes, true, &byte_sum)));
 
   MPI_Comm machine = MPI_COMM_NULL;
   GANN_TRY(
       check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine)));
+  MPI_Comm_size(machine, &world->local_size);
   MPI_Comm_rank(machine, &world->local_rank);
   gann_status status = share_cores(&world->cores, machine);
   MPI_Comm_free(&machine);

@@ -1,11 +1,12 @@
 // Process-wide settings.
-#include <cblas.h>
+#include <math.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "core/error.h"
+#include "core/quota.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -15,8 +16,10 @@ static int thread_count;
 static gann_level kernel_level;
 
 __attribute__((constructor)) static void choose_defaults(void) {
-  openblas_set_num_threads(1); // gann splits the work itself
+  // Threads beyond a quota use it up while they spin, and then all are stopped until the next
+  // period.
   thread_count = omp_get_max_threads();
+  if (!getenv("OMP_NUM_THREADS")) thread_count = (int)fmin(thread_count, ceil(gann_cpu_quota("")));
   kernel_level = gann_best_kernel_level();
   const char *wanted = getenv("GANN_KERNELS");
   for (gann_level level = GANN_PLAIN; wanted && level < kernel_level; level++)

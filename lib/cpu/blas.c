@@ -1,6 +1,32 @@
 #include "cpu/blas.h"
 
 #include <cblas.h>
+#include <omp.h>
+#include <pthread.h>
+
+// gann splits the work itself, and each build of OpenBLAS needs something else for that:
+// - The pthreads build has a thread count of its own, which is set once.
+// - The OpenMP build follows the caller's count, which is lowered for each call.
+// - The serial build shares its buffers without locks, so calls take turns.
+static pthread_mutex_t serial_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+__attribute__((constructor)) static void set_up_openblas(void) {
+  if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
+}
+
+// Returns OpenMP's count, to be put back.
+int gann_enter_blas(void) {
+  if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) pthread_mutex_lock(&serial_lock);
+  if (openblas_get_parallel() != OPENBLAS_OPENMP) return 0;
+  int threads = omp_get_max_threads();
+  omp_set_num_threads(1);
+  return threads;
+}
+
+void gann_leave_blas(const int *entered) {
+  if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) pthread_mutex_unlock(&serial_lock);
+  if (openblas_get_parallel() == OPENBLAS_OPENMP) omp_set_num_threads(*entered);
+}
 
 // How BLAS is to read a matrix with `columns` columns: by rows, or else transposed.
 static enum CBLAS_TRANSPOSE orientation(const gann_matrix *x, int64_t columns) {
@@ -18,6 +44,7 @@ void gann_blas_gemm(const gann_gemm *product) {
   if (m == 0 || n == 0) return;
   int lda = leading_stride(a, m, k), ldb = leading_stride(b, k, n);
   int ldc = (int)gann_max(c->row_stride, n);
+  GANN_BLAS_SCOPE;
   if (product->dtype == GANN_FLOAT32)
     cblas_sgemm(CblasRowMajor, orientation(a, k), orientation(b, n), m, n, k, 1, a->data, lda,
                 b->data, ldb, product->accumulate, c->data, ldc);

@@ -1,7 +1,15 @@
-// OpenBLAS's matrix product, for either floating dtype.
+// Calling OpenBLAS from gann's threads, and its matrix product for either floating dtype.
 #pragma once
 
 #include "cpu/cpu.h"
+
+int gann_enter_blas(void);
+void gann_leave_blas(const int *entered);
+
+// Put this statement before every call of BLAS or LAPACK. Until the end of its scope, OpenBLAS runs
+// on the calling thread alone and is safe beside other threads, whichever build of it is installed.
+#define GANN_BLAS_SCOPE                                                                            \
+  __attribute__((cleanup(gann_leave_blas), unused)) const int blas_scope = gann_enter_blas()
 
 // A matrix in host memory. One of the strides is 1.
 typedef struct gann_matrix {

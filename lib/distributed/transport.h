@@ -10,8 +10,8 @@ typedef struct gann_transport {
 } gann_transport;
 
 typedef struct gann_world {
-  int size, rank, local_rank;
-  int cores; // this rank's fair share of those that it may run on
+  int size, rank, local_size, local_rank; // the local ones count the ranks of this machine
+  int cores;                              // this rank's fair share of those that it may run on
   gann_transport host;
   gann_status (*maximum)(int64_t *values, int count);
   void (*close)(void);

@@ -1,10 +1,12 @@
 #include "distributed/world.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "core/plugin.h"
+#include "core/quota.h"
 #include "gann/ops.h"
 
 enum { MESSAGE_BYTES = 1024, END_OF_SECTION = 1, LEAVING = 2 };
@@ -129,5 +131,6 @@ gann_status gann_join_ranks(void) {
   member = getpid();
   on_exit(leave, NULL);
   setenv("GANN_DISTRIBUTED", "0", true); // programs that a rank starts are no ranks
-  return getenv("OMP_NUM_THREADS") ? GANN_OK : gann_set_thread_count(world.cores);
+  if (getenv("OMP_NUM_THREADS")) return GANN_OK;
+  return gann_set_thread_count((int)fmin(world.cores, ceil(gann_cpu_quota("") / world.local_size)));
 }

@@ -85,6 +85,7 @@ describe('several ranks #slow', function()
       for i, x in ipairs(tensors(6)) do assert(x:equal(copies[i]) and (i == 4 or x:equal(sums[i])), i) end
       support.assertClose(copies[4], sums[4], 1e-15)
       assert(distributed.sum(rank) == 3)
+      assert(distributed.sum(gann.full({ 1001 }, 100, 'uint8')):eq(300 - 256):all())
     ]])
   end)
 
