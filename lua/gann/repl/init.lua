@@ -46,7 +46,7 @@ end
 
 local function readPiped()
   local line, _, code = io.stdin:read('*l')
-  pcall(terminal.poll) -- there is nothing to interrupt yet
+  terminal.forget() -- there is nothing to interrupt yet
   if code == EINTR then return false end
   return line
 end
@@ -79,8 +79,19 @@ function repl.complain(message)
   io.stderr:write(tostring(message), '\n')
 end
 
+--- Like `xpcall`, and the one place where Ctrl-C ends: no `pcall` within can hold it.
+---@param action function
+---@param handler function
+---@param ... any
+---@return boolean succeeded, any message
+function repl.call(action, handler, ...)
+  local succeeded, message = xpcall(action, handler, ...)
+  terminal.forget()
+  return succeeded, message
+end
+
 local function protected(action)
-  local succeeded, message = xpcall(action, explain)
+  local succeeded, message = repl.call(action, explain)
   if not succeeded then repl.complain(message) end
   io.stdout:flush()
 end

@@ -14,7 +14,7 @@ local function runScript(path, ...)
   rawset(_G, 'arg', shifted)
   local script, message = loadfile(path ~= '-' and path or nil)
   if not script then return false, message end
-  return xpcall(script, traceback, ...)
+  return repl.call(script, traceback, ...)
 end
 
 if ... then

@@ -11,21 +11,24 @@ enum { HISTORY_LINES = 2000 };
 
 // A process has one terminal, and neither signal handlers nor libedit's callbacks take a context.
 static lua_State *lua;
-static volatile sig_atomic_t presses; // of Ctrl-C, not yet answered
+static volatile sig_atomic_t presses; // of Ctrl-C, since the last prompt
 static int may_stop = LUA_NOREF, completer = LUA_NOREF;
 static EditLine *editor;
 static History *lines;
 static const char *prompt;
 
-static void forget_interrupt(lua_State *state) {
+// terminal.forget(): ends an interruption.
+static int forget_interrupt(lua_State *state) {
   lua_sethook(state, NULL, 0, 0);
   presses = 0;
+  return 0;
 }
 
-// terminal.poll(): raises "interrupted" if Ctrl-C has been pressed.
+// terminal.poll(): raises "interrupted" if Ctrl-C has been pressed. The press stays in force, so
+// code that catches the error is stopped again; further presses are spent.
 static int poll_interrupt(lua_State *state) {
   if (presses == 0) return 0;
-  forget_interrupt(state);
+  presses = 1;
   lua_pushliteral(state, "interrupted");
   return lua_error(state);
 }
@@ -48,7 +51,7 @@ static void on_interrupt(int number) {
   lua_sethook(lua, on_instruction, LUA_MASKCOUNT, 1); // the one call that Lua allows in a handler
 }
 
-// terminal.catchInterrupts(mayStop): after Ctrl-C, raises at the first interpreted instruction for
+// terminal.catchInterrupts(mayStop): after Ctrl-C, raises at every interpreted instruction for
 // which mayStop(source, presses) is true.
 static int catch_interrupts(lua_State *state) {
   luaL_checktype(state, 1, LUA_TFUNCTION);
@@ -147,6 +150,7 @@ static int is_present(lua_State *state) {
 int luaopen_gann_repl_terminal(lua_State *state) {
   static const luaL_Reg FUNCTIONS[] = {
       {"catchInterrupts", catch_interrupts},
+      {"forget", forget_interrupt},
       {"isPresent", is_present},
       {"open", open_editor},
       {"poll", poll_interrupt},
