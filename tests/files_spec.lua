@@ -60,6 +60,14 @@ describe('a save that does not finish #slow', function()
     assert.equal(former, files.folder:read('model'))
     assert.equal('', select(2, files.run(SAVE)))
     assert.equal('nn.Linear', gann.load(files.path('model')).className)
+    assert.same({ 'model', 'script.lua' }, file.list(files.path('')))
+  end)
+
+  it("removes dead writers' partial files, and no others", function()
+    for _, name in ipairs { 'gann-1-0.partial', 'gann-2-0.partial', 'gann-notes.partial' } do files.with('x', name) end
+    assert.equal('', select(2, files.run(SAVE, 'exec 5<gann-2-0.partial; flock 5')))
+    assert.same({ 'gann-2-0.partial', 'gann-notes.partial', 'model', 'script.lua' }, file.list(files.path('')))
+    files.folder:output('rm *.partial')
   end)
 end)
 

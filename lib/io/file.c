@@ -1,13 +1,8 @@
-// Reading files, gzipped or not, and replacing them atomically.
+// Reading files, gzipped or not.
 #include "io/file.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "gann/io.h"
 
@@ -143,74 +138,4 @@ static gann_status parse_whole(void *out, gann_reader *reader) {
 
 gann_status gann_read_file(gann_tensor *bytes, const char *path, int64_t limit) {
   return gann_parse_file(&(whole_file){bytes, limit}, path, true, parse_whole);
-}
-
-static gann_status print_and_close(FILE *stream, gann_print_fn *print, const void *source) {
-  gann_status status = print(stream, source);
-  bool written = fflush(stream) == 0 && !ferror(stream) &&
-                 (fsync(fileno(stream)) == 0 || errno == EINVAL); // a pipe has nothing to sync
-  if (status == GANN_OK && !written) status = GANN_SYSTEM_FAILURE();
-  if (fclose(stream) != 0 && status == GANN_OK) status = GANN_SYSTEM_FAILURE();
-  return status;
-}
-
-// Makes a rename outlast a power cut, where the file system can.
-static void sync_folder(const char *folder) {
-  int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
-}
-
-static gann_status replace(const char *path, const struct stat *former, gann_print_fn *print,
-                           const void *source) {
-  char copy[PATH_MAX], temporary[PATH_MAX + 64];
-  snprintf(copy, sizeof copy, "%s", path);
-  const char *folder = dirname(copy);
-  FILE *stream = NULL;
-  for (int attempt = 0; !stream; attempt++) {
-    snprintf(temporary, sizeof temporary, "%s/gann-%d-%d.partial", folder, getpid(), attempt);
-    stream = fopen(temporary, "wbxe");
-    if (!stream && errno != EEXIST) return GANN_SYSTEM_FAILURE();
-  }
-  if (former) fchmod(fileno(stream), former->st_mode & ACCESSPERMS);
-  gann_status status = print_and_close(stream, print, source);
-  if (status == GANN_OK && rename(temporary, path) != 0) status = GANN_SYSTEM_FAILURE();
-  if (status == GANN_OK)
-    sync_folder(folder);
-  else
-    unlink(temporary);
-  return status;
-}
-
-static gann_status print_file(const char *path, gann_print_fn *print, const void *source) {
-  struct stat former;
-  if (stat(path, &former) != 0)
-    return errno == ENOENT ? replace(path, NULL, print, source) : GANN_SYSTEM_FAILURE();
-  if (!S_ISREG(former.st_mode)) { // a pipe or a device is written to, never replaced
-    FILE *stream = fopen(path, "wbe");
-    return stream ? print_and_close(stream, print, source) : GANN_SYSTEM_FAILURE();
-  }
-  char target[PATH_MAX]; // a link stays, and what it points to changes
-  if (!realpath(path, target) || access(target, W_OK) != 0) return GANN_SYSTEM_FAILURE();
-  return replace(target, &former, print, source);
-}
-
-gann_status gann_print_file(const char *path, gann_print_fn *print, const void *source) {
-  return gann_blame(path, gann_blame("cannot write", print_file(path, print, source)));
-}
-
-typedef struct byte_span {
-  const void *bytes;
-  size_t size;
-} byte_span;
-
-static gann_status print_span(FILE *stream, const void *source) {
-  const byte_span *span = source;
-  fwrite(span->bytes, 1, span->size, stream);
-  return GANN_OK;
-}
-
-gann_status gann_write_file(const char *path, const void *bytes, size_t size) {
-  return gann_print_file(path, print_span, &(byte_span){bytes, size});
 }
