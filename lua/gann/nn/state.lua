@@ -169,7 +169,7 @@ local function stateUnder(state, prefix)
   })
 end
 
--- Makes `own` name the optional buffers that `state` has, and no others. Returns a function that gives the layers those.
+-- Gives `own` just those optional buffers that `state` has. Returns a function that does the same to the layers.
 local function followOptionalBuffers(root, own, state)
   local changes = {}
   root:apply(function(module, prefix)
