@@ -106,16 +106,19 @@ template <typename Descriptor> struct Operand {
 };
 
 // cuDNN's three directions have one form, out = f(a, b), with a function to RANK the algorithms,
-// one to SIZE the workspace of each, and one to RUN it.
-template <typename Ranked, auto RANK, auto SIZE, auto RUN> struct Direction {
-  // The first that cuDNN expects to be fast, of those that give the same bits on every run.
+// one to SIZE the workspace of each, and one to RUN it. The DIRECT algorithms sum each window
+// alone. The others, Winograd's and the FFT, spread one huge value or NaN over a tile or a whole
+// image.
+template <typename Ranked, auto RANK, auto SIZE, auto RUN, auto... DIRECT> struct Direction {
+  // The first that cuDNN expects to be fast, of the direct ones that give the same bits on every
+  // run.
   static gann_status choose(Choice *choice, auto a, auto b, auto windows, auto out) {
     Ranked ranked[MOST_ALGORITHMS];
     int count = 0;
     GANN_TRY(check_cudnn(RANK(handle, a, b, windows, out, MOST_ALGORITHMS, &count, ranked)));
     for (int i = 0; i < count && choice->algorithm < 0; i++) {
       size_t bytes = 0;
-      if (ranked[i].status == CUDNN_STATUS_SUCCESS &&
+      if (ranked[i].status == CUDNN_STATUS_SUCCESS && ((ranked[i].algo == DIRECT) || ...) &&
           ranked[i].determinism == CUDNN_DETERMINISTIC &&
           SIZE(handle, a, b, windows, out, ranked[i].algo, &bytes) == CUDNN_STATUS_SUCCESS &&
           bytes <= MOST_WORKSPACE)
@@ -142,14 +145,20 @@ template <typename Ranked, auto RANK, auto SIZE, auto RUN> struct Direction {
   }
 };
 
-using Forward = Direction<cudnnConvolutionFwdAlgoPerf_t, cudnnGetConvolutionForwardAlgorithm_v7,
-                          cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward>;
+using Forward =
+    Direction<cudnnConvolutionFwdAlgoPerf_t, cudnnGetConvolutionForwardAlgorithm_v7,
+              cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward,
+              CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+              CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_GEMM>;
 using BackwardData =
     Direction<cudnnConvolutionBwdDataAlgoPerf_t, cudnnGetConvolutionBackwardDataAlgorithm_v7,
-              cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData>;
+              cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData,
+              CUDNN_CONVOLUTION_BWD_DATA_ALGO_0, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1>;
 using BackwardFilter =
     Direction<cudnnConvolutionBwdFilterAlgoPerf_t, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-              cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter>;
+              cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter,
+              CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1,
+              CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3>;
 
 } // namespace
 

@@ -45,10 +45,27 @@ static bool pays_to_fold(const gann_convolution *conv) {
 #define VARIANT_FOR(name, channels) (&GANN_VARIANT(name))
 #endif
 
+// What a call multiplies by. Either may be NULL.
+typedef struct factors {
+  const gann_tensor *x, *grad_y;
+} factors;
+
+// Some paths pad one factor with zeros, which would spread an infinity or NaN of the other.
+static bool are_finite(factors f) {
+  return GANN_VARIANT(gann_all_finite)(f.x) && GANN_VARIANT(gann_all_finite)(f.grad_y);
+}
+
+// Whether the product table has fewer terms than `pairs` of blades, so that a path which multiplies
+// all those pairs pads with zeros.
+static bool lacks_terms(const gann_convolution *conv, int pairs) {
+  return gann_conv_table_scheme(conv)->product_count < pairs;
+}
+
 // Also writes a pointwise convolution as a dense layer, whose cells are all alike.
-static const gann_linear_kernels *choose(gann_convolution *conv) {
+static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   int64_t width = gann_max(conv->inputs, conv->outputs);
-  if (pays_to_fold(conv)) {
+  if (pays_to_fold(conv) &&
+      (!lacks_terms(conv, conv->x_blades * conv->y_blades) || are_finite(f))) {
     bool tiny = sizeof(real) == 4 && width <= 4;
     return tiny ? &gann_folded_linear_portable_f32 : VARIANT_FOR(gann_folded_linear, width);
   }
@@ -62,9 +79,13 @@ static const gann_linear_kernels *choose(gann_convolution *conv) {
   }
   double direct = gann_plan_cycles(conv, MACHINE), halved = halved_cycles(conv);
   bool few_cells = conv->groups == 1 && gann_output_cells(conv) <= 512;
-  if (few_cells && stacked_cycles(conv) < fmin(direct, halved))
-    return &GANN_VARIANT(gann_stacked_linear);
-  return halved < direct ? &GANN_VARIANT(gann_halved_linear) : &GANN_VARIANT(gann_scheme_linear);
+  if (few_cells && stacked_cycles(conv) < fmin(direct, halved)) {
+    bool pads = f.grad_y && lacks_terms(conv, conv->x_blades * conv->algebra->blades);
+    if (!pads || are_finite(f)) return &GANN_VARIANT(gann_stacked_linear);
+  }
+  if (halved < direct && (conv->rows.taps % 2 == 0 || are_finite(f)))
+    return &GANN_VARIANT(gann_halved_linear);
+  return &GANN_VARIANT(gann_scheme_linear);
 }
 
 static gann_convolution merged_by(gann_convolution conv, int64_t count) {
@@ -112,18 +133,21 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
   int64_t merged = groups_to_merge(conv);
+  if (merged > 1 && !are_finite((factors){.x = x})) merged = 1;
   gann_convolution chosen = merged_by(*conv, merged);
   GANN_AUTO gann_tensor wide = {0};
   if (merged > 1) GANN_TRY(widen(&wide, &chosen, merged, weight));
-  return choose(&chosen)->convolve(y, &chosen, x, merged > 1 ? &wide : weight, bias_or_null);
+  return choose(&chosen, (factors){.x = x})
+      ->convolve(y, &chosen, x, merged > 1 ? &wide : weight, bias_or_null);
 }
 
-static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
-                                     const gann_tensor *grad_y, const gann_tensor *x,
-                                     const gann_tensor *weight, const gann_tensor *y) {
+static gann_status differentiate(const gann_conv_grads *grads, const gann_convolution *conv,
+                                 const gann_tensor *grad_y, const gann_tensor *x,
+                                 const gann_tensor *weight, const gann_tensor *y) {
   int64_t merged = groups_to_merge(conv);
+  if (merged > 1 && grads->x && !are_finite((factors){.grad_y = grad_y})) merged = 1;
   gann_convolution chosen = merged_by(*conv, merged);
-  const gann_linear_kernels *path = choose(&chosen);
+  const gann_linear_kernels *path = choose(&chosen, (factors){grads->weight ? x : NULL, grad_y});
   if (merged == 1) return path->convolve_backward(grads, &chosen, grad_y, x, weight, y);
 
   GANN_AUTO gann_tensor wide = {0}, wide_grad = {0};
@@ -133,6 +157,14 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   GANN_TRY(path->convolve_backward(&wide_grads, &chosen, grad_y, x, &wide, y));
   if (grads->weight) copy_diagonal(&chosen, merged, &wide_grad, grads->weight, true);
   return GANN_OK;
+}
+
+static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
+                                     const gann_tensor *grad_y, const gann_tensor *x,
+                                     const gann_tensor *weight, const gann_tensor *y) {
+  GANN_TRY(differentiate(grads, conv, grad_y, x, weight, y));
+  return grads->weight ? GANN_VARIANT(gann_mend_padded_taps)(grads->weight, conv, grad_y, x, y)
+                       : GANN_OK;
 }
 
 const gann_linear_kernels GANN_VARIANT(gann_tuned_linear) = {convolve, convolve_backward};

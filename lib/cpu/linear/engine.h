@@ -1,6 +1,7 @@
 // The parts of the scheme engine, for the *_simd.c files that make it up. plan.h has the layout.
 #pragma once
 
+#include "cpu/linear/outliers.h"
 #include "cpu/linear/output.h"
 #include "cpu/linear/plan.h"
 #include "cpu/simd/tile.h"
@@ -23,6 +24,10 @@ typedef struct tiling {
   // The sums for the bias are (y_blades, groups, y.pitch).
   void (*read_output)(const gann_plan *plan, real *rows, gann_span tiles,
                       const output_gradient *from);
+  // Points whose values between them depend on every cell of a tile, on x's side and on y's.
+  struct {
+    int count, points[4];
+  } witnesses[GANN_ROLES];
 } tiling;
 
 extern const tiling GANN_VARIANT(gann_window_tiling), GANN_VARIANT(gann_winograd_tiling);

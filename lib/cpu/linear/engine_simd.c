@@ -32,6 +32,7 @@ typedef struct worker {
   gann_span tiles; // of that part
   block block;
   lookahead ahead;
+  magnitude peaks[GANN_ROLES]; // of what it has read from x and from y's gradient
 } worker;
 
 static real *room_of(struct room room, int owner) { return room.data + owner * room.size; }
@@ -45,6 +46,7 @@ static void start_worker(worker *w, const job *j, team everyone) {
   w->everyone = everyone;
   w->team = plan->sharing == GANN_SHARE_BLOCKS ? alone : everyone;
   w->part = -1;
+  w->peaks[GANN_ROLE_X] = w->peaks[GANN_ROLE_Y] = 0;
   w->block = (block){.plan = plan,
                      .slot_team = plan->sharing == GANN_SHARE_SLOTS ? everyone : alone,
                      .panel_team = plan->sharing == GANN_SHARE_PANELS ? everyone : alone,
@@ -118,13 +120,38 @@ static void pack_weights(const worker *w) {
   wait_for(w->everyone);
 }
 
+// Notes how large `count` tiles are, from rows that were just read and so are in cache.
+static void note_peak(worker *w, gann_role role, const real *rows, int64_t count) {
+  const gann_plan *plan = w->job->plan;
+  const gann_plan_side *side = role == GANN_ROLE_X ? &plan->x : &plan->y;
+  int64_t groups = plan->conv->groups;
+  for (int n = 0; plan->shortcuts && n < w->job->tiling->witnesses[role].count; n++) {
+    int64_t first = w->job->tiling->witnesses[role].points[n] * groups;
+    for (int64_t slot = first; slot < first + groups; slot++) {
+      for (int64_t blade = 0; blade < plan->roles[role].blades; blade++) {
+        const real *start = rows + slot * side->slot_stride + blade * side->blade_stride;
+        magnitude peak = GANN_VARIANT(gann_peak)(start, count, side->tile_stride, side->width);
+        if (peak > w->peaks[role]) w->peaks[role] = peak;
+      }
+    }
+  }
+}
+
+// Reads this thread's share of the block that begins at tile `first`.
+static void read_input(worker *w, gann_span mine, int64_t first) {
+  const job *j = w->job;
+  real *rows = w->block.x + (mine.first - first) * j->plan->x.tile_stride;
+  j->tiling->read_input(j->plan, rows, mine, j->x);
+  note_peak(w, GANN_ROLE_X, rows, mine.end - mine.first);
+}
+
 static void run_part_forward(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
     gann_span mine = share_of(w->team, begin_block(w, first));
     int64_t row = mine.first - first;
-    j->tiling->read_input(plan, w->block.x + row * plan->x.tile_stride, mine, j->x);
+    read_input(w, mine, first);
     wait_for(w->team);
     GANN_VARIANT(gann_multiply_forward)(&w->block);
     wait_for(w->team);
@@ -193,7 +220,7 @@ static double *bias_totals_of(const job *j, int owner) {
 }
 
 // A block's sums for the bias are short enough for single precision; their total is not.
-static void read_gradient(const worker *w, gann_span tiles) {
+static void read_gradient(worker *w, gann_span tiles) {
   const job *j = w->job;
   real *sums = room_of(j->bias_sums, w->everyone.member);
   for (int share = w->team.member; share < shares_of(j->plan); share += w->team.size) {
@@ -202,6 +229,7 @@ static void read_gradient(const worker *w, gann_span tiles) {
     memset(sums, 0, j->bias_sums.size * sizeof(real));
     j->tiling->read_output(j->plan, rows, mine,
                            &(output_gradient){j->gradient.grad, j->gradient.y, sums});
+    note_peak(w, GANN_ROLE_Y, rows, mine.end - mine.first);
     double *totals = bias_totals_of(j, w->part + share);
     if (w->block.first) memset(totals, 0, j->bias_sums.size * sizeof(double));
     for (int64_t i = 0; i < j->bias_sums.size; i++) totals[i] += sums[i];
@@ -226,10 +254,9 @@ static void run_part_backward(worker *w) {
   const gann_plan *plan = j->plan;
   int64_t cleared = w->tiles.first / plan->unit * plan->conv->rows.input;
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
-    gann_span tiles = begin_block(w, first), mine = share_of(w->team, tiles);
-    int64_t row = mine.first - first;
+    gann_span tiles = begin_block(w, first);
     read_gradient(w, tiles);
-    if (j->x) j->tiling->read_input(plan, w->block.x + row * plan->x.tile_stride, mine, j->x);
+    if (j->x) read_input(w, share_of(w->team, tiles), first);
     wait_for(w->team);
     GANN_VARIANT(gann_multiply_backward)(&w->block);
     wait_for(w->team);
@@ -293,9 +320,11 @@ static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
   return GANN_OK;
 }
 
-static gann_status run(job j, const gann_convolution *conv, const gann_conv_grads *grads_or_null) {
+// Sets `spoiled` if the plan took shortcuts that the data turned out not to allow.
+static gann_status attempt(bool *spoiled, job j, const gann_convolution *conv,
+                           const gann_conv_grads *grads_or_null, bool direct) {
   __attribute__((cleanup(gann_plan_release))) gann_plan plan = {0};
-  GANN_TRY(gann_plan_new(&plan, conv, grads_or_null, MACHINE));
+  GANN_TRY(gann_plan_new(&plan, conv, grads_or_null, direct, MACHINE));
   int parts_taken = 0;
   j.parts_taken = &parts_taken;
   j.plan = &plan;
@@ -304,13 +333,25 @@ static gann_status run(job j, const gann_convolution *conv, const gann_conv_grad
   GANN_AUTO_FREE real *workspace = NULL;
   GANN_TRY(allocate_rooms(&workspace, &j, grads_or_null != NULL));
 
-#pragma omp parallel num_threads(gann_team(plan.threads))
+  magnitude x_peak = 0, y_peak = 0;
+#pragma omp parallel num_threads(gann_team(plan.threads)) reduction(max : x_peak, y_peak)
   {
     worker w;
     start_worker(&w, &j, (team){omp_get_thread_num(), omp_get_num_threads()});
     (grads_or_null ? run_backward : run_forward)(&w);
+    x_peak = w.peaks[GANN_ROLE_X];
+    y_peak = w.peaks[GANN_ROLE_Y];
   }
+  *spoiled = GANN_VARIANT(gann_has_outlier)(conv, GANN_ROLE_X, j.x, x_peak) ||
+             GANN_VARIANT(gann_has_outlier)(conv, GANN_ROLE_Y, j.gradient.grad, y_peak);
   return GANN_OK;
+}
+
+// Looking for outliers beforehand would cost every call a pass over memory.
+static gann_status run(job j, const gann_convolution *conv, const gann_conv_grads *grads_or_null) {
+  bool spoiled = false;
+  GANN_TRY(attempt(&spoiled, j, conv, grads_or_null, false));
+  return spoiled ? attempt(&spoiled, j, conv, grads_or_null, true) : GANN_OK;
 }
 
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,

@@ -138,14 +138,14 @@ static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
 }
 
 // Settles on the cheapest scheme and tiles, and returns their cycles.
-static double choose_method(gann_plan *plan, gann_plan_machine machine) {
+static double choose_method(gann_plan *plan, bool direct, gann_plan_machine machine) {
   const gann_scheme *schemes[] = {gann_conv_table_scheme(plan->conv), gann_conv_scheme(plan->conv)};
   const gann_scheme *best_scheme = schemes[0];
   bool best_winograd = false;
   double least = INFINITY;
-  for (int winograd = 0; winograd <= gann_suits_winograd(plan->conv); winograd++) {
+  for (int winograd = 0; winograd <= (!direct && gann_suits_winograd(plan->conv)); winograd++) {
     cut_tiles(plan, winograd, machine);
-    for (int n = 0; n < 2; n++) {
+    for (int n = 0; n <= !direct; n++) {
       plan->scheme = schemes[n];
       double cycles = cycles_of(plan, machine);
       if (cycles >= least) continue;
@@ -155,12 +155,13 @@ static double choose_method(gann_plan *plan, gann_plan_machine machine) {
     }
   }
   plan->scheme = best_scheme;
+  plan->shortcuts = best_winograd || best_scheme != schemes[0];
   cut_tiles(plan, best_winograd, machine);
   return least;
 }
 
 double gann_plan_cycles(const gann_convolution *conv, gann_plan_machine machine) {
-  return choose_method(&(gann_plan){.conv = conv}, machine);
+  return choose_method(&(gann_plan){.conv = conv}, false, machine);
 }
 
 // Rows that are a multiple of many cache lines apart evict one another; one more line cures it.
@@ -231,10 +232,11 @@ static void lay_out_block(gann_plan_side *side, int64_t block, int blades,
 }
 
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
-                          const gann_conv_grads *grads_or_null, gann_plan_machine machine) {
+                          const gann_conv_grads *grads_or_null, bool direct,
+                          gann_plan_machine machine) {
   plan->conv = conv;
   plan->weights.backward = grads_or_null != NULL;
-  double cycles = choose_method(plan, machine);
+  double cycles = choose_method(plan, direct, machine);
   GANN_TRY(read_scheme(plan));
   plan->threads = gann_threads_for((int64_t)(cycles < 1e15 ? cycles : 1e15));
 

@@ -62,6 +62,7 @@ typedef struct gann_plan {
   void *tables; // holds the roles' arrays
 
   bool winograd;
+  bool shortcuts; // Winograd's tiles or a reduced scheme, which outliers.h must approve
   int64_t tile_size, tile_span[2]; // output cells a side; input cells down and across
   int64_t tile_rows, tile_columns, tiles, slots;
   gann_plan_side x, y;
@@ -82,9 +83,10 @@ typedef struct gann_plan_machine {
 // Roughly, the processor cycles that the forward pass would take on one thread.
 double gann_plan_cycles(const gann_convolution *conv, gann_plan_machine machine);
 
-// Plans the forward pass, or with `grads` the backward one.
+// Plans the forward pass, or with `grads` the backward one. A `direct` plan takes no shortcuts.
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
-                          const gann_conv_grads *grads_or_null, gann_plan_machine machine);
+                          const gann_conv_grads *grads_or_null, bool direct,
+                          gann_plan_machine machine);
 void gann_plan_release(gann_plan *plan);
 
 // The first output cell of a tile along an axis. A dilated Winograd tile takes every dilation-th

@@ -167,5 +167,8 @@ static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
   }
 }
 
-const tiling GANN_VARIANT(gann_window_tiling) = {read_input, add_to_input, write_output,
-                                                 read_output};
+const tiling GANN_VARIANT(gann_window_tiling) = {read_input,
+                                                 add_to_input,
+                                                 write_output,
+                                                 read_output,
+                                                 {[GANN_ROLE_X] = {1}, [GANN_ROLE_Y] = {1}}};

@@ -340,5 +340,11 @@ static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
   move_output(plan, rows, tiles, (square){.gradient = *from}, READ_OUTPUT);
 }
 
-const tiling GANN_VARIANT(gann_winograd_tiling) = {read_input, add_to_input, write_output,
-                                                   read_output};
+// Along an axis of x, point 0 sums the even cells and point 5 the odd ones. Point 3 sums all of
+// y's.
+const tiling GANN_VARIANT(gann_winograd_tiling) = {
+    read_input,
+    add_to_input,
+    write_output,
+    read_output,
+    {[GANN_ROLE_X] = {4, {0, 5, 5 * SPAN, 5 * SPAN + 5}}, [GANN_ROLE_Y] = {1, {3 * SPAN + 3}}}};

@@ -99,7 +99,8 @@ cudnnStatus_t Direction<A, B, Out>::run(cudnnHandle_t handle, const void *alpha,
   const Array &x = FOR_X ? sums : left, &y = FOR_Y ? sums : right;
   const Array &weight = FOR_X ? left : FOR_Y ? right : sums;
   size_t count = count_of(*out);
-  require(algorithm == USABLE, "cuDNN was asked for an unsupported or unrepeatable algorithm");
+  require(algorithm == USABLE,
+          "cuDNN was asked for an unsupported, unrepeatable or indirect algorithm");
   require(agree(x, weight, y, *windows), "cuDNN was given shapes that disagree");
   require(is_on_device(a_data, count_of(*a) * sizeof(float)) &&
               is_on_device(b_data, count_of(*b) * sizeof(float)) &&

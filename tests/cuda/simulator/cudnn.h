@@ -33,8 +33,8 @@ struct Windows {
   cudnnMathType_t math = CUDNN_DEFAULT_MATH;
 };
 
-// Ranked in this order, so that a caller has to pass over the first two.
-enum Algorithm { UNSUPPORTED, UNREPEATABLE, USABLE, ALGORITHM_COUNT };
+// Ranked in this order, so that a caller has to pass over the first three.
+enum Algorithm { UNSUPPORTED, UNREPEATABLE, WINOGRAD, USABLE, ALGORITHM_COUNT };
 
 struct Ranked {
   Algorithm algo;
@@ -43,6 +43,15 @@ struct Ranked {
 };
 
 } // namespace simulator
+
+constexpr auto CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = simulator::UNREPEATABLE,
+               CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = simulator::USABLE,
+               CUDNN_CONVOLUTION_FWD_ALGO_GEMM = simulator::UNSUPPORTED,
+               CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 = simulator::UNREPEATABLE,
+               CUDNN_CONVOLUTION_BWD_DATA_ALGO_1 = simulator::USABLE,
+               CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 = simulator::UNREPEATABLE,
+               CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = simulator::USABLE,
+               CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3 = simulator::UNSUPPORTED;
 
 using cudnnHandle_t = struct cudnnContext *;
 using cudnnTensorDescriptor_t = simulator::Tensor *;

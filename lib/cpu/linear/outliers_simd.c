@@ -1,0 +1,113 @@
+// Outliers are judged by the binary exponents of runs of neighbouring elements, each run counting
+// as its largest. Real data fills every exponent below its top, however long its tail: gradients
+// often span ten decades. A marker, and what a layer makes of one, stands clear of the rest.
+#include "cpu/linear/outliers.h"
+
+enum {
+  FRACTION_BITS = sizeof(real) == 4 ? 23 : 52,
+  EXPONENT_OF_ONE = sizeof(real) == 4 ? 127 : 1023,
+  RUN = 16,                    // elements
+  PROBES = 64,                 // runs in the first look
+  DEPTHS = 32,                 // exponents below the top that are told apart
+  GAP = 7,                     // values stand clear if the next lower exponent is this far down,
+  RARE = 32,                   // and more than one run in this many lies there or lower
+  LARGE = EXPONENT_OF_ONE + 9, // from 512 up, it is enough that any run lies GAP lower
+  VAST = 2 * EXPONENT_OF_ONE - 24, // from here up, a transform may overflow
+};
+
+GANN_INLINE vec_mask higher(vec_mask peaks, vec v) {
+  vec_mask bits = (vec_mask)vec_abs(v);
+  return (vec_mask)vec_select(bits > peaks, (vec)bits, (vec)peaks);
+}
+
+magnitude GANN_VARIANT(gann_peak)(const real *rows, int64_t count, int64_t stride, int64_t length) {
+  vec_mask peaks = {0};
+  for (int64_t row = 0; row < count; row++, rows += stride) {
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES) peaks = higher(peaks, vec_load(rows + i));
+    if (i < length) peaks = higher(peaks, vec_load_up_to(rows + i, length - i));
+  }
+  magnitude peak = 0;
+  for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
+  return peak;
+}
+
+static int exponent_of(magnitude value) { return (int)(value >> FRACTION_BITS); }
+
+static void check_finite(bool *finite, const real *data, gann_span span) {
+  magnitude peak = GANN_VARIANT(gann_peak)(data + span.first, 1, 0, span.end - span.first);
+  if (exponent_of(peak) > 2 * EXPONENT_OF_ONE) __atomic_store_n(finite, false, __ATOMIC_RELAXED);
+}
+
+bool GANN_VARIANT(gann_all_finite)(const gann_tensor *x_or_null) {
+  if (!x_or_null) return true;
+  gann_span all = {0, gann_numel(x_or_null)};
+  int parts = gann_threads_for(all.end / 4);
+  bool finite = true;
+  GANN_PARALLEL_FOR(parts, part, parts,
+                    check_finite(&finite, gann_data(x_or_null), gann_share(all, part, parts)));
+  return finite;
+}
+
+// How many runs lie at each depth below the exponent `top`.
+typedef struct histogram {
+  int top;
+  int64_t counts[DEPTHS], nonzero, zero;
+} histogram;
+
+static void count_run(histogram *h, const real *run, int64_t length) {
+  magnitude peak = GANN_VARIANT(gann_peak)(run, 1, 0, gann_min(length, RUN));
+  h->zero += peak == 0;
+  h->nonzero += peak != 0;
+  h->counts[gann_min(gann_max(h->top - exponent_of(peak), 0), DEPTHS - 1)] += peak != 0;
+}
+
+static bool stands_clear(const histogram *h) {
+  if (h->top >= LARGE && h->zero > 0) return true;
+  int64_t below = h->nonzero;
+  for (int depth = 0, above = 0; depth < DEPTHS; below -= h->counts[depth++]) {
+    if (h->counts[depth] == 0) continue;
+    if (h->top >= LARGE && depth >= GAP) return true;
+    if (depth - above >= GAP && below * RARE > h->nonzero) return true;
+    above = depth;
+  }
+  return false;
+}
+
+// Looks at runs that the golden ratio spreads over the tensor, in step with no axis.
+static bool looks_ordinary(const real *data, int64_t size, int top) {
+  histogram h = {.top = top};
+  int64_t runs = gann_ceil_div(size, RUN);
+  for (uint32_t probe = 0; probe < gann_min(PROBES, runs); probe++) {
+    int64_t start = RUN * (int64_t)((double)runs * 0x1p-32 * (probe * 0x9E3779B9U));
+    count_run(&h, data + start, size - start);
+  }
+  return top < LARGE && h.nonzero > 0 && !stands_clear(&h);
+}
+
+static bool sample_has_outlier(const real *sample, int64_t size, int blades, int64_t blade_stride) {
+  histogram h = {.top = exponent_of(GANN_VARIANT(gann_peak)(sample, blades, blade_stride, size))};
+  for (int blade = 0; blade < blades; blade++, sample += blade_stride) {
+    for (int64_t i = 0; i < size; i += RUN) count_run(&h, sample + i, size - i);
+  }
+  return stands_clear(&h);
+}
+
+bool GANN_VARIANT(gann_has_outlier)(const gann_convolution *conv, gann_role role, const real *data,
+                                    magnitude peak) {
+  bool is_x = role == GANN_ROLE_X;
+  int blades = is_x ? conv->x_blades : conv->y_blades;
+  int64_t size = conv->groups * (is_x ? conv->rows.input * conv->columns.input * conv->inputs
+                                      : conv->rows.output * conv->columns.output * conv->outputs);
+  int64_t blade_size = conv->batch * size;
+  if (exponent_of(peak) >= VAST) return true;
+  if (peak == 0 || looks_ordinary(data, blades * blade_size, exponent_of(peak))) return false;
+
+  // No shortcut mixes samples, so they may differ in scale.
+  bool found = false;
+#pragma omp parallel for reduction(|| : found) num_threads(gann_team_for(blades *blade_size))
+  for (int64_t sample = 0; sample < conv->batch; sample++) {
+    found = found || sample_has_outlier(data + sample * size, size, blades, blade_size);
+  }
+  return found;
+}
