@@ -9,7 +9,8 @@ target_include_directories(gann_options INTERFACE . include)
 target_compile_definitions(gann_options INTERFACE
   _GNU_SOURCE $<$<BOOL:${GANN_EMULATE_AVX512}>:GANN_EMULATE_AVX512>)
 target_compile_options(gann_options INTERFACE $<$<COMPILE_LANGUAGE:C>:
-  -Wall -Wextra -Wshadow -Wno-psabi -Werror=implicit-function-declaration
+  -Wall -Wextra -Wshadow -Wno-psabi -Werror=implicit-function-declaration -Werror=switch
+  -Werror=incompatible-pointer-types
   -ffp-contract=fast -fno-math-errno -fno-semantic-interposition>)
 target_link_libraries(gann_options INTERFACE OpenMP::OpenMP_C PkgConfig::DEPENDENCIES)
 

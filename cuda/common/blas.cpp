@@ -63,7 +63,7 @@ gann_status gemm(const Gemm &product) {
   int64_t m = product.m, n = product.n, k = product.k;
   if (m == 0 || n == 0 || product.batch == 0) return GANN_OK;
   Layout a = layout_of(product.a, m, k), b = layout_of(product.b, k, n);
-  cudaDataType type = product.dtype == GANN_FLOAT32 ? CUDA_R_32F : CUDA_R_64F;
+  cudaDataType type = GANN_FOR_REAL(product.dtype, CUDA_R_32F, CUDA_R_64F);
   Scalar alpha(product.dtype, 1), beta(product.dtype, product.accumulate);
   cublasHandle_t handle = nullptr;
   GANN_TRY(get_handle(&handle));

@@ -6,9 +6,10 @@
 
 // Calls function<P>(...) with the widest pack of a floating dtype: four floats if `wide`.
 #define GANN_BY_PACK(dtype, wide, function, ...)                                                   \
-  ((dtype) == GANN_FLOAT64 ? function<Pack<double, 1>>(__VA_ARGS__)                                \
-   : (wide)                ? function<Pack<float, WIDE>>(__VA_ARGS__)                              \
-                           : function<Pack<float, 1>>(__VA_ARGS__))
+  GANN_FOR_REAL(                                                                                   \
+      dtype,                                                                                       \
+      ((wide) ? function<Pack<float, WIDE>>(__VA_ARGS__) : function<Pack<float, 1>>(__VA_ARGS__)), \
+      (function<Pack<double, 1>>(__VA_ARGS__)))
 
 namespace gann {
 

@@ -13,11 +13,10 @@ extern "C" {
 
 // Calls function<T>(...) with the element type of a floating dtype, or of any dtype.
 #define GANN_BY_REAL(dtype, function, ...)                                                         \
-  ((dtype) == GANN_FLOAT32 ? function<float>(__VA_ARGS__) : function<double>(__VA_ARGS__))
+  GANN_FOR_REAL(dtype, function<float>(__VA_ARGS__), function<double>(__VA_ARGS__))
 #define GANN_BY_DTYPE(dtype, function, ...)                                                        \
-  (gann_is_floating(dtype) ? GANN_BY_REAL(dtype, function, __VA_ARGS__)                            \
-   : (dtype) == GANN_INT64 ? function<int64_t>(__VA_ARGS__)                                        \
-                           : function<uint8_t>(__VA_ARGS__))
+  GANN_FOR_DTYPE(dtype, function<float>(__VA_ARGS__), function<double>(__VA_ARGS__),               \
+                 function<int64_t>(__VA_ARGS__), function<uint8_t>(__VA_ARGS__))
 
 namespace gann {
 

@@ -1,7 +1,10 @@
 // The modulus, dropout's mask, and the table of layer kernels.
-#include "cuda/layers/kernels.h"
 
 #include "cuda/common/kernel.cuh"
+
+extern "C" {
+#include "nn/layer_kernels.h"
+}
 
 namespace gann::layers {
 namespace {
@@ -43,13 +46,7 @@ gann_status dropout_mask(const gann_tensor *mask, uint32_t threshold, double kep
 
 } // namespace
 
-extern "C" const gann_layer_kernels gann_cuda_layer_kernels = {
-    .norm = norm,
-    .norm_backward = norm_backward,
-    .pool = pool,
-    .pool_backward = pool_backward,
-    .modulus = modulus,
-    .dropout_mask = dropout_mask,
-};
+GANN_KERNEL(GANN_CUDA, gann_modulus_kernel, modulus);
+GANN_KERNEL(GANN_CUDA, gann_dropout_mask_kernel, dropout_mask);
 
 } // namespace gann::layers

@@ -2,9 +2,9 @@
 // channel's algebra in its record, and copies what the passes over the data need into a table.
 #include "cuda/common/pack.cuh"
 #include "cuda/common/reduce.cuh"
-#include "cuda/layers/kernels.h"
 
 extern "C" {
+#include "nn/layer_kernels.h"
 #include "nn/norm_steps.h"
 }
 
@@ -215,5 +215,8 @@ gann_status norm_backward(const gann_tensor *grad_x, gann_norm_affine grad_affin
   bool wide = packs_fit(job.channels, job.x, data<void>(grad), data<void>(grad_x));
   return GANN_BY_PACK(job.dtype, wide, norm_backward_as, grad_x, job, call->records, grad);
 }
+
+GANN_KERNEL(GANN_CUDA, gann_norm_kernel, norm);
+GANN_KERNEL(GANN_CUDA, gann_norm_backward_kernel, norm_backward);
 
 } // namespace gann::layers

@@ -2,7 +2,10 @@
 // backward, each cell gathers from the windows over it, so nothing is atomic.
 #include "cuda/common/pack.cuh"
 #include "cuda/common/reduce.cuh"
-#include "cuda/layers/kernels.h"
+
+extern "C" {
+#include "nn/layer_kernels.h"
+}
 
 namespace gann::layers {
 namespace {
@@ -181,5 +184,8 @@ gann_status pool_backward(const gann_tensor *grad_x, const gann_pool_call *call,
   bool wide = packs_fit(grad->shape.sizes[3], data<void>(grad), data<void>(grad_x));
   return GANN_BY_PACK(grad->dtype, wide, pool_backward_as, grad_x, call, grad, winners);
 }
+
+GANN_KERNEL(GANN_CUDA, gann_pool_kernel, pool);
+GANN_KERNEL(GANN_CUDA, gann_pool_backward_kernel, pool_backward);
 
 } // namespace gann::layers

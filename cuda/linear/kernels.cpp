@@ -93,6 +93,7 @@ gann_status backward(const gann_conv_grads *grads, const gann_convolution *conv,
 
 } // namespace
 
-extern "C" const gann_linear_kernels gann_cuda_linear_kernels = {forward, backward};
+GANN_KERNEL(GANN_CUDA, gann_convolve_kernel, forward);
+GANN_KERNEL(GANN_CUDA, gann_convolve_backward_kernel, backward);
 
 } // namespace gann::linear

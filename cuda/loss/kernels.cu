@@ -56,15 +56,6 @@ gann_status softmax_as(const gann_tensor *out, const gann_tensor *x, bool logari
   return launch(softmax_kernel<T>, rows.grid(), data<T>(out), data<T>(x), rows, logarithm);
 }
 
-GANN_DEVICE double load_label(const void *labels, gann_dtype dtype, int64_t i) {
-  switch (dtype) {
-  case GANN_FLOAT32: return static_cast<const float *>(labels)[i];
-  case GANN_FLOAT64: return static_cast<const double *>(labels)[i];
-  case GANN_INT64: return double(static_cast<const int64_t *>(labels)[i]);
-  default: return static_cast<const uint8_t *>(labels)[i];
-  }
-}
-
 template <typename T> struct ClassTerm {
   int64_t label; // from 0
   T weight, loss;
@@ -82,7 +73,7 @@ gann_status read_labels(ClassTerm<T> *terms, T *total_weight, const gann_class_p
       "%s: row {} has the label {}, but labels run from 1 to %" PRId64,
       problem->options.normalizes ? "CrossEntropyCriterion" : "ClassNLLCriterion", classes);
   auto weigh = [=] __device__(int64_t, int64_t i) {
-    double label = load_label(labels, dtype, i);
+    double label = gann_load(labels, dtype, i);
     int64_t row = i / terms_per_row;
     ClassTerm<T> term = {};
     if (label != ignored && label >= 1 && label <= double(classes) && label == floor(label)) {
@@ -192,6 +183,8 @@ gann_status pointwise_loss(const gann_tensor *loss, const gann_tensor *grad,
 
 } // namespace
 
-extern "C" const gann_loss_kernels gann_cuda_loss_kernels = {softmax, class_loss, pointwise_loss};
+GANN_KERNEL(GANN_CUDA, gann_softmax_kernel, softmax);
+GANN_KERNEL(GANN_CUDA, gann_class_loss_kernel, class_loss);
+GANN_KERNEL(GANN_CUDA, gann_pointwise_loss_kernel, pointwise_loss);
 
 } // namespace gann

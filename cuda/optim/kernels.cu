@@ -62,7 +62,7 @@ __global__ void squares_kernel(double *of_block, const __grid_constant__ Batch b
 
 gann_status update(const gann_update *rule, const gann_update_item *items, int count,
                    gann_dtype dtype) {
-  auto kernel = dtype == GANN_FLOAT32 ? update_kernel<float> : update_kernel<double>;
+  auto kernel = GANN_FOR_REAL(dtype, update_kernel<float>, update_kernel<double>);
   for (int first = 0; first < count; first += ITEMS_PER_LAUNCH) {
     Batch batch(items + first, count - first);
     GANN_TRY(launch(kernel, {batch.blocks}, *rule, batch));
@@ -72,7 +72,7 @@ gann_status update(const gann_update *rule, const gann_update_item *items, int c
 
 // The caller reads the sum, so this waits for the GPU.
 gann_status add_squares(double *sum, const gann_update_item *items, int count, gann_dtype dtype) {
-  auto kernel = dtype == GANN_FLOAT32 ? squares_kernel<float> : squares_kernel<double>;
+  auto kernel = GANN_FOR_REAL(dtype, squares_kernel<float>, squares_kernel<double>);
   int64_t blocks = 0;
   for (int i = 0; i < count; i++) blocks += blocks_for(items[i].count, CHUNK);
   Scratch<double> scratch;
@@ -94,6 +94,7 @@ gann_status add_squares(double *sum, const gann_update_item *items, int count, g
 
 } // namespace
 
-extern "C" const gann_optim_kernels gann_cuda_optim_kernels = {update, add_squares};
+GANN_KERNEL(GANN_CUDA, gann_update_kernel, update);
+GANN_KERNEL(GANN_CUDA, gann_add_squares_kernel, add_squares);
 
 } // namespace gann

@@ -267,4 +267,6 @@ gann_status backward(const gann_tensor *statistics, const gann_tensor *x_grad_or
                       workspace, grad);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_spn_backward_kernel, backward);
+
 } // namespace gann::spn

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cuda/common/kernel.cuh"
-#include "cuda/spn/kernels.h"
+#include "cuda/spn/plan.h"
 
 namespace gann::spn {
 

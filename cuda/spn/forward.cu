@@ -314,4 +314,6 @@ gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
   return GANN_BY_REAL(out->dtype, forward_as, out, workspace_or_null, pass);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_spn_forward_kernel, forward);
+
 } // namespace gann::spn

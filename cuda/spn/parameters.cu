@@ -113,4 +113,8 @@ gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics,
   return visit_channels(model, Maximize{gann_spn_array(statistics), step, smoothing});
 }
 
+GANN_KERNEL(GANN_CUDA, gann_spn_prepare_kernel, prepare);
+GANN_KERNEL(GANN_CUDA, gann_spn_gradient_kernel, gradient);
+GANN_KERNEL(GANN_CUDA, gann_spn_maximize_kernel, maximize);
+
 } // namespace gann::spn

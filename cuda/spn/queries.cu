@@ -92,4 +92,7 @@ gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const g
   return apply_formula(pass->model->on_device, gann_numel(out) / width, body);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_spn_complete_kernel, complete);
+GANN_KERNEL(GANN_CUDA, gann_spn_summarize_kernel, summarize);
+
 } // namespace gann::spn

@@ -216,4 +216,11 @@ gann_status random(const gann_tensor *out, gann_distribution distribution, doubl
   return GANN_BY_DTYPE(out->dtype, random_as, out, distribution, a, b, key);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_fill_kernel, fill);
+GANN_KERNEL(GANN_CUDA, gann_copy_kernel, copy);
+GANN_KERNEL(GANN_CUDA, gann_unary_kernel, unary);
+GANN_KERNEL(GANN_CUDA, gann_unary_backward_kernel, unary_backward);
+GANN_KERNEL(GANN_CUDA, gann_binary_kernel, binary);
+GANN_KERNEL(GANN_CUDA, gann_random_kernel, random);
+
 } // namespace gann::tensor

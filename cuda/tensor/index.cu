@@ -133,4 +133,8 @@ gann_status scatter(const gann_tensor *out, const gann_tensor *source, int axis,
   return GANN_BY_DTYPE(out->dtype, scatter_as, out, source, axis, indices, &spread, add);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_arg_sort_kernel, arg_sort);
+GANN_KERNEL(GANN_CUDA, gann_gather_kernel, gather);
+GANN_KERNEL(GANN_CUDA, gann_scatter_kernel, scatter);
+
 } // namespace gann::tensor

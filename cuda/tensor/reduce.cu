@@ -132,4 +132,8 @@ gann_status cumsum(const gann_tensor *out, const gann_tensor *x, int axis, bool 
   return cumsum_as<uint64_t, uint64_t>(out, x, axis, reverse);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_reduce_kernel, accumulate);
+GANN_KERNEL(GANN_CUDA, gann_arg_extreme_kernel, arg_extreme);
+GANN_KERNEL(GANN_CUDA, gann_cumsum_kernel, cumsum);
+
 } // namespace gann::tensor

@@ -3,7 +3,10 @@
 #pragma once
 
 #include "cuda/common/lanes.cuh"
-#include "cuda/tree/kernels.h"
+
+extern "C" {
+#include "tree/kernels.h"
+}
 
 namespace gann::tree {
 

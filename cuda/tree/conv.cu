@@ -2,7 +2,10 @@
 // children, (inputs, taps), which is how a filter lies in the weight.
 #include "cuda/common/blas.h"
 #include "cuda/common/reduce.cuh"
-#include "cuda/tree/kernels.h"
+
+extern "C" {
+#include "tree/kernels.h"
+}
 
 namespace gann::tree {
 namespace {
@@ -108,5 +111,8 @@ gann_status conv_weight_backward(const gann_tensor *grad_weight, const gann_tens
                                  const gann_tensor *links) {
   return GANN_BY_REAL(x->dtype, correlate, grad_weight, grad_bias, grad, x, data<int64_t>(links));
 }
+
+GANN_KERNEL(GANN_CUDA, gann_tree_conv_kernel, conv);
+GANN_KERNEL(GANN_CUDA, gann_tree_conv_weight_backward_kernel, conv_weight_backward);
 
 } // namespace gann::tree

@@ -132,4 +132,7 @@ gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
   return GANN_BY_REAL(grad->dtype, norm_backward_as, grad, sums, call);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_tree_norm_kernel, norm);
+GANN_KERNEL(GANN_CUDA, gann_tree_norm_backward_kernel, norm_backward);
+
 } // namespace gann::tree

@@ -68,4 +68,7 @@ gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *grad, co
   return GANN_BY_REAL(grad->dtype, pool_backward_as, grad_x, grad, x, pooled, bands, kind);
 }
 
+GANN_KERNEL(GANN_CUDA, gann_tree_pool_kernel, pool);
+GANN_KERNEL(GANN_CUDA, gann_tree_pool_backward_kernel, pool_backward);
+
 } // namespace gann::tree

@@ -41,7 +41,7 @@ gann_status gann_modulus(gann_tensor *out, const gann_tensor *x, int blades, boo
   GANN_AUTO gann_tensor image = {0}, result = {0};
   GANN_TRY(gann_as_image(&image, x, channels_last));
   GANN_TRY(gann_new_image(out, &result, x, &shape, channels_last));
-  if (gann_numel(x) > 0) GANN_TRY(GANN_RUN(x->device, layer, modulus, &result, &image));
+  if (gann_numel(x) > 0) GANN_TRY(GANN_RUN(x->device, gann_modulus_kernel, &result, &image));
   return GANN_RECORD(out, &MODULUS, GANN_INPUTS(x), GANN_SAVED(x, out), GANN_CONTEXT(blades));
 }
 

@@ -2,14 +2,31 @@
 #include "core/backend.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "core/plugin.h"
 #include "gann/cuda.h"
 
 static const gann_backend *backends[GANN_DEVICE_COUNT] = {[GANN_CPU] = &gann_cpu_backend};
+static gann_kernel *kernels[GANN_DEVICE_COUNT];
 static gann_precision product_precision;
 
 const gann_backend *gann_backend_of(gann_device device) { return backends[device]; }
+
+void gann_add_kernel(gann_device device, gann_kernel *kernel) {
+  kernel->next = kernels[device];
+  kernels[device] = kernel;
+}
+
+const gann_kernel *gann_find_kernel(const gann_kernel **cache, gann_device device,
+                                    const char *contract) {
+  const gann_kernel *kernel = __atomic_load_n(&cache[device], __ATOMIC_RELAXED);
+  if (kernel) return kernel;
+  kernel = kernels[device];
+  while (kernel && strcmp(kernel->contract, contract) != 0) kernel = kernel->next;
+  __atomic_store_n(&cache[device], kernel, __ATOMIC_RELAXED);
+  return kernel;
+}
 
 static gann_status open_cuda(void) {
   static const gann_plugin CUDA = {

@@ -1,4 +1,4 @@
-// Shapes, dtypes, and the checks that operations make of them.
+// Shapes, and the checks that operations make of them.
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,16 +7,6 @@
 
 // Leaves room for byte counts, and for sums of sizes, in 64 bits.
 #define MAX_ELEMENTS ((int64_t)1 << 56)
-
-size_t gann_dtype_size(gann_dtype dtype) {
-  static const size_t sizes[] = {sizeof(float), sizeof(double), sizeof(int64_t), sizeof(uint8_t)};
-  return sizes[dtype];
-}
-
-const char *gann_dtype_name(gann_dtype dtype) {
-  static const char *const names[] = {"float32", "float64", "int64", "uint8"};
-  return names[dtype];
-}
 
 const char *gann_device_name(gann_device device) { return device == GANN_CPU ? "cpu" : "cuda"; }
 

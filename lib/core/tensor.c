@@ -30,7 +30,7 @@ void gann_move(gann_tensor *out, gann_tensor *source) {
 gann_status gann_empty(gann_tensor *out, const gann_shape *shape, gann_dtype dtype,
                        gann_device device) {
   int64_t count = 0;
-  GANN_CHECK(dtype <= GANN_UINT8, "there is no dtype %u", dtype);
+  GANN_CHECK(gann_dtype_name(dtype), "there is no dtype %u", dtype);
   GANN_TRY(gann_count_elements(&count, shape));
   GANN_TRY(gann_open_device(device));
   gann_storage *storage = NULL;

@@ -1,8 +1,8 @@
 // What operations and back ends know of tensors, beyond the public header.
 #pragma once
 
+#include "core/dtype.h"
 #include "core/error.h"
-#include "gann/tensor.h"
 
 typedef struct gann_storage {
   void *data;
@@ -26,9 +26,6 @@ static inline int64_t gann_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t gann_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t gann_round_up(int64_t a, int64_t b) { return gann_ceil_div(a, b) * b; }
 
-static inline bool gann_is_floating(gann_dtype dtype) { return dtype <= GANN_FLOAT64; }
-size_t gann_dtype_size(gann_dtype dtype);
-const char *gann_dtype_name(gann_dtype dtype);
 const char *gann_device_name(gann_device device);
 
 bool gann_same_shape(const gann_shape *a, const gann_shape *b);

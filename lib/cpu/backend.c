@@ -1,4 +1,4 @@
-// The CPU back end's table.
+// The CPU back end's memory.
 #include <string.h>
 
 #include "core/memory.h"
@@ -27,11 +27,4 @@ const gann_backend gann_cpu_backend = {
     .upload = copy_bytes,
     .download = copy_bytes,
     .synchronize = synchronize,
-    .tensor = &gann_cpu_tensor_kernels,
-    .loss = &gann_cpu_loss_kernels,
-    .optim = &gann_cpu_optim_kernels,
-    .linear = &gann_cpu_linear_kernels,
-    .layer = &gann_cpu_layer_kernels,
-    .spn = &gann_cpu_spn_kernels,
-    .tree = &gann_cpu_tree_kernels,
 };

@@ -45,12 +45,11 @@ void gann_blas_gemm(const gann_gemm *product) {
   int lda = leading_stride(a, m, k), ldb = leading_stride(b, k, n);
   int ldc = (int)gann_max(c->row_stride, n);
   GANN_BLAS_SCOPE;
-  if (product->dtype == GANN_FLOAT32)
-    cblas_sgemm(CblasRowMajor, orientation(a, k), orientation(b, n), m, n, k, 1, a->data, lda,
-                b->data, ldb, product->accumulate, c->data, ldc);
-  else
-    cblas_dgemm(CblasRowMajor, orientation(a, k), orientation(b, n), m, n, k, 1, a->data, lda,
-                b->data, ldb, product->accumulate, c->data, ldc);
+  GANN_FOR_REAL(product->dtype,
+                cblas_sgemm(CblasRowMajor, orientation(a, k), orientation(b, n), m, n, k, 1,
+                            a->data, lda, b->data, ldb, product->accumulate, c->data, ldc),
+                cblas_dgemm(CblasRowMajor, orientation(a, k), orientation(b, n), m, n, k, 1,
+                            a->data, lda, b->data, ldb, product->accumulate, c->data, ldc));
 }
 
 static void advance(gann_matrix *x, gann_dtype dtype, int64_t elements) {

@@ -1,15 +1,7 @@
-// What the CPU kernels share: threads, element access, and the choice of a tuned variant.
+// What the CPU kernels share: threads, and the choice of a tuned variant.
 #pragma once
 
 #include "core/backend.h"
-
-extern const struct gann_tensor_kernels gann_cpu_tensor_kernels;
-extern const struct gann_loss_kernels gann_cpu_loss_kernels;
-extern const struct gann_optim_kernels gann_cpu_optim_kernels;
-extern const struct gann_linear_kernels gann_cpu_linear_kernels;
-extern const struct gann_layer_kernels gann_cpu_layer_kernels;
-extern const struct gann_spn_kernels gann_cpu_spn_kernels;
-extern const struct gann_tree_kernels gann_cpu_tree_kernels;
 
 // How many threads pay off for `work` elements read or written. A vector multiply-add on cached
 // data counts as about one.
@@ -41,32 +33,6 @@ static inline int gann_team_for(int64_t work) { return gann_team(gann_threads_fo
 // NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
-// Element access in double precision, for plain kernels and code off the hot path.
-static inline double gann_load(const void *data, gann_dtype dtype, int64_t index) {
-  switch (dtype) {
-  case GANN_FLOAT32: return ((const float *)data)[index];
-  case GANN_FLOAT64: return ((const double *)data)[index];
-  case GANN_INT64: return (double)((const int64_t *)data)[index];
-  default: return ((const uint8_t *)data)[index];
-  }
-}
-
-// Rounds towards zero and saturates; NaN becomes 0.
-static inline int64_t gann_truncate(double value) {
-  if (value >= 0x1p63) return INT64_MAX;
-  if (value <= -0x1p63) return INT64_MIN;
-  return value == value ? (int64_t)value : 0;
-}
-
-static inline void gann_store(void *data, gann_dtype dtype, int64_t index, double value) {
-  switch (dtype) {
-  case GANN_FLOAT32: ((float *)data)[index] = (float)value; break;
-  case GANN_FLOAT64: ((double *)data)[index] = value; break;
-  case GANN_INT64: ((int64_t *)data)[index] = gann_truncate(value); break;
-  default: ((uint8_t *)data)[index] = (uint8_t)gann_truncate(value);
-  }
-}
-
 // A *_simd.c file is compiled once for each variant below, and defines a table of functions named
 // GANN_VARIANT(name). Its header says GANN_DECLARE_VARIANTS(type, name), and callers use
 // GANN_PICK(name, dtype)->function(...). At GANN_PLAIN, callers run the plain twin instead.
@@ -76,12 +42,11 @@ static inline void gann_store(void *data, gann_dtype dtype, int64_t index, doubl
 
 #ifdef __x86_64__
 #define GANN_PICK(name, dtype)                                                                     \
-  ((dtype) == GANN_FLOAT64                                                                         \
-       ? (gann_kernel_level() >= GANN_AVX2 ? &name##_avx2_f64 : &name##_portable_f64)              \
-   : gann_kernel_level() == GANN_AVX512 ? &name##_avx512_f32                                       \
-   : gann_kernel_level() == GANN_AVX2   ? &name##_avx2_f32                                         \
-                                        : &name##_portable_f32)
+  GANN_FOR_REAL(dtype,                                                                             \
+                gann_kernel_level() == GANN_AVX512 ? &name##_avx512_f32                            \
+                : gann_kernel_level() == GANN_AVX2 ? &name##_avx2_f32                              \
+                                                   : &name##_portable_f32,                         \
+                gann_kernel_level() >= GANN_AVX2 ? &name##_avx2_f64 : &name##_portable_f64)
 #else
-#define GANN_PICK(name, dtype)                                                                     \
-  ((dtype) == GANN_FLOAT64 ? &name##_portable_f64 : &name##_portable_f32)
+#define GANN_PICK(name, dtype) GANN_FOR_REAL(dtype, &name##_portable_f32, &name##_portable_f64)
 #endif

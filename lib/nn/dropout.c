@@ -18,7 +18,7 @@ static gann_status draw_mask(gann_tensor *mask, const gann_tensor *x,
   }
   if (dropping->rate == 1 || gann_numel(mask) == 0) return gann_fill(mask, 0);
   double kept = dropping->rescale ? 1 / (1 - dropping->rate) : 1;
-  return GANN_RUN(x->device, layer, dropout_mask, &packed, (uint32_t)(dropping->rate * 0x1p32),
+  return GANN_RUN(x->device, gann_dropout_mask_kernel, &packed, (uint32_t)(dropping->rate * 0x1p32),
                   kept, gann_next_random_key());
 }
 

@@ -68,27 +68,28 @@ typedef struct gann_norm_affine {
   const gann_tensor *gamma, *beta;
 } gann_norm_affine;
 
-typedef struct gann_layer_kernels {
-  gann_status (*norm)(const gann_tensor *out, const gann_norm_call *call, gann_norm_affine affine,
-                      const gann_tensor *running_mean, const gann_tensor *running_spread);
-  // `grad_x` is NULL if unwanted.
-  gann_status (*norm_backward)(const gann_tensor *grad_x, gann_norm_affine grad_affine,
-                               const gann_norm_call *call, const gann_tensor *grad);
-  // Optional: whether `norm` takes `picked`. It never gets it with whitening or a negative slope.
-  bool (*norm_fuses_pooling)(void);
+typedef gann_status gann_norm_kernel(const gann_tensor *out, const gann_norm_call *call,
+                                     gann_norm_affine affine, const gann_tensor *running_mean,
+                                     const gann_tensor *running_spread);
+// `grad_x` is NULL if unwanted.
+typedef gann_status gann_norm_backward_kernel(const gann_tensor *grad_x,
+                                              gann_norm_affine grad_affine,
+                                              const gann_norm_call *call, const gann_tensor *grad);
+// Optional: whether `norm` takes `picked`. It never gets it with whitening or a negative slope.
+typedef bool gann_norm_fuses_pooling_kernel(void);
 
-  // A selecting pool writes to `winners`, unless that is NULL, each winner's cell in its window,
-  // counted row by row from the window's start, in out's shape and dtype. It compares x itself, or
-  // for GANN_POOL_MODULUS `keys`, an image of one blade.
-  gann_status (*pool)(const gann_tensor *out, const gann_tensor *winners,
-                      const gann_pool_call *call, const gann_tensor *x, const gann_tensor *keys);
-  gann_status (*pool_backward)(const gann_tensor *grad_x, const gann_pool_call *call,
-                               const gann_tensor *grad, const gann_tensor *winners);
+// A selecting pool writes to `winners`, unless that is NULL, each winner's cell in its window,
+// counted row by row from the window's start, in out's shape and dtype. It compares x itself, or
+// for GANN_POOL_MODULUS `keys`, an image of one blade.
+typedef gann_status gann_pool_kernel(const gann_tensor *out, const gann_tensor *winners,
+                                     const gann_pool_call *call, const gann_tensor *x,
+                                     const gann_tensor *keys);
+typedef gann_status gann_pool_backward_kernel(const gann_tensor *grad_x, const gann_pool_call *call,
+                                              const gann_tensor *grad, const gann_tensor *winners);
 
-  // `out` is one blade of the image x: the root of the sum of their squares.
-  gann_status (*modulus)(const gann_tensor *out, const gann_tensor *x);
+// `out` is one blade of the image x: the root of the sum of their squares.
+typedef gann_status gann_modulus_kernel(const gann_tensor *out, const gann_tensor *x);
 
-  // Element i is 0 if word i % 4 of the key's block i / 4 is below `threshold`, and else `kept`.
-  gann_status (*dropout_mask)(const gann_tensor *mask, uint32_t threshold, double kept,
-                              gann_random_key key);
-} gann_layer_kernels;
+// Element i is 0 if word i % 4 of the key's block i / 4 is below `threshold`, and else `kept`.
+typedef gann_status gann_dropout_mask_kernel(const gann_tensor *mask, uint32_t threshold,
+                                             double kept, gann_random_key key);

@@ -93,8 +93,8 @@ static gann_status convolve_backward(const gann_backward_call *call) {
   GANN_AUTO gann_tensor grad = {0};
   GANN_TRY(gann_contiguous(&grad, call->grad));
   gann_conv_grads grads = {call->grads[0], call->grads[1], call->grads[2]};
-  return GANN_RUN(x->device, linear, convolve_backward, &grads, &context->conv, &grad, x, weight,
-                  gann_or_null(y));
+  return GANN_RUN(x->device, gann_convolve_backward_kernel, &grads, &context->conv, &grad, x,
+                  weight, gann_or_null(y));
 }
 
 static const gann_op CONVOLVE = {.name = "linear layer",
@@ -113,7 +113,7 @@ gann_status gann_convolve(gann_tensor *out, const gann_shape *shape, const gann_
 
   GANN_TRY(gann_new(out, x, shape));
   if (conv->batch > 0) {
-    GANN_TRY(GANN_RUN(x->device, linear, convolve, out, conv, &input, &filters, bias));
+    GANN_TRY(GANN_RUN(x->device, gann_convolve_kernel, out, conv, &input, &filters, bias));
   }
   linear_context context = {*conv, offsets.shape};
   return GANN_RECORD(out, &CONVOLVE, GANN_INPUTS(&input, &filters, bias),
@@ -131,11 +131,11 @@ static gann_status transposed_backward(const gann_backward_call *call) {
   GANN_AUTO gann_tensor grad = {0};
   GANN_TRY(gann_contiguous(&grad, call->grad));
   if (call->grads[0]) {
-    GANN_TRY(GANN_RUN(y->device, linear, convolve, call->grads[0], conv, &grad, weight, NULL));
+    GANN_TRY(GANN_RUN(y->device, gann_convolve_kernel, call->grads[0], conv, &grad, weight, NULL));
   }
   if (!call->grads[1]) return GANN_OK;
   gann_conv_grads grads = {.weight = call->grads[1]};
-  return GANN_RUN(y->device, linear, convolve_backward, &grads, conv, y, &grad, weight, NULL);
+  return GANN_RUN(y->device, gann_convolve_backward_kernel, &grads, conv, y, &grad, weight, NULL);
 }
 
 static const gann_op TRANSPOSED = {.name = "transposed convolution",
@@ -152,8 +152,8 @@ gann_status gann_convolve_transposed(gann_tensor *out, const gann_shape *shape,
   GANN_TRY(gann_new(out, y, shape));
   if (conv->batch > 0) {
     gann_conv_grads grads = {.x = out};
-    GANN_TRY(
-        GANN_RUN(y->device, linear, convolve_backward, &grads, conv, &input, NULL, &filters, NULL));
+    GANN_TRY(GANN_RUN(y->device, gann_convolve_backward_kernel, &grads, conv, &input, NULL,
+                      &filters, NULL));
   }
   linear_context context = {.conv = *conv};
   return GANN_RECORD(out, &TRANSPOSED, GANN_INPUTS(&input, &filters), GANN_SAVED(&input, &filters),

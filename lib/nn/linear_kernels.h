@@ -31,14 +31,14 @@ typedef struct gann_conv_grads {
   const gann_tensor *x, *weight, *bias;
 } gann_conv_grads;
 
-typedef struct gann_linear_kernels {
-  gann_status (*convolve)(const gann_tensor *y, const gann_convolution *conv, const gann_tensor *x,
-                          const gann_tensor *weight, const gann_tensor *bias_or_null);
-  // `x` may be NULL unless the weight's gradient is wanted, and `y` is NULL when the slope is 1.
-  gann_status (*convolve_backward)(const gann_conv_grads *grads, const gann_convolution *conv,
-                                   const gann_tensor *grad_y, const gann_tensor *x,
-                                   const gann_tensor *weight, const gann_tensor *y);
-} gann_linear_kernels;
+typedef gann_status gann_convolve_kernel(const gann_tensor *y, const gann_convolution *conv,
+                                         const gann_tensor *x, const gann_tensor *weight,
+                                         const gann_tensor *bias_or_null);
+// `x` may be NULL unless the weight's gradient is wanted, and `y` is NULL when the slope is 1.
+typedef gann_status gann_convolve_backward_kernel(const gann_conv_grads *grads,
+                                                  const gann_convolution *conv,
+                                                  const gann_tensor *grad_y, const gann_tensor *x,
+                                                  const gann_tensor *weight, const gann_tensor *y);
 
 // The schemes of a convolution. An adjoint one reads them with the roles of x and y swapped.
 static inline const gann_scheme *gann_conv_table_scheme(const gann_convolution *conv) {

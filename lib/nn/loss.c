@@ -117,7 +117,7 @@ gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const g
                                 .sample_weights = gann_or_null(&per_row),
                                 .terms_per_row = gann_numel(labels) / gann_max(rows, 1),
                                 .options = *options};
-  GANN_TRY(GANN_RUN(scores->device, loss, class_loss, out, gann_or_null(&grad), &problem));
+  GANN_TRY(GANN_RUN(scores->device, gann_class_loss_kernel, out, gann_or_null(&grad), &problem));
   return GANN_RECORD(out, &LOSS, GANN_INPUTS(&terms), GANN_SAVED(gann_or_null(&grad)));
 }
 
@@ -177,7 +177,7 @@ gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, cons
   GANN_TRY(gann_new(out, x, &(gann_shape){0}));
   gann_pointwise_problem problem = {kind, &packed, &packed_target, gann_or_null(&weights),
                                     average && divisor > 0 ? 1 / divisor : 1};
-  GANN_TRY(GANN_RUN(x->device, loss, pointwise_loss, out, gann_or_null(&grad),
+  GANN_TRY(GANN_RUN(x->device, gann_pointwise_loss_kernel, out, gann_or_null(&grad),
                     gann_or_null(&target_grad), &problem));
   return GANN_RECORD(out, &LOSS, GANN_INPUTS(x, &converted),
                      GANN_SAVED(gann_or_null(&grad), gann_or_null(&target_grad)));

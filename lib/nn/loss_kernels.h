@@ -22,18 +22,17 @@ typedef struct gann_pointwise_problem {
   double scale;
 } gann_pointwise_problem;
 
-typedef struct gann_loss_kernels {
-  // Along the last axis, which is not empty. A row of -inf has probabilities of 0.
-  gann_status (*softmax)(const gann_tensor *out, const gann_tensor *x, bool logarithm);
-  // `grad` may be NULL. Fails with gann_refuse_label on the first label that names no class.
-  gann_status (*class_loss)(const gann_tensor *loss, const gann_tensor *grad,
-                            const gann_class_problem *problem);
-  // loss = scale sum(weights f(x, target)), with f from nn/loss_formulas.h. Either gradient may be
-  // NULL. Fails with gann_refuse_point on the first element that gann_point_is_refused.
-  gann_status (*pointwise_loss)(const gann_tensor *loss, const gann_tensor *grad,
-                                const gann_tensor *target_grad,
-                                const gann_pointwise_problem *problem);
-} gann_loss_kernels;
+// Along the last axis, which is not empty. A row of -inf has probabilities of 0.
+typedef gann_status gann_softmax_kernel(const gann_tensor *out, const gann_tensor *x,
+                                        bool logarithm);
+// `grad` may be NULL. Fails with gann_refuse_label on the first label that names no class.
+typedef gann_status gann_class_loss_kernel(const gann_tensor *loss, const gann_tensor *grad,
+                                           const gann_class_problem *problem);
+// loss = scale sum(weights f(x, target)), with f from nn/loss_formulas.h. Either gradient may be
+// NULL. Fails with gann_refuse_point on the first element that gann_point_is_refused.
+typedef gann_status gann_pointwise_loss_kernel(const gann_tensor *loss, const gann_tensor *grad,
+                                               const gann_tensor *target_grad,
+                                               const gann_pointwise_problem *problem);
 
 gann_status gann_refuse_label(const gann_class_problem *problem, int64_t term, double label);
 gann_status gann_refuse_point(const gann_pointwise_problem *problem, int64_t element, double x,

@@ -37,8 +37,8 @@ static gann_status norm_backward(const gann_backward_call *call) {
                          .pool_height = context->pool_height,
                          .pool_width = context->pool_width};
   gann_norm_affine grad_affine = {call->grads[1], call->grads[2]};
-  return GANN_RUN(image->device, layer, norm_backward, gann_or_null(&grad_x), grad_affine, &norm,
-                  &grad);
+  return GANN_RUN(image->device, gann_norm_backward_kernel, gann_or_null(&grad_x), grad_affine,
+                  &norm, &grad);
 }
 
 static const gann_op BATCH_NORM = {.name = "batch norm", .backward = norm_backward};
@@ -88,9 +88,10 @@ static bool lies_side_by_side(gann_slide slide, int64_t windows) {
 static bool can_fuse(const gann_tensor *x, const gann_normalization *options,
                      const gann_pool_call *pool, const gann_shape *pooled) {
   int last = pooled->ndim - (options->channels_last ? 2 : 1);
-  return GANN_HAS_KERNEL(x->device, layer, norm_fuses_pooling) &&
-         gann_backend_of(x->device)->layer->norm_fuses_pooling() && pool->kind == GANN_POOL_MAX &&
-         gann_coupled_blades(options) == 1 && options->negative_slope >= 0 &&
+  gann_norm_fuses_pooling_kernel *fuses =
+      GANN_FIND_KERNEL(x->device, gann_norm_fuses_pooling_kernel);
+  return fuses && fuses() && pool->kind == GANN_POOL_MAX && gann_coupled_blades(options) == 1 &&
+         options->negative_slope >= 0 &&
          lies_side_by_side(pool->rows, pooled->ndim == 4 ? pooled->sizes[last - 1] : 1) &&
          lies_side_by_side(pool->columns, pooled->sizes[last]);
 }
@@ -131,7 +132,8 @@ static gann_status normalize(gann_tensor *out, const gann_tensor *x, gann_norm_a
   }
   if (gann_numel(x) == 0) return GANN_OK;
   gann_norm_affine packed = {gann_or_null(&gamma), gann_or_null(&beta)};
-  return GANN_RUN(x->device, layer, norm, &result, &call, packed, running_mean, running_spread);
+  return GANN_RUN(x->device, gann_norm_kernel, &result, &call, packed, running_mean,
+                  running_spread);
 }
 
 gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,

@@ -19,7 +19,7 @@ static gann_status pool_backward(const gann_backward_call *call) {
   GANN_TRY(gann_new_image(call->grads[0], &grad_x, &grad, &context->input_shape,
                           context->channels_last));
   if (gann_numel(&grad) == 0) return GANN_OK;
-  return GANN_RUN(grad.device, layer, pool_backward, &grad_x, &context->call, &grad,
+  return GANN_RUN(grad.device, gann_pool_backward_kernel, &grad_x, &context->call, &grad,
                   gann_or_null(&call->saved[0]));
 }
 
@@ -92,7 +92,7 @@ static gann_status pool_into(gann_tensor *out, const gann_tensor *x, const gann_
   if (gann_numel(x) > 0) {
     if (call->kind == GANN_POOL_MODULUS)
       GANN_TRY(gann_modulus(&keys, &image, pooling->blades, true));
-    GANN_TRY(GANN_RUN(x->device, layer, pool, &result, gann_or_null(&winners), call, &image,
+    GANN_TRY(GANN_RUN(x->device, gann_pool_kernel, &result, gann_or_null(&winners), call, &image,
                       gann_or_null(&keys)));
   }
   pool_context context = {*call, x->shape, pooling->channels_last};

@@ -26,7 +26,8 @@ static gann_status along_last_axis(gann_tensor *out, const gann_tensor *x, bool 
   GANN_AUTO gann_tensor packed = {0};
   GANN_TRY(gann_packed(&packed, x));
   GANN_TRY(gann_new(out, x, &x->shape));
-  if (gann_numel(x) > 0) GANN_TRY(GANN_RUN(x->device, loss, softmax, out, &packed, logarithm));
+  if (gann_numel(x) > 0)
+    GANN_TRY(GANN_RUN(x->device, gann_softmax_kernel, out, &packed, logarithm));
   return GANN_RECORD(out, &SOFTMAX, GANN_INPUTS(x), GANN_SAVED(out), GANN_CONTEXT(logarithm));
 }
 

@@ -54,7 +54,7 @@ static void add_to_order(backward_pass *pass, gann_node *root) {
 
 static gann_status add_in_place(const gann_tensor *total, const gann_tensor *part) {
   GANN_TRY(gann_begin_write("backward", total));
-  return GANN_RUN(total->device, tensor, binary, total, GANN_ADD, total, part, 1.0);
+  return GANN_RUN(total->device, gann_binary_kernel, total, GANN_ADD, total, part, 1.0);
 }
 
 // Adds a gradient to those on their way to `node`, in the shape, dtype and device that it needs.

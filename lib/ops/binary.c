@@ -146,7 +146,7 @@ gann_status gann_binary(gann_tensor *out, gann_binary_op op, const gann_tensor *
   gann_tensor like = gann_numel(b) > gann_numel(a) ? right : left;
   if (op >= GANN_EQ) like.dtype = GANN_UINT8;
   GANN_TRY(gann_empty_like(out, &like));
-  GANN_TRY(GANN_RUN(out->device, tensor, binary, out, op, &left, &right, alpha));
+  GANN_TRY(GANN_RUN(out->device, gann_binary_kernel, out, op, &left, &right, alpha));
   return record_binary(out, op, a, b, alpha);
 }
 

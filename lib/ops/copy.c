@@ -5,7 +5,7 @@
 
 static gann_status copy_as(gann_tensor *out, const gann_tensor *x, gann_dtype dtype) {
   GANN_TRY(gann_empty(out, &x->shape, dtype, x->device));
-  return GANN_RUN(x->device, tensor, copy, out, x);
+  return GANN_RUN(x->device, gann_copy_kernel, out, x);
 }
 
 static gann_status transfer(gann_tensor *out, const gann_tensor *x, gann_dtype dtype,
@@ -94,7 +94,7 @@ gann_status gann_cat(gann_tensor *out, const gann_tensor *const *parts, int coun
   for (int i = 0; i < count; start += lengths[i++]) {
     lengths[i] = parts[i]->shape.sizes[axis];
     gann_tensor slot = gann_borrow_narrowed(out, axis, start, lengths[i]);
-    GANN_TRY(GANN_RUN(out->device, tensor, copy, &slot, parts[i]));
+    GANN_TRY(GANN_RUN(out->device, gann_copy_kernel, &slot, parts[i]));
   }
   return GANN_RECORD(out, &CAT, .inputs = parts, .input_count = count, .context = context,
                      .context_size = (count + 1) * sizeof *context);

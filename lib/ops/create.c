@@ -1,14 +1,13 @@
 // Making tensors from numbers, and reading numbers back.
 #include <math.h>
 
-#include "cpu/cpu.h"
 #include "ops/kernels.h"
 #include "ops/value.h"
 
 bool gann_dtype_holds(gann_dtype dtype, double value) {
-  if (gann_is_floating(dtype)) return true;
-  bool in_range = dtype == GANN_UINT8 ? value >= 0 && value <= UINT8_MAX : fabs(value) < 0x1p63;
-  return in_range && value == floor(value);
+  gann_dtype_traits traits = gann_traits_of(dtype);
+  return traits.floating ||
+         (value >= traits.lowest && value <= traits.highest && value == floor(value));
 }
 
 gann_status gann_check_value(gann_dtype dtype, double value) {
@@ -20,7 +19,7 @@ gann_status gann_full(gann_tensor *out, const gann_shape *shape, double value, g
                       gann_device device) {
   GANN_TRY(gann_empty(out, shape, dtype, device));
   GANN_TRY(gann_check_value(dtype, value));
-  return GANN_RUN(device, tensor, fill, out, value);
+  return GANN_RUN(device, gann_fill_kernel, out, value);
 }
 
 gann_status gann_new_zeros(gann_tensor *out, const gann_tensor *like, const gann_shape *shape) {

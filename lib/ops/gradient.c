@@ -36,7 +36,7 @@ gann_status gann_zero_grad(const gann_tensor *x) {
     return GANN_OK;
   }
   GANN_TRY(gann_begin_write("zeroGrad", grad));
-  return GANN_RUN(grad->device, tensor, fill, grad, 0.0);
+  return GANN_RUN(grad->device, gann_fill_kernel, grad, 0.0);
 }
 
 // The node stays, so that graphs recorded earlier still reach the gradient.

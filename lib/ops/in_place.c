@@ -42,7 +42,7 @@ static gann_status write_elements(const gann_tensor *target, const gann_tensor *
   GANN_TRY(gann_convert(&moved, &view, source->dtype, target->device));
   GANN_TRY(prepare_operand(&operand, "copy", target, &moved));
   GANN_TRY(gann_begin_write("copy", target));
-  return GANN_RUN(target->device, tensor, copy, target, &operand);
+  return GANN_RUN(target->device, gann_copy_kernel, target, &operand);
 }
 
 // Copies `source` over `target`, a part of `self`, whose history becomes `recording`.
@@ -87,7 +87,7 @@ static gann_status assign_backward(const gann_backward_call *call) {
   if (!call->grads[0]) return GANN_OK;
   GANN_TRY(gann_clone(call->grads[0], call->grad));
   gann_tensor part = borrow_block(call->grads[0], call->context);
-  return GANN_RUN(part.device, tensor, fill, &part, 0.0);
+  return GANN_RUN(part.device, gann_fill_kernel, &part, 0.0);
 }
 
 static const gann_op ASSIGN = {.name = "an assignment", .backward = assign_backward};
@@ -113,7 +113,7 @@ gann_status gann_fill(gann_tensor *self, double value) {
   }
   GANN_TRY(gann_check_value(self->dtype, value));
   GANN_TRY(gann_begin_write("fill", self));
-  return GANN_RUN(self->device, tensor, fill, self, value);
+  return GANN_RUN(self->device, gann_fill_kernel, self, value);
 }
 
 gann_status gann_before_overwrite(gann_tensor *out, const gann_tensor *x) {
@@ -142,7 +142,7 @@ gann_status gann_unary_in_place(gann_tensor *self, gann_unary_op op, double alph
     return gann_copy(self, &result);
   }
   GANN_TRY(gann_begin_write(gann_unary_name(op), self));
-  return GANN_RUN(self->device, tensor, unary, self, &f, self);
+  return GANN_RUN(self->device, gann_unary_kernel, self, &f, self);
 }
 
 static gann_status recorded_binary(gann_tensor *self, gann_binary_op op, const gann_tensor *b,
@@ -164,7 +164,7 @@ gann_status gann_binary_in_place(gann_tensor *self, gann_binary_op op, const gan
   GANN_TRY(prepare_operand(&operand, gann_binary_name(op), self, b));
   if (records_write(self, b)) return recorded_binary(self, op, b, alpha);
   GANN_TRY(gann_begin_write(gann_binary_name(op), self));
-  return GANN_RUN(self->device, tensor, binary, self, op, self, &operand, alpha);
+  return GANN_RUN(self->device, gann_binary_kernel, self, op, self, &operand, alpha);
 }
 
 static gann_status check_distribution(const gann_tensor *x, gann_distribution distribution,
@@ -196,7 +196,7 @@ gann_status gann_randomize(gann_tensor *self, gann_distribution distribution, do
   bool direct = gann_is_contiguous(self) && !records_write(self, NULL);
   GANN_AUTO gann_tensor draws = {0};
   GANN_TRY(direct ? gann_begin_write("random", self) : gann_new(&draws, self, &self->shape));
-  GANN_TRY(GANN_RUN(self->device, tensor, random, direct ? self : &draws, distribution, a, b,
+  GANN_TRY(GANN_RUN(self->device, gann_random_kernel, direct ? self : &draws, distribution, a, b,
                     gann_next_random_key()));
   return direct ? GANN_OK : gann_copy(self, &draws);
 }

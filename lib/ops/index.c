@@ -25,7 +25,7 @@ typedef struct gather_context {
 static gann_status gather_backward(const gann_backward_call *call) {
   const gather_context *from = call->context;
   GANN_TRY(gann_new_zeros(call->grads[0], call->grad, &from->whole));
-  return GANN_RUN(call->grad->device, tensor, scatter, call->grads[0], call->grad, from->axis,
+  return GANN_RUN(call->grad->device, gann_scatter_kernel, call->grads[0], call->grad, from->axis,
                   &call->saved[0], true);
 }
 
@@ -35,7 +35,7 @@ gann_status gann_gather(gann_tensor *out, const gann_tensor *x, int axis,
                         const gann_tensor *indices) {
   GANN_TRY(check_indices("gather", x, axis, indices));
   GANN_TRY(gann_new(out, x, &indices->shape));
-  GANN_TRY(GANN_RUN(x->device, tensor, gather, out, x, axis, indices));
+  GANN_TRY(GANN_RUN(x->device, gann_gather_kernel, out, x, axis, indices));
   gather_context from = {x->shape, axis};
   return GANN_RECORD(out, &GATHER, GANN_INPUTS(x), GANN_SAVED(indices), GANN_CONTEXT(from));
 }
@@ -52,7 +52,7 @@ static gann_status surviving_writes(gann_tensor *out, const gann_tensor *like, i
   GANN_TRY(gann_full(&ones, &indices->shape, 1, GANN_INT64, like->device));
   GANN_TRY(gann_cumsum(&position, &ones, axis, false));
   GANN_TRY(gann_new(&winner, indices, &like->shape));
-  GANN_TRY(GANN_RUN(like->device, tensor, scatter, &winner, &position, axis, indices, false));
+  GANN_TRY(GANN_RUN(like->device, gann_scatter_kernel, &winner, &position, axis, indices, false));
   GANN_TRY(gann_gather(&seen, &winner, axis, indices));
   GANN_TRY(gann_binary(&same, GANN_EQ, &seen, &position, 1));
   return gann_convert(out, &same, like->dtype, like->device);
@@ -85,7 +85,7 @@ gann_status gann_scatter(gann_tensor *out, const gann_tensor *x, int axis,
              GANN_SIZES(indices));
   gann_tensor before = gann_borrow(x), values = gann_borrow_expanded(source, &indices->shape);
   GANN_TRY(gann_clone(out, &before));
-  GANN_TRY(GANN_RUN(x->device, tensor, scatter, out, &values, axis, indices, add));
+  GANN_TRY(GANN_RUN(x->device, gann_scatter_kernel, out, &values, axis, indices, add));
   scatter_context to = {axis, add};
   return GANN_RECORD(out, &SCATTER, GANN_INPUTS(x, source), GANN_SAVED(indices), GANN_CONTEXT(to));
 }
@@ -130,7 +130,7 @@ static gann_status extreme_along(gann_tensor *values, gann_tensor *indices, cons
   gann_shape shape = x->shape;
   shape.sizes[axis] = 1;
   GANN_TRY(gann_empty(indices, &shape, GANN_INT64, x->device));
-  GANN_TRY(GANN_RUN(x->device, tensor, arg_extreme, indices, x, axis, largest));
+  GANN_TRY(GANN_RUN(x->device, gann_arg_extreme_kernel, indices, x, axis, largest));
   return gather_ordered(values, x, axis, indices);
 }
 
@@ -148,6 +148,6 @@ gann_status gann_sort(gann_tensor *values, gann_tensor *indices, const gann_tens
                       bool descending) {
   GANN_TRY(gann_check_axis("sort", x, axis));
   GANN_TRY(gann_empty(indices, &x->shape, GANN_INT64, x->device));
-  GANN_TRY(GANN_RUN(x->device, tensor, arg_sort, indices, x, axis, descending));
+  GANN_TRY(GANN_RUN(x->device, gann_arg_sort_kernel, indices, x, axis, descending));
   return gather_ordered(values, x, axis, indices);
 }

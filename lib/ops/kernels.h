@@ -13,37 +13,40 @@ typedef struct gann_unary_function {
 
 typedef enum gann_reduction { GANN_REDUCE_SUM, GANN_REDUCE_PRODUCT } gann_reduction;
 
-typedef struct gann_tensor_kernels {
-  // Elementwise: all tensors have one shape, and `out` may be one of the inputs.
-  gann_status (*fill)(const gann_tensor *out, double value);
-  gann_status (*copy)(const gann_tensor *out, const gann_tensor *x); // converts the dtype
-  gann_status (*unary)(const gann_tensor *out, const gann_unary_function *f, const gann_tensor *x);
-  // out = grad f'(x), where `point` is f(x) if gann_slope_uses_output(f), and x otherwise.
-  gann_status (*unary_backward)(const gann_tensor *out, const gann_unary_function *f,
-                                const gann_tensor *grad, const gann_tensor *point);
-  gann_status (*binary)(const gann_tensor *out, gann_binary_op op, const gann_tensor *a,
-                        const gann_tensor *b, double alpha);
-  // `out` is contiguous, and element i comes from block i of the key.
-  gann_status (*random)(const gann_tensor *out, gann_distribution distribution, double a, double b,
-                        gann_random_key key);
+// Elementwise: all tensors have one shape, and `out` may be one of the inputs.
+typedef gann_status gann_fill_kernel(const gann_tensor *out, double value);
+typedef gann_status gann_copy_kernel(const gann_tensor *out,
+                                     const gann_tensor *x); // converts the dtype
+typedef gann_status gann_unary_kernel(const gann_tensor *out, const gann_unary_function *f,
+                                      const gann_tensor *x);
+// out = grad f'(x), where `point` is f(x) if gann_slope_uses_output(f), and x otherwise.
+typedef gann_status gann_unary_backward_kernel(const gann_tensor *out, const gann_unary_function *f,
+                                               const gann_tensor *grad, const gann_tensor *point);
+typedef gann_status gann_binary_kernel(const gann_tensor *out, gann_binary_op op,
+                                       const gann_tensor *a, const gann_tensor *b, double alpha);
+// `out` is contiguous, and element i comes from block i of the key.
+typedef gann_status gann_random_kernel(const gann_tensor *out, gann_distribution distribution,
+                                       double a, double b, gann_random_key key);
 
-  // `out` is contiguous, with x's dtype and x's axes, of size 1 where they are reduced.
-  gann_status (*reduce)(const gann_tensor *out, gann_reduction reduction, const gann_tensor *x);
-  // Along one axis; `indices` is int64 and counts from 1.
-  gann_status (*arg_extreme)(const gann_tensor *indices, const gann_tensor *x, int axis,
-                             bool largest);
-  gann_status (*arg_sort)(const gann_tensor *indices, const gann_tensor *x, int axis,
-                          bool descending);
-  gann_status (*cumsum)(const gann_tensor *out, const gann_tensor *x, int axis, bool reverse);
+// `out` is contiguous, with x's dtype and x's axes, of size 1 where they are reduced.
+typedef gann_status gann_reduce_kernel(const gann_tensor *out, gann_reduction reduction,
+                                       const gann_tensor *x);
+// Along one axis; `indices` is int64 and counts from 1.
+typedef gann_status gann_arg_extreme_kernel(const gann_tensor *indices, const gann_tensor *x,
+                                            int axis, bool largest);
+typedef gann_status gann_arg_sort_kernel(const gann_tensor *indices, const gann_tensor *x, int axis,
+                                         bool descending);
+typedef gann_status gann_cumsum_kernel(const gann_tensor *out, const gann_tensor *x, int axis,
+                                       bool reverse);
 
-  // `indices` has the shape of gather's `out` and of scatter's `source`. Both check its values.
-  // Of several writes to one place, the last wins.
-  gann_status (*gather)(const gann_tensor *out, const gann_tensor *x, int axis,
-                        const gann_tensor *indices);
-  gann_status (*scatter)(const gann_tensor *out, const gann_tensor *source, int axis,
-                         const gann_tensor *indices, bool add);
+// `indices` has the shape of gather's `out` and of scatter's `source`. Both check its values.
+// Of several writes to one place, the last wins.
+typedef gann_status gann_gather_kernel(const gann_tensor *out, const gann_tensor *x, int axis,
+                                       const gann_tensor *indices);
+typedef gann_status gann_scatter_kernel(const gann_tensor *out, const gann_tensor *source, int axis,
+                                        const gann_tensor *indices, bool add);
 
-  // (batch, m, n) = (batch, m, k) (batch, k, n). `out` is contiguous, each matrix of a and b has
-  // contiguous rows or columns that do not overlap, and no size is 0.
-  gann_status (*matmul)(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
-} gann_tensor_kernels;
+// (batch, m, n) = (batch, m, k) (batch, k, n). `out` is contiguous, each matrix of a and b has
+// contiguous rows or columns that do not overlap, and no size is 0.
+typedef gann_status gann_matmul_kernel(const gann_tensor *out, const gann_tensor *a,
+                                       const gann_tensor *b);

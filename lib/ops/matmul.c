@@ -53,7 +53,7 @@ static gann_status multiply(gann_tensor *out, const gann_tensor *a, const gann_t
     GANN_TRY(as_matrices(&left, a));
     GANN_TRY(as_matrices(&right, b));
     GANN_TRY(as_matrices(&product, out));
-    GANN_TRY(GANN_RUN(a->device, tensor, matmul, &product, &left, &right));
+    GANN_TRY(GANN_RUN(a->device, gann_matmul_kernel, &product, &left, &right));
   }
   return GANN_RECORD(out, &MATMUL, GANN_INPUTS(a, b),
                      GANN_SAVED(GANN_WILL_RECORD(b) ? a : NULL, GANN_WILL_RECORD(a) ? b : NULL));

@@ -31,7 +31,7 @@ static gann_status reduce(gann_tensor *out, gann_reduction reduction, const gann
   for (int axis = 0, added = padded.ndim - shape->ndim; axis < padded.ndim; axis++)
     padded.sizes[axis] = axis < added ? 1 : shape->sizes[axis - added];
   gann_tensor view = gann_borrow_expanded(out, &padded);
-  return GANN_RUN(x->device, tensor, reduce, &view, reduction, x);
+  return GANN_RUN(x->device, gann_reduce_kernel, &view, reduction, x);
 }
 
 static gann_status sum_backward(const gann_backward_call *call) {
@@ -203,7 +203,7 @@ gann_status gann_cumsum(gann_tensor *out, const gann_tensor *x, int axis, bool r
   GANN_AUTO gann_tensor wide = {0};
   GANN_TRY(gann_convert(&wide, x, x->dtype == GANN_UINT8 ? GANN_INT64 : x->dtype, x->device));
   GANN_TRY(gann_new(out, &wide, &x->shape));
-  GANN_TRY(GANN_RUN(x->device, tensor, cumsum, out, &wide, axis, reverse));
+  GANN_TRY(GANN_RUN(x->device, gann_cumsum_kernel, out, &wide, axis, reverse));
   cumsum_context scan = {axis, reverse};
   return GANN_RECORD(out, &CUMSUM, GANN_INPUTS(x), GANN_CONTEXT(scan));
 }

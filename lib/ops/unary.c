@@ -28,8 +28,8 @@ gann_status gann_check_unary(gann_unary_function f, const gann_tensor *x) {
 static gann_status unary_backward(const gann_backward_call *call) {
   const gann_tensor *point = &call->saved[0];
   GANN_TRY(gann_empty_like(call->grads[0], point));
-  return GANN_RUN(point->device, tensor, unary_backward, call->grads[0], call->context, call->grad,
-                  point);
+  return GANN_RUN(point->device, gann_unary_backward_kernel, call->grads[0], call->context,
+                  call->grad, point);
 }
 
 static const gann_op UNARY = {.name = "an elementwise function", .backward = unary_backward};
@@ -39,7 +39,7 @@ gann_status gann_unary(gann_tensor *out, gann_unary_op op, const gann_tensor *x,
   gann_unary_function f = {op, alpha, beta};
   GANN_TRY(gann_check_unary(f, x));
   GANN_TRY(gann_empty_like(out, x));
-  GANN_TRY(GANN_RUN(x->device, tensor, unary, out, &f, x));
+  GANN_TRY(GANN_RUN(x->device, gann_unary_kernel, out, &f, x));
   return GANN_RECORD(out, &UNARY, GANN_INPUTS(x), GANN_SAVED(gann_slope_uses_output(f) ? out : x),
                      GANN_CONTEXT(f));
 }

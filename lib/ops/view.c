@@ -98,7 +98,7 @@ static gann_status narrow_backward(const gann_backward_call *call) {
   GANN_TRY(gann_new_zeros(call->grads[0], call->grad, &cut->whole));
   gann_tensor part = gann_borrow_narrowed(call->grads[0], cut->axis, cut->start,
                                           call->grad->shape.sizes[cut->axis]);
-  return GANN_RUN(part.device, tensor, copy, &part, call->grad);
+  return GANN_RUN(part.device, gann_copy_kernel, &part, call->grad);
 }
 
 static const gann_op NARROW = {.name = "narrow", .backward = narrow_backward};

@@ -24,11 +24,9 @@ typedef struct gann_update_item {
   double step_size, epsilon, gradient_share;
 } gann_update_item;
 
-typedef struct gann_optim_kernels {
-  // Subnormal numbers may count as 0.
-  gann_status (*update)(const gann_update *update, const gann_update_item *items, int count,
-                        gann_dtype dtype);
-  // Adds the squares of the gradients' elements to `sum`, in float64.
-  gann_status (*add_squares)(double *sum, const gann_update_item *items, int count,
-                             gann_dtype dtype);
-} gann_optim_kernels;
+// Subnormal numbers may count as 0.
+typedef gann_status gann_update_kernel(const gann_update *update, const gann_update_item *items,
+                                       int count, gann_dtype dtype);
+// Adds the squares of the gradients' elements to `sum`, in float64.
+typedef gann_status gann_add_squares_kernel(double *sum, const gann_update_item *items, int count,
+                                            gann_dtype dtype);

@@ -117,10 +117,11 @@ static gann_status run_kernel(const step_plan *plan, const gann_update *update, 
       last++;
     const gann_update_item *items = plan->items + first;
     if (update)
-      GANN_TRY(GANN_RUN(like->device, optim, update, update, items, last - first, like->dtype));
-    else
       GANN_TRY(
-          GANN_RUN(like->device, optim, add_squares, squares, items, last - first, like->dtype));
+          GANN_RUN(like->device, gann_update_kernel, update, items, last - first, like->dtype));
+    else
+      GANN_TRY(GANN_RUN(like->device, gann_add_squares_kernel, squares, items, last - first,
+                        like->dtype));
   }
   return GANN_OK;
 }

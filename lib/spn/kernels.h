@@ -28,40 +28,42 @@ typedef struct gann_spn_pass {
   gann_random_key key;  // for dropout and sampling
 } gann_spn_pass;
 
-typedef struct gann_spn_kernels {
-  // Fills the model's tables from its parameters.
-  gann_status (*prepare)(const gann_spn_model *model);
+// Fills the model's tables from its parameters.
+typedef gann_status gann_spn_prepare_kernel(const gann_spn_model *model);
 
-  // `out` is (rows, roots, channels). An empty `workspace`, if given, is the back end's to fill
-  // with whatever helps its backward pass.
-  gann_status (*forward)(const gann_tensor *out, gann_tensor *workspace_or_null,
-                         const gann_spn_pass *pass);
-  // Sends `grad`, the gradient of `out`, down the circuit; an impossible root sends nothing. What
-  // reaches a value is its flow. Writes the expected statistics, which weigh every row by its
-  // flows, the gradient of x, and the flows of the SPN_LEAVES nodes, (rows, flow_count).
-  gann_status (*backward)(const gann_tensor *statistics, const gann_tensor *x_grad_or_null,
-                          const gann_tensor *flows_or_null, const gann_spn_pass *pass,
-                          const gann_tensor *workspace, const gann_tensor *grad);
+// `out` is (rows, roots, channels). An empty `workspace`, if given, is the back end's to fill
+// with whatever helps its backward pass.
+typedef gann_status gann_spn_forward_kernel(const gann_tensor *out, gann_tensor *workspace_or_null,
+                                            const gann_spn_pass *pass);
+// Sends `grad`, the gradient of `out`, down the circuit; an impossible root sends nothing. What
+// reaches a value is its flow. Writes the expected statistics, which weigh every row by its
+// flows, the gradient of x, and the flows of the SPN_LEAVES nodes, (rows, flow_count).
+typedef gann_status gann_spn_backward_kernel(const gann_tensor *statistics,
+                                             const gann_tensor *x_grad_or_null,
+                                             const gann_tensor *flows_or_null,
+                                             const gann_spn_pass *pass,
+                                             const gann_tensor *workspace, const gann_tensor *grad);
 
-  // Two uses of the statistics: the parameters' gradient, and EM's update of the parameters.
-  gann_status (*gradient)(const gann_tensor *out, const gann_spn_model *model,
-                          const gann_tensor *statistics);
-  gann_status (*maximize)(const gann_spn_model *model, const gann_tensor *statistics, double step,
-                          double smoothing);
+// Two uses of the statistics: the parameters' gradient, and EM's update of the parameters.
+typedef gann_status gann_spn_gradient_kernel(const gann_tensor *out, const gann_spn_model *model,
+                                             const gann_tensor *statistics);
+typedef gann_status gann_spn_maximize_kernel(const gann_spn_model *model,
+                                             const gann_tensor *statistics, double step,
+                                             double smoothing);
 
-  // Fills the missing cells of `out`, a copy of x: an upward pass, by max-product if
-  // `most_probable`, and spn_descend. `log_prior`, (rows, channels), weighs the root's channels.
-  // `scores`, (rows), gets the results of spn_descend.
-  gann_status (*complete)(const gann_tensor *out, const gann_tensor *scores,
-                          const gann_spn_pass *pass, const gann_tensor *log_prior,
-                          bool most_probable);
-  // For each missing cell, mixes spn_leaf_summary over its leaves and channels by their flows.
-  // `out` is float64 zeros: (rows, columns, points), or (rows, columns, 3) without points.
-  gann_status (*summarize)(const gann_tensor *out, const gann_spn_pass *pass,
-                           const gann_tensor *flows, const gann_tensor *points_or_null);
-} gann_spn_kernels;
+// Fills the missing cells of `out`, a copy of x: an upward pass, by max-product if
+// `most_probable`, and spn_descend. `log_prior`, (rows, channels), weighs the root's channels.
+// `scores`, (rows), gets the results of spn_descend.
+typedef gann_status gann_spn_complete_kernel(const gann_tensor *out, const gann_tensor *scores,
+                                             const gann_spn_pass *pass,
+                                             const gann_tensor *log_prior, bool most_probable);
+// For each missing cell, mixes spn_leaf_summary over its leaves and channels by their flows.
+// `out` is float64 zeros: (rows, columns, points), or (rows, columns, 3) without points.
+typedef gann_status gann_spn_summarize_kernel(const gann_tensor *out, const gann_spn_pass *pass,
+                                              const gann_tensor *flows,
+                                              const gann_tensor *points_or_null);
 
 static inline spn_array gann_spn_array(const gann_tensor *x) {
-  spn_array array = {gann_data(x), 1, x->dtype == GANN_FLOAT64};
+  spn_array array = {gann_data(x), 1, GANN_FOR_REAL(x->dtype, false, true)};
   return array;
 }

@@ -104,7 +104,7 @@ gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
   GANN_TRY(gann_new(&run->tables, like, GANN_SHAPE(circuit->graph.table_size)));
   GANN_TRY(connect(run, circuit));
   if (circuit->has_dropout) run->pass.key = gann_next_random_key();
-  return GANN_RUN(like->device, spn, prepare, &run->model);
+  return GANN_RUN(like->device, gann_spn_prepare_kernel, &run->model);
 }
 
 gann_status gann_spn_run_forward(gann_tensor *out, gann_spn_run *run, bool for_backward) {
@@ -114,7 +114,7 @@ gann_status gann_spn_run_forward(gann_tensor *out, gann_spn_run *run, bool for_b
                     graph->roots > 1 ? GANN_SHAPE(rows, graph->roots, graph->channels)
                                      : GANN_SHAPE(rows, graph->channels)));
   if (rows == 0) return GANN_OK;
-  return GANN_RUN(out->device, spn, forward, out, for_backward ? &run->workspace : NULL,
+  return GANN_RUN(out->device, gann_spn_forward_kernel, out, for_backward ? &run->workspace : NULL,
                   &run->pass);
 }
 
@@ -129,7 +129,7 @@ gann_status gann_spn_run_backward(gann_tensor *statistics, gann_tensor *x_grad_o
   if (rows == 0) return gann_fill(statistics, 0);
   GANN_AUTO gann_tensor dense = {0};
   GANN_TRY(gann_contiguous(&dense, grad));
-  return GANN_RUN(grad->device, spn, backward, statistics, x_grad_or_null, flows_or_null,
+  return GANN_RUN(grad->device, gann_spn_backward_kernel, statistics, x_grad_or_null, flows_or_null,
                   &run->pass, &run->workspace, &dense);
 }
 
@@ -155,7 +155,7 @@ static gann_status forward_backward(const gann_backward_call *call) {
   if (call->grads[0]) GANN_TRY(gann_view(call->grads[0], &x_grad, &context->x_shape));
 
   GANN_TRY(gann_empty_like(&grads, &run.parameters));
-  GANN_TRY(GANN_RUN(grads.device, spn, gradient, &grads, &run.model, &statistics));
+  GANN_TRY(GANN_RUN(grads.device, gann_spn_gradient_kernel, &grads, &run.model, &statistics));
   int64_t offset = 0;
   for (int i = 1; i < call->input_count; i++) {
     GANN_AUTO gann_tensor grad = {0};

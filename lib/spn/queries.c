@@ -159,7 +159,8 @@ gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
   GANN_TRY(gann_clone(out, &run.x));
   if (gann_numel(x) == 0) return GANN_OK;
   if (!most_probable) run.pass.key = gann_next_random_key();
-  GANN_TRY(GANN_RUN(x->device, spn, complete, out, &scores, &run.pass, &log_prior, most_probable));
+  GANN_TRY(GANN_RUN(x->device, gann_spn_complete_kernel, out, &scores, &run.pass, &log_prior,
+                    most_probable));
   return check_possible(&scores);
 }
 
@@ -197,7 +198,7 @@ static gann_status summarize(gann_tensor *out, gann_tensor *cells, const gann_ci
   int64_t width = points_or_null ? gann_numel(points_or_null) : 3;
   GANN_TRY(gann_new_zeros(out, &wide, GANN_SHAPE(x->shape.sizes[0], x->shape.sizes[1], width)));
   if (gann_numel(out) == 0) return GANN_OK;
-  return GANN_RUN(x->device, spn, summarize, out, &run.pass, &flows, points_or_null);
+  return GANN_RUN(x->device, gann_spn_summarize_kernel, out, &run.pass, &flows, points_or_null);
 }
 
 gann_status gann_spn_posterior(gann_tensor *out, const gann_circuit *circuit,
@@ -272,7 +273,7 @@ gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *co
   gann_tensor values = gann_borrow(statistics);
   GANN_AUTO gann_tensor dense = {0};
   GANN_TRY(gann_contiguous(&dense, &values));
-  GANN_TRY(GANN_RUN(dense.device, spn, maximize, &run.model, &dense, step, smoothing));
+  GANN_TRY(GANN_RUN(dense.device, gann_spn_maximize_kernel, &run.model, &dense, step, smoothing));
 
   bool was_recording = gann_set_recording(false);
   gann_status status = scatter_parameters(parameters, count, circuit, &run.parameters);

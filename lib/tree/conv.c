@@ -17,14 +17,14 @@ static gann_status backward(const gann_backward_call *call) {
     GANN_AUTO gann_tensor of_bias = {0};
     GANN_TRY(gann_new(&of_weight, x, &weight->shape));
     GANN_TRY(gann_new(&of_bias, x, GANN_SHAPE(gann_size(weight, 0))));
-    GANN_TRY(
-        GANN_RUN(x->device, tree, conv_weight_backward, &of_weight, &of_bias, &grad, x, links));
+    GANN_TRY(GANN_RUN(x->device, gann_tree_conv_weight_backward_kernel, &of_weight, &of_bias, &grad,
+                      x, links));
     if (grad_weight) gann_move(grad_weight, &of_weight);
     if (grad_bias) gann_move(grad_bias, &of_bias);
   }
   if (!grad_x) return GANN_OK;
   GANN_TRY(gann_new(grad_x, x, &x->shape));
-  return GANN_RUN(x->device, tree, conv, grad_x, &grad, links, weight, NULL, true);
+  return GANN_RUN(x->device, gann_tree_conv_kernel, grad_x, &grad, links, weight, NULL, true);
 }
 
 static const gann_op CONV = {.name = "BinaryTreeConv", .backward = backward};
@@ -57,7 +57,7 @@ gann_status gann_tree_conv(gann_tensor *out, const gann_tensor *x, const gann_fo
   if (bias_or_null) GANN_TRY(gann_contiguous(&bias, bias_or_null));
   GANN_TRY(gann_new(out, x, GANN_SHAPE(forest->nodes, gann_size(weight, 0))));
   if (forest->nodes > 0)
-    GANN_TRY(GANN_RUN(x->device, tree, conv, out, &rows, &tables->links, &filters,
+    GANN_TRY(GANN_RUN(x->device, gann_tree_conv_kernel, out, &rows, &tables->links, &filters,
                       bias_or_null ? &bias : NULL, false));
   return GANN_RECORD(out, &CONV, GANN_INPUTS(x, weight, bias_or_null),
                      GANN_SAVED(&rows, &filters, &tables->links));

@@ -51,31 +51,34 @@ typedef struct gann_tree_norm_call {
   const gann_tensor *moments;
 } gann_tree_norm_call;
 
-typedef struct gann_tree_kernels {
-  // out[n][o] = bias[o] + the sum over i and taps of weight[o][i][tap] x[neighbour(n, tap)][i].
-  // When `transposed`, it reads weight[i][o][tap] and gives the input's gradient.
-  gann_status (*conv)(const gann_tensor *out, const gann_tensor *x, const gann_tensor *links,
-                      const gann_tensor *weight, const gann_tensor *bias_or_null, bool transposed);
-  // grad_weight[o][i][tap] = the sum over n of grad[n][o] x[neighbour(n, tap)][i], and
-  // grad_bias[o] = the sum over n of grad[n][o].
-  gann_status (*conv_weight_backward)(const gann_tensor *grad_weight, const gann_tensor *grad_bias,
-                                      const gann_tensor *grad, const gann_tensor *x,
-                                      const gann_tensor *links);
+// out[n][o] = bias[o] + the sum over i and taps of weight[o][i][tap] x[neighbour(n, tap)][i].
+// When `transposed`, it reads weight[i][o][tap] and gives the input's gradient.
+typedef gann_status gann_tree_conv_kernel(const gann_tensor *out, const gann_tensor *x,
+                                          const gann_tensor *links, const gann_tensor *weight,
+                                          const gann_tensor *bias_or_null, bool transposed);
+// grad_weight[o][i][tap] = the sum over n of grad[n][o] x[neighbour(n, tap)][i], and
+// grad_bias[o] = the sum over n of grad[n][o].
+typedef gann_status gann_tree_conv_weight_backward_kernel(const gann_tensor *grad_weight,
+                                                          const gann_tensor *grad_bias,
+                                                          const gann_tensor *grad,
+                                                          const gann_tensor *x,
+                                                          const gann_tensor *links);
 
-  // With u = (x - mean) / (deviation + eps), out = rectify(gamma u + beta).
-  gann_status (*norm)(const gann_tensor *out, const gann_tree_norm_call *call);
-  // With g the gradient before the rectifier, h = gamma g, and means taken as for the moments,
-  //   grad_x = (h - mean(h)) / (deviation + eps) - u mean(h u) / deviation.
-  // It overwrites `grad`, since memory bounds its speed. `sums` (trees, 2, channels) receives each
-  // tree's sums of g, then of g u.
-  gann_status (*norm_backward)(const gann_tensor *grad, const gann_tensor *sums,
-                               const gann_tree_norm_call *call);
+// With u = (x - mean) / (deviation + eps), out = rectify(gamma u + beta).
+typedef gann_status gann_tree_norm_kernel(const gann_tensor *out, const gann_tree_norm_call *call);
+// With g the gradient before the rectifier, h = gamma g, and means taken as for the moments,
+//   grad_x = (h - mean(h)) / (deviation + eps) - u mean(h u) / deviation.
+// It overwrites `grad`, since memory bounds its speed. `sums` (trees, 2, channels) receives each
+// tree's sums of g, then of g u.
+typedef gann_status gann_tree_norm_backward_kernel(const gann_tensor *grad, const gann_tensor *sums,
+                                                   const gann_tree_norm_call *call);
 
-  // `out`, `grad` and `pooled` are (trees, channels). NaN wins a maximum and passes no gradient.
-  gann_status (*pool)(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,
-                      gann_tree_pool_kind kind);
-  // `x` and `pooled`, the forward pass's input and output, are read for a maximum alone.
-  gann_status (*pool_backward)(const gann_tensor *grad_x, const gann_tensor *grad,
-                               const gann_tensor *x, const gann_tensor *pooled,
-                               const gann_tensor *starts, gann_tree_pool_kind kind);
-} gann_tree_kernels;
+// `out`, `grad` and `pooled` are (trees, channels). NaN wins a maximum and passes no gradient.
+typedef gann_status gann_tree_pool_kernel(const gann_tensor *out, const gann_tensor *x,
+                                          const gann_tensor *starts, gann_tree_pool_kind kind);
+// `x` and `pooled`, the forward pass's input and output, are read for a maximum alone.
+typedef gann_status gann_tree_pool_backward_kernel(const gann_tensor *grad_x,
+                                                   const gann_tensor *grad, const gann_tensor *x,
+                                                   const gann_tensor *pooled,
+                                                   const gann_tensor *starts,
+                                                   gann_tree_pool_kind kind);

@@ -19,7 +19,7 @@ static gann_status backward(const gann_backward_call *call) {
   GANN_AUTO gann_tensor sums = {0};
   GANN_TRY(gann_own_grad(&grad, call->grad));
   GANN_TRY(gann_new(&sums, x, &norm.moments->shape));
-  GANN_TRY(GANN_RUN(x->device, tree, norm_backward, &grad, &sums, &norm));
+  GANN_TRY(GANN_RUN(x->device, gann_tree_norm_backward_kernel, &grad, &sums, &norm));
   if (call->grads[0]) gann_move(call->grads[0], &grad);
 
   gann_tensor *grad_gamma = call->grads[1], *grad_beta = call->grads[2];
@@ -73,7 +73,7 @@ gann_status gann_tree_norm(gann_tensor *out, const gann_tensor *x, const gann_fo
                                     .gamma = &scales,
                                     .beta = &shifts,
                                     .moments = &moments};
-  if (gann_numel(x) > 0) GANN_TRY(GANN_RUN(x->device, tree, norm, out, &norm));
+  if (gann_numel(x) > 0) GANN_TRY(GANN_RUN(x->device, gann_tree_norm_kernel, out, &norm));
   return GANN_RECORD(out, op, GANN_INPUTS(x, gamma, beta),
                      GANN_SAVED(&rows, &tables->starts, &scales, &shifts, &moments),
                      GANN_CONTEXT(norm.options));

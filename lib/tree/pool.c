@@ -15,8 +15,8 @@ static gann_status backward(const gann_backward_call *call) {
   GANN_AUTO gann_tensor grad = {0};
   GANN_TRY(gann_contiguous(&grad, call->grad));
   GANN_TRY(gann_new(call->grads[0], &grad, GANN_SHAPE(pool->nodes, gann_size(&grad, 1))));
-  return GANN_RUN(grad.device, tree, pool_backward, call->grads[0], &grad, x, pooled, starts,
-                  pool->kind);
+  return GANN_RUN(grad.device, gann_tree_pool_backward_kernel, call->grads[0], &grad, x, pooled,
+                  starts, pool->kind);
 }
 
 static const gann_op POOL = {.name = "BinaryTreeAdaptivePooling", .backward = backward};
@@ -33,7 +33,7 @@ gann_status gann_tree_pool(gann_tensor *out, const gann_tensor *x, const gann_fo
   GANN_TRY(gann_contiguous(&rows, x));
   GANN_TRY(gann_new(out, x, GANN_SHAPE(forest->trees, gann_size(x, 1))));
   if (gann_numel(x) > 0)
-    GANN_TRY(GANN_RUN(x->device, tree, pool, out, &rows, &tables->starts, kind));
+    GANN_TRY(GANN_RUN(x->device, gann_tree_pool_kernel, out, &rows, &tables->starts, kind));
   const pooling pool = {kind, forest->nodes};
   return GANN_RECORD(out, &POOL, GANN_INPUTS(x),
                      GANN_SAVED(largest ? &rows : NULL, largest ? out : NULL, &tables->starts),

@@ -21,7 +21,7 @@ endif()
 add_library(simulated INTERFACE)
 target_include_directories(simulated INTERFACE simulator ${root} ${root}/lib ${root}/lib/include)
 target_compile_options(simulated INTERFACE -xc++ -std=c++20 -O1 -fvisibility=hidden
-  -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Wno-unknown-pragmas
+  -fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Werror=switch -Wno-unknown-pragmas
   -Wno-missing-field-initializers -Wno-attributes
   -fsanitize=thread,alignment --param=tsan-instrument-func-entry-exit=0) # see accesses.cpp
 # As nvcc does, fuse each product with the sum that uses it.

@@ -1,4 +1,4 @@
-// The CPU's table of layer kernels.
+// The CPU's layer kernels.
 #include "cpu/layers/layers.h"
 
 static bool norm_fuses_pooling(void) { return gann_kernel_level() != GANN_PLAIN; }
@@ -50,12 +50,8 @@ static gann_status dropout_mask(const gann_tensor *mask, uint32_t threshold, dou
   return GANN_OK;
 }
 
-const gann_layer_kernels gann_cpu_layer_kernels = {
-    .norm = gann_cpu_norm,
-    .norm_backward = gann_cpu_norm_backward,
-    .norm_fuses_pooling = norm_fuses_pooling,
-    .pool = pool,
-    .pool_backward = pool_backward,
-    .modulus = modulus,
-    .dropout_mask = dropout_mask,
-};
+GANN_KERNEL(GANN_CPU, gann_norm_fuses_pooling_kernel, norm_fuses_pooling);
+GANN_KERNEL(GANN_CPU, gann_pool_kernel, pool);
+GANN_KERNEL(GANN_CPU, gann_pool_backward_kernel, pool_backward);
+GANN_KERNEL(GANN_CPU, gann_modulus_kernel, modulus);
+GANN_KERNEL(GANN_CPU, gann_dropout_mask_kernel, dropout_mask);

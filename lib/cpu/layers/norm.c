@@ -60,3 +60,6 @@ gann_status gann_cpu_norm_backward(const gann_tensor *grad_x, gann_norm_affine g
   gann_norm_data data = data_of(call, call->x, &job);
   return grad_x ? passes->propagate(grad_x, &data, grad) : GANN_OK;
 }
+
+GANN_KERNEL(GANN_CPU, gann_norm_kernel, gann_cpu_norm);
+GANN_KERNEL(GANN_CPU, gann_norm_backward_kernel, gann_cpu_norm_backward);

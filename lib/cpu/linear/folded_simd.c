@@ -124,8 +124,8 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   if (bias_or_null) GANN_TRY(fold(&bias, bias_folding(conv), bias_or_null, NULL, 1));
   GANN_TRY(make_room(&output, folding_of(conv, GANN_ROLE_Y), y));
   gann_convolution folded = as_real(conv);
-  GANN_TRY(gann_cpu_linear_kernels.convolve(&output, &folded, &input, &blocks,
-                                            bias_or_null ? &bias : NULL));
+  GANN_TRY(GANN_RUN(GANN_CPU, gann_convolve_kernel, &output, &folded, &input, &blocks,
+                    bias_or_null ? &bias : NULL));
   unfold(y, folding_of(conv, GANN_ROLE_Y), &output);
   return GANN_OK;
 }
@@ -152,8 +152,8 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   folded.slope = 1;
   gann_conv_grads wanted = {grads->x ? &grad_input : NULL, grads->weight ? &grad_blocks : NULL,
                             grads->bias ? &grad_bias : NULL};
-  GANN_TRY(
-      gann_cpu_linear_kernels.convolve_backward(&wanted, &folded, &grad, &input, &blocks, NULL));
+  GANN_TRY(GANN_RUN(GANN_CPU, gann_convolve_backward_kernel, &wanted, &folded, &grad, &input,
+                    &blocks, NULL));
   if (grads->x) unfold(grads->x, of_x, &grad_input);
   if (grads->weight) add_blocks(conv, gann_data(&grad_blocks), cleared(grads->weight), true);
   if (grads->bias) unfold(grads->bias, bias_folding(conv), &grad_bias);

@@ -1,4 +1,4 @@
-// The CPU's table of linear kernels.
+// The CPU's linear kernels.
 #include "cpu/linear/paths.h"
 
 static const gann_linear_kernels *path_for(gann_dtype dtype) {
@@ -18,4 +18,5 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   return path_for(grad_y->dtype)->convolve_backward(grads, conv, grad_y, x, weight, y);
 }
 
-const gann_linear_kernels gann_cpu_linear_kernels = {convolve, convolve_backward};
+GANN_KERNEL(GANN_CPU, gann_convolve_kernel, convolve);
+GANN_KERNEL(GANN_CPU, gann_convolve_backward_kernel, convolve_backward);

@@ -4,6 +4,11 @@
 #include "cpu/cpu.h"
 #include "nn/linear_kernels.h"
 
+typedef struct gann_linear_kernels {
+  gann_convolve_kernel *convolve;
+  gann_convolve_backward_kernel *convolve_backward;
+} gann_linear_kernels;
+
 // The definition, entry by entry of the product table, summed in double precision.
 extern const gann_linear_kernels gann_plain_linear;
 

@@ -176,4 +176,6 @@ static gann_status pointwise_loss(const gann_tensor *loss, const gann_tensor *gr
   return isnan(sum) ? check_points(problem) : GANN_OK;
 }
 
-const gann_loss_kernels gann_cpu_loss_kernels = {softmax, class_loss, pointwise_loss};
+GANN_KERNEL(GANN_CPU, gann_softmax_kernel, softmax);
+GANN_KERNEL(GANN_CPU, gann_class_loss_kernel, class_loss);
+GANN_KERNEL(GANN_CPU, gann_pointwise_loss_kernel, pointwise_loss);

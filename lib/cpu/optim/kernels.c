@@ -96,4 +96,5 @@ static gann_status add_squares(double *sum, const gann_update_item *items, int c
   return GANN_OK;
 }
 
-const gann_optim_kernels gann_cpu_optim_kernels = {update, add_squares};
+GANN_KERNEL(GANN_CPU, gann_update_kernel, update);
+GANN_KERNEL(GANN_CPU, gann_add_squares_kernel, add_squares);

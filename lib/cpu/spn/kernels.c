@@ -151,10 +151,10 @@ static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
   return variant(pass->model)->complete(out, scores, pass, log_prior, most_probable);
 }
 
-const gann_spn_kernels gann_cpu_spn_kernels = {.prepare = prepare,
-                                               .forward = forward,
-                                               .backward = backward,
-                                               .gradient = gradient,
-                                               .maximize = maximize,
-                                               .complete = complete,
-                                               .summarize = summarize};
+GANN_KERNEL(GANN_CPU, gann_spn_prepare_kernel, prepare);
+GANN_KERNEL(GANN_CPU, gann_spn_forward_kernel, forward);
+GANN_KERNEL(GANN_CPU, gann_spn_backward_kernel, backward);
+GANN_KERNEL(GANN_CPU, gann_spn_gradient_kernel, gradient);
+GANN_KERNEL(GANN_CPU, gann_spn_maximize_kernel, maximize);
+GANN_KERNEL(GANN_CPU, gann_spn_complete_kernel, complete);
+GANN_KERNEL(GANN_CPU, gann_spn_summarize_kernel, summarize);

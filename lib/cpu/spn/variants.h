@@ -4,6 +4,15 @@
 #include "cpu/cpu.h"
 #include "spn/kernels.h"
 
+typedef struct gann_spn_kernels {
+  gann_spn_prepare_kernel *prepare;
+  gann_spn_forward_kernel *forward;
+  gann_spn_backward_kernel *backward;
+  gann_spn_gradient_kernel *gradient;
+  gann_spn_maximize_kernel *maximize;
+  gann_spn_complete_kernel *complete;
+} gann_spn_kernels;
+
 // Both leave out `summarize`, which kernels.c has in one version.
 extern const gann_spn_kernels gann_spn_plain;
 GANN_DECLARE_VARIANTS(gann_spn_kernels, gann_spn_tuned);

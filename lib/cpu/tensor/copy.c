@@ -45,3 +45,6 @@ gann_status gann_cpu_fill(const gann_tensor *out, double value) {
   gann_walk(gann_threads_for(gann_numel(out)), fill_run, &value, out, NULL, NULL);
   return GANN_OK;
 }
+
+GANN_KERNEL(GANN_CPU, gann_fill_kernel, gann_cpu_fill);
+GANN_KERNEL(GANN_CPU, gann_copy_kernel, gann_cpu_copy);

@@ -85,3 +85,8 @@ gann_status gann_cpu_random(const gann_tensor *out, gann_distribution distributi
                                           : gann_random_value(distribution, a, b, key, i));
   return GANN_OK;
 }
+
+GANN_KERNEL(GANN_CPU, gann_unary_kernel, gann_cpu_unary);
+GANN_KERNEL(GANN_CPU, gann_unary_backward_kernel, gann_cpu_unary_backward);
+GANN_KERNEL(GANN_CPU, gann_binary_kernel, gann_cpu_binary);
+GANN_KERNEL(GANN_CPU, gann_random_kernel, gann_cpu_random);

@@ -84,3 +84,6 @@ gann_status gann_cpu_scatter(const gann_tensor *out, const gann_tensor *source, 
                              const gann_tensor *indices, bool add) {
   return walk_indexed((indexed_walk){.adds = add}, source, indices, out, axis);
 }
+
+GANN_KERNEL(GANN_CPU, gann_gather_kernel, gann_cpu_gather);
+GANN_KERNEL(GANN_CPU, gann_scatter_kernel, gann_cpu_scatter);

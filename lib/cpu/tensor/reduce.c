@@ -170,3 +170,8 @@ gann_status gann_cpu_arg_sort(const gann_tensor *indices, const gann_tensor *x, 
 gann_status gann_cpu_cumsum(const gann_tensor *out, const gann_tensor *x, int axis, bool reverse) {
   return for_each_line(cumsum_of_line, out, x, axis, reverse, false);
 }
+
+GANN_KERNEL(GANN_CPU, gann_reduce_kernel, gann_cpu_reduce);
+GANN_KERNEL(GANN_CPU, gann_arg_extreme_kernel, gann_cpu_arg_extreme);
+GANN_KERNEL(GANN_CPU, gann_arg_sort_kernel, gann_cpu_arg_sort);
+GANN_KERNEL(GANN_CPU, gann_cumsum_kernel, gann_cpu_cumsum);

@@ -36,11 +36,9 @@ static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *g
   return PICK(gann_tree_pool, grad)->pool_backward(grad_x, grad, x, pooled, starts, kind);
 }
 
-const gann_tree_kernels gann_cpu_tree_kernels = {
-    .conv = conv,
-    .conv_weight_backward = conv_weight_backward,
-    .norm = norm,
-    .norm_backward = norm_backward,
-    .pool = pool,
-    .pool_backward = pool_backward,
-};
+GANN_KERNEL(GANN_CPU, gann_tree_conv_kernel, conv);
+GANN_KERNEL(GANN_CPU, gann_tree_conv_weight_backward_kernel, conv_weight_backward);
+GANN_KERNEL(GANN_CPU, gann_tree_norm_kernel, norm);
+GANN_KERNEL(GANN_CPU, gann_tree_norm_backward_kernel, norm_backward);
+GANN_KERNEL(GANN_CPU, gann_tree_pool_kernel, pool);
+GANN_KERNEL(GANN_CPU, gann_tree_pool_backward_kernel, pool_backward);

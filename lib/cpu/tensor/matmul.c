@@ -1,3 +1,4 @@
+// Batches of matrix products, on BLAS.
 #include "cpu/tensor/kernels.h"
 
 #include "cpu/blas.h"
@@ -23,18 +24,4 @@ static gann_status matmul(const gann_tensor *out, const gann_tensor *a, const ga
   return GANN_OK;
 }
 
-const gann_tensor_kernels gann_cpu_tensor_kernels = {
-    .fill = gann_cpu_fill,
-    .copy = gann_cpu_copy,
-    .unary = gann_cpu_unary,
-    .unary_backward = gann_cpu_unary_backward,
-    .binary = gann_cpu_binary,
-    .random = gann_cpu_random,
-    .reduce = gann_cpu_reduce,
-    .arg_extreme = gann_cpu_arg_extreme,
-    .arg_sort = gann_cpu_arg_sort,
-    .cumsum = gann_cpu_cumsum,
-    .gather = gann_cpu_gather,
-    .scatter = gann_cpu_scatter,
-    .matmul = matmul,
-};
+GANN_KERNEL(GANN_CPU, gann_matmul_kernel, matmul);

@@ -1,3 +1,4 @@
+// Batches of matrix products, on cuBLAS.
 #include "cuda/tensor/kernels.h"
 
 #include "cuda/common/blas.h"
@@ -14,18 +15,4 @@ static gann_status matmul(const gann_tensor *out, const gann_tensor *a, const ga
                matrices_of(out), sizes[0]});
 }
 
-extern "C" const gann_tensor_kernels gann_cuda_tensor_kernels = {
-    .fill = tensor::fill,
-    .copy = tensor::copy,
-    .unary = tensor::unary,
-    .unary_backward = tensor::unary_backward,
-    .binary = tensor::binary,
-    .random = tensor::random,
-    .reduce = tensor::accumulate,
-    .arg_extreme = tensor::arg_extreme,
-    .arg_sort = tensor::arg_sort,
-    .cumsum = tensor::cumsum,
-    .gather = tensor::gather,
-    .scatter = tensor::scatter,
-    .matmul = matmul,
-};
+GANN_KERNEL(GANN_CUDA, gann_matmul_kernel, matmul);
