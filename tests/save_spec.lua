@@ -104,7 +104,7 @@ describe('gann.save and gann.load', function()
 
   it('writes the same file before and after a large forward', function()
     local Caching = layerClass('Caching', nil, function(self, input)
-      self.hidden, self.output = input * 2, input * 3
+      self.output = input * 3
       return self.output
     end)
     local model = nn.Sequential(nn.Linear(2, 2), Caching())
@@ -280,10 +280,70 @@ describe('gann.save and gann.load', function()
       assert.equal(28, outside.weight:sum():item())
     end)
 
-    it('refuses a file that lacks a parameter which the class has since gained', function()
-      gann.save(files.path('model'), layerClass('Changing')())
-      layerClass('Changing', function(self) self:addParameter('gain', gann.ones(1)) end)
+    it('refuses a file that lacks a parameter which the init that it needs has since gained', function()
+      gann.save(files.path('model'), layerClass('Changing', function(self) self.fn = gann.sin end)())
+      layerClass('Changing', function(self) self.fn = self:addParameter('gain', gann.ones(1)) and gann.sin end)
       support.assertRaises(function() gann.load(files.path('model')) end, 'test.Changing has a gain')
+    end)
+
+    it('runs no init for a layer that the file holds whole', function()
+      local runs = 0
+      local Counted = layerClass('Counted', function(self, inner)
+        runs, self.inner, self.output = runs + 1, inner, gann.rand(1)
+      end, function(self, input) return self.inner(input) + self.output end)
+      local model = Counted(Counted(nn.Linear(2, 2)))
+      assert.equal(tostring(model), tostring(assertSurvives(model)))
+      assert.equal(2, runs)
+    end)
+
+    it('runs the init of one that keeps private values beside itself', function()
+      local private = setmetatable({}, { __mode = 'k' })
+      assertSurvives(layerClass('Private', function(self, gain) private[self] = gain end,
+        function(self, input) return input * private[self] end)(3))
+    end)
+
+    it('does without the files that init read, whatever the parent', function()
+      for _, parent in ipairs { nn.Module, nn.Linear } do
+        gann.saveNpy(files.path('vectors'), gann.randn(2, 2))
+        local model = layerClass('Reading', function(self, path)
+          parent.init(self, 2, 2)
+          self:addParameter('weight', gann.loadNpy(path))
+        end, function(self, input) return input * self.weight end, parent)(files.path('vectors'))
+        os.remove(files.path('vectors'))
+        assertSurvives(model)
+      end
+    end)
+
+    for what, change in pairs {
+      ['draws the weights of'] = function(body) body:get(1).weight:normal(0, 0.02) end,
+      ['drops a layer of'] = function(body) body:remove() end,
+      ['appends a head to'] = function(body) body:add(nn.Linear(2, 2)) end,
+      ['freezes'] = function(body) body:freeze():evaluate() end,
+    } do
+      it(('keeps a trained argument as it was saved, though init %s it'):format(what), function()
+        for _, activation in ipairs { false, gann.tanh } do -- a function makes loading run init
+          local model = layerClass('Wrapper', function(self, body, shift)
+            change(body)
+            self.body, self.shift, self.activation = body, shift:add(1), activation
+          end, function(self, input) return self.body(input) + self.shift end)(
+            nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2)), gann.ones(1))
+          gann.fit(model:unfreeze():training(), x, x, { criterion = nn.MSECriterion(), verbose = false })
+          local copy = assertSurvives(model)
+          assert.same({ #model:trainable(), true }, { #copy:trainable(), copy.body.train })
+        end
+      end)
+    end
+
+    it('keeps fields that have a history', function()
+      local Recurrent = layerClass('Recurrent', function(self) self.linear, self.mean = nn.Linear(2, 2), 0 end,
+        function(self, input)
+          self.hidden = self.linear(input) + (self.hidden or 0)
+          return self.hidden - self.mean
+        end)
+      local model = Recurrent()
+      model.mean = model(x):mean(1)
+      local copy = reloaded(model)
+      support.assertClose(model(x), copy(x), 0)
     end)
   end)
 
@@ -304,7 +364,7 @@ describe('gann.save and gann.load', function()
       support.assertRaises(linear(function(layer) layer.class = 'os.exit' end),
         'model: ', "no class 'os.exit'", 'nn.class')
       support.assertRaises(linear(function(layer) layer.fields.bias.tensor = 'b' end), "the tensor 'b' is missing")
-      support.assertRaises(linear(function(_, _, metadata) metadata['gann.version'] = '2' end), 'version 2')
+      support.assertRaises(linear(function(_, _, metadata) metadata['gann.version'] = '3' end), 'version 3')
       gann.saveTensors(files.path('plain'), { x = x })
       support.assertRaises(function() gann.load(files.path('plain')) end, 'no model', 'gann.loadTensors')
     end)

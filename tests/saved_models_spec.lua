@@ -46,3 +46,23 @@ for name, make in pairs(zoo.models) do
     end)
   end)
 end
+
+describe('a file of version 1', function()
+  local version1 = require 'tests.version1'
+
+  it("gives users' layers as they were saved", function()
+    local saved = gann.load(shell.ROOT .. '/' .. version1.USERS)
+    support.assertClose(saved.output, saved.model(version1.x))
+  end)
+
+  it('resumes a run in the middle of an epoch', function()
+    local steps = 0
+    local unbroken, history = version1.train {}
+    local resumed, resumedHistory = version1.train {
+      resume = shell.ROOT .. '/' .. version1.RUN, on_batch = function() steps = steps + 1 end,
+    }
+    assert.equal(4, steps)
+    support.assertClose(history[2].mae, resumedHistory[2].mae, 1e-5)
+    for name, tensor in pairs(unbroken:state()) do support.assertClose(tensor, resumed:state()[name], 1e-5) end
+  end)
+end)

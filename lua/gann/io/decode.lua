@@ -1,8 +1,9 @@
 -- The way back from encode.lua. Nothing in a description is trusted.
 --
--- An object is made by its constructor, and a layer's fields are then set from the file. Each step
--- has the `present` value beside the encoded one: what a constructor made is filled in and not
--- replaced, since closures and private fields may refer to it, and it supplies what the file lacks.
+-- An object is made first, and its fields are set from the file last. gann's own are made by their constructors, and
+-- users' layers without `init` if the file is complete. Each step has the `present` value beside the encoded one:
+-- what a constructor made is filled in and not replaced, since closures and private fields may refer to it, and it
+-- supplies what the file lacks.
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local class = require 'gann.class'
@@ -13,6 +14,7 @@ local handles = require 'gann.handles'
 local interrupt = require 'gann.interrupt'
 local json = require 'gann.io.json'
 local kinds = require 'gann.io.kinds'
+local undoChanges = require 'gann.io.undo'
 
 ---@class gann.Decoder
 ---@field records table[]
@@ -149,15 +151,38 @@ function Decoder:pairs(list, present)
   return map
 end
 
-function Decoder:construct(record)
-  local Class, arguments = classNamed(record.class), {}
-  local count = expect(#expectTable(record.arguments) <= 1000 and #record.arguments)
-  -- A user's layer whose fields are all in the file does not need the arguments that are not.
-  if Class.isUsers and kinds.isUsersOnly(Class) and anyHasGap(record.arguments) and not anyHasGap(record.fields) then
-    return setmetatable({ _arguments = { n = 1, kinds.LOST } }, Class)
+function Decoder:arguments(record)
+  local arguments = { n = expect(#expectTable(record.arguments) <= 1000 and #record.arguments) }
+  for i = 1, arguments.n do arguments[i] = self:value(record.arguments[i]) end
+  return arguments
+end
+
+local function withoutInit(Class, record, arguments)
+  local keys = {}
+  for key in pairs(expectTable(record.fields)) do keys[#keys + 1] = key end
+  return setmetatable({ _arguments = arguments, _initialFields = keys }, Class)
+end
+
+-- A gap in the fields needs `init`. Any other incomplete layer may have a use for it, but need not fail with it.
+function Decoder:constructUsers(Class, record)
+  local needsInit = anyHasGap(record.fields)
+  if not needsInit and kinds.isUsersOnly(Class) and anyHasGap(record.arguments) then
+    return withoutInit(Class, record, { n = 1, kinds.LOST })
   end
-  for i = 1, count do arguments[i] = self:value(record.arguments[i]) end
-  return Class(unpack(arguments, 1, count))
+  local arguments = self:arguments(record)
+  if record.complete and kinds.isUsersOnly(Class) then return withoutInit(Class, record, arguments) end
+  local undo = undoChanges(arguments)
+  local succeeded, layer = pcall(Class, unpack(arguments, 1, arguments.n))
+  undo()
+  if succeeded or needsInit then return errors.rethrow(succeeded, layer) end
+  return withoutInit(Class, record, arguments)
+end
+
+function Decoder:construct(record)
+  local Class = classNamed(record.class)
+  if Class.isUsers then return self:constructUsers(Class, record) end
+  local arguments = self:arguments(record)
+  return Class(unpack(arguments, 1, arguments.n))
 end
 
 function Decoder:build(record, module)
@@ -199,7 +224,8 @@ local function setField(module, key, value)
   rawset(module, key, value)
 end
 
--- Were it collected, a small file could keep constructors busy for hours within the limit on memory.
+-- What a constructor made and the file replaces goes on counting toward the limit on memory. If it were freed, the
+-- limit would not bound the constructors' total work.
 function Decoder:holdSpare(module, fields)
   for key, value in pairs(module) do
     local stored = self.tensors[entry(fields[key], 'tensor')]

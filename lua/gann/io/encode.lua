@@ -17,6 +17,8 @@ local kinds = require 'gann.io.kinds'
 ---@field depth integer
 ---@field tables integer how many plain ones have been encoded
 ---@field gaps table<string, any> what could not be stored, by its place
+---@field lacking integer counts the gaps met so far that only a constructor can fill
+---@field lacks table<table, boolean> the instances that hold such a gap, at any depth
 local Encoder = {}
 Encoder.__index = Encoder
 
@@ -74,17 +76,41 @@ function Encoder:table(map, path)
   return isList and items or isRecord and { table = items } or { pairs = items }
 end
 
--- What a call left behind.
-local function isIntermediate(key, value)
-  if key == 'output' or key == 'gradInput' then return not kinds.holdsModules(value) end
-  if not handles.isTensor(value) then return false end
-  return not core.C.gann_is_live(value) or core.has_history(value) and not core.requires_grad(value)
+local function wasSetByInit(object, key)
+  for _, each in ipairs(object._initialFields or {}) do
+    if each == key then return true end
+  end
+  return false
+end
+
+-- What a call left behind, and the next one does not read.
+local function isIntermediate(object, key, value)
+  if handles.isTensor(value) and not core.C.gann_is_live(value) then return true end
+  return (key == 'output' or key == 'gradInput') and not kinds.holdsModules(value) and not wasSetByInit(object, key)
 end
 
 -- gann's own layers make their functions and C values themselves, unless a method has been replaced.
 local function isSavedField(module, key, value)
-  if not kinds.mayHoldField(module, key) or isIntermediate(key, value) then return false end
+  if not kinds.mayHoldField(module, key) or isIntermediate(module, key, value) then return false end
   return module.isUsers or kinds.isStorable(value) or type(value) == 'function' and getmetatable(module)[key]
+end
+
+-- Whether a user's `init` may have left anything where a record has no place for it: in a parent of gann's, under a
+-- key that is no name, or in a table of private values by instance.
+local function hasHiddenState(module)
+  local Class = getmetatable(module)
+  if not kinds.isUsersOnly(Class) or module.describe then return true end
+  for key in next, module do
+    if type(key) ~= 'string' then return true end
+  end
+  while Class.isUsers do
+    for i = 1, debug.getinfo(Class.init, 'u').nups do
+      local _, upvalue = debug.getupvalue(Class.init, i)
+      if type(upvalue) == 'table' and rawget(upvalue, module) then return true end
+    end
+    Class = Class.parentClass
+  end
+  return false
 end
 
 -- The constructor would bring these fields back.
@@ -116,7 +142,7 @@ function Encoder:module(record, module, path)
   end
 end
 
-local SETTINGS = { number = true, boolean = true, ['function'] = true }
+local SETTINGS = { number = true, boolean = true, string = true, ['function'] = true }
 
 -- A criterion or an optimizer: its settings, which users may assign, and its state.
 function Encoder:settings(record, object, path)
@@ -124,15 +150,16 @@ function Encoder:settings(record, object, path)
   noteRemovedFields(record, object)
   for _, key in ipairs(sortedKeys(object)) do
     local value = object[key]
-    local isSetting = (SETTINGS[type(value)] or handles.isTensor(value)) and not isIntermediate(key, value)
+    local isSetting = (SETTINGS[type(value)] or handles.isTensor(value)) and not isIntermediate(object, key, value)
     if isSetting and kinds.mayHoldField(object, key) then record.fields[key] = self:value(value, join(path, key)) end
   end
   if object.loadState then record.state = self:value(object:state(), path) end
 end
 
 function Encoder:object(object, path)
+  if self.lacks[object] then self.lacking = self.lacking + 1 end
   if self.numbers[object] then return { object = self.numbers[object] } end
-  local record, enclosing = { class = object.className, arguments = {} }, self.enclosing
+  local record, enclosing, lacking = { class = object.className, arguments = {} }, self.enclosing, self.lacking
   table.insert(self.objects, record)
   self.numbers[object], self.enclosing = #self.objects, {}
   if kinds.of(object) == 'module' then
@@ -141,11 +168,13 @@ function Encoder:object(object, path)
     self:settings(record, object, path)
   end
   if object.describe then record.description = self:value(object:describe(), join(path, 'description')) end
+  record.complete = object.isUsers and self.lacking == lacking and not hasHiddenState(object) or nil
   -- A container describes the layers that it has now, which may not be those it was given.
   for i = 1, object.init == Container.init and 0 or object._arguments.n do
     record.arguments[i] = self:value(object._arguments[i], join(path, 'argument' .. i))
   end
-  self.enclosing = enclosing
+  if record.complete then self.lacking = lacking end
+  self.enclosing, self.lacks[object] = enclosing, self.lacking > lacking
   return { object = self.numbers[object] }
 end
 
@@ -171,7 +200,7 @@ function Encoder:value(value, path)
   local kind = kinds.of(value)
   if not ENCODERS[kind] or kind == 'table' and self.enclosing[value] then
     while self.gaps[path] do path = path .. '_' end
-    self.gaps[path] = value
+    self.gaps[path], self.lacking = value, self.lacking + 1
     return { gap = type(value), at = path }
   end
   errors.check(self.depth < kinds.MAX_DEPTH, 'gann.save: tables and layers nest at most %d deep', kinds.MAX_DEPTH)
@@ -186,7 +215,8 @@ end
 ---@return string description, table<string, gann.Tensor> tensors, table<string, any> gaps
 return function(value)
   local encoder = setmetatable({
-    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, gaps = {}, depth = 0, tables = 0,
+    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, gaps = {}, lacks = {},
+    lacking = 0, depth = 0, tables = 0,
   }, Encoder)
   local description = { value = encoder:value(value, ''), objects = encoder.objects }
   return json.encode(description), encoder.tensors, encoder.gaps

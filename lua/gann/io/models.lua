@@ -9,7 +9,8 @@ local Module = require 'gann.nn.module'
 ---@class gann
 local gann = require 'gann.namespace'
 
-local VERSION = 1
+-- A file of version 1 reads as one of version 2 in which no record is `complete`.
+local VERSION, READABLE = '2', { ['1'] = true, ['2'] = true }
 local DESCRIPTION_KEY, VERSION_KEY = 'gann.description', 'gann.version'
 
 -- Only a trial tells whether constructors fill the gaps, and with the same.
@@ -33,7 +34,7 @@ function gann.save(path, value)
   if Module.isModule(value) then value:state() end -- which refuses an unbuilt layer
   local text, tensors, gaps = encode(value)
   if next(gaps) then tryLoading(text, tensors, gaps) end
-  gann.saveTensors(path, tensors, { [DESCRIPTION_KEY] = text, [VERSION_KEY] = tostring(VERSION) })
+  gann.saveTensors(path, tensors, { [DESCRIPTION_KEY] = text, [VERSION_KEY] = VERSION })
 end
 
 --- Reads what `gann.save` wrote, onto the CPU. It runs no code from the file, so the classes of your
@@ -43,7 +44,7 @@ end
 function gann.load(path)
   local tensors, metadata = gann.loadTensors(check.type('gann.load: the path', path, 'string'))
   errors.check(metadata[DESCRIPTION_KEY], '%s holds tensors but no model; read it with gann.loadTensors', path)
-  errors.check(metadata[VERSION_KEY] == tostring(VERSION), '%s has format version %s, but this gann reads version %d',
-    path, metadata[VERSION_KEY], VERSION)
+  errors.check(READABLE[metadata[VERSION_KEY]], '%s has format version %s, but this gann reads versions %s', path,
+    metadata[VERSION_KEY], check.listKeys(READABLE))
   return (decode(path, metadata[DESCRIPTION_KEY], tensors))
 end
