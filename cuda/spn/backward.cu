@@ -40,12 +40,12 @@ template <typename T> struct Senders {
   int first, count;
   Lane<T> values, flows;
   T ratios[GROUP] = {}; // g / s
-  unsigned tiny = 0;    // a bit for each channel that must send on logs
+  unsigned tiny = 0;    // a bit for each channel whose value is too small to divide by
 
   GANN_DEVICE Senders(const Slab<T> &slab, T *all_flows, const spn_node &sum, int first)
       : slab(slab), sum(sum), first(first), count(sum.channels - first),
-        values(slab.lane(slab.values, sum.slot + first)),
-        flows(slab.lane(all_flows, sum.slot + first)) {
+        values(slab.lane(slab.values, sum.value_index + first)),
+        flows(slab.lane(all_flows, sum.value_index + first)) {
     for_group(count, [&](int k) {
       T flow = flows[k], value = values[k];
       bool is_tiny = value < LEAST_SOUND_LOG<T>;
@@ -77,7 +77,7 @@ GANN_DEVICE void draw_from_sum(Lane<T> own_flows, const Slab<T> &slab, const Flo
   bool is_left = !sum.paired || position % 2 == 0;
   Term<T> term(slab, sum, sum.paired ? position / 2 : position);
   Side<T> own = is_left ? term.left : term.right, partner = is_left ? term.right : term.left;
-  T gap = term.gap_to(slab.offset_of(sum));
+  T log_ratio = term.log_ratio_to(slab.offset_of(sum));
   int counted = threadIdx.x / LANES_PER_TOTAL;
   T *counts = flows.statistics + blockIdx.y * slab.model.graph.table_size + sum.table + counted;
 
@@ -85,7 +85,7 @@ GANN_DEVICE void draw_from_sum(Lane<T> own_flows, const Slab<T> &slab, const Flo
     Senders<T> senders(slab, flows.of_nodes, sum, first);
     bool writes = threadIdx.x % LANES_PER_TOTAL == 0 && counted < senders.count;
     for_channels(own.channels, [&](int c) {
-      T flow = first == 0 ? 0 : own_flows[c], log_own = own[c] + gap;
+      T flow = first == 0 ? 0 : own_flows[c], log_own = own[c] + log_ratio;
       for (int other = 0; other < partner.channels; other++) {
         int input = is_left ? term.input(c, other) : term.input(other, c);
         T shares[GROUP] = {};
@@ -93,7 +93,7 @@ GANN_DEVICE void draw_from_sum(Lane<T> own_flows, const Slab<T> &slab, const Flo
         for_group(GROUP, [&](int k) { flow += shares[k]; });
         if (!is_left) continue;
         T total = warp_totals(shares);
-        // There is no contest, but unlike += this does not wait for the old value.
+        // No other thread writes here, but unlike += this does not wait for the old value.
         if (writes) atomicAdd(counts + senders.entry_of(input), total);
       }
       own_flows[c] = flow;
@@ -134,14 +134,14 @@ __global__ void __launch_bounds__(MOST_THREADS<T>)
   for (int s = chain.end - 1; s >= chain.first; s--) {
     Step step = slab.steps[s];
     const spn_node node = graph.nodes[step.node];
-    Lane<T> own_flows = slab.lane(flows.of_nodes, node.slot);
+    Lane<T> own_flows = slab.lane(flows.of_nodes, node.value_index);
     if (step.parent < 0) {
       draw_from_output(own_flows, slab, flows.of_roots, node);
     } else if (const spn_node parent = graph.nodes[step.parent]; parent.kind == SPN_SUM) {
       draw_from_sum(own_flows, slab, flows, parent, step.position);
     } else {
-      draw_from_product(own_flows, node.channels, slab.lane(flows.of_nodes, parent.slot), parent,
-                        step.position);
+      draw_from_product(own_flows, node.channels, slab.lane(flows.of_nodes, parent.value_index),
+                        parent, step.position);
     }
 
     T *by_row = nullptr;

@@ -9,14 +9,14 @@
 
 namespace gann::spn {
 
-constexpr int64_t MOST_ROOM = 1 << 24; // doubles, unless one block along x needs more
+constexpr int64_t MOST_SCRATCH = 1 << 24; // doubles, unless one block along x needs more
 
 // The calling thread's copy of the model that launch_formulas gave its kernel.
 template <bool MULTIVARIATE> GANN_DEVICE spn_model own_model(spn_model model) {
   if (!MULTIVARIATE) model.graph.multivariate_width = 0;
-  if (!MULTIVARIATE || !model.room) return model;
+  if (!MULTIVARIATE || !model.scratch) return model;
   int64_t thread = blockIdx.y * thread_count() + thread_index();
-  model.room += thread * spn_gaussian_room(model.graph.multivariate_width);
+  model.scratch += thread * spn_gaussian_scratch_size(model.graph.multivariate_width);
   return model;
 }
 
@@ -26,13 +26,13 @@ template <typename Kernel, typename... Arguments>
 gann_status launch_formulas(Kernel univariate, Kernel multivariate, Grid grid, spn_model model,
                             const Arguments &...arguments) {
   int width = model.graph.multivariate_width;
-  Scratch<double> room;
+  Scratch<double> scratch;
   if (width > SPN_STACK_WIDTH) {
     grid.threads.y = 1;
-    int64_t per_block = int64_t{grid.blocks.y} * grid.threads.x * spn_gaussian_room(width);
-    grid.blocks.x = gann_min(grid.blocks.x, gann_max(MOST_ROOM / per_block, 1));
-    GANN_TRY(room.allocate(grid.blocks.x * per_block));
-    model.room = room.data;
+    int64_t per_block = int64_t{grid.blocks.y} * grid.threads.x * spn_gaussian_scratch_size(width);
+    grid.blocks.x = gann_min(grid.blocks.x, gann_max(MOST_SCRATCH / per_block, 1));
+    GANN_TRY(scratch.allocate(grid.blocks.x * per_block));
+    model.scratch = scratch.data;
   }
   return launch(width > 0 ? multivariate : univariate, grid, model, arguments...);
 }

@@ -9,7 +9,7 @@ namespace {
 template <typename T> struct Writer {
   const Slab<T> &slab;
   const spn_node &node;
-  T *out, *room; // `room` is shared memory: GROUP entries for each thread
+  T *out, *shared; // the latter is shared memory: GROUP entries for each thread
   T offset = 0, peak = -INFINITY;
 
   // Set `offset` first.
@@ -22,7 +22,7 @@ template <typename T> struct Writer {
 
   // Every thread must call it.
   GANN_DEVICE void finish(int number) {
-    peak = across_warps(room, peak, Max{});
+    peak = across_warps(shared, peak, Max{});
     if (threadIdx.y > 0) return;
     slab.offset_of(node) = offset;
     slab.peak_of(number) = peak;
@@ -83,12 +83,12 @@ GANN_DEVICE void evaluate_leaves(Writer<T> &writer, const spn_model *model, bool
 template <typename T, bool MULTIVARIATE>
 __global__ void leaves_kernel(spn_model shared_model, T *out, const __grid_constant__ Slab<T> slab,
                               int64_t chains, bool most_probable) {
-  __shared__ T room[BLOCK];
+  __shared__ T shared[BLOCK];
   spn_model model = own_model<MULTIVARIATE>(shared_model);
   for (int64_t chain = blockIdx.x; chain < chains; chain += gridDim.x) {
     int number = slab.steps[chain].node;
     const spn_node node = model.graph.nodes[number];
-    Writer<T> writer{slab, node, out, room};
+    Writer<T> writer{slab, node, out, shared};
     evaluate_leaves(writer, &model, most_probable);
     writer.finish(number);
   }
@@ -112,17 +112,18 @@ template <typename T> GANN_DEVICE void drop(Writer<T> &writer) {
   const Slab<T> &slab = writer.slab;
   const spn_node &node = writer.node, &child = *spn_child(&slab.model.graph, &node, 0);
   Lane<T> values = slab.values_of(child);
-  auto lot = [&](int c) -> T {
-    return spn_lot(spn_lots(slab.key, &slab.model.graph, &node, slab.first_row + slab.row(), c), c);
+  auto draw = [&](int c) -> T {
+    return spn_dropout_draw(
+        spn_dropout_bits(slab.key, &slab.model.graph, &node, slab.first_row + slab.row(), c), c);
   };
   T highest = 0;
   for_channels(node.channels, [&](int c) {
-    if (values[c] > -INFINITY) highest = max(highest, lot(c));
+    if (values[c] > -INFINITY) highest = max(highest, draw(c));
   });
-  T least_kept = min(T(float(node.dropout)), across_warps(writer.room, highest, Max{}));
+  T least_kept = min(T(float(node.dropout)), across_warps(writer.shared, highest, Max{}));
   writer.offset = slab.offset_of(child);
   for_channels(node.channels,
-               [&](int c) { writer.put(c, lot(c) < least_kept ? T(-INFINITY) : values[c]); });
+               [&](int c) { writer.put(c, draw(c) < least_kept ? T(-INFINITY) : values[c]); });
 }
 
 // One channel of a sum, or its largest weighted input, on logs throughout.
@@ -135,7 +136,7 @@ GANN_DEVICE T mix_exactly(const Slab<T> &slab, const spn_node &sum, int c, T top
   for (int t = 0; t < spn_term_count(&sum); t++) {
     Term<T> term(slab, sum, t);
     for (int i = 0; i < term.left.channels; i++) {
-      T left = term.left[i] + term.gap_to(top);
+      T left = term.left[i] + term.log_ratio_to(top);
       for (int j = 0; j < term.right.channels; j++) {
         T weight = logits[int64_t{term.input(i, j)} * sum.channels] - normalizer;
         T input = left + term.right[j] + weight;
@@ -162,7 +163,7 @@ GANN_DEVICE void weigh_term(T (&totals)[GROUP], const Slab<T> &slab, const spn_n
                             int first, T top) {
   Term<T> term(slab, sum, t);
   for_channels(term.left.channels, [&](int i) {
-    T left = term.left[i] + term.gap_to(top);
+    T left = term.left[i] + term.log_ratio_to(top);
     const T *weights = slab.tables() + sum.table + int64_t{term.input(i, 0)} * sum.channels + first;
 #pragma unroll 2
     for (int j = 0; j < term.right.channels; j++, weights += sum.channels) {
@@ -174,9 +175,9 @@ GANN_DEVICE void weigh_term(T (&totals)[GROUP], const Slab<T> &slab, const spn_n
 
 // Calls use(k, the sum of every warp's totals[k]) for k below `count`. Every thread must call it.
 template <typename T, typename Use>
-GANN_DEVICE void add_up_warps(T *room, const T (&totals)[GROUP], int count, Use use) {
-  Lane<T> parts = {room + threadIdx.x}; // (warps, GROUP)
-  __syncthreads();                      // nobody is still reading the room
+GANN_DEVICE void add_up_warps(T *shared, const T (&totals)[GROUP], int count, Use use) {
+  Lane<T> parts = {shared + threadIdx.x}; // (warps, GROUP)
+  __syncthreads();                        // the previous totals have been read
   for_group(GROUP, [&](int k) { parts[threadIdx.y * GROUP + k] = totals[k]; });
   __syncthreads();
   for_channels(min(count, GROUP), [&](int k) {
@@ -196,13 +197,13 @@ template <typename T> GANN_DEVICE Lane<T> weighed_term(T *weighed, const spn_nod
 template <typename T>
 __global__ void __launch_bounds__(MOST_THREADS<T>, 1)
     weigh_kernel(T *weighed, const __grid_constant__ Slab<T> slab, const spn_node sum) {
-  GANN_DYNAMIC_SHARED(T, room);
+  GANN_DYNAMIC_SHARED(T, shared);
   T top = largest_term(slab, sum);
   Lane<T> out = weighed_term(weighed, sum, blockIdx.x);
   for (int first = 0; first < sum.channels; first += GROUP) {
     T totals[GROUP] = {};
     weigh_term(totals, slab, sum, blockIdx.x, first, top);
-    add_up_warps(room, totals, sum.channels - first,
+    add_up_warps(shared, totals, sum.channels - first,
                  [&](int k, T total) { out[first + k] = total; });
   }
 }
@@ -222,7 +223,7 @@ template <typename T> GANN_DEVICE void mix(Writer<T> &writer, T *weighed, bool m
     } else if (!most_probable) {
       for (int t = 0; t < spn_term_count(&sum); t++) weigh_term(totals, slab, sum, t, first, top);
     }
-    add_up_warps(writer.room, totals, sum.channels - first, [&](int k, T total) {
+    add_up_warps(writer.shared, totals, sum.channels - first, [&](int k, T total) {
       T value = log(total);
       if (value < LEAST_SOUND_LOG<T> && top != -INFINITY)
         value = mix_exactly(slab, sum, first + k, top, most_probable);
@@ -235,12 +236,12 @@ template <typename T>
 __global__ void __launch_bounds__(MOST_THREADS<T>, 1)
     rise_kernel(T *out, const __grid_constant__ Slab<T> slab, int first_chain, T *weighed,
                 bool most_probable) {
-  GANN_DYNAMIC_SHARED(T, room);
+  GANN_DYNAMIC_SHARED(T, shared);
   Chain chain = slab.chains[first_chain + blockIdx.x];
   for (int step = chain.first; step < chain.end; step++) {
     int number = slab.steps[step].node;
     const spn_node node = slab.model.graph.nodes[number];
-    Writer<T> writer{slab, node, out, room};
+    Writer<T> writer{slab, node, out, shared};
     if (node.kind == SPN_SUM)
       mix(writer, step == chain.first ? weighed : nullptr, most_probable);
     else if (node.kind == SPN_DROPOUT)

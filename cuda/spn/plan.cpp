@@ -15,46 +15,46 @@ template <typename T> gann_status send(Scratch<T> &to, const vector<T> &from) {
   return upload(to.data, from.data(), to.bytes);
 }
 
-struct Place {
+struct NodeInfo {
   int32_t parent = -1, position = 0;
   int32_t stage = 0, widest = 0;
   bool extends = false, is_extended = false; // whether its chain goes on below it, and above it
 };
 
-vector<Place> place_nodes(const spn_graph &graph) {
-  vector<Place> places(graph.node_count);
+vector<NodeInfo> assign_stages(const spn_graph &graph) {
+  vector<NodeInfo> infos(graph.node_count);
   for (int n = 0; n < graph.node_count; n++) {
     const spn_node &node = graph.nodes[n];
-    Place &place = places[n], *latest = nullptr;
-    place.widest = node.channels;
+    NodeInfo &info = infos[n], *latest = nullptr;
+    info.widest = node.channels;
     if (node.kind <= SPN_LEAVES) continue;
     for (int i = 0; i < node.count; i++) {
-      Place &child = places[graph.children[node.first + i]];
+      NodeInfo &child = infos[graph.children[node.first + i]];
       child.parent = n;
       child.position = i;
-      place.widest = std::max(place.widest, spn_child(&graph, &node, i)->channels);
+      info.widest = std::max(info.widest, spn_child(&graph, &node, i)->channels);
       if (latest && child.stage < latest->stage) continue;
-      place.extends = child.stage > (latest ? latest->stage : 0);
+      info.extends = child.stage > (latest ? latest->stage : 0);
       latest = &child;
     }
-    latest->is_extended = place.extends;
-    place.stage = latest->stage + !place.extends;
+    latest->is_extended = info.extends;
+    info.stage = latest->stage + !info.extends;
   }
-  return places;
+  return infos;
 }
 
 gann_status plan_stages(Plan &plan, const spn_graph &graph) {
-  vector<Place> places = place_nodes(graph);
+  vector<NodeInfo> infos = assign_stages(graph);
   vector<Step> steps;
   vector<Chain> chains;
-  for (int number = 0; steps.size() < places.size(); number++) {
+  for (int number = 0; steps.size() < infos.size(); number++) {
     Stage stage = {static_cast<int32_t>(chains.size()), 0, 0, {}};
     for (int bottom = 0; bottom < graph.node_count; bottom++) {
-      if (places[bottom].stage != number || places[bottom].extends) continue;
+      if (infos[bottom].stage != number || infos[bottom].extends) continue;
       int32_t first = steps.size();
-      for (int n = bottom; n >= 0; n = places[n].is_extended ? places[n].parent : -1) {
-        steps.push_back({n, places[n].parent, places[n].position});
-        stage.widest = std::max(stage.widest, places[n].widest);
+      for (int n = bottom; n >= 0; n = infos[n].is_extended ? infos[n].parent : -1) {
+        steps.push_back({n, infos[n].parent, infos[n].position});
+        stage.widest = std::max(stage.widest, infos[n].widest);
       }
       chains.push_back({first, static_cast<int32_t>(steps.size())});
       stage.bottom = graph.nodes[bottom];

@@ -4,8 +4,8 @@
 // coalesced and every weight is a broadcast. The block's warps divide a node's channels.
 //
 // Values are logs, less an offset that a node's channels share. With a sum's inputs scaled to
-// p <= 1, its values are log(W^T p), and the scale is its offset. Where underflow may have robbed
-// one, it is done again on logs.
+// p <= 1, its values are log(W^T p), and the scale is its offset. A value so small that its terms
+// may have underflowed is computed again by log-sum-exp.
 #pragma once
 
 #include "cuda/spn/formulas.cuh"
@@ -16,15 +16,16 @@ constexpr int GROUP = 8;              // channels that a thread holds in registe
 constexpr int MOST_TILES = 1024;      // in a slab
 constexpr int SLAB_ENTRIES = 1 << 26; // in any scratch array, unless one tile needs more
 
-// Of a block, which leaves each thread the registers that it needs.
+// The most threads in a block that leave each the registers that it needs.
 template <typename T> constexpr int MOST_THREADS = sizeof(T) == sizeof(float) ? 512 : 256;
 
-// What underflows is negligible beside a value above this, whose inverse cannot overflow.
+// Above this log, a sum has lost nothing that matters to underflow, and its inverse is finite.
 template <typename T> constexpr T LEAST_SOUND_LOG = sizeof(T) == sizeof(float) ? -55 : -644;
 
-// A tile holds each node's channels and offset, by `slot`, and then each node's largest channel.
+// A tile holds each node's channels and offset, by `value_index`, and then each node's largest
+// channel.
 inline int64_t tile_entries(const spn_graph &graph) {
-  return (graph.slot_count + graph.node_count) * WARP;
+  return (graph.value_count + graph.node_count) * WARP;
 }
 
 inline int64_t tiles_for(int64_t rows) { return gann_ceil_div(rows, WARP); }
@@ -35,7 +36,7 @@ inline int64_t slab_tiles(const gann_spn_pass *pass, int64_t entries_per_tile) {
   return gann_min(tiles_for(gann_size(pass->x, 0)), most);
 }
 
-// One row's entries, from some slot on.
+// One row's entries, from some index on.
 template <typename T> struct Lane {
   T *first;
   GANN_DEVICE T &operator[](int64_t i) const { return first[i * WARP]; }
@@ -58,12 +59,12 @@ template <typename T> struct Slab {
         tile_size(tile_entries(model.graph)), x(data<T>(pass->x) + first_row * model.graph.columns),
         values(values) {}
 
-  // A chain gets more warps, as far as it can use them, while the GPU would have room to spare.
+  // A chain gets more warps, as far as it can use them, while the GPU has idle ones.
   Grid grid_for(const Stage &stage, int channels_per_warp = 1) const {
-    int64_t tiles = tiles_for(rows), room = BUSY_BLOCKS * (BLOCK / WARP) / (stage.chains * tiles);
+    int64_t tiles = tiles_for(rows), idle = BUSY_BLOCKS * (BLOCK / WARP) / (stage.chains * tiles);
     int64_t useful =
         gann_min(gann_ceil_div(stage.widest, channels_per_warp), MOST_THREADS<T> / WARP);
-    return {dim3(stage.chains, tiles), dim3(WARP, gann_max(gann_min(room, useful), 1))};
+    return {dim3(stage.chains, tiles), dim3(WARP, gann_max(gann_min(idle, useful), 1))};
   }
 
   GANN_DEVICE int64_t row() const { return blockIdx.y * WARP + threadIdx.x; }
@@ -72,12 +73,14 @@ template <typename T> struct Slab {
   GANN_DEVICE const T *tables() const { return static_cast<const T *>(model.tables.data); }
 
   // Within any array that is laid out like the values.
-  GANN_DEVICE Lane<T> lane(T *tiles, int64_t slot) const {
-    return {tiles + blockIdx.y * tile_size + slot * WARP + threadIdx.x};
+  GANN_DEVICE Lane<T> lane(T *tiles, int64_t index) const {
+    return {tiles + blockIdx.y * tile_size + index * WARP + threadIdx.x};
   }
-  GANN_DEVICE Lane<T> values_of(const spn_node &node) const { return lane(values, node.slot); }
+  GANN_DEVICE Lane<T> values_of(const spn_node &node) const {
+    return lane(values, node.value_index);
+  }
   GANN_DEVICE T &offset_of(const spn_node &node) const { return values_of(node)[node.channels]; }
-  GANN_DEVICE T &peak_of(int64_t node) const { return lane(values, model.graph.slot_count)[node]; }
+  GANN_DEVICE T &peak_of(int64_t node) const { return lane(values, model.graph.value_count)[node]; }
 };
 
 // Calls visit(c) for the calling warp's share of `count` channels.
@@ -119,8 +122,8 @@ template <typename T> struct Term {
     first_input = t * left.channels * right.channels;
   }
   GANN_DEVICE T size() const { return left.size + right.size; }
-  // What to add to both sides to get log p, in a sum whose largest term has the size `top`.
-  GANN_DEVICE T gap_to(T top) const { return size() == top ? 0 : size() - top; }
+  // log(this term's largest input / the sum's largest input), where the latter's log is `top`.
+  GANN_DEVICE T log_ratio_to(T top) const { return size() == top ? 0 : size() - top; }
   GANN_DEVICE int input(int i, int j) const { return first_input + i * right.channels + j; }
 };
 

@@ -52,8 +52,8 @@ struct Band {
 // Combines the values of the threads that share a channel. Every thread must call it.
 template <typename T, typename Combine = Sum>
 GANN_DEVICE T over_rows(T value, Combine combine = {}) {
-  __shared__ T room[BLOCK];
-  return across_warps(room, value, combine);
+  __shared__ T shared[BLOCK];
+  return across_warps(shared, value, combine);
 }
 
 } // namespace gann::tree

@@ -30,7 +30,7 @@ static void bin_by_rank(uint8_t *bins, cell *cells, int64_t count) {
   }
 }
 
-// Whole numbers that span at most BINS values keep a bin each. `cells` is room for `rows`.
+// Whole numbers that span at most BINS values keep a bin each. `cells` is scratch for `rows`.
 static void sort_into_bins(uint8_t *bins, const double *values, int64_t rows, cell *cells) {
   double least = INFINITY, most = -INFINITY;
   bool whole = true;

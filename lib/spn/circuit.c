@@ -32,7 +32,7 @@ static int64_t limited(gann_builder *builder, int64_t size, int64_t limit) {
   return size > limit ? 1 : size;
 }
 
-// Takes `size` more places from a running total.
+// Adds `size` to a running total, and returns the total before it.
 static int64_t reserve(gann_builder *builder, int64_t *total, int64_t size) {
   int64_t start = *total;
   *total = limited(builder, start + size, MAX_PARAMETERS);
@@ -129,8 +129,8 @@ int32_t gann_builder_sum(gann_builder *builder, int32_t *children, int64_t count
 
 static int child_count(const spn_node *node) { return node->kind > SPN_LEAVES ? node->count : 0; }
 
-// Gives each node under the roots its depth-first position and its transient place, above those of
-// its parent and its earlier siblings. Absorbed nodes get the position -1.
+// Gives each node under the roots its depth-first position, and a stack index above those of its
+// parent and its earlier siblings. Absorbed nodes get the position -1.
 static gann_status place_nodes(int32_t *positions, int32_t *placed, gann_builder *builder,
                                const int32_t *roots, int64_t root_count) {
   GANN_AUTO_FREE int32_t *sizes = NULL; // of the subtrees
@@ -153,12 +153,12 @@ static gann_status place_nodes(int32_t *positions, int32_t *placed, gann_builder
     const spn_node *node = &builder->nodes[n];
     if (positions[n] < 0) continue;
     int32_t position = positions[n] - sizes[n];
-    int64_t transient = node->transient + node->channels + 1;
+    int64_t stack_index = node->stack_index + node->channels + 1;
     for (int i = 0; i < child_count(node); i++) {
       int32_t child = builder->children[node->first + i];
       positions[child] = position += sizes[child];
-      builder->nodes[child].transient = transient;
-      transient += builder->nodes[child].channels + 1;
+      builder->nodes[child].stack_index = stack_index;
+      stack_index += builder->nodes[child].channels + 1;
     }
   }
   return GANN_OK;
@@ -187,9 +187,9 @@ static void write_arrays(gann_circuit *circuit, const gann_builder *builder,
   memcpy((spn_leaf *)graph->leaves, builder->leaves, graph->leaf_count * sizeof(spn_leaf));
 
   for (spn_node *node = nodes; node < nodes + graph->node_count; node++) {
-    node->slot = graph->slot_count;
-    graph->slot_count += node->channels + 1;
-    graph->transient_count = gann_max(graph->transient_count, node->transient + node->channels + 1);
+    node->value_index = graph->value_count;
+    graph->value_count += node->channels + 1;
+    graph->stack_size = gann_max(graph->stack_size, node->stack_index + node->channels + 1);
     node->flow = graph->flow_count;
     if (node->kind == SPN_LEAVES) graph->flow_count += node->channels;
     circuit->has_dropout |= node->kind == SPN_DROPOUT;

@@ -21,7 +21,7 @@ void gann_circuit_retain(gann_circuit *circuit);
 gann_status gann_circuit_graph(spn_graph *out, gann_circuit *circuit, gann_device device);
 
 // Nodes are added children first, and each becomes the child of at most one other. The steps
-// return the new node's number, and cannot fail: gann_builder_start reserves their room.
+// return the new node's number, and cannot fail: gann_builder_start allocates for all of them.
 typedef struct gann_builder {
   spn_graph graph; // its counts so far
   spn_node *nodes;

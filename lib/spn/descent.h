@@ -3,10 +3,11 @@
 
 #include "spn/leaves.h"
 
-// A row's values after an upward pass, by `slot`. The place after a node's channels holds an offset
-// that they share, which keeps the differences between them precise.
+// A row's values after an upward pass, by `value_index`. The entry after a node's channels holds a
+// log-scale offset that they share, which keeps the differences between them precise.
 GANN_FORMULA double spn_value(spn_array values, const spn_node *node, int64_t channel) {
-  return spn_get(values, node->slot + channel) + spn_get(values, node->slot + node->channels);
+  return spn_get(values, node->value_index + channel) +
+         spn_get(values, node->value_index + node->channels);
 }
 
 // Where a sum's input comes from: a channel of `term.left` and, if it is paired, of `term.right`.
@@ -24,12 +25,12 @@ GANN_FORMULA spn_source spn_source_of(const spn_graph *graph, const spn_node *su
 }
 
 // Chooses among options that arrive one by one with log-scores: the best, or, with a stream, each
-// in proportion to its score. `room` is how much more mass may arrive before the choice changes,
-// which needs a random number only when it does.
+// in proportion to its score. This is weighted reservoir sampling with jumps: `jump` is how much
+// more mass may arrive before the choice changes, so only a change takes a random number.
 typedef struct spn_chooser {
   spn_stream *stream;
   int choice;
-  double top, mass, room; // the last two in units of exp(top)
+  double top, mass, jump; // the last two in units of exp(top)
 } spn_chooser;
 
 GANN_FORMULA spn_chooser spn_start_choosing(spn_stream *stream) {
@@ -41,18 +42,18 @@ GANN_FORMULA void spn_offer(spn_chooser *chooser, int option, double score) {
   if (score > chooser->top) {
     double shrink = exp(chooser->top - score);
     chooser->mass *= shrink;
-    chooser->room *= shrink;
+    chooser->jump *= shrink;
     chooser->top = score;
     if (!chooser->stream) chooser->choice = option;
   }
   if (!chooser->stream || !(score - chooser->top > -50)) return;
   double mass = exp(score - chooser->top);
   chooser->mass += mass;
-  chooser->room -= mass;
-  if (chooser->room >= 0) return;
+  chooser->jump -= mass;
+  if (chooser->jump >= 0) return;
   // The choice outlasts a total mass M with probability mass / M.
   chooser->choice = option;
-  chooser->room = chooser->mass / spn_draw_uniform(chooser->stream) - chooser->mass;
+  chooser->jump = chooser->mass / spn_draw_uniform(chooser->stream) - chooser->mass;
 }
 
 GANN_FORMULA spn_source spn_choose_input(const spn_model *model, const spn_node *sum, int channel,
@@ -74,8 +75,8 @@ GANN_FORMULA spn_source spn_choose_input(const spn_model *model, const spn_node 
 }
 
 // Picks one channel of each node on the way down, and fills the missing cells of `row` from the
-// leaves that it reaches. Without a stream, it picks the best. `channels` is room for one number a
-// node. Returns the root's best score, and fills nothing if that is -inf.
+// leaves that it reaches. Without a stream, it picks the best. `channels` is scratch memory, one
+// entry for each node. Returns the root's best score, and fills nothing if that is -inf.
 GANN_FORMULA double spn_descend(spn_array row, const spn_model *model, spn_array values,
                                 spn_array log_prior, spn_stream *stream, int32_t *channels) {
   const spn_graph *graph = &model->graph;

@@ -1,7 +1,8 @@
 // The one description of a circuit that every kernel reads: three flat arrays, free of pointers.
 //
 // A node is a vector of log-probabilities over one scope, with one entry for each channel. Nodes
-// form trees and are listed depth first, children before parents, so a subtree is a range.
+// form trees and are listed depth first, children before parents, so a subtree is a range. A flow
+// is the gradient with respect to a log-probability: in EM, the posterior of passing through it.
 #pragma once
 
 #include "core/formula.h"
@@ -28,10 +29,10 @@ typedef struct spn_node {
   int64_t logits; // (inputs, channels), in the parameters
   int64_t table;  // (inputs + 1, channels): the weights, then the log of their normalisers
 
-  // Two layouts for a row's values, each with channels + 1 places for a node. `slot` keeps every
-  // node apart. `transient` reuses a place once a walk in either direction has finished with it.
-  int64_t slot, transient;
-  int64_t flow; // where the flows of SPN_LEAVES go, among `flow_count`
+  // Where the node's channels + 1 values start, in two layouts of a row's values. The first stores
+  // every node. The second is a stack, whose entries are reused once a subtree has been walked.
+  int64_t value_index, stack_index;
+  int64_t flow; // for SPN_LEAVES: where its channels start among a row's `flow_count` flows
   double dropout;
 } spn_node;
 
@@ -55,7 +56,7 @@ typedef struct spn_graph {
   int32_t node_count, child_count, leaf_count;
   int64_t columns, roots,
       channels; // the input is (rows, columns), the output (rows, roots, channels)
-  int64_t parameter_count, table_size, slot_count, transient_count, flow_count;
+  int64_t parameter_count, table_size, value_count, stack_size, flow_count;
   int32_t multivariate_width; // of the widest such leaf, or 0
 } spn_graph;
 
@@ -110,5 +111,5 @@ GANN_FORMULA spn_array spn_slice(spn_array a, int64_t first, int64_t step) {
 typedef struct spn_model {
   spn_graph graph;
   spn_array parameters, tables;
-  double *room; // the calling thread's, for leaves wider than SPN_STACK_WIDTH
+  double *scratch; // the calling thread's memory for leaves wider than SPN_STACK_WIDTH
 } spn_model;

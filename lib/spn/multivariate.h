@@ -13,18 +13,18 @@
 
 enum { SPN_MAX_WIDTH = 32 };
 
-// A back end that is short of stack sets this lower, and gives wider leaves the model's `room`.
+// A back end that is short of stack sets this lower, and gives wider leaves `scratch` memory.
 #ifndef SPN_STACK_WIDTH
 #define SPN_STACK_WIDTH SPN_MAX_WIDTH
 #endif
 
-// The place of entry (i, j) of a triangular or symmetric matrix that is packed row by row.
+// The index of entry (i, j) of a triangular or symmetric matrix that is packed row by row.
 GANN_FORMULA int spn_packed(int i, int j) {
   return i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i;
 }
 
 // The doubles in a Gaussian's three triangles.
-GANN_FORMULA int spn_gaussian_room(int width) { return 3 * spn_packed(width, 0); }
+GANN_FORMULA int spn_gaussian_scratch_size(int width) { return 3 * spn_packed(width, 0); }
 
 typedef struct spn_gaussian {
   int width;
@@ -39,7 +39,7 @@ typedef struct spn_gaussian {
   double *precision;
 
   double z[SPN_MAX_WIDTH];
-  double room[3 * SPN_STACK_WIDTH * (SPN_STACK_WIDTH + 1) / 2];
+  double scratch[3 * SPN_STACK_WIDTH * (SPN_STACK_WIDTH + 1) / 2];
 } spn_gaussian;
 
 // One channel's three parameters, within the parameters or their gradient.
@@ -59,7 +59,7 @@ GANN_FORMULA void spn_load_gaussian(spn_gaussian *g, const spn_model *model, con
                                     int channel) {
   spn_gaussian_view view = spn_view_gaussian(model->parameters, leaf, channel);
   g->width = leaf->width;
-  g->lower = g->width <= SPN_STACK_WIDTH ? g->room : model->room;
+  g->lower = g->width <= SPN_STACK_WIDTH ? g->scratch : model->scratch;
   g->factor = g->lower + spn_packed(g->width, 0);
   g->precision = g->factor + spn_packed(g->width, 0);
   g->pattern = -1;

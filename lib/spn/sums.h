@@ -76,14 +76,14 @@ GANN_FORMULA void spn_maximize_sum(const spn_model *model, const spn_node *sum, 
                           smoothing));
 }
 
-// Dropout gives each channel of a row a lot in [0, 1), and drops those below the node's rate. If
-// that leaves no possible channel, the possible one with the highest lot stays. A block of bits
-// holds the lots of four neighbouring channels.
-GANN_FORMULA gann_random_bits spn_lots(gann_random_key key, const spn_graph *graph,
-                                       const spn_node *node, int64_t row, int channel) {
-  return gann_philox(key, (uint64_t)(row * graph->slot_count + node->slot + channel / 4));
+// Dropout draws a uniform number in [0, 1) for each channel of a row, and drops the channels whose
+// draw is below the node's rate. If that leaves no possible channel, the possible one with the
+// highest draw stays. One block of random bits holds the draws of four neighbouring channels.
+GANN_FORMULA gann_random_bits spn_dropout_bits(gann_random_key key, const spn_graph *graph,
+                                               const spn_node *node, int64_t row, int channel) {
+  return gann_philox(key, (uint64_t)(row * graph->value_count + node->value_index + channel / 4));
 }
 
-GANN_FORMULA float spn_lot(gann_random_bits lots, int channel) {
-  return (float)(lots.words[channel % 4] >> 8) * 0x1p-24F;
+GANN_FORMULA float spn_dropout_draw(gann_random_bits bits, int channel) {
+  return (float)(bits.words[channel % 4] >> 8) * 0x1p-24F;
 }

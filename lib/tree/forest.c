@@ -9,7 +9,7 @@
 static void release_tables(gann_forest_tables *tables) {
   gann_release(&tables->starts);
   gann_release(&tables->links);
-  gann_release(&tables->places);
+  gann_release(&tables->padded_rows);
 }
 
 void gann_forest_release(gann_forest *self) {
@@ -32,24 +32,26 @@ int64_t gann_forest_node_count(const gann_forest *forest) { return forest->nodes
 
 static int64_t *starts_of(const gann_forest *f) { return gann_data(&f->tables[GANN_CPU].starts); }
 static int64_t *links_of(const gann_forest *f) { return gann_data(&f->tables[GANN_CPU].links); }
-static int64_t *places_of(const gann_forest *f) { return gann_data(&f->tables[GANN_CPU].places); }
+static int64_t *padded_rows_of(const gann_forest *f) {
+  return gann_data(&f->tables[GANN_CPU].padded_rows);
+}
 
-// A forest with no links yet, whose starts and places are left to fill.
+// A forest with no links yet, whose starts and padded_rows are left to fill.
 static gann_status new_forest(gann_forest **out, int64_t trees, int64_t nodes, int64_t length) {
   GANN_ALLOC(*out, 1);
   **out = (gann_forest){.trees = trees, .nodes = nodes, .length = length};
   gann_forest_tables *tables = &(*out)->tables[GANN_CPU];
   GANN_TRY(gann_full(&tables->starts, GANN_SHAPE(trees + 1), 0, GANN_INT64, GANN_CPU));
-  GANN_TRY(gann_empty(&tables->places, GANN_SHAPE(nodes), GANN_INT64, GANN_CPU));
+  GANN_TRY(gann_empty(&tables->padded_rows, GANN_SHAPE(nodes), GANN_INT64, GANN_CPU));
   return gann_full(&tables->links, GANN_SHAPE(nodes, GANN_LINK_COUNT), GANN_NO_NODE, GANN_INT64,
                    GANN_CPU);
 }
 
-// Gives `tree` the next `size` rows, and the first places of its padded form.
+// Gives `tree` the next `size` rows, which come first in its padded form.
 static void lay_out_tree(gann_forest *forest, int64_t tree, int64_t size) {
-  int64_t *starts = starts_of(forest), *places = places_of(forest) + starts[tree];
+  int64_t *starts = starts_of(forest), *padded_rows = padded_rows_of(forest) + starts[tree];
   starts[tree + 1] = starts[tree] + size;
-  for (int64_t i = 0; i < size; i++) places[i] = tree * forest->length + i + 1;
+  for (int64_t i = 0; i < size; i++) padded_rows[i] = tree * forest->length + i + 1;
 }
 
 static gann_status read_integers(gann_tensor *out, const char *what, const gann_tensor *x) {
@@ -62,11 +64,11 @@ static gann_status read_integers(gann_tensor *out, const char *what, const gann_
 // Fails with the tree and the node of a row, numbered as the user gave them.
 #define CHECK_NODE(condition, forest, row, format, ...)                                            \
   GANN_CHECK(condition, "tree %" PRId64 ", node %" PRId64 ": " format,                             \
-             (places_of(forest)[row] - 1) / (forest)->length + 1, node_number(forest, row),        \
+             (padded_rows_of(forest)[row] - 1) / (forest)->length + 1, node_number(forest, row),   \
              ##__VA_ARGS__)
 
 static int64_t node_number(const gann_forest *forest, int64_t row) {
-  return (places_of(forest)[row] - 1) % forest->length + 1;
+  return (padded_rows_of(forest)[row] - 1) % forest->length + 1;
 }
 
 static int64_t parent_of(const int64_t *links, int64_t row) {
@@ -98,7 +100,8 @@ static gann_status link_children(gann_forest *forest, int64_t row, const int64_t
   return GANN_OK;
 }
 
-// Climbs from each row until it meets the root or an earlier climb. Meeting its own is a cycle.
+// Follows the parents from each row, marking them, up to a root or a marked row. A row that the
+// same walk has marked closes a cycle.
 static gann_status check_acyclic(const gann_forest *forest) {
   const int64_t *links = links_of(forest);
   GANN_AUTO_FREE int64_t *climber = NULL;
@@ -151,7 +154,7 @@ gann_status gann_forest_from_children(gann_forest **out, const gann_tensor *size
 // Adds a tree from its (length, 3) edges. `rows` is scratch space for `length` numbers.
 static gann_status add_padded_tree(gann_forest *forest, int64_t tree, const int64_t *edges,
                                    int64_t *rows) {
-  int64_t *starts = starts_of(forest), *places = places_of(forest), next = starts[tree];
+  int64_t *starts = starts_of(forest), *padded_rows = padded_rows_of(forest), next = starts[tree];
   for (int64_t i = 0; i < forest->length; i++) {
     const int64_t *edge = edges + 3 * i;
     bool padding = edge[0] == 0 && edge[1] == 0 && edge[2] == 0;
@@ -160,7 +163,7 @@ static gann_status add_padded_tree(gann_forest *forest, int64_t tree, const int6
                ", %" PRId64 "}, not {%" PRId64 ", left, right} or the padding {0, 0, 0}",
                tree + 1, i + 1, edge[0], edge[1], edge[2], i + 1);
     rows[i] = padding ? GANN_NO_NODE : next;
-    if (!padding) places[next++] = tree * forest->length + i + 1;
+    if (!padding) padded_rows[next++] = tree * forest->length + i + 1;
   }
   GANN_CHECK(next > starts[tree], "tree %" PRId64 " has no nodes", tree + 1);
   starts[tree + 1] = next;
@@ -195,11 +198,12 @@ gann_status gann_forest_edges(gann_tensor *edges, const gann_forest *forest, gan
   GANN_TRY(
       gann_full(&host, GANN_SHAPE(forest->trees, 1, forest->length, 3), 0, GANN_INT64, GANN_CPU));
   int64_t *values = gann_data(&host);
-  const int64_t *links = links_of(forest), *places = places_of(forest);
+  const int64_t *links = links_of(forest), *padded_rows = padded_rows_of(forest);
   for (int64_t row = 0; row < forest->nodes; row++)
     for (int tap = 0; tap < GANN_TREE_TAPS; tap++) {
       int64_t node = gann_tree_neighbour(links, row, tap, false);
-      if (node != GANN_NO_NODE) values[3 * (places[row] - 1) + tap] = node_number(forest, node);
+      if (node != GANN_NO_NODE)
+        values[3 * (padded_rows[row] - 1) + tap] = node_number(forest, node);
     }
   return gann_convert(edges, &host, GANN_INT64, device);
 }
@@ -276,13 +280,13 @@ gann_status gann_forest_tables_on(const gann_forest_tables **out, const gann_for
   const gann_forest_tables *host = &forest->tables[GANN_CPU];
   // A cache: filling it leaves the forest's value as it was.
   gann_forest_tables *tables = (gann_forest_tables *)&forest->tables[device];
-  if (!gann_is_live(&tables->places)) {
+  if (!gann_is_live(&tables->padded_rows)) {
     release_tables(tables); // of a copy that failed part way
     GANN_TRY(gann_convert(&tables->starts, &host->starts, GANN_INT64, device));
     GANN_TRY(gann_convert(&tables->links, &host->links, GANN_INT64, device));
-    GANN_AUTO gann_tensor places = {0};
-    GANN_TRY(gann_convert(&places, &host->places, GANN_INT64, device));
-    gann_move(&tables->places, &places);
+    GANN_AUTO gann_tensor padded_rows = {0};
+    GANN_TRY(gann_convert(&padded_rows, &host->padded_rows, GANN_INT64, device));
+    gann_move(&tables->padded_rows, &padded_rows);
   }
   *out = tables;
   return GANN_OK;

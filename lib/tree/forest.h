@@ -6,7 +6,7 @@
 // The structure as int64 tensors on one device. kernels.h describes `starts` and `links`.
 typedef struct gann_forest_tables {
   gann_tensor starts, links;
-  gann_tensor places; // (nodes): each row's position among trees x length, counted from 1
+  gann_tensor padded_rows; // (nodes): each row's position among trees x length, counted from 1
 } gann_forest_tables;
 
 struct gann_forest {

@@ -22,7 +22,7 @@ gann_status gann_tree_pack(gann_tensor *out, const gann_tensor *vertices,
   GANN_TRY(gann_transpose(&channels_last, vertices, 1, 2));
   GANN_TRY(gann_reshape(&rows, &channels_last,
                         GANN_SHAPE(forest->trees * forest->length, gann_size(vertices, 1))));
-  return gann_index(out, &rows, 0, &tables->places);
+  return gann_index(out, &rows, 0, &tables->padded_rows);
 }
 
 gann_status gann_tree_pad(gann_tensor *vertices, const gann_tensor *x, const gann_forest *forest) {
@@ -31,14 +31,14 @@ gann_status gann_tree_pad(gann_tensor *vertices, const gann_tensor *x, const gan
   int64_t channels = gann_size(x, 1);
 
   GANN_AUTO gann_tensor column = {0};
-  GANN_TRY(gann_unsqueeze(&column, &tables->places, 1));
-  gann_tensor places = gann_borrow_expanded(&column, &x->shape);
+  GANN_TRY(gann_unsqueeze(&column, &tables->padded_rows, 1));
+  gann_tensor padded_rows = gann_borrow_expanded(&column, &x->shape);
 
   GANN_AUTO gann_tensor zeros = {0};
   GANN_AUTO gann_tensor rows = {0};
   GANN_AUTO gann_tensor channels_last = {0};
   GANN_TRY(gann_new_zeros(&zeros, x, GANN_SHAPE(forest->trees * forest->length, channels)));
-  GANN_TRY(gann_scatter(&rows, &zeros, 0, &places, x, true));
+  GANN_TRY(gann_scatter(&rows, &zeros, 0, &padded_rows, x, true));
   GANN_TRY(
       gann_reshape(&channels_last, &rows, GANN_SHAPE(forest->trees, forest->length, channels)));
   GANN_AUTO gann_tensor channels_first = {0};

@@ -1,25 +1,25 @@
 // The unit of work of the tuned kernels: a block of rows that one thread carries through the whole
-// circuit. Each value of the circuit is `width` vectors, with one row in each lane, so no number of
-// channels wastes a lane, and a missing value is a mask.
+// circuit. An entry is one quantity for all of those rows: `width` vectors, with one row in each
+// lane. So any number of channels fills the vectors, and a missing value is a mask.
 //
-// A node's channels share a logarithmic offset. What remains of them is linear, a probability,
-// while none in the block is below LEAST_LINEAR, and is otherwise a log. So most sums and products
-// take no exp or log, and no value is ever lost to underflow.
+// A node has an entry for each channel and one for an offset: log p = offset + log(value) while
+// the node is linear, and offset + value otherwise. It is linear unless some value in the block is
+// below LEAST_LINEAR. So most sums and products take no exp or log, and nothing underflows.
 #pragma once
 
 #include "cpu/simd/vec_math.h"
 #include "cpu/spn/lanes.h"
-#include "cpu/spn/places.h"
+#include "cpu/spn/layout.h"
 #include "cpu/spn/variants.h"
 
-// Whatever underflows is negligible beside this, and its inverse leaves room to add up gradients.
+// Terms that underflow are negligible beside this, and sums of its inverse do not overflow.
 #define LEAST_LINEAR ((real)(sizeof(real) == sizeof(float) ? 1e-24 : 1e-280))
 #define LOG_LEAST_LINEAR ((real)(sizeof(real) == sizeof(float) ? -55.0 : -644.0))
 
 enum {
   MAX_WIDTH = LANES > 8 ? 8 : 16,
   MANY_REGISTERS = GANN_VECTOR_BYTES == 64,
-  CHUNK = 32, // of a sum's inputs: so many, with their weights, stay in the first-level cache
+  CHUNK = 32, // so many inputs of a sum, with their weights, stay in the first-level cache
 };
 
 // What the leaves need of a column that is neither Normal nor Cauchy: see spn_observe.
@@ -31,35 +31,35 @@ typedef struct block {
   const spn_graph *graph;
   const real *parameters, *tables;
   const real *peaks; // for max-product: the log-density of each leaf's mode, by `table`
-  const gann_spn_place *places;
+  const gann_spn_node_layout *layouts;
   int64_t width; // even
   int64_t index, first_row, rows;
-  bool opens_share; // it clears the statistics, just before it adds to them
+  bool clears_statistics; // it is the first block to add to `statistics`
 
-  // Each of these is a list of entries of `width` vectors.
+  // Each of these is a list of entries.
   vec *columns, *column_grads; // the latter may be NULL
   vec *observations;           // (columns, OBSERVATIONS)
-  vec *kept, *passing;         // values: the channels of a node, and then their offset
-  vec *flows;                  // by `transient`
+  vec *stored, *temporary;     // values: the channels of a node, and then their offset
+  vec *flows;                  // by `stack_index`
   vec *sides;                  // of one term of a sum, as scaled probabilities
   vec *pairs;                  // a chunk of their cross product
   vec *shifts;                 // (terms, 2): what scales each side of a sum's terms
   vec *factors;                // the exp of `shifts`, for the sides that are linear
-  vec *term_tops;
-  vec *channels; // as many as any node has
+  vec *term_tops;              // the log of each term's largest input
+  vec *channels;               // scratch for the channels of two nodes
 
   bool *linear;     // for each node
   vec *logs;        // one vector for each input of a sum
   real *by_row;     // a node's channels, transposed and padded to whole vectors
-  real *statistics; // of the block's share
+  real *statistics; // shared by the blocks of one shard
   int32_t *choices; // for spn_descend
 } block;
 
 GANN_INLINE int64_t lanes_of(const block *b) { return b->width * LANES; }
 
 GANN_INLINE vec *values_of(const block *b, const spn_node *node) {
-  const gann_spn_place *place = &b->places[node - b->graph->nodes];
-  return (place->kept ? b->kept : b->passing) + place->start * b->width;
+  const gann_spn_node_layout *layout = &b->layouts[node - b->graph->nodes];
+  return (layout->stored ? b->stored : b->temporary) + layout->start * b->width;
 }
 
 GANN_INLINE vec *offset_of(const block *b, const spn_node *node) {
@@ -67,7 +67,7 @@ GANN_INLINE vec *offset_of(const block *b, const spn_node *node) {
 }
 
 GANN_INLINE vec *flows_of(const block *b, const spn_node *node) {
-  return b->flows + node->transient * b->width;
+  return b->flows + node->stack_index * b->width;
 }
 
 GANN_INLINE bool is_linear(const block *b, const spn_node *node) {
@@ -85,15 +85,6 @@ GANN_INLINE vec normalizing_power(vec *logarithm, vec x) {
   vec_mask exponent = bias - 1 - ((vec_mask)x >> shift);
   *logarithm = __builtin_convertvector(exponent, vec) * (real)M_LN2;
   return (vec)((exponent + bias) << shift);
-}
-
-// A node's channels as logs: its own values, or a conversion of them in `room`.
-static const vec *logs_of(const block *b, const spn_node *node, vec *room) {
-  const vec *values = values_of(b, node);
-  if (!is_linear(b, node)) return values;
-  for (int64_t i = 0, end = node->channels * b->width; i < end; i++)
-    room[i] = vec_log_normal(values[i]);
-  return room;
 }
 
 // Row r of a list of entries.
@@ -114,32 +105,25 @@ GANN_INLINE void four_entries(const vec *four[4], const vec *entries, int64_t fi
 
 // The `count` statistics from `table` on, ready to be added to.
 GANN_INLINE real *open_statistics(const block *b, int64_t table, int64_t count) {
-  if (b->opens_share) memset(b->statistics + table, 0, count * sizeof(real));
+  if (b->clears_statistics) memset(b->statistics + table, 0, count * sizeof(real));
   return b->statistics + table;
 }
 
-// Reads `count` columns of rows that lie `stride` apart. Lanes past the last row get `padding`.
-static void read_rows(const block *b, vec *entries, const real *from, int64_t stride, int64_t count,
-                      real padding) {
-  transpose((real *)entries, from,
-            (transposition){.rows = b->rows,
-                            .columns = count,
-                            .length = lanes_of(b),
-                            .to_stride = lanes_of(b),
-                            .from_stride = stride,
-                            .padding = padding});
+// A node's channels as logs: its own values, or a conversion of them in `scratch`.
+GANN_INLINE const vec *logs_of(const block *b, const spn_node *node, vec *scratch) {
+  const vec *values = values_of(b, node);
+  if (!is_linear(b, node)) return values;
+  for (int64_t i = 0, end = node->channels * b->width; i < end; i++)
+    scratch[i] = vec_log_normal(values[i]);
+  return scratch;
 }
 
+// Reads `count` columns of rows that lie `stride` apart. Lanes past the last row get `padding`.
+void GANN_VARIANT(gann_spn_read_rows)(const block *b, vec *entries, const real *from,
+                                      int64_t stride, int64_t count, real padding);
 // Writes `count` entries as columns of rows that lie `stride` apart.
-static void write_rows(const block *b, real *to, int64_t stride, const vec *entries,
-                       int64_t count) {
-  transpose(to, (const real *)entries,
-            (transposition){.rows = count,
-                            .columns = b->rows,
-                            .length = count,
-                            .to_stride = stride,
-                            .from_stride = lanes_of(b)});
-}
+void GANN_VARIANT(gann_spn_write_rows)(const block *b, real *to, int64_t stride, const vec *entries,
+                                       int64_t count);
 
 // Where the block's rows start in a contiguous tensor with `stride` elements in each.
 GANN_INLINE real *rows_of(const block *b, const gann_tensor *matrix, int64_t stride) {

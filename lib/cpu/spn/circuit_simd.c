@@ -1,10 +1,9 @@
 // The tuned kernels for circuits. Threads share out blocks of rows and, where the circuit has them,
-// its branches: see places.h.
+// its branches: see layout.h.
 #include <omp.h>
 
 #include "core/memory.h"
-#include "cpu/spn/block_walks.h"
-#include "cpu/spn/tables.h"
+#include "cpu/spn/tuned.h"
 
 // The largest sizes among a graph's nodes.
 typedef struct extents {
@@ -33,9 +32,9 @@ typedef struct task {
   const real *peaks;
   extents most;
   gann_spn_layout layout;
-  vec *saved;   // what each block keeps, if that is in a workspace
-  vec *handed;  // the flows that the trunk sends to the branches, for each block
-  real *copies; // of the statistics, for each share but the first, which adds to `out`
+  vec *saved;        // what each block stores, if that is in a workspace
+  vec *branch_flows; // the flows that the trunk sends to the branches, for each block
+  real *copies;      // of the statistics, for each shard but the first, which adds to `out`
   int threads;
   int64_t width, blocks, copy_stride;
 } task;
@@ -49,7 +48,7 @@ static gann_status plan(task *t, const gann_spn_pass *pass) {
   t->pass = pass;
   t->most = measure(graph);
   t->threads = gann_threads_for(gann_round_up(rows, LANES) *
-                                (graph->slot_count + graph->table_size / LANES));
+                                (graph->value_count + graph->table_size / LANES));
   // Each thread gets as few blocks as it can, and they are as narrow as that allows.
   int64_t vectors = gann_ceil_div(rows, (int64_t)t->threads * LANES);
   t->width = gann_round_up(gann_ceil_div(vectors, gann_ceil_div(vectors, MAX_WIDTH)), 2);
@@ -62,19 +61,19 @@ static vec *take(vec *memory, int64_t *used, int64_t vectors) {
   return memory ? memory + *used - vectors : NULL;
 }
 
-// Lays out what outlasts a block's walk up, and returns its size in vectors. Without memory, this
-// and lay_out only measure.
-static int64_t lay_out_kept(block *b, vec *memory, const task *t) {
+// Lays out what a block stores for the backward pass, and returns its size in vectors. Without
+// memory, this and lay_out only measure.
+static int64_t lay_out_stored(block *b, vec *memory, const task *t) {
   const spn_graph *graph = t->pass->model->host_graph;
   int64_t used = 0;
   b->columns = take(memory, &used, graph->columns * t->width);
   if (t->most.observations) b->observations = take(memory, &used, t->most.observations * t->width);
-  b->kept = take(memory, &used, t->layout.kept * t->width);
+  b->stored = take(memory, &used, t->layout.stored * t->width);
   b->linear = (bool *)take(memory, &used, gann_ceil_div(graph->node_count, sizeof(vec)));
   return gann_round_up(used, 8); // no two threads write to one cache line
 }
 
-static int64_t kept_vectors(const task *t) { return lay_out_kept(&(block){0}, NULL, t); }
+static int64_t stored_vectors(const task *t) { return lay_out_stored(&(block){0}, NULL, t); }
 
 // Lays out a thread's own memory, and returns its size in vectors.
 static int64_t lay_out(block *b, vec *memory, const task *t) {
@@ -88,16 +87,16 @@ static int64_t lay_out(block *b, vec *memory, const task *t) {
                .parameters = model->parameters.data,
                .tables = model->tables.data,
                .peaks = t->peaks,
-               .places = t->layout.places,
+               .layouts = t->layout.nodes,
                .width = width};
-  int64_t used = t->saved ? 0 : lay_out_kept(b, memory, t);
+  int64_t used = t->saved ? 0 : lay_out_stored(b, memory, t);
   if (t->x_grad) b->column_grads = take(memory, &used, graph->columns * width);
-  b->passing = take(memory, &used, t->layout.passing * width);
-  if (t->grad) b->flows = take(memory, &used, graph->transient_count * width);
+  b->temporary = take(memory, &used, t->layout.temporary * width);
+  if (t->grad) b->flows = take(memory, &used, graph->stack_size * width);
   b->shifts = take(memory, &used, 2 * most.terms * width);
   b->factors = take(memory, &used, 2 * most.terms * width);
   b->term_tops = take(memory, &used, most.terms * width);
-  // Room for both sides of a term, or for lots in whole fours.
+  // Enough for both sides of a term, or for dropout's draws, which come in fours.
   b->channels = take(memory, &used, (2 * most.channels + 2) * width);
   b->sides = take(memory, &used, 2 * most.channels * width);
   b->pairs = take(memory, &used, gann_max(CHUNK, most.channels) * width);
@@ -121,22 +120,23 @@ static unsigned flush_to_zero(unsigned mode) {
 
 enum { FLUSH_ON = 0x8000 };
 
-// A job for each part of the circuit and each share, which is a run of blocks. Threads take jobs as
-// they come free, so that a slow core holds up no other, and statistics still add up in one order.
+// A stage has a job for each part of the circuit and each shard, a range of blocks. Threads take
+// jobs as they come free, so that a slow core holds up no other; the shards' statistics are added
+// in a fixed order, so that the result does not depend on it.
 typedef struct stage {
   void (*run)(const task *t, const block *b, int64_t part);
-  int64_t parts, shares;
+  int64_t parts, shards;
 } stage;
 
-static void run_job(const task *t, const stage *s, block *b, int64_t part, int64_t share) {
+static void run_job(const task *t, const stage *s, block *b, int64_t part, int64_t shard) {
   const int64_t lanes = lanes_of(b), rows = t->pass->x->shape.sizes[0];
-  const int64_t first = share * t->blocks / s->shares, end = (share + 1) * t->blocks / s->shares;
-  if (t->grad) b->statistics = share ? t->copies + (share - 1) * t->copy_stride : gann_data(t->out);
+  const int64_t first = shard * t->blocks / s->shards, end = (shard + 1) * t->blocks / s->shards;
+  if (t->grad) b->statistics = shard ? t->copies + (shard - 1) * t->copy_stride : gann_data(t->out);
   for (b->index = first; b->index < end; b->index++) {
     b->first_row = b->index * lanes;
     b->rows = gann_min(lanes, rows - b->first_row);
-    b->opens_share = b->index == first;
-    if (t->saved) lay_out_kept(b, t->saved + b->index * kept_vectors(t), t);
+    b->clears_statistics = b->index == first;
+    if (t->saved) lay_out_stored(b, t->saved + b->index * stored_vectors(t), t);
     s->run(t, b, part);
   }
 }
@@ -144,7 +144,7 @@ static void run_job(const task *t, const stage *s, block *b, int64_t part, int64
 static gann_status run_stages(const task *t, const stage *stages, int count) {
   int64_t size = lay_out(&(block){0}, NULL, t), most_jobs = 1;
   for (int i = 0; i < count; i++)
-    most_jobs = gann_max(most_jobs, stages[i].parts * stages[i].shares);
+    most_jobs = gann_max(most_jobs, stages[i].parts * stages[i].shards);
   const int threads = (int)gann_min(t->threads, most_jobs);
   GANN_AUTO_FREE vec *memory = NULL;
   GANN_ALLOC(memory, threads * size);
@@ -155,16 +155,16 @@ static gann_status run_stages(const task *t, const stage *stages, int count) {
     unsigned former_mode = flush_to_zero(FLUSH_ON);
     for (const stage *s = stages; s < stages + count; s++) {
 #pragma omp for schedule(dynamic)
-      for (int64_t job = 0; job < s->parts * s->shares; job++)
-        run_job(t, s, &b, job / s->shares, job % s->shares);
+      for (int64_t job = 0; job < s->parts * s->shards; job++)
+        run_job(t, s, &b, job / s->shards, job % s->shards);
     }
     flush_to_zero(former_mode);
   }
   return GANN_OK;
 }
 
-// So many shares that the largest job is a quarter of one thread's work, if there are the blocks.
-static int64_t count_shares(const task *t) {
+// Enough shards that the largest job is a quarter of one thread's work; at most one for each block.
+static int64_t count_shards(const task *t) {
   if (t->threads == 1) return 1;
   return gann_min(t->blocks, (int64_t)ceil(4 * t->threads * t->layout.largest_part));
 }
@@ -172,37 +172,38 @@ static int64_t count_shares(const task *t) {
 // Lays the values out for a workspace, and gives its shape. Returns false if it would be too large,
 // so that memory stops growing with the batch; a backward pass then starts with its own walk up.
 static bool plan_workspace(gann_shape *shape, task *t) {
-  enum { PIECE_BYTES = 256 << 10, BYTES_PER_PRODUCT = 1 << 20, MOST_BYTES = 256 << 20 };
+  enum { SEGMENT_BYTES = 256 << 10, BYTES_PER_PRODUCT = 1 << 20, MOST_BYTES = 256 << 20 };
   const spn_graph *graph = t->pass->model->host_graph;
   const int64_t entry_bytes = t->width * (int64_t)sizeof(vec);
   // The more multiplications a value takes, the more of them are worth keeping.
   int64_t budget =
-      gann_min(MOST_BYTES, BYTES_PER_PRODUCT * (1 + graph->table_size / graph->slot_count));
-  bool keeps_all = graph->slot_count * entry_bytes <= budget / t->blocks;
+      gann_min(MOST_BYTES, BYTES_PER_PRODUCT * (1 + graph->table_size / graph->value_count));
+  bool stores_all = graph->value_count * entry_bytes <= budget / t->blocks;
   gann_spn_find_branches(&t->layout, graph);
-  gann_spn_place_pieces(&t->layout, graph, keeps_all ? 0 : PIECE_BYTES / entry_bytes);
-  *shape = *GANN_SHAPE(t->blocks, t->width, kept_vectors(t) / t->width + 1, LANES);
-  return kept_vectors(t) * (int64_t)sizeof(vec) <= MOST_BYTES / t->blocks;
+  gann_spn_cut_segments(&t->layout, graph, stores_all ? 0 : SEGMENT_BYTES / entry_bytes);
+  *shape = *GANN_SHAPE(t->blocks, t->width, stored_vectors(t) / t->width + 1, LANES);
+  return stored_vectors(t) * (int64_t)sizeof(vec) <= MOST_BYTES / t->blocks;
 }
 
 static void load(const task *t, const block *b, int64_t part) {
   (void)t, (void)part;
-  load_block(b);
+  GANN_VARIANT(gann_spn_load_block)(b);
 }
 
 static void ascend_branch(const task *t, const block *b, int64_t part) {
-  walk_up(b, t->layout.branches[part].first, t->layout.branches[part].root + 1, NULL);
+  GANN_VARIANT(gann_spn_walk_up)
+  (b, t->layout.branches[part].first, t->layout.branches[part].root + 1, NULL);
 }
 
 static void ascend_trunk(const task *t, const block *b, int64_t part) {
   (void)part;
-  if (t->layout.branch_count == 0) load_block(b);
+  if (t->layout.branch_count == 0) GANN_VARIANT(gann_spn_load_block)(b);
   int first = 0;
   for (int i = 0; i < t->layout.branch_count; i++) {
-    walk_up(b, first, t->layout.branches[i].first, NULL);
+    GANN_VARIANT(gann_spn_walk_up)(b, first, t->layout.branches[i].first, NULL);
     first = t->layout.branches[i].root + 1;
   }
-  walk_up(b, first, b->graph->node_count, t->out);
+  GANN_VARIANT(gann_spn_walk_up)(b, first, b->graph->node_count, t->out);
 }
 
 static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_null,
@@ -217,18 +218,19 @@ static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_nul
     GANN_TRY(gann_new(workspace, out, &shape));
     t.saved = gann_data(workspace);
   } else {
-    gann_spn_place_passing(&t.layout, pass->model->host_graph);
+    gann_spn_store_nothing(&t.layout, pass->model->host_graph);
   }
   const stage stages[] = {{load, 1, t.blocks},
-                          {ascend_branch, t.layout.branch_count, count_shares(&t)},
+                          {ascend_branch, t.layout.branch_count, count_shards(&t)},
                           {ascend_trunk, 1, t.blocks}};
   return t.layout.branch_count ? run_stages(&t, stages, 3) : run_stages(&t, &stages[2], 1);
 }
 
-// Copies the flows of a branch's root to where they wait for the branch's job, or back.
-static void hand_over(const task *t, const block *b, const gann_spn_branch *branch, bool back) {
+// Copies the flows of a branch's root to `branch_flows`, for the branch's job, or back from there.
+static void copy_branch_flows(const task *t, const block *b, const gann_spn_branch *branch,
+                              bool back) {
   const spn_node *root = &b->graph->nodes[branch->root];
-  vec *waiting = t->handed + (b->index * t->layout.handed + branch->flows) * b->width;
+  vec *waiting = t->branch_flows + (b->index * t->layout.branch_flows + branch->flows) * b->width;
   memcpy(back ? flows_of(b, root) : waiting, back ? waiting : flows_of(b, root),
          root->channels * b->width * sizeof(vec));
 }
@@ -238,23 +240,24 @@ static void descend_trunk(const task *t, const block *b, int64_t part) {
   const int64_t columns = b->graph->columns;
   int end = b->graph->node_count;
   if (!t->saved) {
-    load_block(b);
-    walk_up(b, 0, end, NULL);
+    GANN_VARIANT(gann_spn_load_block)(b);
+    GANN_VARIANT(gann_spn_walk_up)(b, 0, end, NULL);
   }
   if (t->x_grad) fill(b->column_grads, columns * b->width, 0);
   for (int i = t->layout.branch_count - 1; i >= 0; i--) {
-    walk_down(b, t->layout.branches[i].root + 1, end, t->grad, t->flows);
-    hand_over(t, b, &t->layout.branches[i], false);
+    GANN_VARIANT(gann_spn_walk_down)(b, t->layout.branches[i].root + 1, end, t->grad, t->flows);
+    copy_branch_flows(t, b, &t->layout.branches[i], false);
     end = t->layout.branches[i].first;
   }
-  walk_down(b, 0, end, t->grad, t->flows);
-  if (t->x_grad) write_rows(b, rows_of(b, t->x_grad, columns), columns, b->column_grads, columns);
+  GANN_VARIANT(gann_spn_walk_down)(b, 0, end, t->grad, t->flows);
+  if (t->x_grad) GANN_VARIANT(gann_spn_write_rows)
+  (b, rows_of(b, t->x_grad, columns), columns, b->column_grads, columns);
 }
 
 static void descend_branch(const task *t, const block *b, int64_t part) {
   const gann_spn_branch *branch = &t->layout.branches[part];
-  hand_over(t, b, branch, true);
-  walk_down(b, branch->first, branch->root + 1, t->grad, t->flows);
+  copy_branch_flows(t, b, branch, true);
+  GANN_VARIANT(gann_spn_walk_down)(b, branch->first, branch->root + 1, t->grad, t->flows);
 }
 
 static void add_copies(const task *t, int64_t count) {
@@ -281,24 +284,24 @@ static gann_status backward(const gann_tensor *statistics, const gann_tensor *x_
       gann_same_shape(&workspace->shape, &shape))
     t.saved = gann_data(workspace);
   else
-    gann_spn_place_pieces(&t.layout, pass->model->host_graph, 0);
+    gann_spn_cut_segments(&t.layout, pass->model->host_graph, 0);
   // Branches may read the same column, and so would race for its gradient.
   if (!t.saved || t.x_grad) gann_spn_join_branches(&t.layout);
 
-  // A share costs a copy of the statistics, so a thread has several only if those are small.
+  // A shard costs a copy of the statistics, so a thread has several only if those are small.
   t.copy_stride = gann_round_up(gann_numel(statistics), 64);
-  int64_t shares_each = (INT64_C(2) << 20) / ((t.copy_stride + 1) * (int64_t)sizeof(real));
-  int64_t shares = gann_min(count_shares(&t), t.threads * gann_max(shares_each, 1));
+  int64_t shards_each = (INT64_C(2) << 20) / ((t.copy_stride + 1) * (int64_t)sizeof(real));
+  int64_t shards = gann_min(count_shards(&t), t.threads * gann_max(shards_each, 1));
   GANN_AUTO_FREE real *copies = NULL;
-  GANN_AUTO_FREE vec *handed = NULL;
-  GANN_ALLOC(copies, (shares - 1) * t.copy_stride);
-  GANN_ALLOC(handed, t.blocks * t.layout.handed * t.width);
+  GANN_AUTO_FREE vec *branch_flows = NULL;
+  GANN_ALLOC(copies, (shards - 1) * t.copy_stride);
+  GANN_ALLOC(branch_flows, t.blocks * t.layout.branch_flows * t.width);
   t.copies = copies;
-  t.handed = handed;
-  const stage stages[] = {{descend_trunk, 1, shares},
-                          {descend_branch, t.layout.branch_count, shares}};
+  t.branch_flows = branch_flows;
+  const stage stages[] = {{descend_trunk, 1, shards},
+                          {descend_branch, t.layout.branch_count, shards}};
   GANN_TRY(run_stages(&t, stages, t.layout.branch_count ? 2 : 1));
-  if (shares > 1) add_copies(&t, shares - 1);
+  if (shards > 1) add_copies(&t, shards - 1);
   return GANN_OK;
 }
 
@@ -307,7 +310,7 @@ static void complete_block(const task *t, const block *b, int64_t part) {
   for (int n = 0; n < b->graph->node_count; n++) // the descent reads logs
     logs_of(b, &b->graph->nodes[n], values_of(b, &b->graph->nodes[n]));
   for (int64_t r = 0; r < b->rows; r++)
-    gann_spn_complete_row(t->completion, t->pass, b->first_row + r, lane_of(b, b->kept, r),
+    gann_spn_complete_row(t->completion, t->pass, b->first_row + r, lane_of(b, b->stored, r),
                           b->choices);
 }
 
@@ -331,13 +334,13 @@ static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
   gann_spn_completion completion = {out, scores, log_prior, most_probable};
   AUTO_TASK task t = {.completion = &completion, .peaks = peaks};
   GANN_TRY(plan(&t, pass));
-  gann_spn_place_pieces(&t.layout, pass->model->host_graph, 0);
+  gann_spn_cut_segments(&t.layout, pass->model->host_graph, 0);
   return run_stages(&t, &(stage){complete_block, 1, t.blocks}, 1);
 }
 
-const gann_spn_kernels GANN_VARIANT(gann_spn_tuned) = {.prepare = prepare,
+const gann_spn_kernels GANN_VARIANT(gann_spn_tuned) = {.prepare = GANN_VARIANT(gann_spn_prepare),
                                                        .forward = forward,
                                                        .backward = backward,
-                                                       .gradient = gradient,
-                                                       .maximize = maximize,
+                                                       .gradient = GANN_VARIANT(gann_spn_gradient),
+                                                       .maximize = GANN_VARIANT(gann_spn_fit),
                                                        .complete = complete};

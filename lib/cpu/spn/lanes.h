@@ -1,4 +1,4 @@
-// Moving values across the lanes of vectors: transposition, and sums of whole vectors.
+// Moving values across the lanes of vectors: shuffles, and sums of whole vectors.
 #pragma once
 
 #include "cpu/simd/tile.h"
@@ -18,40 +18,6 @@ GANN_INLINE vec interleave(vec a, vec b, int span, int half) {
 #else
   return __builtin_shuffle(a, b, order);
 #endif
-}
-
-GANN_INLINE void transpose_square(vec rows[LANES]) {
-  GANN_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
-    vec mixed[LANES];
-    GANN_UNROLL for (int i = 0; i < LANES; i++) {
-      mixed[i] = interleave(rows[i / 2], rows[(LANES + i) / 2], LANES, i % 2);
-    }
-    GANN_UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
-  }
-}
-
-// to (columns, rows) = from (rows, columns). Rows of `to` are `length` long, padded if need be.
-typedef struct transposition {
-  int64_t rows, columns, length, to_stride, from_stride;
-  real padding;
-} transposition;
-
-static void transpose(real *to, const real *from, transposition t) {
-  for (int64_t i = 0; i < t.length; i += LANES) {
-    for (int64_t j = 0; j < t.columns; j += LANES) {
-      vec square[LANES];
-      GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
-        square[k] = i + k < t.rows
-                        ? vec_load_up_to(from + (i + k) * t.from_stride + j, t.columns - j)
-                        : vec_splat(t.padding);
-      }
-      transpose_square(square);
-      GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
-        if (j + k < t.columns)
-          vec_store_up_to(to + (j + k) * t.to_stride + i, square[k], t.length - i);
-      }
-    }
-  }
 }
 
 typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));

@@ -37,7 +37,7 @@ static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
                                      .statistics = gann_spn_array(statistics)});
 }
 
-// One row's values and flows, both by `slot`.
+// One row's values and flows, both by `value_index`.
 typedef struct walk {
   const gann_spn_pass *pass;
   const spn_model *model;
@@ -55,9 +55,9 @@ static gann_status start_walk(walk *w, const gann_spn_pass *pass) {
   w->pass = pass;
   w->model = &pass->model->on_device;
   w->graph = &w->model->graph;
-  GANN_ALLOC(w->values, 2 * w->graph->slot_count + w->graph->columns);
-  w->flows = w->values + w->graph->slot_count;
-  w->x_grad = w->flows + w->graph->slot_count;
+  GANN_ALLOC(w->values, 2 * w->graph->value_count + w->graph->columns);
+  w->flows = w->values + w->graph->value_count;
+  w->x_grad = w->flows + w->graph->value_count;
   return GANN_OK;
 }
 
@@ -65,8 +65,8 @@ static gann_status start_walk(walk *w, const gann_spn_pass *pass) {
 static double weighted_input(const walk *w, const spn_node *sum, int input, int channel) {
   spn_source from = spn_source_of(w->graph, sum, input);
   return spn_log_weight(w->model, sum, input, channel) +
-         w->values[from.term.left->slot + from.left] +
-         (from.term.right ? w->values[from.term.right->slot + from.right] : 0);
+         w->values[from.term.left->value_index + from.left] +
+         (from.term.right ? w->values[from.term.right->value_index + from.right] : 0);
 }
 
 static double sum_value(const walk *w, const spn_node *sum, int channel) {
@@ -80,13 +80,13 @@ static double sum_value(const walk *w, const spn_node *sum, int channel) {
   return top + log(total);
 }
 
-// The slot that factor i of a product, a cross product or dropout gives to one of its channels.
-static int64_t factor_slot(const spn_graph *graph, const spn_node *node, int i, int channel) {
+// The index of the value that child i of a product, a cross product or dropout gives to a channel.
+static int64_t factor_index(const spn_graph *graph, const spn_node *node, int i, int channel) {
   if (node->kind == SPN_CROSS) {
     int width = spn_child(graph, node, 1)->channels;
     channel = i == 0 ? channel / width : channel % width;
   }
-  return spn_child(graph, node, i)->slot + channel;
+  return spn_child(graph, node, i)->value_index + channel;
 }
 
 static double node_value(const walk *w, const spn_node *node, int channel) {
@@ -96,21 +96,21 @@ static double node_value(const walk *w, const spn_node *node, int channel) {
   for (int i = 0; i < node->count; i++)
     total += node->kind == SPN_LEAVES ? spn_leaf_value(w->model, &w->graph->leaves[node->first + i],
                                                        channel, w->x, w->most_probable)
-                                      : w->values[factor_slot(w->graph, node, i, channel)];
+                                      : w->values[factor_index(w->graph, node, i, channel)];
   return total;
 }
 
-static float lot_of(const walk *w, const spn_node *node, int channel) {
-  return spn_lot(spn_lots(w->pass->key, w->graph, node, w->row, channel), channel);
+static float draw_of(const walk *w, const spn_node *node, int channel) {
+  return spn_dropout_draw(spn_dropout_bits(w->pass->key, w->graph, node, w->row, channel), channel);
 }
 
 static void drop_channels(const walk *w, const spn_node *node) {
-  double *values = w->values + node->slot;
+  double *values = w->values + node->value_index;
   float highest = 0;
   for (int c = 0; c < node->channels; c++)
-    if (values[c] > -INFINITY) highest = fmaxf(highest, lot_of(w, node, c));
+    if (values[c] > -INFINITY) highest = fmaxf(highest, draw_of(w, node, c));
   for (int c = 0; c < node->channels; c++)
-    if (lot_of(w, node, c) < fminf((float)node->dropout, highest)) values[c] = -INFINITY;
+    if (draw_of(w, node, c) < fminf((float)node->dropout, highest)) values[c] = -INFINITY;
 }
 
 static void walk_up(walk *w, int64_t row) {
@@ -118,8 +118,9 @@ static void walk_up(walk *w, int64_t row) {
   w->x = gann_spn_row(w->pass->x, row, w->graph->columns);
   for (int n = 0; n < w->graph->node_count; n++) {
     const spn_node *node = &w->graph->nodes[n];
-    for (int c = 0; c < node->channels; c++) w->values[node->slot + c] = node_value(w, node, c);
-    w->values[node->slot + node->channels] = 0; // no offset
+    for (int c = 0; c < node->channels; c++)
+      w->values[node->value_index + c] = node_value(w, node, c);
+    w->values[node->value_index + node->channels] = 0; // no offset
     if (node->kind == SPN_DROPOUT) drop_channels(w, node);
   }
 }
@@ -135,7 +136,7 @@ static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_nul
       const spn_node *node = &w.graph->nodes[n];
       for (int c = 0; node->root >= 0 && c < node->channels; c++)
         spn_set(gann_spn_row(out, row * w.graph->roots + node->root, node->channels), c,
-                w.values[node->slot + c]);
+                w.values[node->value_index + c]);
     }
   }
   return GANN_OK;
@@ -143,18 +144,18 @@ static gann_status forward(const gann_tensor *out, gann_tensor *workspace_or_nul
 
 // A sum shares its flow among its inputs, in proportion to their weighted probabilities.
 static void send_sum_flow(const walk *w, const spn_node *sum, int channel, spn_array statistics) {
-  double flow = w->flows[sum->slot + channel], value = w->values[sum->slot + channel];
+  double flow = w->flows[sum->value_index + channel], value = w->values[sum->value_index + channel];
   for (int i = 0; i < sum->inputs; i++) {
     double share = flow * exp(weighted_input(w, sum, i, channel) - value);
     spn_source from = spn_source_of(w->graph, sum, i);
     spn_add(spn_sum_table(statistics, sum, channel), i, share);
-    w->flows[from.term.left->slot + from.left] += share;
-    if (from.term.right) w->flows[from.term.right->slot + from.right] += share;
+    w->flows[from.term.left->value_index + from.left] += share;
+    if (from.term.right) w->flows[from.term.right->value_index + from.right] += share;
   }
 }
 
 static void send_flow(const walk *w, const spn_node *node, int channel, spn_array statistics) {
-  double flow = w->flows[node->slot + channel];
+  double flow = w->flows[node->value_index + channel];
   if (flow == 0) return;
   if (node->kind == SPN_INPUT) {
     w->x_grad[node->first + channel] = flow;
@@ -165,19 +166,20 @@ static void send_flow(const walk *w, const spn_node *node, int channel, spn_arra
   } else if (node->kind == SPN_SUM) {
     send_sum_flow(w, node, channel, statistics);
   } else {
-    for (int i = 0; i < node->count; i++) w->flows[factor_slot(w->graph, node, i, channel)] += flow;
+    for (int i = 0; i < node->count; i++)
+      w->flows[factor_index(w->graph, node, i, channel)] += flow;
   }
 }
 
 static void walk_down(const walk *w, spn_array statistics, const gann_tensor *flows_or_null,
                       const gann_tensor *grad) {
   const spn_graph *graph = w->graph;
-  memset(w->flows, 0, (graph->slot_count + graph->columns) * sizeof *w->flows);
+  memset(w->flows, 0, (graph->value_count + graph->columns) * sizeof *w->flows);
   for (int n = graph->node_count - 1; n >= 0; n--) {
     const spn_node *node = &graph->nodes[n];
     for (int c = 0; c < node->channels; c++) {
-      double *flow = &w->flows[node->slot + c];
-      if (node->root >= 0 && w->values[node->slot + c] != -INFINITY)
+      double *flow = &w->flows[node->value_index + c];
+      if (node->root >= 0 && w->values[node->value_index + c] != -INFINITY)
         *flow = spn_get(gann_spn_row(grad, w->row * graph->roots + node->root, node->channels), c);
       if (flows_or_null && node->kind == SPN_LEAVES)
         spn_set(gann_spn_row(flows_or_null, w->row, graph->flow_count), node->flow + c, *flow);

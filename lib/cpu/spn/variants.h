@@ -51,6 +51,6 @@ typedef struct gann_spn_completion {
   bool most_probable;
 } gann_spn_completion;
 
-// Completes one row from the values of its upward pass. `channels` has room for each node.
+// Completes one row from the values of its upward pass. `channels` is scratch for spn_descend.
 void gann_spn_complete_row(const gann_spn_completion *completion, const gann_spn_pass *pass,
                            int64_t row, spn_array values, int32_t *channels);

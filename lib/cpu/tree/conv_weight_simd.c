@@ -51,7 +51,7 @@ typedef struct piece {
   int64_t first, end, first_output, end_output;
 } piece;
 
-// Meanwhile the nodes of `ahead` come in from memory.
+// Prefetches the nodes of `ahead` as it goes.
 static void add_tap(real *sums, const weight_gradient *w, int tap, piece block, piece ahead) {
   pairs nodes;
   list_pairs(&nodes, w->links, block.first, block.end, tap, false);

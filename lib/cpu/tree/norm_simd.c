@@ -68,7 +68,8 @@ GANN_INLINE void add_wide(double *total, vec v) {
 }
 
 // Runs a pass over `count` channels from c on, in a few rows. `out` is the tree's output, or its
-// gradient. Passes that work in cache ask for what a later one needs: the output, or the next tree.
+// gradient. Passes that work in cache prefetch what a later one needs: the output, or the next
+// tree.
 GANN_INLINE void visit_patch(pass kind, tree_view t, real *out, int64_t row, int64_t c,
                              int64_t count) {
   vec centre = vec_load_up_to((kind == SUM ? t.x : t.mean) + c, count), sum = {0}, second = {0};
@@ -87,7 +88,7 @@ GANN_INLINE void visit_patch(pass kind, tree_view t, real *out, int64_t row, int
       vec g = vec_rectify(affine, vec_load_up_to(out + at, count), slope);
       sum += g;
       second += g * centred;
-      // Rounded here, so that a lone node cancels its offset exactly.
+      // Rounded here, so that a tree of one node cancels its offset exactly.
       vec_store_up_to(out + at, g * scale, count);
     }
     if (kind == PROPAGATE) {

@@ -1,7 +1,6 @@
-// A block's pass up through a product or a cross product.
-#pragma once
-
-#include "cpu/spn/block.h"
+// A block's passes through the nodes without parameters: products, cross products and dropout.
+#include "cpu/spn/tuned.h"
+#include "spn/sums.h"
 
 static void add_offsets(const block *b, const spn_node *node) {
   vec *out = offset_of(b, node);
@@ -50,7 +49,7 @@ static bool multiply_children(const block *b, const spn_node *node) {
   return scale_product(b, node);
 }
 
-static void product_forward(const block *b, const spn_node *node) {
+void GANN_VARIANT(gann_spn_product_forward)(const block *b, const spn_node *node) {
   set_linear(b, node, multiply_children(b, node));
   if (is_linear(b, node)) return;
   const int64_t count = node->channels * b->width;
@@ -63,7 +62,7 @@ static void product_forward(const block *b, const spn_node *node) {
   add_offsets(b, node);
 }
 
-static void cross_forward(const block *b, const spn_node *node) {
+void GANN_VARIANT(gann_spn_cross_forward)(const block *b, const spn_node *node) {
   const int64_t width = b->width;
   const spn_node *left = spn_child(b->graph, node, 0), *right = spn_child(b->graph, node, 1);
   const vec *left_logs = logs_of(b, left, b->channels);
@@ -75,4 +74,48 @@ static void cross_forward(const block *b, const spn_node *node) {
         *out++ = left_logs[i * width + v] + right_logs[j * width + v];
   add_offsets(b, node);
   set_linear(b, node, false);
+}
+
+void GANN_VARIANT(gann_spn_split_cross_flows)(const block *b, const vec *restrict flows,
+                                              spn_term sides, int64_t first, int64_t count) {
+  const int64_t width = b->width, run = sides.right->channels * width;
+  vec *restrict left_flows = flows_of(b, sides.left), *restrict right_flows =
+                                                          flows_of(b, sides.right);
+  for (int64_t i = first; i < first + count; i++, flows += run) {
+    for (int64_t v = 0; v < width; v += 2) {
+      vec total[2] = {0};
+      for (int64_t j = v; j < run; j += width) {
+        for (int k = 0; k < 2; k++) {
+          total[k] += flows[j + k];
+          right_flows[j + k] = i ? right_flows[j + k] + flows[j + k] : flows[j + k];
+        }
+      }
+      for (int k = 0; k < 2; k++) left_flows[i * width + v + k] = total[k];
+    }
+  }
+}
+
+void GANN_VARIANT(gann_spn_dropout_forward)(const block *b, const spn_node *node) {
+  const int64_t width = b->width, count = node->channels;
+  const spn_node *child = spn_child(b->graph, node, 0);
+  const vec *draws = b->channels;
+  for (int c = 0; c < count; c += 4) {
+    for (int64_t r = 0; r < lanes_of(b); r++) {
+      gann_random_bits bits = spn_dropout_bits(b->pass->key, b->graph, node, b->first_row + r, c);
+      for (int k = 0; k < 4; k++)
+        ((real *)draws)[(c + k) * lanes_of(b) + r] = spn_dropout_draw(bits, k);
+    }
+  }
+  vec *out = values_of(b, node);
+  const vec *in = logs_of(b, child, out);
+  set_linear(b, node, false);
+  for (int64_t v = 0; v < width; v++) {
+    vec highest = {0};
+    for (int64_t i = v; i < count * width; i += width)
+      highest = vec_max(highest, masked(in[i] > -(real)INFINITY, draws[i]));
+    vec least_kept = vec_min(highest, vec_splat((float)node->dropout));
+    for (int64_t i = v; i < count * width; i += width)
+      out[i] = vec_select(draws[i] < least_kept, vec_splat(-INFINITY), in[i]);
+    out[count * width + v] = offset_of(b, child)[v];
+  }
 }

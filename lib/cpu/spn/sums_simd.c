@@ -1,12 +1,11 @@
 // A block's pass through a sum, as a matrix product.
 //
 // With the inputs scaled to p <= 1, a sum's values are s = W^T p, and the scale is its offset. Its
-// flows g give q = g / s; the inputs' flows are then p (W q), and the expected counts are W (p
-// q^T), both elementwise. Where s is so small that underflow may have robbed it, the entry is done
-// again on logs.
-#pragma once
-
-#include "cpu/spn/block_matrices.h"
+// flows g give q = g / s; the inputs' flows are then p * (W q), and the expected counts are
+// W * (p q^T), with * elementwise. Where s is below LEAST_LINEAR ("tiny"), its terms may have
+// underflowed, and it is computed again by log-sum-exp.
+#include "cpu/spn/matrices.h"
+#include "cpu/spn/tuned.h"
 #include "spn/sums.h"
 
 GANN_INLINE vec zero_if_impossible(vec v) { return masked(v != -(real)INFINITY, v); }
@@ -52,10 +51,10 @@ static void find_scales(const block *b, const spn_node *sum, vec *top) {
   for (int64_t t = 0; terms > 1 && t < terms; t++) {
     for (int64_t v = 0; v < width; v++) {
       vec term_top = b->term_tops[t * width + v],
-          gap = masked(term_top != top[v], term_top - top[v]);
-      b->shifts[2 * t * width + v] += gap;
+          log_ratio = masked(term_top != top[v], term_top - top[v]);
+      b->shifts[2 * t * width + v] += log_ratio;
       if (is_linear(b, spn_term_of(b->graph, sum, t).left))
-        b->factors[2 * t * width + v] *= vec_exp_bounded(gap);
+        b->factors[2 * t * width + v] *= vec_exp_bounded(log_ratio);
     }
   }
 }
@@ -74,7 +73,7 @@ static void scale_side(const block *b, vec *restrict out, const spn_node *side, 
   for (int64_t i = 0; !linear && i < end; i++) out[i] = vec_exp_bounded(out[i]);
 }
 
-// One term's share of p: `left`, or its cross product with `right`, which is made a chunk at a
+// One term's part of p: `left`, or its cross product with `right`, which is made a chunk at a
 // time.
 typedef struct scaled_term {
   const vec *left, *right;
@@ -171,7 +170,7 @@ static void max_product_forward(const block *b, const spn_node *sum) {
   }
 }
 
-// Turns the sums into logs, since some are too small. An impossible row's offset says it all.
+// Turns the sums into logs, and recomputes the tiny ones, but for rows whose offset is -inf.
 static void take_logs_with_care(const block *b, const spn_node *sum) {
   for (int64_t v = 0; v < b->width; v++) {
     vec_mask possible = offset_of(b, sum)[v] != -(real)INFINITY;
@@ -188,7 +187,11 @@ static void take_logs_with_care(const block *b, const spn_node *sum) {
   }
 }
 
-static void sum_forward(const block *b, const spn_node *sum) {
+void GANN_VARIANT(gann_spn_sum_forward)(const block *b, const spn_node *sum) {
+  if (b->peaks) {
+    max_product_forward(b, sum);
+    return;
+  }
   const int64_t count = sum->channels * b->width;
   vec *out = values_of(b, sum);
   const real *weights = b->tables + sum->table;
@@ -227,7 +230,7 @@ static void send_to_input(const block *b, const spn_node *sum, int64_t i, int64_
   if (term.right) flows_of(b, term.right)[i % rights * b->width + v] += flow;
 }
 
-// Adds what the channels with tiny values send.
+// Sends the flows of the channels with tiny values, in log space.
 static void send_exactly(const block *b, const spn_node *sum) {
   for (int64_t v = 0; v < b->width; v++) {
     bool gathered = false;
@@ -243,27 +246,6 @@ static void send_exactly(const block *b, const spn_node *sum) {
         send_to_input(b, sum, i, v, share);
         b->statistics[sum->table + i * sum->channels + c] += vec_sum(share);
       }
-    }
-  }
-}
-
-// Sums the flows of a cross product's channels over each side's partners, for `count` channels of
-// the left side from `first` on. The right side's sums start with the first of them.
-static void split_cross_flows(const block *b, const vec *restrict flows, spn_term sides,
-                              int64_t first, int64_t count) {
-  const int64_t width = b->width, run = sides.right->channels * width;
-  vec *restrict left_flows = flows_of(b, sides.left), *restrict right_flows =
-                                                          flows_of(b, sides.right);
-  for (int64_t i = first; i < first + count; i++, flows += run) {
-    for (int64_t v = 0; v < width; v += 2) {
-      vec total[2] = {0};
-      for (int64_t j = v; j < run; j += width) {
-        for (int k = 0; k < 2; k++) {
-          total[k] += flows[j + k];
-          right_flows[j + k] = i ? right_flows[j + k] + flows[j + k] : flows[j + k];
-        }
-      }
-      for (int k = 0; k < 2; k++) left_flows[i * width + v + k] = total[k];
     }
   }
 }
@@ -286,7 +268,7 @@ static bool find_ratios(const block *b, const spn_node *sum) {
   return vec_any(any_tiny);
 }
 
-static void sum_backward(const block *b, const spn_node *sum) {
+void GANN_VARIANT(gann_spn_sum_backward)(const block *b, const spn_node *sum) {
   vec top[MAX_WIDTH];
   const int64_t width = b->width, channels = sum->channels;
   const bool any_tiny = find_ratios(b, sum);
@@ -314,34 +296,10 @@ static void sum_backward(const block *b, const spn_node *sum) {
                        .row_stride = channels,
                        .depth_stride = 1,
                        .width = width});
-      if (term.right) split_cross_flows(b, b->pairs, sides, i, lefts);
+      if (term.right) GANN_VARIANT(gann_spn_split_cross_flows)(b, b->pairs, sides, i, lefts);
       weights += count * channels;
       counts += count * channels;
     }
   }
   if (any_tiny) send_exactly(b, sum);
-}
-
-static void dropout_forward(const block *b, const spn_node *node) {
-  const int64_t width = b->width, count = node->channels;
-  const spn_node *child = spn_child(b->graph, node, 0);
-  const vec *lots = b->channels;
-  for (int c = 0; c < count; c += 4) {
-    for (int64_t r = 0; r < lanes_of(b); r++) {
-      gann_random_bits bits = spn_lots(b->pass->key, b->graph, node, b->first_row + r, c);
-      for (int k = 0; k < 4; k++) ((real *)lots)[(c + k) * lanes_of(b) + r] = spn_lot(bits, k);
-    }
-  }
-  vec *out = values_of(b, node);
-  const vec *in = logs_of(b, child, out);
-  set_linear(b, node, false);
-  for (int64_t v = 0; v < width; v++) {
-    vec highest = {0};
-    for (int64_t i = v; i < count * width; i += width)
-      highest = vec_max(highest, masked(in[i] > -(real)INFINITY, lots[i]));
-    vec least_kept = vec_min(highest, vec_splat((float)node->dropout));
-    for (int64_t i = v; i < count * width; i += width)
-      out[i] = vec_select(lots[i] < least_kept, vec_splat(-INFINITY), in[i]);
-    out[count * width + v] = offset_of(b, child)[v];
-  }
 }

@@ -1,16 +1,10 @@
 // A block's pass through a product of leaves. No leaf's own values are stored, and a distance from
 // a mean is taken before it is squared, so data far from zero keeps its precision.
-#pragma once
-
-#include "cpu/spn/block_matrices.h"
-#include "spn/leaves.h"
+#include "cpu/spn/matrices.h"
+#include "cpu/spn/tuned.h"
 
 GANN_INLINE vec *observations_of(const block *b, const spn_leaf *leaf, int which) {
   return b->observations + ((int64_t)leaf->column * OBSERVATIONS + which) * b->width;
-}
-
-GANN_INLINE bool needs_observing(const spn_leaf *leaf) {
-  return !spn_has_scale(leaf->family) && leaf->family != GANN_SPN_MULTIVARIATE_NORMAL;
 }
 
 // spn_observe for a column of whole numbers from 0 to `most` that needs no factorials.
@@ -38,7 +32,7 @@ static void observe_numbers(const block *b, const spn_leaf *leaf) {
 }
 
 // Takes each column's logs and factorials once, however many leaves read it.
-static void observe_columns(const block *b) {
+void GANN_VARIANT(gann_spn_observe_columns)(const block *b) {
   for (int i = 0; i < b->graph->leaf_count; i++) {
     const spn_leaf *leaf = &b->graph->leaves[i];
     if (leaf->repeats || !needs_observing(leaf)) continue;
@@ -114,7 +108,7 @@ static void add_categorical_leaf(const block *b, const spn_leaf *leaf, vec *rest
       vec_store(b->by_row + r * stride + c,
                 masked(vec_splat(present[r]) != 0, vec_load_up_to(entry + c, count - c)));
   }
-  read_rows(b, b->channels, b->by_row, stride, count, 0);
+  GANN_VARIANT(gann_spn_read_rows)(b, b->channels, b->by_row, stride, count, 0);
   for (int64_t i = 0; i < count * b->width; i++) out[i] += b->channels[i];
 }
 
@@ -169,7 +163,7 @@ static bool try_linear(const block *b, const spn_node *node) {
   return true;
 }
 
-// Asks for the columns and tables of some leaves, which lie too scattered for the CPU to foresee.
+// The columns and tables of a node's leaves lie too scattered for the hardware's prefetcher.
 GANN_INLINE void prefetch_leaves(const block *b, int64_t first, int64_t count) {
   enum { MOST = 64 };
   const int64_t end = gann_min(first + gann_min(count, MOST), b->graph->leaf_count);
@@ -180,7 +174,7 @@ GANN_INLINE void prefetch_leaves(const block *b, int64_t first, int64_t count) {
   }
 }
 
-static void leaves_forward(const block *b, const spn_node *node) {
+void GANN_VARIANT(gann_spn_leaves_forward)(const block *b, const spn_node *node) {
   enum { LONGEST_RUN = 64 }; // whose tables and columns stay in the cache
   const spn_leaf *first = b->graph->leaves + node->first, *end = first + node->count;
   vec *out = values_of(b, node), *offset = offset_of(b, node);
@@ -302,7 +296,7 @@ static void multivariate_backward(const block *b, const spn_leaf *leaf, const ve
   }
 }
 
-static void leaves_backward(const block *b, const spn_node *node) {
+void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node) {
   const vec *flows = flows_of(b, node);
   bool arranged = false;
   for (int i = 0; i < node->count; i++) {
@@ -314,8 +308,8 @@ static void leaves_backward(const block *b, const spn_node *node) {
     case GANN_SPN_CAUCHY: located_backward(b, leaf, GANN_SPN_CAUCHY, flows); break;
     case GANN_SPN_MULTIVARIATE_NORMAL: multivariate_backward(b, leaf, flows); break;
     case GANN_SPN_CATEGORICAL:
-      if (!arranged)
-        write_rows(b, b->by_row, gann_round_up(node->channels, LANES), flows, node->channels);
+      if (!arranged) GANN_VARIANT(gann_spn_write_rows)
+      (b, b->by_row, gann_round_up(node->channels, LANES), flows, node->channels);
       arranged = true;
       categorical_backward(b, leaf);
       break;

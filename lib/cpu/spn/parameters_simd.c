@@ -1,10 +1,6 @@
 // The tuned `prepare`, `gradient` and `maximize`, with the channels in the lanes. Sums and Normal
 // leaves can hold so many parameters that these cost as much as a batch; the rest is plain code.
-#pragma once
-
-#include "cpu/simd/vec_math.h"
-#include "cpu/spn/variants.h"
-#include "spn/leaves.h"
+#include "cpu/spn/tuned.h"
 
 // The softmax of `vectors` vectors of a sum's channels, from channel c on.
 GANN_INLINE void prepare_channels(const gann_spn_job *job, const spn_node *sum, int64_t c,
@@ -120,13 +116,13 @@ static void leaf_gradient(const gann_spn_job *job, const spn_leaf *leaf) {
   }
 }
 
-static gann_status prepare(const gann_spn_model *model) {
+gann_status GANN_VARIANT(gann_spn_prepare)(const gann_spn_model *model) {
   return gann_spn_do(
       &(gann_spn_job){.leaf = prepare_leaf, .sum = prepare_sum, .model = &model->on_device});
 }
 
-static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
-                            const gann_tensor *statistics) {
+gann_status GANN_VARIANT(gann_spn_gradient)(const gann_tensor *out, const gann_spn_model *model,
+                                            const gann_tensor *statistics) {
   return gann_spn_do(&(gann_spn_job){.leaf = leaf_gradient,
                                      .sum = sum_gradient,
                                      .model = &model->on_device,
@@ -134,7 +130,7 @@ static gann_status gradient(const gann_tensor *out, const gann_spn_model *model,
                                      .statistics = gann_spn_array(statistics)});
 }
 
-static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
-                            double smoothing) {
+gann_status GANN_VARIANT(gann_spn_fit)(const gann_spn_model *model, const gann_tensor *statistics,
+                                       double step, double smoothing) {
   return gann_spn_maximize_with(maximize_sum, model, statistics, step, smoothing);
 }

@@ -1,10 +1,6 @@
 // A block's walks up and down a range of nodes. Depth-first order finds a node's children, or its
 // parent's flows, still in the cache.
-#pragma once
-
-#include "cpu/spn/block_leaves.h"
-#include "cpu/spn/block_products.h"
-#include "cpu/spn/block_sums.h"
+#include "cpu/spn/tuned.h"
 
 static void node_forward(const block *b, const spn_node *node) {
   switch (node->kind) {
@@ -14,11 +10,11 @@ static void node_forward(const block *b, const spn_node *node) {
     fill(offset_of(b, node), b->width, 0);
     set_linear(b, node, false);
     break;
-  case SPN_LEAVES: leaves_forward(b, node); break;
-  case SPN_PRODUCT: product_forward(b, node); break;
-  case SPN_CROSS: cross_forward(b, node); break;
-  case SPN_DROPOUT: dropout_forward(b, node); break;
-  case SPN_SUM: (b->peaks ? max_product_forward : sum_forward)(b, node);
+  case SPN_LEAVES: GANN_VARIANT(gann_spn_leaves_forward)(b, node); break;
+  case SPN_PRODUCT: GANN_VARIANT(gann_spn_product_forward)(b, node); break;
+  case SPN_CROSS: GANN_VARIANT(gann_spn_cross_forward)(b, node); break;
+  case SPN_DROPOUT: GANN_VARIANT(gann_spn_dropout_forward)(b, node); break;
+  case SPN_SUM: GANN_VARIANT(gann_spn_sum_forward)(b, node);
   }
 }
 
@@ -29,20 +25,20 @@ static void node_backward(const block *b, const spn_node *node) {
   case SPN_INPUT:
     if (b->column_grads) memcpy(b->column_grads + node->first * b->width, flows, bytes);
     break;
-  case SPN_LEAVES: leaves_backward(b, node); break;
+  case SPN_LEAVES: GANN_VARIANT(gann_spn_leaves_backward)(b, node); break;
   case SPN_CROSS: {
     spn_term sides = {spn_child(b->graph, node, 0), spn_child(b->graph, node, 1)};
-    split_cross_flows(b, flows, sides, 0, sides.left->channels);
+    GANN_VARIANT(gann_spn_split_cross_flows)(b, flows, sides, 0, sides.left->channels);
     break;
   }
-  case SPN_SUM: sum_backward(b, node); break;
+  case SPN_SUM: GANN_VARIANT(gann_spn_sum_backward)(b, node); break;
   default:
     for (int i = 0; i < node->count; i++)
       memcpy(flows_of(b, spn_child(b->graph, node, i)), flows, bytes);
   }
 }
 
-// A root's whole logs, in `channels`.
+// A root's log-probabilities, with its offset added, in `channels`.
 static const vec *add_offset(const block *b, const spn_node *root) {
   const vec *values = logs_of(b, root, b->channels), *offset = offset_of(b, root);
   for (int64_t c = 0; c < root->channels; c++)
@@ -51,42 +47,42 @@ static const vec *add_offset(const block *b, const spn_node *root) {
   return b->channels;
 }
 
-static void load_block(const block *b) {
+void GANN_VARIANT(gann_spn_load_block)(const block *b) {
   const int64_t count = b->graph->columns;
-  read_rows(b, b->columns, rows_of(b, b->pass->x, count), count, count,
-            b->graph->leaf_count ? NAN : 0);
-  if (b->observations) observe_columns(b);
+  GANN_VARIANT(gann_spn_read_rows)
+  (b, b->columns, rows_of(b, b->pass->x, count), count, count, b->graph->leaf_count ? NAN : 0);
+  if (b->observations) GANN_VARIANT(gann_spn_observe_columns)(b);
 }
 
-static void walk_up(const block *b, int first, int end, const gann_tensor *out_or_null) {
+void GANN_VARIANT(gann_spn_walk_up)(const block *b, int first, int end,
+                                    const gann_tensor *out_or_null) {
   const int64_t count = b->graph->channels, stride = b->graph->roots * count;
   for (const spn_node *node = b->graph->nodes + first; node < b->graph->nodes + end; node++) {
     node_forward(b, node);
-    if (out_or_null && node->root >= 0)
-      write_rows(b, rows_of(b, out_or_null, stride) + node->root * count, stride,
-                 add_offset(b, node), count);
+    if (out_or_null && node->root >= 0) GANN_VARIANT(gann_spn_write_rows)
+    (b, rows_of(b, out_or_null, stride) + node->root * count, stride, add_offset(b, node), count);
   }
 }
 
 static void seed_root(const block *b, const spn_node *root, const gann_tensor *grad) {
   const int64_t count = root->channels, stride = b->graph->roots * count;
   vec *flows = flows_of(b, root);
-  read_rows(b, flows, rows_of(b, grad, stride) + root->root * count, stride, count, 0);
+  GANN_VARIANT(gann_spn_read_rows)
+  (b, flows, rows_of(b, grad, stride) + root->root * count, stride, count, 0);
   const vec *values = add_offset(b, root);
   for (int64_t i = 0; i < count * b->width; i++)
     flows[i] = masked(values[i] != -(real)INFINITY, flows[i]);
 }
 
-static void walk_down(const block *b, int first, int end, const gann_tensor *grad,
-                      const gann_tensor *flows_or_null) {
+void GANN_VARIANT(gann_spn_walk_down)(const block *b, int first, int end, const gann_tensor *grad,
+                                      const gann_tensor *flows_or_null) {
   const int64_t stride = b->graph->flow_count;
   for (int n = end - 1; n >= first; n--) {
     const spn_node *node = &b->graph->nodes[n];
-    walk_up(b, b->places[n].first_redo, n, NULL);
+    GANN_VARIANT(gann_spn_walk_up)(b, b->layouts[n].segment_first, n, NULL);
     if (node->root >= 0) seed_root(b, node, grad);
-    if (flows_or_null && node->kind == SPN_LEAVES)
-      write_rows(b, rows_of(b, flows_or_null, stride) + node->flow, stride, flows_of(b, node),
-                 node->channels);
+    if (flows_or_null && node->kind == SPN_LEAVES) GANN_VARIANT(gann_spn_write_rows)
+    (b, rows_of(b, flows_or_null, stride) + node->flow, stride, flows_of(b, node), node->channels);
     node_backward(b, node);
   }
 }

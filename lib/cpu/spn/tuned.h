@@ -1,0 +1,57 @@
+// What the files of the tuned kernels offer each other. circuit_simd.c shares out blocks of rows
+// among the threads, walk_simd.c takes a block through a range of nodes, and each kind of node has
+// its own file.
+#pragma once
+
+#include "cpu/spn/block.h"
+#include "spn/leaves.h"
+
+// walk_simd.c
+
+// Reads the block's rows of the data.
+void GANN_VARIANT(gann_spn_load_block)(const block *b);
+// Evaluates nodes `first` to `end` - 1, and writes those that are roots to `out`.
+void GANN_VARIANT(gann_spn_walk_up)(const block *b, int first, int end,
+                                    const gann_tensor *out_or_null);
+// Sends flows down the same nodes. Roots take theirs from `grad`, and leaves write theirs to
+// `flows`.
+void GANN_VARIANT(gann_spn_walk_down)(const block *b, int first, int end, const gann_tensor *grad,
+                                      const gann_tensor *flows_or_null);
+
+// A forward function fills a node's values from its children's. A backward function fills the
+// children's flows from the node's, and adds to the statistics.
+
+// leaves_simd.c
+
+GANN_INLINE bool needs_observing(const spn_leaf *leaf) {
+  return !spn_has_scale(leaf->family) && leaf->family != GANN_SPN_MULTIVARIATE_NORMAL;
+}
+
+// Fills `observations` from `columns`.
+void GANN_VARIANT(gann_spn_observe_columns)(const block *b);
+void GANN_VARIANT(gann_spn_leaves_forward)(const block *b, const spn_node *node);
+void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node);
+
+// products_simd.c
+
+void GANN_VARIANT(gann_spn_product_forward)(const block *b, const spn_node *node);
+void GANN_VARIANT(gann_spn_cross_forward)(const block *b, const spn_node *node);
+void GANN_VARIANT(gann_spn_dropout_forward)(const block *b, const spn_node *node);
+// Sums the flows of a cross product's channels over each side's partners, for `count` channels of
+// the left side from `first` on. The right side's sums restart when `first` is 0.
+void GANN_VARIANT(gann_spn_split_cross_flows)(const block *b, const vec *restrict flows,
+                                              spn_term sides, int64_t first, int64_t count);
+
+// sums_simd.c
+
+// With `peaks`, this takes the largest weighted input in place of the sum.
+void GANN_VARIANT(gann_spn_sum_forward)(const block *b, const spn_node *sum);
+void GANN_VARIANT(gann_spn_sum_backward)(const block *b, const spn_node *sum);
+
+// parameters_simd.c: the kernels `prepare`, `gradient` and `maximize` of spn/kernels.h.
+
+gann_status GANN_VARIANT(gann_spn_prepare)(const gann_spn_model *model);
+gann_status GANN_VARIANT(gann_spn_gradient)(const gann_tensor *out, const gann_spn_model *model,
+                                            const gann_tensor *statistics);
+gann_status GANN_VARIANT(gann_spn_fit)(const gann_spn_model *model, const gann_tensor *statistics,
+                                       double step, double smoothing);
