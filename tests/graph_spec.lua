@@ -117,9 +117,10 @@ describe('nn.gModule', function()
     local graph = nn.gModule(input, layers.Add() { lifted, branch }):double()
     local x = randn(3, 2, 5, 5)
     local expected = support.with({ fusion = false }, support.passThrough, graph:clone(), x)
-    local fuse = spy.on(norm, 'fuse')
+    local fuse = spy.on(getmetatable(norm), 'runSteps')
     for name, tensor in pairs(support.passThrough(graph, x)) do assertClose(expected[name], tensor, 1e-10) end
     assert.spy(fuse).was.called()
+    fuse:revert()
   end)
 
   it('keeps values that pass through unchanged, or that a user holds', function()

@@ -6,26 +6,47 @@ local OWN_SOURCES = debug.getinfo(1, 'S').source:match('^(.*)errors%.lua$')
 --- The chunk name for generated code, which counts as gann's own.
 errors.GENERATED = OWN_SOURCES .. '(generated)'
 
--- The layers that are running, outermost first.
-local names, layers, depth = {}, {}, 0
+--- The layers that are running in one coroutine, outermost first.
+---@class gann.LayerStack
+---@field depth integer lower it to leave layers
+---@field names (string|integer)[]
+---@field classes string[]
+---@field inForward boolean whether some module's `forward` is running
+---@field replaced nn.Module|false the layer whose replaced `forward` is running
+local LayerStack = {}
+LayerStack.__index = LayerStack
 
---- Notes that a container's child is about to run, and returns what `leaveLayer` needs.
+--- Notes that a container's child is about to run, and returns the former depth.
 ---@param name string|integer
 ---@param layer nn.Module
 ---@return integer
-function errors.enterLayer(name, layer)
-  depth = depth + 1
-  names[depth], layers[depth] = name, layer.className
+function LayerStack:enter(name, layer)
+  local depth = self.depth + 1
+  self.depth, self.names[depth], self.classes[depth] = depth, name, layer.className
   return depth - 1
 end
 
---- Puts the blame for errors on another child of the same container, whose work the running one does.
+local MAIN_THREAD = {}
+local stacks = setmetatable({}, { __mode = 'k' })
+
+--- The running coroutine's stack.
+---@return gann.LayerStack
+function errors.layerStack()
+  local thread = coroutine.running() or MAIN_THREAD
+  if not stacks[thread] then
+    stacks[thread] =
+      setmetatable({ depth = 0, names = {}, classes = {}, inForward = false, replaced = false }, LayerStack)
+  end
+  return stacks[thread]
+end
+
+--- Attributes errors to a sibling of the running layer, with which it is fused.
 ---@param name string|integer
 ---@param layer nn.Module
-function errors.blameLayer(name, layer) names[depth], layers[depth] = name, layer.className end
-
----@param outerDepth integer
-function errors.leaveLayer(outerDepth) depth = outerDepth end
+function errors.blameLayer(name, layer)
+  local stack = errors.layerStack()
+  stack.names[stack.depth], stack.classes[stack.depth] = name, layer.className
+end
 
 --- 'file:line' of the first stack frame outside gann.
 ---@return string?
@@ -43,9 +64,10 @@ end
 ---@param format string
 ---@param ... any
 function errors.raise(format, ...)
-  local message = format:format(...)
-  if depth > 0 then
-    message = ('layer %s (%s): %s'):format(table.concat(names, '.', 1, depth), layers[depth], message)
+  local message, stack = format:format(...), errors.layerStack()
+  if stack.depth > 0 then
+    local path = table.concat(stack.names, '.', 1, stack.depth)
+    message = ('layer %s (%s): %s'):format(path, stack.classes[stack.depth], message)
   end
   local line = errors.userLine()
   error(line and line .. ': ' .. message or message, 0)

@@ -2,6 +2,7 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
 
 local C = core.C
@@ -18,6 +19,16 @@ Activation.alpha, Activation.beta = 0, 0
 
 function Activation:updateOutput(x) return core.unary(self.op, x, self.alpha, self.beta) end
 
+fusion.declare(Activation, 'activation')
+
+-- Kernels rectify with a slope of at least 0, since their gradients tell the two sides apart by the output's sign.
+function Activation:addStep(steps)
+  local rectifies = self.op == C.GANN_RECTIFY and type(self.alpha) == 'number' and self.alpha >= 0
+  if not rectifies or steps.slope then return false end
+  steps.slope = self.alpha
+  return true
+end
+
 ---@return any
 local function define(name, op, constants)
   local Class = Module.class('nn.' .. name, Activation)
@@ -27,7 +38,7 @@ local function define(name, op, constants)
 end
 
 --- max(x, 0).
-nn.ReLU = define('ReLU', C.GANN_RECTIFY, { negativeSlope = 0 })
+nn.ReLU = define('ReLU', C.GANN_RECTIFY)
 --- x limited to the range from 0 to 6.
 nn.ReLU6 = define('ReLU6', C.GANN_CLAMP, { beta = 6 })
 --- The hyperbolic tangent.
@@ -61,8 +72,6 @@ nn.LeakyReLU = define('LeakyReLU', C.GANN_RECTIFY)
 ---@param slope? number 0.01 by default
 function nn.LeakyReLU:init(slope)
   self.alpha = check.number('LeakyReLU: the slope', slope or 0.01)
-  -- Fused layers tell the two sides apart by the output's sign.
-  self.negativeSlope = self.alpha >= 0 and self.alpha or nil
 end
 
 --- x above 0, and otherwise alpha (e^x - 1).

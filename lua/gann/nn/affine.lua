@@ -1,6 +1,9 @@
--- The base of the dense and convolutional layers, real and geometric. It finds the work of its
--- neighbours that it can do on the way; a subclass supplies the product.
+-- The base of the dense and convolutional layers, in any algebra: y = activation(x W + b). A subclass supplies the
+-- product, and this file passes it the work of the layers that fuse with it.
 local ffi = require 'ffi'
+local check = require 'gann.check'
+local fusion = require 'gann.nn.fusion'
+local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 
 ---@class nn.Affine: nn.Module
@@ -8,43 +11,47 @@ local Module = require 'gann.nn.module'
 ---@field weight gann.Tensor
 ---@field bias? gann.Tensor
 ---@field activation? nn.Module
+---@field transposed? boolean its product computes every blade, from every blade
 ---@field product fun(self: any, x: gann.Tensor, fusion?: ffi.cdata*): gann.Tensor x W + b
 local Affine = Module.class('nn.Affine')
 
 local Fusion = ffi.typeof('gann_linear_fusion')
 
+--- The activation that the layer applies itself, if any.
+---@return nn.Module?
+function Affine:ownActivation()
+  local activation = self.activation
+  if activation and not Module.isModule(activation) then
+    check.refuse(self.className .. ': the activation', 'a module', activation)
+  end
+  return activation
+end
+
 function Affine:updateOutput(x)
   self:buildFor(x)
-  local y = self:product(x)
-  return self.activation and self.activation:updateOutput(y) or y
+  local y, activation = self:product(x), self:ownActivation()
+  if activation then return invoke.child(activation, y) end
+  return y
 end
 
-local function isFusable(layer) return layer and layer.fuse ~= false end
+fusion.declare(Affine, 'product')
 
--- Runs the layer with a rectifier that follows it, and then a conversion that keeps the real blade.
-local function runFused(self, x, layers, position, realInput)
+function Affine:addStep(steps, x)
+  local blades = self.algebra.size
+  if self.transposed or (steps.liftedTo or blades) ~= blades then return false end
+  steps.runner, steps.blades = self, blades
+  local activation = self:ownActivation()
+  if activation and not fusion.join(activation, 'activation', steps, x) then
+    steps.closed, steps.unfusedActivation = true, activation
+  end
+  return true
+end
+
+function Affine:runSteps(steps, x)
   self:buildFor(x)
-  local activation, last = self.activation, position
-  if activation and not (isFusable(activation) and activation.negativeSlope) then
-    return activation:updateOutput(self:product(x, Fusion(realInput))), 1
-  end
-  if not activation and isFusable(layers[last + 1]) and layers[last + 1].negativeSlope then
-    activation, last = layers[last + 1], last + 1
-  end
-  local follower = layers[last + 1]
-  local realOutput = isFusable(follower) and follower.keepsRealBlade == true
-    and follower.space.algebra.size == self.algebra.size or false
-  local fusion = Fusion(realInput, realOutput, activation ~= nil, activation and activation.negativeSlope or 0)
-  return self:product(x, fusion), last - position + (realOutput and 2 or 1)
+  local y = self:product(x, Fusion(steps.liftedTo ~= nil, steps.realPart == true, steps.slope ~= nil, steps.slope or 0))
+  if steps.unfusedActivation then return (invoke.child(steps.unfusedActivation, y)) end
+  return y
 end
-
-function Affine:fuse(x, layers, position) return runFused(self, x, layers, position, false) end
-
---- As `fuse`, for an input that holds the real blade alone, the others being zero.
----@param x gann.Tensor
----@param layers nn.Module[]
----@param position integer this layer's
----@return gann.Tensor output, integer count
-function Affine:forwardReal(x, layers, position) return runFused(self, x, layers, position, true) end
 
 return Affine

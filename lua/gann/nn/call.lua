@@ -1,9 +1,10 @@
--- The half of nn.Module that computes: calling a layer, and Torch7's forward and backward.
+-- The methods of nn.Module that compute: calling a layer, hooks, and Torch7's forward and backward.
 local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local invoke = require 'gann.nn.invoke'
 local nested = require 'gann.nested'
 require 'gann.namespace'
 
@@ -16,17 +17,16 @@ local C = core.C
 ---@field gradInput any the latest result of `backward`
 ---@field gradWeight? gann.Tensor
 ---@field gradBias? gann.Tensor
----@field negativeSlope? number on ReLU and its kin, for layers that fuse with them
 ---@field isUsers? boolean its class came from nn.class
----@field holdsLayers? boolean it runs layers that the user gave it
----@field fuse? fun(self: any, input: any, layers: nn.Module[], position: integer, names?: any[]): any, integer?
----@field _latest? {inputs: any[], output: any, gradInput: any, recorded: boolean}
+---@field _hooks? function[]
+---@field _patched? boolean one of its methods has been replaced
+---@field _latest? {inputs: any[], output: any, gradInput: any, recorded: boolean, superseded: boolean?}
 ---@overload fun(...): any
 local Module = class.define('nn.Module')
 
 Module.train = true
 
--- A handle of the module's own, which no user sees and no scope releases.
+-- A private handle on a tensor, which no scope releases.
 local function hold(tensor)
   local held = handles.newUnscoped()
   C.gann_alias(held, check.tensor('a tensor', tensor))
@@ -38,7 +38,7 @@ local function releaseAll(held) nested.map(held, function(tensor) return handles
 local function latest(field)
   return function(self)
     local record = rawget(self, '_latest')
-    return record and nested.map(record[field], core.alias)
+    return record and not record.superseded and nested.map(record[field], core.alias) or nil
   end
 end
 
@@ -63,7 +63,7 @@ function Module.class(name, parent)
   errors.check(type(parent) == 'table' and rawget(parent, 'className') and parent.updateOutput,
     "nn.class: the parent must be a layer's class")
   local Class = class.define(name, parent)
-  -- Class.forward(self, x), in a subclass's forward, must not lead back to the subclass.
+  -- Parent.forward(self, x), called by a subclass, runs the parent's computation and not the subclass's.
   local function forward(self, ...)
     if getmetatable(self) == Class then return Module.forward(self, ...) end
     if not class.isInstance(self, Class) then
@@ -88,39 +88,53 @@ function Module:updateOutput(...) -- luacheck: no unused args
   errors.raise('%s defines no forward', self.className)
 end
 
-local running = false
-
-local function runOutermost(self, ...)
+-- The call that the user made. It marks the inputs and keeps the output, for `backward`.
+local function runOutermost(self, compute, ...)
   local inputs = nested.map({ n = select('#', ...), ... }, core.mark)
   self:forget()
   local record = { inputs = nested.map(inputs, hold), recorded = C.gann_is_recording() }
-  local output = self:updateOutput(unpack(inputs, 1, inputs.n))
+  local output = invoke.compute(self, compute, unpack(inputs, 1, inputs.n))
   record.output = nested.map(output, hold)
-  self._latest = record
+  rawset(self, '_latest', record)
   return output
+end
+
+local function run(stack, self, compute, ...)
+  if stack.inForward then
+    invoke.supersede(self)
+    return invoke.compute(self, compute, ...)
+  end
+  stack.inForward = true
+  local succeeded, output = pcall(runOutermost, self, compute, ...)
+  stack.inForward, stack.replaced, stack.depth = false, false, 0
+  return errors.rethrow(succeeded, output)
 end
 
 --- Computes the output, as a new tensor that autograd records. Calling the module does the same.
 ---@param ... any
 ---@return any
 function Module:forward(...)
-  if running then return self:updateOutput(...) end
-  running = true
-  local succeeded, output = pcall(runOutermost, self, ...)
-  running = false
-  errors.leaveLayer(0)
-  return errors.rethrow(succeeded, output)
+  local stack = errors.layerStack()
+  if rawequal(stack.replaced, self) then return self:updateOutput(...) end
+  return run(stack, self, self.updateOutput, ...)
 end
+
+--- Calls fn(module, input, output) after each forward of the module and of its later clones. A value that it returns
+--- replaces the output. Returns a function that removes the hook.
+---@param fn fun(module: nn.Module, input: any, output: any): any
+---@return fun()
+function Module:addHook(fn) return invoke.addHook(self, check.type('addHook: the hook', fn, 'function')) end
 
 --- Lets go of the latest input, output and graph.
 function Module:forget()
   local record = self._latest
-  -- Otherwise a recurrent state, fed back in Torch7's loop, would hold the graph of every step so far.
+  -- Cut the history at inputs that `backward` has handled. Otherwise an output that is fed back as the next input
+  -- would keep the graphs of all earlier steps alive.
   if record and record.gradInput then
     for _, input in ipairs(nested.list(record.inputs)) do C.gann_cut_at_mark(input) end
   end
   releaseAll(record)
-  self._latest = nil
+  rawset(self, '_latest', nil)
 end
 
 --- Calls `forget` on the module and on all within it. Returns the module.

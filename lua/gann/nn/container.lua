@@ -11,7 +11,6 @@ local nn = {}
 ---@class nn.Container: nn.Module
 ---@field modules nn.Module[]
 local Container = Module.class('nn.Container')
-Container.holdsLayers = true
 nn.Container = Container
 
 ---@param ... nn.Module

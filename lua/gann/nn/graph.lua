@@ -4,6 +4,7 @@ local chain = require 'gann.nn.chain'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 local node = require 'gann.nn.node'
 require 'gann.nn.summary'
@@ -34,7 +35,6 @@ function nn.Input(shape, settings) return node.input(shape, settings) end
 ---@field _runs table[]
 ---@overload fun(inputs: nn.Node[], outputs: nn.Node[]): nn.gModule
 local gModule = Module.class('nn.gModule')
-gModule.holdsLayers = true
 nn.gModule = gModule
 
 local function readNodes(what, given)
@@ -182,26 +182,26 @@ local function argumentFrom(values, argument)
   return list
 end
 
--- Returns the run's result, and whether gann's own code alone has seen the handles in and out.
 local function execute(self, run, values)
-  local layers, private = {}, true
-  for i, position in ipairs(run.positions) do
-    layers[i] = self.modules[position]
-    private = private and not layers[i].isUsers and not layers[i].holdsLayers
+  local layers = {}
+  for i, position in ipairs(run.positions) do layers[i] = self.modules[position] end
+  if #run.arguments == 1 then
+    return chain.run(layers, argumentFrom(values, run.arguments[1]), { names = run.names })
   end
-  if #run.arguments == 1 then return chain.run(layers, argumentFrom(values, run.arguments[1]), run.names), private end
-  local outer = errors.enterLayer(run.names[1], layers[1])
-  local output = layers[1]:updateOutput(unpack(argumentFrom(values, run.arguments)))
-  errors.leaveLayer(outer)
-  return output, private
+  local stack = errors.layerStack()
+  local outer = stack:enter(run.names[1], layers[1])
+  local output = invoke.child(layers[1], unpack(argumentFrom(values, run.arguments)))
+  stack.depth = outer
+  return output
 end
 
 function gModule:updateOutput(...)
   local wiring = errors.check(self._wiring, 'nn.gModule: the graph has no nodes')
   local values, owned = readInputs(wiring, ...), {} -- an owned value's handle is nowhere else
   for _, run in ipairs(self._runs) do
-    local output, private = execute(self, run, values)
-    private = private and isTensor(output)
+    local usersCalls = invoke.usersCalls()
+    local output = execute(self, run, values)
+    local private = usersCalls == invoke.usersCalls() and isTensor(output)
     for _, value in ipairs(run.reads) do
       private = private and isTensor(values[value]) and not rawequal(values[value], output)
     end

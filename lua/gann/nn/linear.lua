@@ -139,7 +139,7 @@ end
 ---@class nn.SpatialFullConvolution: nn.RealAffine
 ---@overload fun(nInputPlane: integer, nOutputPlane: integer, kW: integer, kH: integer, ...: integer): nn.Module
 nn.SpatialFullConvolution = Module.class('nn.SpatialFullConvolution', RealAffine)
-nn.SpatialFullConvolution.fuse = false
+nn.SpatialFullConvolution.transposed = true
 
 function nn.SpatialFullConvolution:init(nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH, adjW, adjH)
   keepWindow(self, nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH)

@@ -1,7 +1,7 @@
--- The base of the real and the geometric batch norms. In a container, a norm also does the work of
--- a rectifier and a max pool that follow it.
+-- The base of the batch norms, for any number of blades. Its kernel can also rectify and max-pool the result.
 local ffi = require 'ffi'
 local core = require 'gann.core'
+local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
 
 local Normalization = ffi.typeof('gann_normalization')
@@ -26,13 +26,13 @@ end
 
 function Norm:updateOutput(x) return normalize(self, x) end
 
-function Norm:fuse(x, layers, position)
-  local activation = layers[position + 1]
-  local negativeSlope = activation and not activation.isUsers and activation.negativeSlope
-  local count = negativeSlope and 2 or 1
-  local follower = layers[position + count]
-  local pooling = follower and follower.fusedPooling and follower:fusedPooling(x) or nil
-  return normalize(self, x, negativeSlope, pooling), pooling and count + 1 or count
+fusion.declare(Norm, 'norm')
+
+function Norm:addStep(steps)
+  steps.runner = self
+  return true
 end
+
+function Norm:runSteps(steps, x) return normalize(self, x, steps.slope, steps.pooling) end
 
 return Norm

@@ -1,7 +1,8 @@
--- The base of the real and the geometric pools.
+-- The base of the pools, for any number of blades.
 local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
 
 local C = core.C
@@ -34,23 +35,24 @@ function Pool:pooling()
   return pooling
 end
 
---- The pooling that a norm of `x` may do in this layer's place, if any.
----@param x gann.Tensor
----@return ffi.cdata*?
-function Pool:fusedPooling(x)
-  local plain = self.updateOutput == Pool.updateOutput and self.kind == C.GANN_POOL_MAX
-  if not plain or check.tensor('the input', x):dim() ~= self.spatialAxes + 2 then return nil end
-  -- An image that is too small is left to this layer, so that the error names it.
-  local columns = x:size(self.channelsLast and -2 or -1)
-  local rows = self.spatialAxes == 2 and x:size(self.channelsLast and 2 or 3) or 1
-  return rows >= self.window[1] and columns >= self.window[2] and self:pooling() or nil
-end
-
 function Pool:updateOutput(x)
   if self.takesOneImage and check.tensor('the input', x):dim() == self.spatialAxes + 1 then
     return core.pool(x:unsqueeze(1), self:pooling()):select(1, 1)
   end
   return core.pool(x, self:pooling())
+end
+
+fusion.declare(Pool, 'pool')
+
+function Pool:addStep(steps, x)
+  if self.kind ~= C.GANN_POOL_MAX or check.tensor('the input', x):dim() ~= self.spatialAxes + 2 then return false end
+  -- An image smaller than the window runs unfused, so that the error names this layer.
+  local pooling = self:pooling()
+  local columns = x:size(self.channelsLast and -2 or -1)
+  local rows = self.spatialAxes == 2 and x:size(self.channelsLast and 2 or 3) or 1
+  if rows < self.window[1] or columns < self.window[2] then return false end
+  steps.pooling = pooling
+  return true
 end
 
 return Pool

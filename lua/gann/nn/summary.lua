@@ -1,7 +1,6 @@
 -- Pictures of a model: a table of its layers, and its graph in the DOT language.
 local borrow = require 'gann.nn.borrow'
 local errors = require 'gann.errors'
-local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
 local node = require 'gann.nn.node'
 
@@ -17,23 +16,13 @@ local function showShapes(value)
   return table.concat(shapes, ', ')
 end
 
--- The shapes of each layer's first output on this input. Layers run one by one, so that each has one.
+-- The shapes of each layer's first output on this input.
 local function traceShapes(model, input)
-  local shapes, formerMethods, fusion = {}, {}, gann.getFusion()
-  model:apply(function(module)
-    if formerMethods[module] then return end
-    local method = module.updateOutput
-    formerMethods[module] = { rawget(module, 'updateOutput') }
-    function module.updateOutput(...)
-      local output = method(...)
-      shapes[module] = shapes[module] or showShapes(output)
-      return output
-    end
-  end)
-  gann.setFusion(false)
+  local shapes, removers = {}, {}
+  local function note(module, _, output) shapes[module] = shapes[module] or showShapes(output) end
+  model:apply(function(module) removers[module] = removers[module] or module:addHook(note) end)
   local succeeded, message = pcall(borrow.tryOut, model, { input })
-  gann.setFusion(fusion)
-  for module, former in pairs(formerMethods) do module.updateOutput = former[1] end
+  for _, remove in pairs(removers) do remove() end
   errors.rethrow(succeeded, message)
   return shapes
 end

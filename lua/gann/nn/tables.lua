@@ -139,7 +139,7 @@ nn.FlattenTable = Module.class('nn.FlattenTable')
 function nn.FlattenTable.updateOutput(_, ...) return nested.list { ... } end
 
 local function runChild(container, position, input)
-  return chain.run({ container.modules[position] }, input, { position })
+  return chain.runChild(position, container.modules[position], input)
 end
 
 --- Gives its input to each of its layers, and returns the list of their outputs.

@@ -46,8 +46,7 @@ end
 ---@return any
 function nn.class(name, parent)
   local Class = Module.class(name, parent)
-  -- Its `forward` must run even where the parent's would have been fused away.
-  Class.isUsers, Class.fuse, Class.negativeSlope = true, false, false
+  Class.isUsers = true
   Class.__newindex, getmetatable(Class).__newindex = setField, define
   return Class
 end

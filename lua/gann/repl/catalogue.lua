@@ -35,7 +35,7 @@ local SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
 -- Functions of classes that only gann itself calls.
 local INTERNAL = {
   check = true, checkLists = true, class = true, compile = true, convert = true, describe = true, divisor = true,
-  forwardReal = true, fuse = true, fusedPooling = true, init = true, isModule = true, pooling = true, restore = true,
+  ownActivation = true, init = true, isModule = true, pooling = true, restore = true,
 }
 
 local NOTHING = { parameters = {}, returns = {} }

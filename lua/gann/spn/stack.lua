@@ -3,6 +3,7 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 
@@ -119,17 +120,21 @@ end
 
 function Layer:updateOutput(input) return run({ self }, input) end
 
--- A layer that does not fit is left to run alone, and so to be refused under its own name.
-function Layer:fuse(input, layers, position)
-  local fitting, scopes, channels = { self }, self.out_features, self.out_channels or channelsOf(self, input)
-  for i = position + 1, #layers do
-    local layer = layers[i] --[[@as spn.Layer]]
-    local follows = stack.isLayer(layer) and layer.kind and layer.in_features == scopes
-    if not follows or (layer.in_channels or channels) ~= channels then break end
-    fitting[#fitting + 1], scopes, channels = layer, layer.out_features, layer.out_channels or channels
+fusion.declare(Layer, 'circuit')
+
+-- A layer whose sizes do not fit declines, so that it runs alone and the error names it.
+function Layer:addStep(steps, input)
+  if not steps.runner then
+    steps.runner, steps.channels = self, self.out_channels or channelsOf(self, input)
+  else
+    local fits = self.in_features == steps.scopes and (self.in_channels or steps.channels) == steps.channels
+    if not (self.kind and fits) then return false end
   end
-  return run(fitting, input), #fitting
+  steps[#steps + 1], steps.scopes, steps.channels = self, self.out_features, self.out_channels or steps.channels
+  return true
 end
+
+function Layer.runSteps(_, steps, input) return run(steps, input) end
 
 local function flatten(module, name, layers, names)
   if module.className ~= 'nn.Sequential' then

@@ -6,6 +6,7 @@ local check = require 'gann.check'
 local Container = require('gann.nn.container').Container
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 local Module = require 'gann.nn.module'
@@ -66,6 +67,7 @@ function Conv:init(inputs, outputs, settings)
 end
 
 function Conv:compute(trees)
+  self:buildFor(trees)
   return trees:withFeatures(core.tree_conv(rowsOf(trees, self.weight, 2), trees.forest, self.weight, self.bias))
 end
 
@@ -74,7 +76,6 @@ end
 ---@field activation nn.Module
 ---@overload fun(activation: nn.Module): tree.BinaryTreeActivation
 local Activation = Module.class('tree.BinaryTreeActivation', Layer)
-Activation.holdsLayers = true
 tree.BinaryTreeActivation = Activation
 
 ---@param activation nn.Module
@@ -83,12 +84,16 @@ function Activation:init(activation)
 end
 
 function Activation:compute(trees)
-  local output = chain.run({ self.activation }, trees.features, { 'activation' })
+  local output = chain.runChild('activation', self.activation, trees.features)
   check.tensor("BinaryTreeActivation: the module's output", output)
   errors.check(output:dim() == 2 and output:size(1) == trees:nodeCount(),
     'BinaryTreeActivation: the module must give a row for each of %d nodes, not %s', trees:nodeCount(), output:size())
   return trees:withFeatures(output)
 end
+
+fusion.declare(Activation, 'treeActivation')
+
+function Activation:addStep(steps, trees) return fusion.join(self.activation, 'activation', steps, trees) end
 
 ---@class tree.NormOptions
 ---@field eps? number added to the deviation; 1e-5 by default
@@ -112,6 +117,7 @@ function Norm:init(channels, settings)
 end
 
 local function normalise(self, trees, slope)
+  self:buildFor(trees)
   local rows = rowsOf(trees, self.gamma, 1)
   local output = core.tree_norm(rows, trees.forest, self.gamma, self.beta, self.kind, self.eps, slope)
   return trees:withFeatures(output)
@@ -119,11 +125,14 @@ end
 
 function Norm:compute(trees) return normalise(self, trees, 1) end
 
-function Norm:fuse(trees, layers, position)
-  local follower = layers[position + 1]
-  local slope = getmetatable(follower) == Activation and follower.activation.negativeSlope
-  if slope and batch.isBatch(trees) then return normalise(self, trees, slope), 2 end
+fusion.declare(Norm, 'treeNorm')
+
+function Norm:addStep(steps, trees)
+  steps.runner = self
+  return batch.isBatch(trees)
 end
+
+function Norm:runSteps(steps, trees) return normalise(self, trees, steps.slope or 1) end
 
 --- Normalises each channel within each tree: BinaryTreeInstanceNorm(channels, {eps =, frozen =}).
 ---@class tree.BinaryTreeInstanceNorm: tree.Norm
@@ -166,7 +175,6 @@ function Sequential:compute(trees) return chain.run(self.modules, trees) end
 ---@field fcnn nn.Module
 ---@overload fun(btcnn: nn.Module, fcnn: nn.Module): tree.BinaryTreeRegressor
 local Regressor = Module.class('tree.BinaryTreeRegressor', Layer)
-Regressor.holdsLayers = true
 tree.BinaryTreeRegressor = Regressor
 
 ---@param btcnn nn.Module tree layers that end with a pooling
@@ -177,9 +185,9 @@ function Regressor:init(btcnn, fcnn)
 end
 
 function Regressor:compute(trees)
-  local encoded = chain.run({ self.btcnn }, trees, { 'btcnn' })
+  local encoded = chain.runChild('btcnn', self.btcnn, trees)
   errors.check(not batch.isBatch(encoded), 'BinaryTreeRegressor: btcnn must end with a BinaryTreeAdaptivePooling')
-  return chain.run({ self.fcnn }, encoded, { 'fcnn' })
+  return chain.runChild('fcnn', self.fcnn, encoded)
 end
 
 return tree

@@ -1,7 +1,9 @@
 -- Activations: by Keras's names on each blade alone, and modReLU on whole multivectors.
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
+local invoke = require 'gann.nn.invoke'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -49,41 +51,53 @@ end
 local Activation = Module.class('upstride.Activation')
 layers.Activation = Activation
 
-function Activation:init(space, activation, given)
-  local chosen = layer.configure(self, space, layer.leading('activation', activation, given),
-    { activation = options.REQUIRED }).activation
+local function choose(self, chosen)
+  self.activation, self.formula = nil, nil
   if Module.isModule(chosen) then
-    self.activation, self.holdsLayers = chosen, true
+    self.activation = chosen
   elseif type(chosen) == 'function' then
-    self.formula, self.holdsLayers = function(x) return chosen(x) end, true
+    self.formula = function(x)
+      invoke.noteUsersCall()
+      return chosen(x)
+    end
   else
     check.choice('the activation', chosen, NAMES)
     self._builtIn, self.formula = MODULES[chosen] and MODULES[chosen](), FORMULAS[chosen]
   end
-  local module = self.activation or self._builtIn
-  self.negativeSlope = not self.isUsers and module and not module.isUsers and module.negativeSlope or nil
+end
+
+function Activation:init(space, activation, given)
+  given = layer.leading('activation', activation, given)
+  choose(self, layer.configure(self, space, given, { activation = options.REQUIRED }).activation)
+end
+
+-- The module that does the work, unless a formula does.
+local function innerModule(self)
+  local assigned = self.activation
+  if assigned and not Module.isModule(assigned) then check.refuse('Activation: its field', 'a module', assigned) end
+  return assigned or not self.formula and self._builtIn
 end
 
 function Activation:updateOutput(x)
-  if self.formula then return self.formula(check.tensor('the input', x), self) end
-  return (self.activation or self._builtIn):updateOutput(x)
+  local module = innerModule(self)
+  if module then return invoke.child(module, x) end
+  return self.formula(check.tensor('the input', x), self)
 end
+
+fusion.declare(Activation, 'activation')
+
+function Activation:addStep(steps, x) return fusion.join(innerModule(self), 'activation', steps, x) end
 
 --- max(x, 0) on each blade.
-layers.ReLU = Module.class('upstride.ReLU', Activation)
+layers.ReLU = Module.class('upstride.ReLU', real.ReLU)
 
-function layers.ReLU:init(space, given)
-  layer.configure(self, space, given)
-  Activation.init(self, space, 'relu', given)
-end
+function layers.ReLU:init(space, given) layer.configure(self, space, given) end
 
 --- x above 0, and otherwise alpha x, on each blade: LeakyReLU(alpha), 0.3 by default.
-layers.LeakyReLU = Module.class('upstride.LeakyReLU', Activation)
+layers.LeakyReLU = Module.class('upstride.LeakyReLU', real.LeakyReLU)
 
 function layers.LeakyReLU:init(space, alpha, given)
-  local chosen = layer.configure(self, space, layer.leading('alpha', alpha, given), { alpha = 0.3 })
-  self._builtIn = real.LeakyReLU(chosen.alpha)
-  self.negativeSlope = not self.isUsers and self._builtIn.negativeSlope or nil
+  real.LeakyReLU.init(self, layer.configure(self, space, layer.leading('alpha', alpha, given), { alpha = 0.3 }).alpha)
 end
 
 --- Rectifies the modulus and keeps the direction: x max(0, |x| + bias) / |x|, with a learned bias for each channel.

@@ -5,7 +5,9 @@ local check = require 'gann.check'
 local Container = require 'gann.nn.container'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
+local invoke = require 'gann.nn.invoke'
 local layer = require 'gann.upstride.layer'
 local linear = require 'gann.upstride.linear'
 local Module = require 'gann.nn.module'
@@ -48,7 +50,7 @@ LIFTS.default = LIFTS.basic
 function LIFTS.learned(self, x)
   if self.blades == 1 then return x end
   self:buildFor(x)
-  local imaginary = self.block:updateOutput(x):chunk(self.blades - 1, layer.channelAxis(self, x))
+  local imaginary = invoke.child(self.block, x):chunk(self.blades - 1, layer.channelAxis(self, x))
   return gann.cat({ x, unpack(imaginary) }, 1)
 end
 
@@ -124,14 +126,11 @@ end
 
 function TF2Upstride:updateOutput(x) return LIFTS[self.strategy](self, check.tensor('the input', x)) end
 
--- A linear layer that follows skips its products with the zero blades.
-function TF2Upstride:fuse(x, chain, position, names)
-  local follower = chain[position + 1]
-  if self.strategy ~= 'basic' or not follower or not follower.forwardReal or not follower.fuse then return end
-  if follower.algebra.size ~= self.blades then return end
-  errors.blameLayer(names and names[position + 1] or position + 1, follower)
-  local output, count = follower:forwardReal(x, chain, position + 1)
-  return output, count + 1
+fusion.declare(TF2Upstride, 'lift')
+
+function TF2Upstride:addStep(steps)
+  steps.liftedTo = self.blades
+  return self.strategy == 'basic'
 end
 
 -- Each takes the view (blades, batch, ...) too.
@@ -157,18 +156,24 @@ function PROJECTIONS.unstack(_, _, blades) return blades:transpose(1, 2) end
 --- Turns multivectors into real data: Upstride2TF(strategy). 'basic' keeps the real blade; the others are 'concat',
 --- 'max_pool', 'avg_pool', 'modulus', and 'unstack', which puts the blades on axis 2.
 ---@class upstride.Upstride2TF: upstride.Layer
----@field keepsRealBlade boolean so a linear layer before it may compute no other
 local Upstride2TF = Module.class('upstride.Upstride2TF')
 layers.Upstride2TF = Upstride2TF
 
 function Upstride2TF:init(space, strategy, given)
   local chosen = layer.configure(self, space, layer.leading('strategy', strategy, given), { strategy = 'basic' })
   self.strategy = readStrategy(self, chosen, PROJECTIONS)
-  self.keepsRealBlade = self.strategy == 'basic' and not self.isUsers
 end
 
 function Upstride2TF:updateOutput(x)
-  return PROJECTIONS[self.strategy](self, x, core.split_blades(x, self.blades, 'Upstride2TF'))
+  local project = check.choice('Upstride2TF: the strategy', self.strategy, PROJECTIONS)
+  return project(self, x, core.split_blades(x, self.blades, 'Upstride2TF'))
+end
+
+fusion.declare(Upstride2TF, 'realPart')
+
+function Upstride2TF:addStep(steps)
+  steps.realPart = self.strategy == 'basic' and steps.blades == self.blades
+  return steps.realPart
 end
 
 return layers

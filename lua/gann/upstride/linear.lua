@@ -6,7 +6,9 @@ local Affine = require 'gann.nn.affine'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local initializers = require 'gann.upstride.initializers'
+local invoke = require 'gann.nn.invoke'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -53,7 +55,6 @@ local function begin(self, space, given, defaults)
   }
   if given.activation and given.activation ~= 'linear' then
     self.activation = Activation(space, given.activation, { data_format = given.data_format })
-    self.holdsLayers = self.activation.holdsLayers
   end
   self:deferBuild()
   return given
@@ -102,7 +103,7 @@ function layers.Dense:sizeOfState(state) return sizeOfAxis(self, 'the weight', s
 
 function layers.Dense:build(inputs) addParameters(self, { self.units, inputs }, self.units, inputs, self.units) end
 
-function layers.Dense:product(x, fusion) return core.dense(self.algebra.handle, x, self.weight, self.bias, fusion) end
+function layers.Dense:product(x, fused) return core.dense(self.algebra.handle, x, self.weight, self.bias, fused) end
 
 ---@class upstride.Convolution: upstride.Affine
 ---@field axes integer
@@ -183,8 +184,8 @@ end
 
 function Convolution:build(channels) addFilters(self, channels, self.filters, perGroup(self, channels, 'channels')) end
 
-function Convolution:product(x, fusion)
-  return core.conv(self.algebra.handle, x, self.weight, self.bias, self._options, fusion)
+function Convolution:product(x, fused)
+  return core.conv(self.algebra.handle, x, self.weight, self.bias, self._options, fused)
 end
 
 --- Conv2D(filters, kernel_size, options). Options: Dense's, and strides, dilation_rate, groups, data_format
@@ -226,7 +227,7 @@ end
 --- output_padding. With 'same', the output is `strides` times as large as the input.
 ---@class upstride.Conv2DTranspose: upstride.Convolution
 layers.Conv2DTranspose = Module.class('upstride.Conv2DTranspose', Convolution)
-layers.Conv2DTranspose.fuse = false
+layers.Conv2DTranspose.transposed = true
 
 -- Keras's rules for the size of the output, as cells to crop and to add.
 local function setOutputPadding(self, padding, outputPadding)
@@ -287,15 +288,22 @@ function layers.SeparableConv2D:init(space, filters, kernelSize, given)
     kernel_initializer = given.pointwise_initializer or given.kernel_initializer,
     bias_initializer = given.bias_initializer,
   })
-  self.holdsLayers = self.pointwise.holdsLayers
   given.filters, given.activation, given.use_bias, given.pointwise_initializer = nil, nil, false, nil
   self.depthwise = layers.DepthwiseConv2D(space, given)
 end
 
-function layers.SeparableConv2D:updateOutput(x) return self.pointwise:updateOutput(self.depthwise:updateOutput(x)) end
+function layers.SeparableConv2D:updateOutput(x) return invoke.child(self.pointwise, invoke.child(self.depthwise, x)) end
 
-function layers.SeparableConv2D:fuse(x, followers, position)
-  return self.pointwise:fuse(self.depthwise:updateOutput(x), followers, position)
+fusion.declare(layers.SeparableConv2D, 'product')
+
+function layers.SeparableConv2D:addStep(steps, x)
+  if steps.liftedTo or not fusion.join(self.pointwise, 'product', steps, x) then return false end
+  steps.runner = self
+  return true
+end
+
+function layers.SeparableConv2D:runSteps(steps, x)
+  return self.pointwise:runSteps(steps, invoke.child(self.depthwise, x))
 end
 
 return layers

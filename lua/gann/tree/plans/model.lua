@@ -34,7 +34,6 @@ local runs = require 'gann.tree.plans.runs'
 ---@field line plans.Line
 ---@overload fun(settings?: plans.ModelOptions): plans.LatencyModel
 local LatencyModel = Module.class('plans.LatencyModel')
-LatencyModel.holdsLayers = true
 
 local PREDICTION_BATCH = 1024
 local HUBER_WIDTH = 0.3 -- errors in log time beyond this count in proportion
