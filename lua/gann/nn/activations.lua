@@ -22,7 +22,7 @@ function Activation:updateOutput(x) return core.unary(self.op, x, self.alpha, se
 fusion.declare(Activation, 'activation')
 
 -- Kernels rectify with a slope of at least 0, since their gradients tell the two sides apart by the output's sign.
-function Activation:addStep(steps)
+function Activation:addStep(steps, _)
   local rectifies = self.op == C.GANN_RECTIFY and type(self.alpha) == 'number' and self.alpha >= 0
   if not rectifies or steps.slope then return false end
   steps.slope = self.alpha

@@ -26,18 +26,18 @@ local PATTERNS = {
 ---@field [any] any what a runner and its followers agree on
 
 ---@class nn.Module
----@field _role? {name: string, updateOutput: function}|false
+---@field _role? {name: string, class: nn.Module}
 ---@field addStep? fun(self: any, steps: nn.Steps, x: any): boolean? x is the first layer's input
 ---@field runSteps? fun(self: any, steps: nn.Steps, x: any): any, integer? see fusion.run
 
 --- Gives a role to a class, and to those of gann's that inherit its `updateOutput`.
 ---@param Class table
 ---@param role string
-function fusion.declare(Class, role) Class._role = { name = role, updateOutput = Class.updateOutput } end
+function fusion.declare(Class, role) Class._role = { name = role, class = Class } end
 
 local function roleOf(layer)
   local role = layer._role
-  return role and role.updateOutput == layer.updateOutput and invoke.isPlain(layer) and role.name
+  return role and role.class.updateOutput == layer.updateOutput and invoke.isPlain(layer) and role.name
 end
 
 --- Asks a layer to add its work to `steps`, if it has that role. Returns whether it did.

@@ -1,6 +1,5 @@
 -- Runs one layer within a forward. Containers call their children through here, so that hooks and a replaced
 -- `forward` act the same in a container as on a layer that is called alone.
-local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 
 local invoke = {}
@@ -63,27 +62,16 @@ local function runHooks(layer, input, output)
   return output
 end
 
--- Lua would drop the inputs that a layer has no parameter for.
-local function checkInputCount(layer, compute, count)
-  local signature = debug.getinfo(compute, 'u')
-  errors.check(signature.isvararg or count < signature.nparams, '%s: takes %d input, not %d', layer.className,
-    signature.nparams - 1, count)
-end
-
 --- Returns compute(layer, ...), after the layer's hooks. `compute` is its `updateOutput` or a replacement for it.
 ---@param layer nn.Module
 ---@param compute function
 ---@param ... any
 ---@return any
 function invoke.compute(layer, compute, ...)
-  local count = select('#', ...)
-  if invoke.isPlain(layer) then
-    if count > 1 then checkInputCount(layer, compute, count) end
-    return compute(layer, ...)
-  end
+  if invoke.isPlain(layer) then return compute(layer, ...) end
   usersCalls = usersCalls + 1
   if not rawget(layer, '_hooks') then return compute(layer, ...) end
-  return runHooks(layer, count > 1 and { ... } or ..., (compute(layer, ...)))
+  return runHooks(layer, select('#', ...) > 1 and { ... } or ..., (compute(layer, ...)))
 end
 
 --- A child's output.

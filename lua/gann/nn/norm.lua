@@ -28,7 +28,7 @@ function Norm:updateOutput(x) return normalize(self, x) end
 
 fusion.declare(Norm, 'norm')
 
-function Norm:addStep(steps)
+function Norm:addStep(steps, _)
   steps.runner = self
   return true
 end

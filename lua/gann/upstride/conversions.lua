@@ -128,7 +128,7 @@ function TF2Upstride:updateOutput(x) return LIFTS[self.strategy](self, check.ten
 
 fusion.declare(TF2Upstride, 'lift')
 
-function TF2Upstride:addStep(steps)
+function TF2Upstride:addStep(steps, _)
   steps.liftedTo = self.blades
   return self.strategy == 'basic'
 end
@@ -171,7 +171,7 @@ end
 
 fusion.declare(Upstride2TF, 'realPart')
 
-function Upstride2TF:addStep(steps)
+function Upstride2TF:addStep(steps, _)
   steps.realPart = self.strategy == 'basic' and steps.blades == self.blades
   return steps.realPart
 end
