@@ -101,6 +101,27 @@ describe("Torch7's forward and backward", function()
     assertRaises(function() mlp().forward(gann.ones(1, 3)) end, 'layer:forward(x)', 'module_spec.lua')
   end)
 
+  it('has no output once a container has run it since', function()
+    local linear, relu, x = nn.Linear(2, 2), nn.ReLU(), gann.randn(3, 2)
+    relu:forward(linear:forward(x))
+    nn.Sequential(linear, relu, nn.Tanh()):forward(gann.randn(3, 2))
+    assert.is_nil(linear.output or relu.output)
+    assertClose(gann.ones(3, 2) * linear.weight, linear:backward(x, gann.ones(3, 2)))
+  end)
+
+  it('belongs to its coroutine', function()
+    local Waiting = nn.class('test.Waiting')
+    function Waiting.forward(_, x) return coroutine.yield(x) end
+    local model, x = nn.Sequential(nn.Abs(), Waiting(), nn.Linear(2, 1)), gann.ones(1, 2)
+    local resume = coroutine.wrap(function() return model:forward(x) end)
+    resume()
+    local other = nn.MulConstant(3)
+    other:forward(x)
+    assertClose(x * 3, other:backward(x, x))
+    assert.is_nil(assertRaises(function() gann.ones(2):t() end):find('layer'))
+    assertRaises(function() resume(gann.ones(1, 5)) end, 'layer 3 (nn.Linear)')
+  end)
+
   it('takes several inputs in a table', function()
     local Product = nn.class('test.Product')
     function Product.forward(_, pair) return gann.cmul(pair[1], pair[2]) end
@@ -133,6 +154,23 @@ describe("a user's layer", function()
     function Doubled:forward(x) return nn.ReLU.forward(self, x) * 2 end
     local linear, x = nn.Linear(3, 4), gann.randn(5, 3)
     assertClose(linear(x):clamp(0, math.huge):mul(2), nn.Sequential(linear, Doubled())(x))
+  end)
+
+  it('may derive from a geometric layer', function()
+    local Q = require('gann.upstride').type2
+    local Doubled, Unbiased = nn.class('test.DoubledDense', Q.Dense), nn.class('test.Unbiased', Q.Conv1D)
+    function Doubled:forward(x) return Q.Dense.forward(self, x) * 2 end
+    function Unbiased:init(filters) Q.Conv1D.init(self, filters, 1, { use_bias = false }) end
+    local doubled, x = Doubled(3), gann.randn(8, 5)
+    local y = nn.Sequential(doubled, nn.ReLU())(x)
+    assertClose(Q.Dense(3):loadState(doubled:state())(x):mul(2):clamp(0, math.huge), y)
+    local unbiased = Unbiased(2)
+    assert.same({ 8, 2, 1 }, unbiased(x:view(8, 5, 1)):size())
+    assert.equal(4 * 2 * 5, unbiased:parameterCount())
+    local path = os.tmpname()
+    gann.save(path, doubled)
+    assertClose(doubled(x), gann.load(path)(x))
+    os.remove(path)
   end)
 
   it('may keep what it is given', function()

@@ -117,4 +117,6 @@ nn.Identity = Module.class('nn.Identity')
 
 function nn.Identity.updateOutput(_, x) return x end
 
+fusion.declare(nn.Identity, 'identity')
+
 return nn

@@ -9,25 +9,26 @@ local chain = {}
 
 --- A layer that takes a second input, such as the sum that ends a residual block.
 ---@class nn.Join
----@field operand any
+---@field value integer that input's place in the route's `values`
 ---@field operandFirst boolean
 ---@field listed boolean the two go in a list, and not as two arguments
 
 ---@class nn.Route
 ---@field names? (string|integer)[] label the layers in errors, in place of their positions
 ---@field joins? table<integer, nn.Join> by position
+---@field values? any[]
 ---@field last? integer the position to stop at
 
 local STRAIGHT = {}
 
-local function runJoin(layer, input, join)
-  local pair = join.operandFirst and { join.operand, input } or { input, join.operand }
+local function runJoin(layer, input, operand, join)
+  local pair = join.operandFirst and { operand, input } or { input, operand }
   if join.listed then return invoke.child(layer, pair) end
   return invoke.child(layer, pair[1], pair[2])
 end
 
 local function step(layers, position, input, route, join)
-  if join then return runJoin(layers[position], input, join), 1 end
+  if join then return runJoin(layers[position], input, route.values[join.value], join), 1 end
   if gann.getFusion() then
     local output, count = fusion.run(layers, position, input, route)
     if count then return output, count end
@@ -51,7 +52,7 @@ function chain.run(layers, input, route)
     local output, count = step(layers, position, input, route, join)
     stack.depth = outer
     local private = handles.isTensor(input) and handles.isTensor(output) and usersCalls == invoke.usersCalls()
-      and not (join and rawequal(output, join.operand))
+      and not (join and rawequal(output, route.values[join.value]))
     local fresh = not rawequal(output, input)
     if owned and private and fresh then handles.release(input) end
     input, owned, position = output, private and (fresh or owned), position + count

@@ -2,6 +2,7 @@
 local chain = require 'gann.nn.chain'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
 
 ---@class nn
@@ -83,5 +84,7 @@ nn.Sequential = Sequential
 function Sequential:updateOutput(input, ...)
   return chain.run(self.modules, select('#', ...) > 0 and { input, ... } or input)
 end
+
+fusion.declare(Sequential, 'sequence')
 
 return nn

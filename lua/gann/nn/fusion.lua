@@ -18,12 +18,15 @@ local PATTERNS = {
   circuit = { 'circuit', repeats = true }, -- leaves, products and sums compile into one circuit
 }
 
---- Layers that are to run as one. Its list holds the steps after a product, as the fields of a gann_step.
+--- The work of layers that are to run as one. Only a product takes a list of steps; other kernels take a `slope`.
 ---@class nn.Steps
 ---@field runner? nn.Module
 ---@field closed? boolean no more layers may join
 ---@field operand? any what the layer being asked takes beside the previous one's output
----@field [any] any what a runner and its followers agree on
+---@field after? table[] what follows a product, as the fields of gann_step
+---@field residual? any what the step GANN_STEP_ADD adds
+---@field slope? number of a rectifier
+---@field [any] any whatever else a runner and its followers agree on
 
 ---@class nn.Module
 ---@field _role? {name: string, class: nn.Module}
@@ -35,7 +38,10 @@ local PATTERNS = {
 ---@param role string
 function fusion.declare(Class, role) Class._role = { name = role, class = Class } end
 
-local function roleOf(layer)
+--- A layer's role, unless its computation may differ from the one that the role stands for.
+---@param layer nn.Module
+---@return string|false|nil
+function fusion.roleOf(layer)
   local role = layer._role
   return role and role.class.updateOutput == layer.updateOutput and invoke.isPlain(layer) and role.name
 end
@@ -47,7 +53,7 @@ end
 ---@param x any
 ---@return boolean
 function fusion.join(layer, role, steps, x)
-  if type(layer) ~= 'table' or roleOf(layer) ~= role or not layer:addStep(steps, x) then return false end
+  if type(layer) ~= 'table' or fusion.roleOf(layer) ~= role or not layer:addStep(steps, x) then return false end
   invoke.supersede(layer)
   return true
 end
@@ -61,8 +67,7 @@ end
 ---@return any output, integer? count
 function fusion.run(layers, position, x, route)
   local first = layers[position]
-  local role = roleOf(first)
-  local pattern = PATTERNS[role]
+  local pattern = PATTERNS[fusion.roleOf(first)]
   if not pattern then return nil end
   local steps = {} ---@type nn.Steps
   if not first:addStep(steps, x) then return nil end
@@ -72,7 +77,7 @@ function fusion.run(layers, position, x, route)
   local at, slot = position + 1, 1
   while at <= last and pattern[slot] and not steps.closed do
     local join, wanted = joins and joins[at], pattern[slot]
-    steps.operand = join and join.operand
+    steps.operand = join and route.values[join.value]
     local joined = (not join or wanted == 'sum') and fusion.join(layers[at], wanted, steps, x)
     if joined and rawequal(steps.runner, layers[at]) then
       errors.blameLayer(route.names and route.names[at] or at, layers[at])

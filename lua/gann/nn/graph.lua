@@ -3,6 +3,7 @@
 local chain = require 'gann.nn.chain'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local handles = require 'gann.handles'
 local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
@@ -46,7 +47,7 @@ local function readNodes(what, given)
   return nodes
 end
 
--- The nodes from the inputs to the outputs. One that leads nowhere is a slip, unless an earlier
+-- The nodes from the inputs to the outputs. One that reaches no output is an error, unless an earlier
 -- graph uses it.
 local function nodesBetween(inputs, outputs, positions)
   local nodes, needed = node.reach(outputs, 'sources', function(each) return positions[each] end), {}
@@ -97,25 +98,49 @@ function gModule:init(inputs, outputs)
   if inputs or outputs then self:restore(wire(readNodes('input', inputs), readNodes('output', outputs))) end
 end
 
--- Splits the steps into runs, in which each result goes to the next step and nowhere else. A run
--- also lists the values that it reads, and those of them that no later run does.
-local function planRuns(wiring)
-  local uses, runs, runEndingIn, lastReader = {}, {}, {}, {}
+-- A step's two inputs, if it has just two, and whether they come in a list.
+local function pairOf(step)
+  local listed = #step.arguments == 1
+  local pair = listed and step.arguments[1] or step.arguments
+  local isPair = type(pair) == 'table' and #pair == 2 and type(pair[1]) == 'number' and type(pair[2]) == 'number'
+  return isPair and pair, listed
+end
+
+-- Splits the steps into runs: chains in which each result goes to the next step and nowhere else. Runs execute in the
+-- order of their first steps. A sum of two values extends the later of their runs, where it can fuse with a product.
+-- A run also lists the values that it reads, and those of them that no later run does.
+local function planRuns(wiring, modules)
+  local uses, runs, runOf = {}, {}, {}
   local function use(value) uses[value] = (uses[value] or 0) + 1 end
   node.map(wiring.outputs, use)
   for _, step in ipairs(wiring.steps) do node.map(step.arguments, use) end
+  local function order(value) return runOf[value] and runOf[value].order or 0 end
+  local function extensible(value) return uses[value] == 1 and runOf[value] and #runOf[value].arguments == 1 end
+
   for i, step in ipairs(wiring.steps) do
-    local only = #step.arguments == 1 and step.arguments[1]
-    local run = uses[only] == 1 and runEndingIn[only] or nil
+    local pair, listed = pairOf(step)
+    local sums = pair and fusion.roleOf(modules[step.module]) == 'sum'
+    local side = sums and order(pair[2]) > order(pair[1]) and 2 or 1
+    local carried = sums and pair[side] or #step.arguments == 1 and step.arguments[1]
+    local run = extensible(carried) and runOf[carried]
     if not run then
-      run = { arguments = step.arguments, positions = {}, names = {}, reads = {}, frees = {} }
-      runs[#runs + 1] = run
-      node.map(step.arguments, function(value) run.reads[#run.reads + 1], lastReader[value] = value, run end)
+      run = { order = #runs + 1, arguments = step.arguments, positions = {}, names = {}, reads = {}, frees = {} }
+      runs[run.order] = run
+      node.map(step.arguments, function(value) table.insert(run.reads, value) end)
+    elseif sums then
+      run.joins = run.joins or {}
+      run.joins[#run.positions + 1] = { value = pair[3 - side], operandFirst = side == 2, listed = listed }
+      table.insert(run.reads, pair[3 - side])
     end
     table.insert(run.positions, step.module)
     table.insert(run.names, step.name or step.module)
     run.result = #wiring.inputs + i
-    runEndingIn[run.result] = #step.arguments == 1 and run
+    runOf[run.result] = run
+  end
+
+  local lastReader = {}
+  for _, run in ipairs(runs) do
+    for _, value in ipairs(run.reads) do lastReader[value] = run end
   end
   for _, output in ipairs(wiring.outputs) do lastReader[output] = nil end
   for value, run in pairs(lastReader) do table.insert(run.frees, value) end
@@ -164,7 +189,7 @@ function gModule:restore(description)
     }
   end
   wiring.outputs = readList('the outputs', description.outputs, readValue)
-  self.modules, self._wiring, self._runs = modules, wiring, planRuns(wiring)
+  self.modules, self._wiring, self._runs = modules, wiring, planRuns(wiring, modules)
 end
 
 local function readInputs(wiring, first, ...)
@@ -186,7 +211,8 @@ local function execute(self, run, values)
   local layers = {}
   for i, position in ipairs(run.positions) do layers[i] = self.modules[position] end
   if #run.arguments == 1 then
-    return chain.run(layers, argumentFrom(values, run.arguments[1]), { names = run.names })
+    local route = { names = run.names, joins = run.joins, values = values }
+    return chain.run(layers, argumentFrom(values, run.arguments[1]), route)
   end
   local stack = errors.layerStack()
   local outer = stack:enter(run.names[1], layers[1])
@@ -197,7 +223,7 @@ end
 
 function gModule:updateOutput(...)
   local wiring = errors.check(self._wiring, 'nn.gModule: the graph has no nodes')
-  local values, owned = readInputs(wiring, ...), {} -- an owned value's handle is nowhere else
+  local values, owned = readInputs(wiring, ...), {} -- an owned handle has no other reference, so it can be freed
   for _, run in ipairs(self._runs) do
     local usersCalls = invoke.usersCalls()
     local output = execute(self, run, values)

@@ -4,7 +4,9 @@ local chain = require 'gann.nn.chain'
 local check = require 'gann.check'
 local Container = require('gann.nn.container').Container
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
+local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
 
@@ -26,7 +28,7 @@ local function tensorsOf(layer, count, ...)
   return list
 end
 
--- Operands broadcast only if they have as many axes as each other: (B, 1) with (B) is a slip.
+-- Operands broadcast only if they have as many axes as each other: (B, 1) with (B) is surely a mistake.
 local function fold(layer, combine, list)
   local result = list[1]
   for i = 2, #list do
@@ -57,6 +59,14 @@ nn.CDivTable = elementwise('CDivTable', gann.cdiv, 2)
 nn.CMaxTable = elementwise('CMaxTable', gann.cmax)
 --- The elementwise minimum of a list of tensors.
 nn.CMinTable = elementwise('CMinTable', gann.cmin)
+
+fusion.declare(nn.CAddTable, 'sum')
+
+function nn.CAddTable.addStep(_, steps, _)
+  if not (steps.after and (steps.operand or steps.branch)) then return false end
+  steps.after[#steps.after + 1], steps.sums, steps.residual = { kind = 'GANN_STEP_ADD' }, true, steps.operand
+  return true
+end
 
 --- The mean of a list of tensors.
 nn.CAveTable = Module.class('nn.CAveTable')
@@ -151,6 +161,41 @@ function nn.ConcatTable:updateOutput(...)
   local input, outputs = select('#', ...) > 1 and { ... } or ..., {}
   for i = 1, #self.modules do outputs[i] = runChild(self, i, input) end
   return outputs
+end
+
+fusion.declare(nn.ConcatTable, 'branches')
+
+-- The layers of a branch, if it is a Sequential.
+local function layersOf(branch) return fusion.roleOf(branch) == 'sequence' and branch.modules end
+
+-- The branch that runs last adds the other's output to its own last product. Branches keep their order, on which
+-- random draws depend, except that an Identity may run at any time.
+function nn.ConcatTable:addStep(steps, x)
+  if #self.modules ~= 2 then return false end
+  local position = fusion.roleOf(self.modules[2]) == 'identity' and 1 or 2
+  local layers = layersOf(self.modules[position]) or { self.modules[position] }
+  if not fusion.join(layers[#layers], 'product', steps, x) then return false end
+  steps.runner, steps.branch = self, position
+  return true
+end
+
+function nn.ConcatTable:runSteps(steps, x)
+  if not steps.sums then return nil end
+  local position, stack = steps.branch, errors.layerStack()
+  steps.residual = runChild(self, 3 - position, x)
+  local product = self.modules[position]
+  local outer, layers = stack:enter(position, product), layersOf(product)
+  if layers then
+    invoke.supersede(product)
+    product, x = layers[#layers], chain.run(layers, x, { last = #layers - 1 })
+    stack:enter(#layers, product)
+  end
+  local output, count = product:runSteps(steps, x), nil
+  if not output then -- the shapes differ, so the sum runs on its own
+    output, count = { [position] = invoke.child(product, x), [3 - position] = steps.residual }, 1
+  end
+  stack.depth = outer
+  return output, count
 end
 
 --- Gives its input to each of its layers, and joins their outputs along an axis: Concat(axis, layers...).

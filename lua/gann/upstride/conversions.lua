@@ -172,7 +172,7 @@ end
 fusion.declare(Upstride2TF, 'realPart')
 
 function Upstride2TF:addStep(steps, _)
-  steps.realPart = self.strategy == 'basic' and steps.blades == self.blades
+  steps.realPart = self.strategy == 'basic' and steps.blades == self.blades and not steps.sums
   return steps.realPart
 end
 

@@ -297,7 +297,8 @@ function layers.SeparableConv2D:updateOutput(x) return invoke.child(self.pointwi
 fusion.declare(layers.SeparableConv2D, 'product')
 
 function layers.SeparableConv2D:addStep(steps, x)
-  if steps.liftedTo or not fusion.join(self.pointwise, 'product', steps, x) then return false end
+  if steps.liftedTo or not invoke.isPlain(self.depthwise) then return false end
+  if not fusion.join(self.pointwise, 'product', steps, x) then return false end
   steps.runner = self
   return true
 end

@@ -3,6 +3,7 @@ local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
@@ -74,14 +75,14 @@ end
 
 -- A joining layer's inputs, given in a list or one after another.
 local function inputList(self, first, ...)
-  local inputs = type(first) == 'table' and first or { first, ... }
+  local inputs = type(first) == 'table' and select('#', ...) == 0 and first or { first, ... }
   errors.check(#inputs > 0, '%s needs a list of tensors', self.className)
   for i = 1, #inputs do check.tensor('input ' .. i, inputs[i]) end
   return inputs
 end
 
 --- The sum of a list of tensors. Their samples broadcast, and their batches are equal.
-layers.Add = Module.class('upstride.Add')
+layers.Add = Module.class('upstride.Add', require('gann.nn.tables').CAddTable)
 
 function layers.Add:init(space, given) layer.configure(self, space, given) end
 
@@ -96,6 +97,8 @@ function layers.Add:updateOutput(...)
   end
   return sum
 end
+
+fusion.declare(layers.Add, 'sum')
 
 --- Joins a list of tensors along their channels, or along Concatenate(axis). As in Keras, a sample's axes
 --- count from 1, or back from -1.
