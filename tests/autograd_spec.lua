@@ -138,6 +138,15 @@ describe('backward', function()
     assertRaises(function() x:pow(2):sum():backward() end, 'gann.pow')
   end)
 
+  it('does not record an update of a frozen parameter', function()
+    local model = require('gann.nn').Linear(2, 2)
+    local average = model:clone():freeze()
+    average.weight:mul(0.9):add(0.1, model.weight)
+    support.assertClose(model.weight, average.weight)
+    average(gann.ones(2):requiresGrad()):sum():backward()
+    assert.equal(0, model.weight:grad():norm():item())
+  end)
+
   it('takes no result for a parameter because a leaf shares its elements', function()
     local y = gann.ones(2):requiresGrad() * 3
     local leaf = y:detach():requiresGrad()

@@ -306,7 +306,7 @@ describe('gann.save and gann.load', function()
       for _, parent in ipairs { nn.Module, nn.Linear } do
         gann.saveNpy(files.path('vectors'), gann.randn(2, 2))
         local model = layerClass('Reading', function(self, path)
-          parent.init(self, 2, 2)
+          if parent == nn.Linear then parent.init(self, 2, 2) end
           self:addParameter('weight', gann.loadNpy(path))
         end, function(self, input) return input * self.weight end, parent)(files.path('vectors'))
         os.remove(files.path('vectors'))

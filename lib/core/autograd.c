@@ -164,6 +164,7 @@ bool gann_has_history(const gann_tensor *x) { return x->node != NULL; }
 gann_status gann_set_requires_grad(gann_tensor *self, bool on) {
   if (on == gann_requires_grad(self)) return GANN_OK;
   if (!on) {
+    self->storage->holds_frozen |= self->node->shows_leaf;
     self->node->collects = false;
     gann_node_release(self->node);
     self->node = NULL;

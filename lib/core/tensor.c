@@ -150,6 +150,10 @@ gann_status gann_begin_write(const char *op, const gann_tensor *x) {
   GANN_CHECK(!is_expanded(x),
              "%s: cannot write to an expanded tensor, whose elements share memory; clone it first",
              op);
+  GANN_CHECK(!x->storage->stands_in || x->storage->holds_leaf,
+             "%s: this came from a view or resize that had to copy, so a write would not reach the "
+             "original; write to that, or call :contiguous() before the view, or :clone() after it",
+             op);
   x->storage->version++;
   return GANN_OK;
 }

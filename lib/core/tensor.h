@@ -12,6 +12,9 @@ typedef struct gann_storage {
   uint64_t version;          // counts writes in place
   uint64_t recorded_version; // the latest of them that autograd recorded
   bool holds_leaf;           // a tensor on it collects its gradient
+  bool holds_frozen;         // that tensor has stopped; writes to it still go unrecorded
+  bool stands_in;            // a copy where a view was asked for: a write to it would be lost
+  int64_t spare;             // the elements at its end that gann_resize has cut off
 } gann_storage;
 
 // Releases a tensor variable at the end of its scope: GANN_AUTO gann_tensor t = {0};

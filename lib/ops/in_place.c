@@ -9,6 +9,7 @@
 bool gann_is_parameter(const gann_tensor *x) { return x->node && x->node->shows_leaf; }
 
 static bool records_write(const gann_tensor *self, const gann_tensor *operand) {
+  if (!self->node && self->storage->holds_frozen) return false;
   return gann_is_floating(self->dtype) && !gann_is_parameter(self) &&
          GANN_WILL_RECORD(self, operand);
 }

@@ -1,4 +1,5 @@
--- Checks of users' arguments. Each takes the name to blame and the value, and returns the value.
+-- Checks of users' arguments. Each takes the name to blame and the value, and returns the value. Where
+-- a number is wanted, a tensor with no axes will do, so use what the check returns.
 local C = require('gann.library').C
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
@@ -6,6 +7,34 @@ local handles = require 'gann.handles'
 local check = {}
 
 local LARGEST_EXACT = 2 ^ 53
+
+--- Whether surplus arguments and keys pass.
+check.isLenient = false
+
+--- pcall for a constructor whose arguments come from a file: those that were ignored when it was written still are.
+---@param constructor any
+---@param ... any
+---@return boolean succeeded, any result
+function check.leniently(constructor, ...)
+  local former = check.isLenient
+  check.isLenient = true
+  local succeeded, result = pcall(constructor, ...)
+  check.isLenient = former
+  return succeeded, result
+end
+
+--- Whether a value is a tensor with no axes, which acts as the number that it holds.
+---@param value any
+---@return boolean
+function check.isScalar(value) return handles.isTensor(value) and C.gann_ndim(value) == 0 and C.gann_is_live(value) end
+
+--- The number in a tensor with no axes; any other value as it is.
+---@param value any
+---@return any
+function check.plain(value)
+  if check.isScalar(value) then return value:item() end
+  return value
+end
 
 --- A value as a message shows it.
 ---@param value any
@@ -32,7 +61,30 @@ end
 ---@param typeName type
 ---@return T
 function check.type(what, value, typeName)
-  if type(value) ~= typeName then check.refuse(what, 'a ' .. typeName, value) end
+  if type(value) == typeName then return value end
+  if typeName ~= 'number' or not check.isScalar(value) then check.refuse(what, 'a ' .. typeName, value) end
+  return check.plain(value)
+end
+
+--- Torch7's `inplace`, a hint that changes no result.
+---@param layer nn.Module
+---@param value any
+function check.inplace(layer, value)
+  if type(value) ~= 'nil' and not check.isLenient then check.type(layer.className .. ': inplace', value, 'boolean') end
+end
+
+--- A table with no keys but its positions.
+---@generic T
+---@param what string
+---@param value T
+---@return T
+function check.list(what, value)
+  local length = #check.type(what, value, 'table')
+  for key in pairs(value) do
+    if (type(key) ~= 'number' or key < 1 or key > length or key % 1 ~= 0) and not check.isLenient then
+      errors.raise('%s must be a list, with no key %s', what, check.show(key))
+    end
+  end
   return value
 end
 
@@ -48,6 +100,7 @@ end
 ---@param high? number
 ---@return number
 function check.number(what, value, low, high)
+  if type(value) == 'cdata' then value = check.plain(value) end
   local finite = type(value) == 'number' and math.abs(value) < math.huge
   if not (finite and value >= (low or value) and value <= (high or value)) then
     check.refuse(what, describeRange('a finite number', low, high), value)
@@ -62,6 +115,7 @@ end
 ---@param high? number
 ---@return integer
 function check.integer(what, value, low, high)
+  if type(value) == 'cdata' then value = check.plain(value) end
   local whole = type(value) == 'number' and value == math.floor(value)
   if not (whole and value >= (low or -LARGEST_EXACT) and value <= (high or LARGEST_EXACT)) then
     check.refuse(what, describeRange(whole and math.abs(value) > LARGEST_EXACT and 'a whole number up to 2^53'
@@ -77,7 +131,7 @@ end
 ---@return integer[]
 function check.pair(what, value, low)
   if type(value) ~= 'table' then value = { value, value } end
-  if #value > 2 then check.refuse(what, 'a number or a list of two', value) end
+  if #check.list(what, value) > 2 then check.refuse(what, 'a number or a list of two', value) end
   return { check.integer(what, value[1], low), check.integer(what, value[2], low) }
 end
 

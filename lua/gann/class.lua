@@ -3,10 +3,12 @@
 -- An instance records its constructor's arguments in `_arguments`. One that changes afterwards also
 -- defines `describe()`, which returns those changes, and `restore(description)`, which repeats them.
 -- Both hold only numbers, strings, booleans, tensors, instances and plain tables of them.
+local C = require('gann.library').C
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
+local signatures = require 'gann.signatures'
 
 local class = {}
 
@@ -39,11 +41,15 @@ local INHERITED_METAMETHODS = { '__call', '__tostring', '__eq' }
 function Object.init() end
 
 local function construct(Class, ...)
-  local instance = setmetatable({}, Class)
-  instance._arguments = nested.map({ n = select('#', ...), ... }, function(tensor) return tensor end)
+  local instance, arguments = setmetatable({}, Class), { n = select('#', ...), ... }
+  for i = 1, signatures.isOwn(Class.init) and arguments.n or 0 do -- as in nn.Linear(8, labels:max())
+    local value = arguments[i]
+    if check.isScalar(value) and not C.gann_requires_grad(value) then arguments[i] = value:item() end
+  end
+  instance._arguments = nested.map(arguments, function(tensor) return tensor end)
   class.made = class.made + 1
   instance._serial = class.made
-  instance:init(...)
+  instance:init(unpack(arguments, 1, arguments.n))
   local keys = {}
   for key in pairs(instance) do keys[#keys + 1] = key end
   instance._initialFields = keys

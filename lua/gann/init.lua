@@ -15,4 +15,4 @@ class.packages = {
 --- Training on several processes, in a loop of your own.
 gann.distributed = require 'gann.distributed'
 
-return gann
+return require('gann.signatures').enforce('gann.', gann)

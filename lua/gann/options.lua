@@ -6,6 +6,8 @@ local options = {}
 
 --- The default of an option that is nil unless given.
 options.NONE = {}
+--- The same for an option that takes a tensor. Any other takes a tensor with no axes as its number.
+options.TENSOR = {}
 --- The default of an option that must be given.
 options.REQUIRED = {}
 
@@ -25,10 +27,10 @@ function options.read(owner, given, defaults)
       errors.raise('%s: unknown option %s; the options are %s', owner, check.show(key), check.listKeys(defaults))
     end
     if type(defaults[key]) == 'boolean' then check.type(owner .. ': ' .. key, value, 'boolean') end
-    result[key] = value
+    result[key] = rawequal(defaults[key], options.TENSOR) and value or check.plain(value)
   end
   for key, default in pairs(defaults) do
-    if type(result[key]) == 'nil' and not rawequal(default, options.NONE) then
+    if type(result[key]) == 'nil' and not rawequal(default, options.NONE) and not rawequal(default, options.TENSOR) then
       errors.check(not rawequal(default, options.REQUIRED), '%s: the option %s is required', owner, key)
       result[key] = default
     end

@@ -8,6 +8,11 @@
 gann_status gann_view(gann_tensor *out, const gann_tensor *x, const gann_shape *shape);
 // A view when the strides allow one, and otherwise a copy.
 gann_status gann_reshape(gann_tensor *out, const gann_tensor *x, const gann_shape *shape);
+// The same, but such a copy refuses writes, since they would not reach x.
+gann_status gann_view_or_copy(gann_tensor *out, const gann_tensor *x, const gann_shape *shape);
+// Keeps the elements in row-major order as far as they go, and adds zeros. The storage grows under
+// all its views. A tensor that cannot stay in its storage becomes a copy that refuses writes.
+gann_status gann_resize(gann_tensor *self, const gann_shape *shape);
 gann_status gann_narrow(gann_tensor *out, const gann_tensor *x, int axis, int64_t start,
                         int64_t length);
 gann_status gann_select(gann_tensor *out, const gann_tensor *x, int axis, int64_t index);

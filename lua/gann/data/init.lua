@@ -7,4 +7,4 @@ for _, part in ipairs { 'augment', 'benchmarks', 'csv', 'images' } do
   for name, export in pairs(require('gann.data.' .. part)) do data[name] = export end
 end
 
-return data
+return require('gann.signatures').enforce('data.', data)

@@ -172,7 +172,7 @@ function Decoder:constructUsers(Class, record)
   local arguments = self:arguments(record)
   if record.complete and kinds.isUsersOnly(Class) then return withoutInit(Class, record, arguments) end
   local undo = undoChanges(arguments)
-  local succeeded, layer = pcall(Class, unpack(arguments, 1, arguments.n))
+  local succeeded, layer = check.leniently(Class, unpack(arguments, 1, arguments.n))
   undo()
   if succeeded or needsInit then return errors.rethrow(succeeded, layer) end
   return withoutInit(Class, record, arguments)
@@ -182,7 +182,7 @@ function Decoder:construct(record)
   local Class = classNamed(record.class)
   if Class.isUsers then return self:constructUsers(Class, record) end
   local arguments = self:arguments(record)
-  return Class(unpack(arguments, 1, arguments.n))
+  return errors.rethrow(check.leniently(Class, unpack(arguments, 1, arguments.n)))
 end
 
 function Decoder:build(record, module)

@@ -17,6 +17,9 @@ local nn = {}
 local Activation = Module.class('nn.Activation')
 Activation.alpha, Activation.beta = 0, 0
 
+---@param inplace? boolean Torch7's hint, which changes no result
+function Activation:init(inplace) check.inplace(self, inplace) end
+
 function Activation:updateOutput(x) return core.unary(self.op, x, self.alpha, self.beta) end
 
 fusion.declare(Activation, 'activation')
@@ -70,7 +73,9 @@ nn.Square = define('Square', C.GANN_POWER, { alpha = 2 })
 nn.LeakyReLU = define('LeakyReLU', C.GANN_RECTIFY)
 
 ---@param slope? number 0.01 by default
-function nn.LeakyReLU:init(slope)
+---@param inplace? boolean
+function nn.LeakyReLU:init(slope, inplace)
+  Activation.init(self, inplace)
   self.alpha = check.number('LeakyReLU: the slope', slope or 0.01)
 end
 
@@ -78,7 +83,11 @@ end
 nn.ELU = define('ELU', C.GANN_ELU, { beta = 1 })
 
 ---@param alpha? number 1 by default
-function nn.ELU:init(alpha) self.alpha = check.number('ELU: alpha', alpha or 1) end
+---@param inplace? boolean
+function nn.ELU:init(alpha, inplace)
+  Activation.init(self, inplace)
+  self.alpha = check.number('ELU: alpha', alpha or 1)
+end
 
 --- log(1 + e^(beta x)) / beta.
 nn.SoftPlus = define('SoftPlus', C.GANN_SOFTPLUS)
@@ -91,7 +100,9 @@ nn.HardTanh = define('HardTanh', C.GANN_CLAMP)
 
 ---@param low? number -1 by default
 ---@param high? number 1 by default
-function nn.HardTanh:init(low, high)
+---@param inplace? boolean
+function nn.HardTanh:init(low, high, inplace)
+  Activation.init(self, inplace)
   self.alpha = check.number('HardTanh: the lower bound', low or -1)
   self.beta = check.number('HardTanh: the upper bound', high or 1, self.alpha)
 end

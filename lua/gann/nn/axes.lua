@@ -1,6 +1,7 @@
 -- Torch7's layers that rearrange a tensor's axes, or reduce one. A negative axis counts from the end.
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
+local core = require 'gann.core'
 local errors = require 'gann.errors'
 local Module = require 'gann.nn.module'
 
@@ -17,8 +18,9 @@ nn.View = Module.class('nn.View')
 
 function nn.View:init(...)
   self.sizes = { unpack(base.sizes(...)) }
-  for _, size in ipairs(self.sizes) do
-    errors.check(check.integer(self.className .. ': a size', size, -1) ~= 0, '%s: a size cannot be 0', self.className)
+  for i, size in ipairs(self.sizes) do
+    self.sizes[i] = check.integer(self.className .. ': a size', size, -1)
+    errors.check(self.sizes[i] ~= 0, '%s: a size cannot be 0', self.className)
   end
 end
 
@@ -48,7 +50,7 @@ end
 
 function nn.View:updateOutput(x)
   local batch = self:batchOf(checked(x))
-  return x:view(batch and { batch, unpack(self.sizes) } or self.sizes)
+  return core.reshape(x, batch and { batch, unpack(self.sizes) } or self.sizes)
 end
 
 --- View that never changes the batch size: Reshape(sizes..., batchMode). With batchMode false there is no batch
@@ -70,7 +72,7 @@ end
 --- Makes a vector of each sample.
 nn.Flatten = Module.class('nn.Flatten')
 
-function nn.Flatten.updateOutput(_, x) return checked(x):view(x:size(1), product(x:size(), 2)) end
+function nn.Flatten.updateOutput(_, x) return core.reshape(checked(x), { x:size(1), product(x:size(), 2) }) end
 
 --- Packs its input in memory.
 nn.Contiguous = Module.class('nn.Contiguous')

@@ -176,7 +176,7 @@ local NONE = {}
 ---@param surplus? any
 ---@return any gradInput
 function Module:backward(input, gradOutput, surplus)
-  errors.check(type(surplus) ~= 'number' or surplus == 1, '%s: backward takes no scale; multiply gradOutput by it',
+  errors.check(type(surplus) == 'nil' or surplus == 1, '%s: backward takes no scale; multiply gradOutput by it',
     self.className)
   return differentiate(self, input, gradOutput, NONE)
 end

@@ -8,6 +8,7 @@ local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
+local signatures = require 'gann.signatures'
 
 local C, NONE, gann = core.C, options.NONE, base.gann
 local NAN = 0 / 0
@@ -78,7 +79,9 @@ end
 -- Takes Torch7's arguments, in the order of `names`, or a table of options.
 local function configure(criterion, names, ...)
   local given, defaults = ..., { size_average = true }
-  if type(given) ~= 'table' or given[1] ~= nil then
+  local isOptions = type(given) == 'table' and given[1] == nil
+  signatures.refuseSurplus(criterion.className, select(isOptions and 2 or #names + 1, ...))
+  if not isOptions then
     given = {}
     for i, name in ipairs(names) do given[name] = select(i, ...) end
   end

@@ -11,4 +11,4 @@ for _, part in ipairs(PARTS) do
   for name, export in pairs(require('gann.nn.' .. part)) do nn[name] = not INTERNAL[name] and export or nil end
 end
 
-return nn
+return require('gann.signatures').enforce('nn.', nn)

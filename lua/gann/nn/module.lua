@@ -6,6 +6,7 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local handles = require 'gann.handles'
+local signatures = require 'gann.signatures'
 local refuseUnbuilt = require('gann.nn.state').refuseUnbuilt
 
 ---@class nn.Module
@@ -49,7 +50,7 @@ end
 ---@param fn fun(module: nn.Module, prefix: string)
 ---@return self
 function Module:apply(fn)
-  check.type('apply: the argument', fn, 'function')
+  fn = signatures.original(check.type('apply: the argument', fn, 'function')) -- a method may ignore the prefix
   local enclosing = {}
   local function visit(module, prefix)
     fn(module, prefix)

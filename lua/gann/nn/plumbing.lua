@@ -16,8 +16,9 @@ nn.LookupTable = Module.class('nn.LookupTable')
 ---@param count integer
 ---@param size integer
 ---@param paddingValue? integer
-function nn.LookupTable:init(count, size, paddingValue, ...)
-  errors.check(not ..., 'nn.LookupTable: takes no maxNorm; follow it with nn.Normalize')
+---@param surplus? any
+function nn.LookupTable:init(count, size, paddingValue, surplus)
+  errors.check(not surplus, 'nn.LookupTable: takes no maxNorm; follow it with nn.Normalize')
   check.integer('nn.LookupTable: the number of indices', count, 1)
   self.paddingValue = check.integer('nn.LookupTable: the padding value', paddingValue or 0, 0, count)
   self:addParameter('weight', gann.randn(count, check.integer('nn.LookupTable: the size', size, 1)))
@@ -36,7 +37,10 @@ end
 ---@return any
 local function withConstant(name, combine)
   local Class = Module.class('nn.' .. name)
-  function Class:init(constant) self.constant = check.number(self.className .. ': the constant', constant) end
+  function Class:init(constant, inplace)
+    check.inplace(self, inplace)
+    self.constant = check.number(self.className .. ': the constant', constant)
+  end
   function Class:updateOutput(x) return combine(checked(x), self.constant) end
   return Class
 end

@@ -254,7 +254,9 @@ function Module:getParameters()
   end
   local current = self._flat and self._flat.parameters:nElement() == count
   if current then
-    eachFlatView(parameters, self._flat, function(parameter, view) current = current and parameter == view end)
+    eachFlatView(parameters, self._flat, function(parameter, view)
+      current = current and core.is_same_view(parameter, view)
+    end)
   end
   if not current then
     self._flat = handles.keep { parameters = gann.cat(values), gradients = gann.cat(gradients) }

@@ -43,6 +43,7 @@ end
 ---@return any
 local function elementwise(name, combine, count)
   local Class = Module.class('nn.' .. name)
+  function Class:init(inplace) check.inplace(self, inplace) end
   function Class:updateOutput(...) return fold(self, combine, tensorsOf(self, count, ...)) end
   return Class
 end

@@ -8,4 +8,4 @@ for _, part in ipairs { 'functions', 'optimizers', 'schedules' } do
   for name, export in pairs(require('gann.optim.' .. part)) do optim[name] = export end
 end
 
-return optim
+return require('gann.signatures').enforce('optim.', optim)

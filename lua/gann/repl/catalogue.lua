@@ -2,6 +2,7 @@
 -- What exists comes from the loaded modules, and what is said of it from their source files.
 local annotations = require 'gann.repl.annotations'
 local names = require 'gann.repl.names'
+local signatures = require 'gann.signatures'
 local Tensor = require('gann.tensor.base').Tensor
 
 local catalogue = {}
@@ -102,7 +103,7 @@ end
 ---@return gann.repl.Entry
 function catalogue.describe(name, value)
   local class = classBehind(value)
-  local fn = class and class.init or type(value) == 'function' and value
+  local fn = signatures.original(class and class.init or type(value) == 'function' and value)
   local own = fn and blockOf(fn) or NOTHING
   local declaredAs = name:gsub(':', '.'):gsub('^upstride%.type%d%.', 'upstride.Layers.')
   local named = byName[declaredAs] or class and byName[class.className] or own

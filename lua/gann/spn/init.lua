@@ -12,4 +12,4 @@ for _, part in ipairs {
   for name, export in pairs(part) do spn[name] = export end
 end
 
-return spn
+return require('gann.signatures').enforce('spn.', spn)

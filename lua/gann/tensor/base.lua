@@ -39,9 +39,9 @@ base.Shape = {
 ---@return integer[]
 function base.sizes(...)
   local count = select('#', ...)
-  if count == 1 and type((...)) == 'table' then return (...) --[[@as integer[] ]] end
+  if count == 1 and type((...)) == 'table' then return check.list('the sizes', (...)) end
   local sizes = { ... }
-  for i = 1, count do check.integer('a size', sizes[i]) end
+  for i = 1, count do sizes[i] = check.integer('a size', sizes[i]) end
   return sizes
 end
 
@@ -61,30 +61,64 @@ end
 ---@param d integer
 ---@return integer
 function base.axis(x, d)
+  d = check.integer('an axis', d)
   local count = core.ndim(x)
-  local axis = check.integer('an axis', d) < 0 and count + d or d - 1
+  local axis = d < 0 and count + d or d - 1
   if axis < 0 or axis >= count then
     errors.raise('there is no axis %d in %s', d, count > 0 and tostring(x:size()) or 'a scalar')
   end
   return axis
 end
 
---- A tensor as it is, or a number as a tensor that goes with `like`.
+--- A tensor with axes as it is. A number, or a tensor with none, as a tensor with the dtype and device of `like`.
 ---@param like gann.Tensor
 ---@param value gann.Tensor|number
 ---@return gann.Tensor
 function base.operand(like, value)
-  if handles.isTensor(value) then return value --[[@as gann.Tensor]] end
-  if type(value) ~= 'number' then check.refuse('an operand', 'a tensor or a number', value) end
-  return core.full({}, value, core.dtype_of(like), core.device_of(like))
+  if type(value) == 'number' then return core.full({}, value, core.dtype_of(like), core.device_of(like)) end
+  if not handles.isTensor(value) then check.refuse('an operand', 'a tensor or a number', value) end
+  if C.gann_ndim(value) > 0 then return value end
+  if core.dtype_of(like) == core.dtype_of(value) or like:isFloating() then return value:typeAs(like) end
+  return core.full({}, value:item(), core.dtype_of(like), core.device_of(like)) -- refuses what does not fit
 end
 
---- Refuses an argument past the last, which means that the first was Torch7's place for the result. The
---- indices that x:max(d) returns beside its values may tag along.
----@param surplus any
-function base.refuseSurplus(surplus)
-  if type(surplus) == 'nil' or handles.isTensor(surplus) and core.dtype_of(surplus) == C.GANN_INT64 then return end
-  errors.raise('there is an argument too many; for a result in a tensor of yours, write result:copy(gann.f(...))')
+--- Whether a value is a tensor with no axes whose gradient would be lost if it were read as a number.
+---@param value any
+---@return boolean
+function base.isLearned(value)
+  return check.isScalar(value) and C.gann_is_recording() and (core.has_history(value) or core.requires_grad(value))
+end
+
+local function isWhole(value)
+  if type(value) == 'number' then return value % 1 == 0 and math.abs(value) <= 2 ^ 53 end
+  return not value:isFloating()
+end
+
+-- The dtype for arithmetic on two numbers, of which `a` is a tensor: bytes do not wrap, and counts do not round.
+local function scalarDtype(a, b)
+  if not handles.isTensor(b) and type(b) ~= 'number' then check.refuse('an operand', 'a tensor or a number', b) end
+  local other = handles.isTensor(b) and b:isFloating() and b:dtype()
+  if a:isFloating() then return other == 'float64' and other or a:dtype() end
+  return other or isWhole(b) and 'int64' or 'float64'
+end
+
+--- Two operands, of which one may be a number, as tensors that can be combined.
+---@param a gann.Tensor|number
+---@param b gann.Tensor|number
+---@return gann.Tensor a, gann.Tensor b
+function base.operands(a, b)
+  local aIsTensor = handles.isTensor(a)
+  ---@cast a gann.Tensor
+  ---@cast b gann.Tensor
+  if aIsTensor and C.gann_ndim(a) > 0 then return a, base.operand(a, b) end
+  if not aIsTensor then check.tensor('one operand', b) end
+  if handles.isTensor(b) and C.gann_ndim(b) > 0 then return base.operand(b, a), b end
+  if not aIsTensor then
+    b = b:to(scalarDtype(b, a))
+    return base.operand(b, a), b
+  end
+  a = a:to(scalarDtype(a, b), handles.isTensor(b) and b:device() ~= 'cpu' and b:device() or nil)
+  return a, base.operand(a, b)
 end
 
 --- What arithmetic in place returns: the tensor itself, but for a parameter a handle that refuses
@@ -100,7 +134,7 @@ end
 ---@param result gann.Tensor
 ---@return gann.Tensor
 function base.setTo(x, result)
-  if core.numel(x) == 0 then core.rebind(x, x:new(result:size())) end
+  if core.numel(x) == 0 then core.rebind(x, gann.full(result:size(), 0, x:dtype(), x:device())) end
   errors.check(x:isSameSizeAs(result), 'a %s result does not fit into %s', result:size(), x:size())
   core.copy(x, result)
   return base.written(x)

@@ -25,7 +25,7 @@ local function flatten(rows, shape, depth, values, count)
     errors.raise('the rows of a tensor must be alike: expected %d entries at depth %d, but found %s', shape[depth],
       depth, type(rows) == 'table' and #rows or check.show(rows))
   end
-  for i = 1, #rows do
+  for i = 1, #check.list("a tensor's row", rows) do
     if depth < #shape then
       count = flatten(rows[i], shape, depth + 1, values, count)
     else
@@ -76,10 +76,15 @@ function gann.LongTensor(...) return construct(C.GANN_INT64, ...) end
 ---@return gann.Tensor
 function gann.ByteTensor(...) return construct(C.GANN_UINT8, ...) end
 
---- A tensor like this one in dtype and device, from nested lists or, as zeros, from sizes.
----@param ... table|integer
+--- A tensor like this one in dtype and device: from nested lists; as zeros, from sizes; or a view of a tensor, which
+--- is converted if need be. It is called as x.new(...) or x:new(...).
+---@param ... table|integer|gann.Tensor
 ---@return gann.Tensor
-function Tensor:new(...) return construct(core.dtype_of(self), ...):typeAs(self) end
+function Tensor:new(...)
+  local first = ...
+  local isSource = handles.isTensor(first) and select('#', ...) == 1 and (first:dim() > 0 or rawequal(first, self))
+  return isSource and core.alias(first:typeAs(self)) or construct(core.dtype_of(self), ...):typeAs(self)
+end
 
 --- A tensor of one value.
 ---@param shape integer[]
@@ -88,8 +93,9 @@ function Tensor:new(...) return construct(core.dtype_of(self), ...):typeAs(self)
 ---@param device? gann.Device
 ---@return gann.Tensor
 function gann.full(shape, value, dtype, device)
-  return core.full(shape, value, check.choice('dtype', dtype or 'float32', base.DTYPES),
-    check.choice('device', device or 'cpu', base.DEVICES))
+  local x = core.full(check.list('full: the shape', shape), value,
+    check.choice('dtype', dtype or 'float32', base.DTYPES), check.choice('device', device or 'cpu', base.DEVICES))
+  return base.isLearned(value) and x:fill(value) or x
 end
 
 --- A float32 tensor of zeros.
@@ -129,7 +135,8 @@ end
 ---@return gann.Tensor
 function gann.linspace(first, last, count)
   count = check.integer('linspace: the count', count or 100, 1)
-  local step = (check.number('linspace: last', last) - check.number('linspace: first', first)) / math.max(count - 1, 1)
+  first = check.number('linspace: first', first)
+  local step = (check.number('linspace: last', last) - first) / math.max(count - 1, 1)
   return gann.range(0, count - 1, 1, 'float64'):mul(step):add(first):float()
 end
 
@@ -144,13 +151,14 @@ function gann.randperm(count) return core.randperm(count) end
 ---@return gann.Tensor
 function gann.eye(rows, columns)
   local row = gann.range(1, check.integer('eye: rows', rows, 0), 1, 'int64'):unsqueeze(2)
-  return row:eq(gann.range(1, check.integer('eye: columns', columns or rows, 0), 1, 'int64')):float()
+  return row:eq(gann.range(1, check.integer('eye: columns', columns or rows, 0), 1, 'int64'):unsqueeze(1)):float()
 end
 
 --- Sets every element.
 ---@param value number
 ---@return gann.Tensor
 function Tensor:fill(value)
+  if check.isScalar(value) then return self:copy(base.operand(self, value)) end
   core.fill(self, value)
   return self
 end

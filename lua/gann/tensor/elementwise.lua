@@ -2,9 +2,10 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 
-local C, operand, refuseSurplus, setTo, written = core.C, base.operand, base.refuseSurplus, base.setTo, base.written
+local C, isScalar, operand, setTo, written = core.C, check.isScalar, base.operand, base.setTo, base.written
 ---@class gann.Tensor
 local Tensor = base.Tensor
 ---@class gann
@@ -15,13 +16,19 @@ local gann = base.gann
 -- An operand of an operation whose result will overwrite x.
 local function apartFrom(x, value) return rawequal(x, value) and core.before_overwrite(x) or value end
 
+local ON_INTEGERS = {
+  [C.GANN_NEG] = true, [C.GANN_ABS] = true, [C.GANN_SIGN] = true, [C.GANN_FLOOR] = true, [C.GANN_CEIL] = true,
+  [C.GANN_ROUND] = true, [C.GANN_TRUNC] = true,
+}
+
+-- A count, such as mask:sum(), in a dtype that can hold a function of it.
+local function widened(x, dtype) return isScalar(x) and not x:isFloating() and x:to(dtype) or x end
+
 ---@return fun(x: gann.Tensor): gann.Tensor
 ---@return fun(self: gann.Tensor, source?: gann.Tensor): gann.Tensor
 local function unary(op)
-  local function new(x, surplus)
-    refuseSurplus(surplus)
-    return core.unary(op, x, 0, 0)
-  end
+  local dtype = ON_INTEGERS[op] and 'int64' or 'float64'
+  local function new(x) return core.unary(op, widened(x, dtype), 0, 0) end
   return new, function(self, source)
     if source then return setTo(self, new(apartFrom(self, source))) end
     core.unary_in_place(self, op, 0, 0)
@@ -30,8 +37,9 @@ local function unary(op)
 end
 
 local function combine(op, a, b, alpha)
-  local like = handles.isTensor(a) and a or check.tensor('one operand', b)
-  return core.binary(op, operand(like, a), operand(like, b), alpha)
+  a, b = base.operands(a, b)
+  if op == C.GANN_POW or op == C.GANN_ATAN2 then a, b = widened(a, 'float64'), widened(b, 'float64') end
+  return core.binary(op, a, b, alpha)
 end
 
 local function combineInPlace(x, op, b, alpha)
@@ -42,40 +50,68 @@ end
 ---@return fun(a: gann.Operand, b: gann.Operand): gann.Tensor
 ---@return fun(self: gann.Tensor, a: gann.Operand, b?: gann.Operand): gann.Tensor
 local function binary(op)
-  local function new(a, b, surplus)
-    refuseSurplus(surplus)
-    return combine(op, a, b, 1)
-  end
+  local function new(a, b) return combine(op, a, b, 1) end
   return new, function(self, a, b)
     if b then return setTo(self, new(apartFrom(self, a), apartFrom(self, b))) end
     return combineInPlace(self, op, a, 1)
   end
 end
 
+-- factor * b, as a number and an operand. A factor with a history keeps it.
+local function scaled(factor, b, overwritten)
+  if base.isLearned(factor) then
+    return 1, combine(C.GANN_MUL, apartFrom(overwritten, factor), apartFrom(overwritten, b), 1)
+  end
+  return check.type('the factor', factor, 'number'), b
+end
+
 -- Takes (a, b) or (a, factor, b); the method also takes those without `a`.
 ---@return fun(a: gann.Operand, b: gann.Operand, c?: gann.Tensor): gann.Tensor
 ---@return fun(self: gann.Tensor, a: gann.Operand, b?: gann.Operand, c?: gann.Tensor): gann.Tensor
 local function addition(sign)
-  local function new(a, b, c)
-    if c then return combine(C.GANN_ADD, a, c, sign * check.type('the factor', b, 'number')) end
-    return combine(C.GANN_ADD, a, b, sign)
+  local function sum(a, b, c, overwritten)
+    if not c then return combine(C.GANN_ADD, a, b, sign) end
+    local factor, term = scaled(b, c, overwritten)
+    return combine(C.GANN_ADD, factor % 1 == 0 and a or widened(a, 'float64'), term, sign * factor)
   end
-  return new, function(self, a, b, c)
+  return function(a, b, c) return sum(a, b, c) end, function(self, a, b, c)
     if not b then return combineInPlace(self, C.GANN_ADD, a, sign) end
-    if type(a) == 'number' and not c then return combineInPlace(self, C.GANN_ADD, b, sign * a) end
-    return setTo(self, new(a, b, c))
+    local hasFactor = type(a) == 'number' or isScalar(a) and core.numel(self) > 0
+    if c or not hasFactor then return setTo(self, sum(a, b, c, self)) end
+    local factor, term = scaled(a, b, self)
+    return combineInPlace(self, C.GANN_ADD, term, sign * factor)
+  end
+end
+
+-- An integer tensor may be compared with a number that it could not hold.
+local function ableToHold(x, other)
+  if not handles.isTensor(x) or x:isFloating() then return x end
+  if not isScalar(other) then
+    return type(other) == 'number' and not (other >= 0 and other <= 255 and other % 1 == 0) and x:double() or x
+  end
+  if other:isFloating() then return x:double() end
+  return other:dtype() == 'int64' and x:long() or x
+end
+
+-- Torch7 pairs the elements of (B, 1) and (B), as in select(2, scores:max(2)):eq(labels). Broadcast, they would
+-- count B^2 pairs. A tensor against another view of itself is meant to.
+local function refuseAllPairs(a, b)
+  if not (handles.isTensor(a) and handles.isTensor(b)) or core.ndim(a) == core.ndim(b) then return end
+  if core.numel(a) ~= core.numel(b) or core.numel(a) <= 1 or C.gann_data(a) == C.gann_data(b) then return end
+  for d = -math.min(a:dim(), b:dim()), -1 do
+    if a:size(d) ~= b:size(d) and (a:size(d) == 1 or b:size(d) == 1) then
+      errors.raise('comparing %s with %s would pair each element with many; use a:viewAs(b) to pair them in order, '
+        .. 'or give both as many axes to broadcast', a:size(), b:size())
+    end
   end
 end
 
 ---@return fun(a: gann.Operand, b: gann.Operand): gann.Tensor
 ---@return fun(self: gann.Tensor, b: gann.Operand): gann.Tensor
 local function comparison(op)
-  local function compare(a, b, surplus)
-    refuseSurplus(surplus)
-    -- An integer tensor may be compared with a number that it could not hold.
-    local foreign = type(b) == 'number' and not (b >= 0 and b <= 255 and b % 1 == 0)
-    if foreign and handles.isTensor(a) and not a:isFloating() then a = a:double() end
-    return combine(op, a, b, 1)
+  local function compare(a, b)
+    if op == C.GANN_EQ or op == C.GANN_NE then refuseAllPairs(a, b) end
+    return combine(op, ableToHold(a, b), ableToHold(b, a), 1)
   end
   return compare, compare
 end
@@ -170,12 +206,10 @@ gann.ge, Tensor.ge = comparison(C.GANN_GE)
 --- x^power.
 ---@param x gann.Operand
 ---@param power gann.Operand
----@param surplus? any
 ---@return gann.Tensor
-function gann.pow(x, power, surplus)
-  refuseSurplus(surplus)
+function gann.pow(x, power)
   if type(power) ~= 'number' then return gann.cpow(x, power) end
-  return core.unary(C.GANN_POWER, x, power, 0)
+  return core.unary(C.GANN_POWER, widened(x, 'float64'), power, 0)
 end
 
 --- Raises to a power in place; y:pow(x, power) sets y to x^power.
@@ -194,13 +228,17 @@ end
 ---@param low number
 ---@param high number
 ---@return gann.Tensor
-function gann.clamp(x, low, high) return core.unary(C.GANN_CLAMP, x, low, high) end
+function gann.clamp(x, low, high)
+  if base.isLearned(low) or base.isLearned(high) then return gann.cmin(gann.cmax(x, low), high) end
+  return core.unary(C.GANN_CLAMP, widened(x, 'float64'), low, high)
+end
 
 --- Limits to the range from `low` to `high`, in place.
 ---@param low number
 ---@param high number
 ---@return gann.Tensor
 function Tensor:clamp(low, high)
+  if base.isLearned(low) or base.isLearned(high) then return self:cmax(low):cmin(high) end
   core.unary_in_place(self, C.GANN_CLAMP, low, high)
   return written(self)
 end
@@ -208,12 +246,15 @@ end
 ---@return fun(x: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
 ---@return fun(self: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
 local function addingResultOf(fn)
-  local function term(x, factor, a, b, surplus)
-    refuseSurplus(surplus)
+  local function term(x, factor, a, b)
     if not b then factor, a, b = 1, factor, a end
     return factor, fn(apartFrom(x, a), apartFrom(x, b))
   end
-  return function(x, ...) return gann.add(x, term(x, ...)) end, function(self, ...) return self:add(term(self, ...)) end
+  local function new(x, factor, a, b) return gann.add(x, term(nil, factor, a, b)) end
+  return new, function(self, factor, a, b)
+    factor, a = term(self, factor, a, b)
+    return self:add(isScalar(factor) and factor or check.type('the factor', factor, 'number'), a)
+  end
 end
 
 --- x + [factor] a b, elementwise.

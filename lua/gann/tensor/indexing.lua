@@ -15,6 +15,7 @@ local indexing = {}
 
 -- A list, or a vector on the CPU, names the slices of a tensor on any device.
 local function indicesFor(x, indices)
+  if check.isScalar(indices) then indices = { indices } end
   if type(indices) == 'table' then indices = gann.LongTensor(indices) end
   return x:device() ~= 'cpu' and handles.isTensor(indices) and indices:to(nil, x:device()) or indices
 end
@@ -71,9 +72,8 @@ function Tensor:nonzero() return core.nonzero(self) end
 ---@return gann.Tensor
 function gann.where(mask, a, b)
   check.tensor('where: the mask', mask)
-  local like = handles.isTensor(a) and a or handles.isTensor(b) and b or gann.full({}, 0, nil, mask:device())
-  ---@cast like gann.Tensor
-  return core.where(mask, operand(like, a), operand(like, b))
+  if type(a) == 'number' and type(b) == 'number' then a = gann.full({}, a, nil, mask:device()) end
+  return core.where(mask, base.operands(a, b))
 end
 
 local function maskPositions(x, mask)
@@ -90,7 +90,8 @@ function Tensor:maskedSelect(mask) return self:view(-1):index(1, maskPositions(s
 ---@param value number
 ---@return gann.Tensor
 function Tensor:maskedFill(mask, value)
-  core.copy(self, gann.where(mask, check.type('maskedFill: the value', value, 'number'), self))
+  if not check.isScalar(value) then check.type('maskedFill: the value', value, 'number') end
+  core.copy(self, gann.where(mask, operand(self, value), self))
   return base.written(self)
 end
 
@@ -106,7 +107,8 @@ end
 
 local function position(x, d, index)
   local size = x:size(d)
-  local at = check.integer('an index', index) < 0 and size + index + 1 or index
+  index = check.integer('an index', index)
+  local at = index < 0 and size + index + 1 or index
   if at < 1 or at > size then errors.raise('index %d is out of range on axis %d of %s', index, d, x:size()) end
   return at
 end
@@ -116,13 +118,16 @@ local function block(x, key)
   if type(key) == 'number' then key = { key } end
   if type(key) ~= 'table' then check.refuse('an index', 'a number, a table or a tensor', key) end
   local corner, sizes, shape = {}, x:size(), {}
-  errors.check(#key <= #sizes, '%d indices are too many for a tensor of %d axes', #key, #sizes)
+  for d in pairs(key) do
+    errors.check(check.integer('a key in x[{...}]', d, 1) <= #sizes, '%d indices are too many for a tensor of %d axes',
+      d, #sizes)
+  end
   for d = 1, #sizes do
     local entry, first, last = key[d] or {}, 1, sizes[d]
     if type(entry) ~= 'table' then
       first = position(x, d, entry)
       last = first
-    elseif #entry > 0 then
+    elseif #check.list('a range', entry) > 0 then
       first, last = position(x, d, entry[1]), position(x, d, entry[2] or entry[1])
       errors.check(first <= last and #entry <= 2, 'a range is {first, last}, in that order')
     end
@@ -132,12 +137,16 @@ local function block(x, key)
   return corner, sizes, shape
 end
 
+-- A tensor with no axes is an index, unless it is a mask.
+local function plainKey(key) return check.isScalar(key) and key:dtype() ~= 'uint8' and key:item() or key end
+
 --- x[key]
 ---@param x gann.Tensor
 ---@param key any
 ---@return gann.Tensor|number
 function indexing.read(x, key)
   local part = x
+  key = plainKey(key)
   if handles.isTensor(key) then
     return key:dtype() == 'uint8' and x:maskedSelect(key) or x:index(1, key)
   elseif type(key) == 'number' then
@@ -157,10 +166,11 @@ end
 ---@param key any
 ---@param value gann.Tensor|number
 function indexing.write(x, key, value)
+  key = plainKey(key)
   if handles.isTensor(key) then
     if key:dtype() ~= 'uint8' then
       x:indexCopy(1, key, value)
-    elseif type(value) == 'number' then
+    elseif type(value) == 'number' or check.isScalar(value) then
       x:maskedFill(key, value)
     else
       x:maskedCopy(key, value)

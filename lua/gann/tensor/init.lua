@@ -1,11 +1,13 @@
 -- Gives tensors their methods and operators, and returns the functions that go with them.
 local ffi = require 'ffi'
 local base = require 'gann.tensor.base'
+local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local indexing = require 'gann.tensor.indexing'
 local format = require 'gann.tensor.print'
+local signatures = require 'gann.signatures'
 require 'gann.tensor.autograd'
 require 'gann.tensor.create'
 require 'gann.tensor.elementwise'
@@ -14,6 +16,9 @@ require 'gann.tensor.reduce'
 require 'gann.tensor.shape'
 
 local Tensor, gann, isTensor = base.Tensor, base.gann, handles.isTensor
+
+signatures.enforce('gann.Tensor:', Tensor)
+signatures.enforce('gann.', gann)
 
 local function number(value) return isTensor(value) and value:item() or value end
 
@@ -24,7 +29,7 @@ local function isCount(value) return isTensor(value) and core.ndim(value) == 0 a
 -- A count, such as mask:sum(), divides as the number that it is in Torch7, and does not round.
 local function asDividing(value, other)
   if not isCount(value) then return value end
-  return isTensor(other) and not isCount(other) and value:typeAs(other) or value:double()
+  return isTensor(other) and not isCount(other) and value or value:double()
 end
 
 local function text(value)
@@ -32,9 +37,26 @@ local function text(value)
   return core.C.gann_is_live(value) and format(value) or '[a tensor that gann.scope released]'
 end
 
+-- Both x.new(...), as in Torch7, and x:new(...).
+local function constructorLike(x)
+  return function(...)
+    if select('#', ...) > 1 and rawequal(..., x) then return Tensor.new(...) end
+    return Tensor.new(x, ...)
+  end
+end
+
+local function isNumber(value) return type(value) == 'number' or check.isScalar(value) end
+
+local function equal(a, b)
+  if type(a) == 'number' or type(b) == 'number' or isNumber(a) and isNumber(b) then return number(a) == number(b) end
+  if not (isTensor(a) and isTensor(b)) then return false end
+  if (isNumber(a) or isNumber(b)) and core.numel(a) == core.numel(b) then return a:item() == b:item() end
+  return rawequal(a, b) or core.is_same_view(a, b)
+end
+
 ffi.metatype(handles.ctype, {
   __index = function(x, key)
-    if type(key) == 'string' then return Tensor[key] end
+    if type(key) == 'string' then return key == 'new' and constructorLike(x) or Tensor[key] end
     return indexing.read(x, key)
   end,
   __newindex = function(x, key, value)
@@ -49,14 +71,10 @@ ffi.metatype(handles.ctype, {
   __pow = gann.pow,
   __unm = function(x) return gann.neg(x) end,
   __len = function(x) return x:size() end,
-  -- Two tensors are equal if they are the same view; `equal` compares elements.
-  __eq = function(a, b)
-    if type(a) == 'number' or type(b) == 'number' then return number(a) == number(b) end
-    return rawequal(a, b) or isTensor(a) and isTensor(b) and core.is_same_view(a, b)
-  end,
+  __eq = equal, -- tensors with axes are equal if they are the same view
   __lt = function(a, b) return number(a) < number(b) end,
   __le = function(a, b) return number(a) <= number(b) end,
-  __concat = function(a, b) return text(a) .. text(b) end,
+  __concat = function(a, b) return text(check.plain(a)) .. text(check.plain(b)) end,
   __tostring = text,
 })
 

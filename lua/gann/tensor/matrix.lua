@@ -12,12 +12,8 @@ local gann = base.gann
 --- The product of matrices, vectors, or two batches of matrices; the same as a * b.
 ---@param a gann.Tensor
 ---@param b gann.Tensor
----@param surplus? any
 ---@return gann.Tensor
-function gann.mm(a, b, surplus)
-  base.refuseSurplus(surplus)
-  return core.matmul(a, b)
-end
+function gann.mm(a, b) return core.matmul(a, b) end
 gann.mv, gann.bmm = gann.mm, gann.mm
 
 --- x:mm(b) is the new product x b, and x:mm(a, b) sets x to a b.
@@ -61,10 +57,10 @@ function Tensor:tril(k) return gann.where(diagonals('tril', self):le(check.integ
 function Tensor:triu(k) return gann.where(diagonals('triu', self):ge(check.integer('triu: k', k or 0)), self, 0) end
 
 --- A matrix's diagonal, or the diagonal matrix of a vector.
----@param surplus? any
+---@param k? 0 only the main diagonal
 ---@return gann.Tensor
-function Tensor:diag(surplus)
-  errors.check(not surplus or surplus == 0, 'diag: takes only the main diagonal; narrow the matrix for another')
+function Tensor:diag(k)
+  errors.check(not k or k == 0, 'diag: takes only the main diagonal; narrow the matrix for another')
   if core.ndim(self) == 1 then return self:expand(self:size(1), self:size(1)):tril():triu() end
   errors.check(self:dim() == 2, 'diag: needs a vector or a matrix, not a tensor of %d axes', self:dim())
   local square = self:narrow(1, 1, math.min(self:size(1), self:size(2)))

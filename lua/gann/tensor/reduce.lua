@@ -3,8 +3,9 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local signatures = require 'gann.signatures'
 
-local C = core.C
+local C, withIndices = core.C, signatures.withIndices
 ---@class gann.Tensor
 local Tensor = base.Tensor
 ---@class gann
@@ -62,8 +63,8 @@ function Tensor:logsumexp(d) return core.logsumexp(self, axisOrAll(self, d)) end
 
 local function extreme(x, d, largest)
   local values, indices = core.extreme(x, axisOrAll(x, d), largest)
-  if d then return values, indices end
-  return values
+  if d then return withIndices(values, indices) end
+  return values:isFloating() and values or values:long()
 end
 
 --- The largest element; along an axis, also its index.
@@ -95,7 +96,9 @@ function Tensor:cumsum(d) return core.cumsum(self, base.axis(self, d or 1), fals
 ---@param d? integer
 ---@param descending? boolean
 ---@return gann.Tensor values, gann.Tensor indices
-function Tensor:sort(d, descending) return core.sort(self, base.axis(self, d or -1), descending or false) end
+function Tensor:sort(d, descending)
+  return withIndices(core.sort(self, base.axis(self, d or -1), descending or false))
+end
 
 --- The k smallest elements, or the largest, in order along axis `d` (the last), and their indices.
 ---@param k integer
@@ -104,7 +107,7 @@ function Tensor:sort(d, descending) return core.sort(self, base.axis(self, d or 
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:topk(k, d, largest)
   local values, indices = Tensor.sort(self, d, largest)
-  return values:narrow(d or -1, 1, k), indices:narrow(d or -1, 1, k)
+  return withIndices(values:narrow(d or -1, 1, k), indices:narrow(d or -1, 1, k))
 end
 
 --- The lower median along axis `d` (the last), and its index.
@@ -113,7 +116,7 @@ end
 function Tensor:median(d)
   local values, indices = Tensor.sort(self, d)
   local middle = math.ceil(self:size(d or -1) / 2)
-  return values:narrow(d or -1, middle, 1), indices:narrow(d or -1, middle, 1)
+  return withIndices(values:narrow(d or -1, middle, 1), indices:narrow(d or -1, middle, 1))
 end
 
 --- Whether any element is not 0.

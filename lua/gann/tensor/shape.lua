@@ -3,6 +3,7 @@ local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local signatures = require 'gann.signatures'
 
 local C, axisOf = core.C, base.axis
 ---@class gann.Tensor
@@ -78,29 +79,23 @@ function Tensor:isContiguous() return core.is_contiguous(self) end
 function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
 
 --- The elements in row-major order under new sizes, of which one may be -1. Shares storage
---- whenever the layout allows, as a contiguous one does; otherwise it is a copy.
+--- whenever the layout allows, as a contiguous one does; otherwise it is a copy that refuses writes.
 ---@param ... integer|integer[]
 ---@return gann.Tensor
-function Tensor:view(...) return core.reshape(self, base.sizes(...)) end
+function Tensor:view(...) return core.view_or_copy(self, base.sizes(...)) end
 Tensor.reshape = Tensor.view
 
 --- A view with another tensor's shape.
 ---@param other gann.Tensor
 ---@return gann.Tensor
-function Tensor:viewAs(other) return core.reshape(self, check.tensor('viewAs: the argument', other):size()) end
+function Tensor:viewAs(other) return core.view_or_copy(self, check.tensor('viewAs: the argument', other):size()) end
 
 --- Gives the tensor new sizes in place. It keeps its elements in row-major order, as far as they go, and any
---- further ones are zero. A tensor that grows no longer shares storage with its views.
+--- further ones are zero. A slice that outgrows its place becomes a copy that refuses writes.
 ---@param ... integer|integer[]
 ---@return gann.Tensor
 function Tensor:resize(...)
-  errors.check(not core.requires_grad(self), 'resize: cannot change a tensor that requires a gradient; take a view')
-  local sizes, flat = base.sizes(...), self:view(-1)
-  local missing = gann.full({}, 0):expand(sizes):nElement() - flat:size(1)
-  flat = missing > 0 and gann.cat(flat, self:new(missing)) or flat:narrow(1, 1, flat:size(1) + missing)
-  local resized = flat:view(sizes)
-  C.gann_release(self)
-  C.gann_alias(self, resized)
+  core.resize(self, base.sizes(...))
   return self
 end
 
@@ -124,7 +119,8 @@ end
 ---@return gann.Tensor
 function Tensor:select(d, index)
   local axis = axisOf(self, d)
-  if check.integer('an index', index) < 0 and -index <= self:size(d) then index = self:size(d) + index + 1 end
+  index = check.integer('an index', index)
+  if index < 0 and -index <= self:size(d) then index = self:size(d) + index + 1 end
   return core.select(self, axis, index - 1)
 end
 
@@ -175,7 +171,8 @@ end
 ---@param d integer
 ---@return gann.Tensor
 function Tensor:unsqueeze(d)
-  return core.unsqueeze(self, check.integer('an axis', d) < 0 and self:dim() + d + 1 or d - 1)
+  d = check.integer('an axis', d)
+  return core.unsqueeze(self, d < 0 and self:dim() + d + 1 or d - 1)
 end
 
 --- A copy that tiles the tensor the given number of times along each axis.
@@ -188,7 +185,7 @@ function Tensor:repeatTensor(...)
   for d, count in ipairs(counts) do
     local tiled, sizes = x:size(), x:size()
     table.insert(tiled, d, check.integer('repeatTensor: a count', count, 0))
-    sizes[d] = sizes[d] * count
+    sizes[d] = sizes[d] * tiled[d]
     x = x:unsqueeze(d):expand(tiled):view(sizes)
   end
   return x:clone()
@@ -202,7 +199,8 @@ local MOST_PIECES = 2 ^ 24
 ---@return gann.Tensor[]
 function Tensor:split(size, d)
   local pieces, total = {}, self:size(d or 1)
-  errors.check(total / check.integer('split: the size', size, 1) <= MOST_PIECES, 'split: over %d pieces', MOST_PIECES)
+  size = check.integer('split: the size', size, 1)
+  errors.check(total / size <= MOST_PIECES, 'split: over %d pieces', MOST_PIECES)
   for first = 1, total, size do pieces[#pieces + 1] = self:narrow(d or 1, first, math.min(size, total - first + 1)) end
   return pieces
 end
@@ -223,8 +221,9 @@ end
 ---@overload fun(a: gann.Tensor, b: gann.Tensor, d?: integer): gann.Tensor
 function gann.cat(parts, d, ...)
   if type(parts) ~= 'table' then return gann.cat({ parts, d --[[@as gann.Tensor]] }, ...) end
+  signatures.refuseSurplus('gann.cat(parts, d)', ...)
   local joined = {}
-  for i = 1, #parts do
+  for i = 1, #check.list('cat: the parts', parts) do
     if core.ndim(check.tensor('cat: a part', parts[i])) ~= 1 or core.numel(parts[i]) > 0 then
       joined[#joined + 1] = parts[i]
     end
@@ -240,7 +239,7 @@ Tensor.cat = gann.cat
 ---@return gann.Tensor
 function gann.stack(parts, d)
   local slices = {}
-  for i, part in ipairs(check.type('stack: the parts', parts, 'table')) do
+  for i, part in ipairs(check.list('stack: the parts', parts)) do
     slices[i] = check.tensor('stack: a part', part):unsqueeze(d or 1)
   end
   return gann.cat(slices, d or 1)

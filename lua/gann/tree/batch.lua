@@ -80,6 +80,8 @@ function Batch:__tostring()
   return ('tree.Batch of %d trees, with %s features'):format(self:size(), self.features:size())
 end
 
+require('gann.signatures').enforce('tree.Batch:', Batch)
+
 local batch = {}
 
 --- Whether a value is a packed batch.

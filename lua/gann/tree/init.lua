@@ -10,4 +10,4 @@ tree.batch = batch.fromNodes
 --- Packs padded vertices (trees, channels, length) and edges (trees, 1, length, 3) into a batch.
 tree.pack = batch.pack
 
-return tree
+return require('gann.signatures').enforce('tree.', tree)

@@ -63,4 +63,4 @@ function upstride.mm(algebra, a, b)
   return core.geometric_matmul(Algebra.check('upstride.mm', algebra).handle, a, b)
 end
 
-return upstride
+return require('gann.signatures').enforce('upstride.', upstride)

@@ -29,4 +29,4 @@ plans.costLine = costLine.predictor
 --- Tree networks that learn a plan's running time from recorded runs.
 plans.LatencyModel = require 'gann.tree.plans.model'
 
-return plans
+return require('gann.signatures').enforce('plans.', plans)
