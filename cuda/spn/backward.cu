@@ -179,15 +179,16 @@ gann_status count_leaves(const Slab<T> &slab, const Flows<T> &flows, const Plan 
                             array_at(cells + r * graph.columns), flow[r * graph.flow_count]);
       return;
     }
-    T mean = spn_leaf_triple(model->tables, &leaf, channel).at[1], sums[3] = {};
+    spn_triple coefficients = spn_leaf_coefficients(model, &leaf, channel);
+    T mean = coefficients.at[1], scale = coefficients.at[2], sums[3] = {};
 #pragma unroll 4
     for (int r = 0; r < length; r++) {
       T value = cells[r * graph.columns + leaf.column], weight = flow[r * graph.flow_count];
       bool counts = isfinite(value) && weight != 0;
-      T d = counts ? value - mean : 0;
+      T z = counts ? (value - mean) * scale : 0;
       sums[0] += counts ? weight : 0;
-      sums[1] += weight * d;
-      sums[2] += weight * d * d;
+      sums[1] += weight * z;
+      sums[2] += weight * z * z;
     }
     for (int k = 0; k < 3; k++) spn_add(spn_leaf_table(statistics, &leaf, channel), k, sums[k]);
   });

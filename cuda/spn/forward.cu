@@ -38,8 +38,8 @@ GANN_DEVICE void add_leaf(T (&totals)[GROUP], const spn_model *model, const spn_
   int64_t stride = leaf.channels;
   if (leaf.family == GANN_SPN_NORMAL && isfinite(x)) {
     for_group(count, [&](int k) {
-      T d = x - __ldg(table + stride + k);
-      totals[k] += __ldg(table + k) + __ldg(table + 2 * stride + k) * d * d;
+      T z = (x - __ldg(table + stride + k)) * __ldg(table + 2 * stride + k);
+      totals[k] += __ldg(table + k) - z * z;
     });
     return;
   }
@@ -55,7 +55,7 @@ GANN_DEVICE void add_leaf(T (&totals)[GROUP], const spn_model *model, const spn_
 #pragma unroll 1
   for (int c = first; c < first + count; c++) {
     T value = shares_observation
-                  ? spn_log_density(leaf.family, spn_leaf_triple(model->tables, &leaf, c), seen)
+                  ? spn_log_density(leaf.family, spn_leaf_coefficients(model, &leaf, c), seen)
                   : spn_leaf_value(model, &leaf, c, array_at(cells), most_probable);
     // An index that varies would move the totals out of registers.
     for_group(GROUP, [&](int k) { totals[k] += first + k == c ? value : 0; });

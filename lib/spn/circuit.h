@@ -16,6 +16,11 @@ struct gann_circuit {
   uint64_t structure_version;
 };
 
+// Whether a parameter tensor is learned. The floors of leaves, which are the only vectors, are not.
+static inline bool gann_circuit_learns(const gann_circuit *circuit, int index) {
+  return circuit->shapes[index].ndim > 1;
+}
+
 void gann_circuit_retain(gann_circuit *circuit);
 // The graph, with its arrays on a device.
 gann_status gann_circuit_graph(spn_graph *out, gann_circuit *circuit, gann_device device);

@@ -42,9 +42,13 @@ typedef struct spn_leaf {
   int32_t channels, size;
   int32_t column, width; // the columns it covers
   bool repeats;          // an earlier leaf covers the same ones
+  bool has_floors;
   int64_t parameters[3]; // where its first channel starts in each of its family's parameters
   int64_t table;         // (some rows, channels); leaves.h says which
-  double min_scale;
+  union {
+    int64_t floors;   // with `has_floors`: where those of its columns start, in the parameters
+    double min_scale; // otherwise, the floor of them all
+  };
 } spn_leaf;
 
 // Parameters are one vector. So are the tables that are prepared from them, and the expected
@@ -113,3 +117,8 @@ typedef struct spn_model {
   spn_array parameters, tables;
   double *scratch; // the calling thread's memory for leaves wider than SPN_STACK_WIDTH
 } spn_model;
+
+// The floor on the deviation or the scale of a leaf's i-th column.
+GANN_FORMULA double spn_floor(const spn_model *model, const spn_leaf *leaf, int i) {
+  return leaf->has_floors ? spn_get(model->parameters, leaf->floors + i) : leaf->min_scale;
+}

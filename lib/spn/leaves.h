@@ -2,6 +2,11 @@
 //
 // A channel's table holds the three coefficients of univariate.h, or a Categorical's
 // log-probabilities. A multivariate Normal uses only the statistics that share the table's layout.
+//
+// Where a log-density is base + c0 + c1 t1 + c2 t2, the terms can be 1e10 times their sum. Such a
+// leaf is evaluated in double precision whatever the dtype. Its table holds five numbers, each as
+// the sum of two entries: the coefficients, and the law's own means of t1 and t2. Its statistics
+// are taken about those means, which keeps their precision in float32.
 #pragma once
 
 #include "spn/multivariate.h"
@@ -24,7 +29,31 @@ GANN_FORMULA bool spn_is_multivariate(const spn_model *model, const spn_leaf *le
   return model->graph.multivariate_width > 0 && leaf->family == GANN_SPN_MULTIVARIATE_NORMAL;
 }
 
+GANN_FORMULA bool spn_needs_doubles(const spn_leaf *leaf) {
+  switch (leaf->family) {
+  case GANN_SPN_BINOMIAL: return leaf->size > 1;
+  case GANN_SPN_POISSON:
+  case GANN_SPN_GAMMA:
+  case GANN_SPN_CHI2:
+  case GANN_SPN_BETA: return true;
+  default: return false;
+  }
+}
+
+enum { SPN_SPLIT_NUMBERS = 5 };
+
+GANN_FORMULA void spn_set_split(spn_array table, int k, double value) {
+  spn_set(table, k, value);
+  double high = spn_get(table, k);
+  spn_set(table, SPN_SPLIT_NUMBERS + k, isfinite(high) ? value - high : 0);
+}
+
+GANN_FORMULA double spn_get_split(spn_array table, int k) {
+  return spn_get(table, k) + spn_get(table, SPN_SPLIT_NUMBERS + k);
+}
+
 GANN_FORMULA int spn_table_rows(const spn_leaf *leaf) {
+  if (spn_needs_doubles(leaf)) return 2 * SPN_SPLIT_NUMBERS;
   if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL)
     return 1 + leaf->width + spn_packed(leaf->width, 0);
   return leaf->family == GANN_SPN_CATEGORICAL ? leaf->size : 3;
@@ -35,10 +64,32 @@ GANN_FORMULA spn_array spn_leaf_table(spn_array all, const spn_leaf *leaf, int c
   return spn_slice(all, leaf->table + channel, leaf->channels);
 }
 
-GANN_FORMULA spn_triple spn_leaf_triple(spn_array all, const spn_leaf *leaf, int channel) {
-  spn_array table = spn_leaf_table(all, leaf, channel);
+GANN_FORMULA spn_triple spn_leaf_coefficients(const spn_model *model, const spn_leaf *leaf,
+                                              int channel) {
+  spn_array table = spn_leaf_table(model->tables, leaf, channel);
+  if (spn_needs_doubles(leaf))
+    return spn_triple_of(spn_get_split(table, 0), spn_get_split(table, 1), spn_get_split(table, 2));
   return spn_triple_of(spn_get(table, 0), spn_get(table, 1), spn_get(table, 2));
 }
+
+// What is subtracted from a value's statistics before they are added up.
+GANN_FORMULA spn_triple spn_leaf_centre(const spn_model *model, const spn_leaf *leaf, int channel) {
+  spn_array table = spn_leaf_table(model->tables, leaf, channel);
+  if (!spn_needs_doubles(leaf)) return spn_triple_of(0, 0, 0);
+  return spn_triple_of(0, spn_get_split(table, 3), spn_get_split(table, 4));
+}
+
+// A channel's summed statistics, with the centre added back.
+GANN_FORMULA spn_triple spn_leaf_statistics(const spn_model *model, const spn_leaf *leaf,
+                                            int channel, spn_array statistics) {
+  spn_array sums = spn_leaf_table(statistics, leaf, channel);
+  spn_triple totals = spn_leaf_centre(model, leaf, channel);
+  for (int k = 0; k < 3; k++) totals.at[k] = spn_get(sums, k) + spn_get(sums, 0) * totals.at[k];
+  return totals;
+}
+
+// A category with a lower log-probability is ruled out: it is never drawn, and gets no smoothing.
+#define SPN_RULED_OUT (-50.0)
 
 // A Categorical's entries, within the parameters or their gradient.
 GANN_FORMULA spn_array spn_category_logits(spn_array all, const spn_leaf *leaf, int channel) {
@@ -55,7 +106,7 @@ GANN_FORMULA spn_law spn_law_of(const spn_model *model, const spn_leaf *leaf, in
   if (spn_parameter_count(law.family) == 2)
     law.b = exp(spn_get(model->parameters, leaf->parameters[1] + channel));
   if (spn_has_scale(law.family)) {
-    if (law.b < leaf->min_scale) law.b = leaf->min_scale;
+    if (law.b < spn_floor(model, leaf, 0)) law.b = spn_floor(model, leaf, 0);
   } else if (law.family == GANN_SPN_CHI2) {
     law.a = exp(law.a) / 2;
     law.b = 0.5;
@@ -67,9 +118,7 @@ GANN_FORMULA spn_law spn_law_of(const spn_model *model, const spn_leaf *leaf, in
 
 GANN_FORMULA void spn_store_law(const spn_model *model, const spn_leaf *leaf, int channel,
                                 spn_law law) {
-  if (spn_has_scale(law.family))
-    law.b = fmax(law.b, leaf->min_scale);
-  else if (law.family != GANN_SPN_BINOMIAL)
+  if (!spn_has_scale(law.family) && law.family != GANN_SPN_BINOMIAL)
     law.a = log(law.family == GANN_SPN_CHI2 ? 2 * law.a : law.a);
   spn_set(model->parameters, leaf->parameters[0] + channel, law.a);
   if (spn_parameter_count(law.family) == 2)
@@ -82,6 +131,11 @@ GANN_FORMULA void spn_prepare_leaf(const spn_model *model, const spn_leaf *leaf,
     spn_array logits = spn_category_logits(model->parameters, leaf, channel);
     double normalizer = spn_log_normalizer(logits, leaf->size);
     for (int k = 0; k < leaf->size; k++) spn_set(table, k, spn_get(logits, k) - normalizer);
+  } else if (spn_needs_doubles(leaf)) {
+    spn_law law = spn_law_of(model, leaf, channel);
+    spn_triple coefficients = spn_coefficients(law), centre = spn_expected_statistics(law);
+    for (int k = 0; k < SPN_SPLIT_NUMBERS; k++)
+      spn_set_split(table, k, k < 3 ? coefficients.at[k] : centre.at[k - 2]);
   } else if (leaf->family != GANN_SPN_MULTIVARIATE_NORMAL) {
     spn_triple coefficients = spn_coefficients(spn_law_of(model, leaf, channel));
     for (int k = 0; k < 3; k++) spn_set(table, k, coefficients.at[k]);
@@ -92,7 +146,7 @@ GANN_FORMULA void spn_prepare_leaf(const spn_model *model, const spn_leaf *leaf,
 GANN_FORMULA double spn_log_density_at(const spn_model *model, const spn_leaf *leaf, int channel,
                                        double x) {
   if (leaf->family != GANN_SPN_CATEGORICAL)
-    return spn_log_density(leaf->family, spn_leaf_triple(model->tables, leaf, channel),
+    return spn_log_density(leaf->family, spn_leaf_coefficients(model, leaf, channel),
                            spn_observe(leaf->family, leaf->size, x));
   if (!spn_supports(leaf->family, leaf->size, x)) return -INFINITY;
   return spn_get(spn_leaf_table(model->tables, leaf, channel), (int64_t)x);
@@ -115,9 +169,8 @@ GANN_FORMULA double spn_leaf_draw(const spn_model *model, const spn_leaf *leaf, 
   double left = spn_draw_uniform(stream);
   int drawn = 0;
   for (int k = 0; k < leaf->size && left > 0; k++) {
-    double probability = exp(spn_get(table, k));
-    if (probability > 0) drawn = k;
-    left -= probability;
+    if (spn_get(table, k) >= SPN_RULED_OUT) drawn = k;
+    left -= exp(spn_get(table, k));
   }
   return drawn;
 }
@@ -155,9 +208,10 @@ GANN_FORMULA void spn_accumulate_leaf(spn_array statistics, spn_array row_grad,
     spn_add(sums, (int64_t)x, flow);
   } else {
     spn_triple seen =
-        spn_statistics(&slope, leaf->family, spn_leaf_triple(model->tables, leaf, channel),
+        spn_statistics(&slope, leaf->family, spn_leaf_coefficients(model, leaf, channel),
                        spn_observe(leaf->family, leaf->size, x));
-    for (int k = 0; k < 3; k++) spn_add(sums, k, flow * seen.at[k]);
+    spn_triple centre = spn_leaf_centre(model, leaf, channel);
+    for (int k = 0; k < 3; k++) spn_add(sums, k, flow * (seen.at[k] - centre.at[k]));
     spn_add(row_grad, leaf->column, flow * slope);
   }
 }
@@ -168,7 +222,7 @@ GANN_FORMULA void spn_leaf_gradient(spn_array out, const spn_model *model, const
   if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
-    spn_gaussian_gradient(spn_view_gaussian(out, leaf, channel), &g, leaf, sums);
+    spn_gaussian_gradient(spn_view_gaussian(out, leaf, channel), &g, model, leaf, sums);
   } else if (leaf->family == GANN_SPN_CATEGORICAL) {
     spn_array table = spn_leaf_table(model->tables, leaf, channel);
     spn_array grad = spn_category_logits(out, leaf, channel);
@@ -177,10 +231,26 @@ GANN_FORMULA void spn_leaf_gradient(spn_array out, const spn_model *model, const
       spn_set(grad, k, spn_get(sums, k) - total * exp(spn_get(table, k)));
   } else {
     spn_law law = spn_law_of(model, leaf, channel);
-    spn_triple grad = spn_law_gradient(law, spn_leaf_triple(statistics, leaf, channel));
-    if (spn_has_scale(law.family) && law.b <= leaf->min_scale) grad.at[1] = 0;
+    spn_triple grad = spn_law_gradient(law, spn_leaf_statistics(model, leaf, channel, statistics));
+    if (spn_has_scale(law.family) && law.b <= spn_floor(model, leaf, 0)) grad.at[1] = 0;
     for (int k = 0; k < spn_parameter_count(law.family); k++)
       spn_set(out, leaf->parameters[k] + channel, grad.at[k]);
+  }
+}
+
+GANN_FORMULA void spn_maximize_categories(const spn_model *model, const spn_leaf *leaf, int channel,
+                                          spn_array counts, double step, double smoothing) {
+  spn_array table = spn_leaf_table(model->tables, leaf, channel);
+  spn_array logits = spn_category_logits(model->parameters, leaf, channel);
+  double total = spn_total(counts, leaf->size);
+  int possible = 0;
+  for (int k = 0; k < leaf->size; k++)
+    possible += spn_get(table, k) >= SPN_RULED_OUT || spn_get(counts, k) > 0;
+  for (int k = 0; k < leaf->size; k++) {
+    double logit = spn_get(table, k), count = spn_get(counts, k);
+    if (logit >= SPN_RULED_OUT || count > 0)
+      logit = spn_fit_logit(exp(logit), count, total, possible, step, smoothing);
+    spn_set(logits, k, logit);
   }
 }
 
@@ -190,35 +260,31 @@ GANN_FORMULA void spn_maximize_leaf(const spn_model *model, const spn_leaf *leaf
                                     spn_array statistics, double step, double smoothing) {
   spn_array sums = spn_leaf_table(statistics, leaf, channel);
   if (leaf->family == GANN_SPN_CATEGORICAL) {
-    spn_array table = spn_leaf_table(model->tables, leaf, channel);
-    spn_array logits = spn_category_logits(model->parameters, leaf, channel);
-    double total = spn_total(sums, leaf->size);
-    for (int k = 0; k < leaf->size; k++)
-      spn_set(logits, k,
-              spn_fit_logit(exp(spn_get(table, k)), spn_get(sums, k), total, leaf->size, step,
-                            smoothing));
+    spn_maximize_categories(model, leaf, channel, sums, step, smoothing);
     return;
   }
 
-  double count = spn_get(sums, 0), rounding = statistics.wide ? 1e-14 : 1e-6;
+  double count = spn_get(sums, 0);
+  spn_limits limits = spn_limits_of(spn_floor(model, leaf, 0), statistics.wide);
   if (!(count > SPN_LEAST_PROBABILITY)) return;
   if (spn_is_multivariate(model, leaf)) {
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
-    spn_fit_gaussian(spn_view_gaussian(model->parameters, leaf, channel), &g, leaf, sums,
-                     step / (count + smoothing), rounding);
+    spn_fit_gaussian(spn_view_gaussian(model->parameters, leaf, channel), &g, model, leaf, sums,
+                     step / (count + smoothing), limits.rounding);
     return;
   }
 
   spn_law law = spn_law_of(model, leaf, channel);
-  spn_triple means = spn_expected_statistics(law);
+  spn_triple old = spn_expected_statistics(law);
+  spn_triple means = spn_leaf_statistics(model, leaf, channel, statistics);
   for (int k = 1; k < 3; k++) {
     double seen = law.family == GANN_SPN_BINOMIAL
-                      ? (spn_get(sums, k) + smoothing) / (count + 2 * smoothing / law.b)
-                      : (spn_get(sums, k) + smoothing * means.at[k]) / (count + smoothing);
-    means.at[k] = (1 - step) * means.at[k] + step * seen;
+                      ? (means.at[k] + smoothing) / (count + 2 * smoothing / law.b)
+                      : (means.at[k] + smoothing * old.at[k]) / (count + smoothing);
+    means.at[k] = (1 - step) * old.at[k] + step * seen;
   }
-  spn_store_law(model, leaf, channel, spn_fit(law, means.at[1], means.at[2], rounding));
+  spn_store_law(model, leaf, channel, spn_fit(law, old, means, limits));
 }
 
 // Fills the leaf's missing cells of `row`: with a draw, or without a stream, with the mode.

@@ -211,7 +211,8 @@ gann_status gann_spn_forward(gann_tensor *out, const gann_circuit *circuit,
   GANN_AUTO_FREE const gann_tensor **inputs = NULL;
   GANN_ALLOC(inputs, count + 1);
   inputs[0] = gann_is_floating(x->dtype) ? x : NULL;
-  for (int i = 0; i < count; i++) inputs[i + 1] = parameters[i];
+  for (int i = 0; i < count; i++)
+    inputs[i + 1] = gann_circuit_learns(circuit, i) ? parameters[i] : NULL;
   GANN_TRY(gann_spn_run_forward(out, &run, gann_will_record(inputs, count + 1)));
 
   forward_context context = {(gann_circuit *)circuit, run.pass.key, x->shape};

@@ -255,7 +255,7 @@ static gann_status scatter_parameters(const gann_tensor *const *parameters, int 
     GANN_AUTO gann_tensor part = {0};
     GANN_TRY(gann_spn_next_parameter(&part, vector, circuit, i, &offset));
     gann_tensor values = gann_borrow(parameters[i]);
-    GANN_TRY(gann_copy(&values, &part));
+    if (gann_circuit_learns(circuit, i)) GANN_TRY(gann_copy(&values, &part));
   }
   return GANN_OK;
 }

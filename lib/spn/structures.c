@@ -10,6 +10,7 @@
 #define AUTO_BUILDER __attribute__((cleanup(gann_builder_release)))
 
 enum { MAX_SIZE = GANN_SPN_MAX_CHANNELS };
+static const int64_t MOST_LEAF_TENSORS = 4; // three parameters and the floors
 
 static gann_status check_size(const char *what, int64_t size, int64_t most) {
   GANN_CHECK(size >= 1 && size <= most, "spn: %s must be from 1 to %" PRId64 ", not %" PRId64, what,
@@ -60,13 +61,17 @@ static void declare_group(spn_leaf *leaves, int64_t *count, gann_builder *builde
     strides[k] =
         builder->too_large ? 0 : group->channels * (shape.ndim == 3 ? shape.sizes[2] : width);
   }
+  int64_t floors =
+      group->has_floors ? gann_builder_parameter(builder, GANN_SHAPE(group->features)) : 0;
   for (int64_t i = 0; i < leaf_count; i++) {
     spn_leaf *leaf = &leaves[(*count)++];
     *leaf = (spn_leaf){.family = group->family,
                        .size = (int32_t)group->size,
                        .column = (int32_t)builder->graph.columns,
                        .width = (int32_t)gann_min(width, group->features - i * width),
+                       .has_floors = group->has_floors,
                        .min_scale = group->min_scale};
+    if (group->has_floors) leaf->floors = floors + i * width;
     for (int k = 0; k < 3; k++) leaf->parameters[k] = starts[k] + i * strides[k];
     builder->graph.columns += leaf->width;
   }
@@ -152,7 +157,8 @@ gann_status gann_circuit_of_stack(gann_circuit **out, const gann_spn_leaves *lea
   }
 
   AUTO_BUILDER gann_builder builder = {0};
-  GANN_TRY(gann_builder_start(&builder, nodes + count, count, 3L * leaf_count + layer_count));
+  GANN_TRY(gann_builder_start(&builder, nodes + count, count,
+                              MOST_LEAF_TENSORS * leaf_count + layer_count));
   GANN_AUTO_FREE int32_t *scopes = NULL;
   GANN_ALLOC(scopes, count);
   GANN_AUTO_FREE spn_leaf *leaves = NULL;
@@ -274,7 +280,8 @@ gann_status gann_circuit_of_regions(gann_circuit **out, const gann_spn_leaves *l
 
   AUTO_BUILDER gann_builder builder = {0};
   GANN_TRY(gann_builder_start(&builder, repetitions * (features + (INT64_C(4) << regions->depth)),
-                              repetitions * features, 3L * leaf_count + regions->depth));
+                              repetitions * features,
+                              MOST_LEAF_TENSORS * leaf_count + regions->depth));
   GANN_AUTO gann_tensor permutations = {0};
   GANN_TRY(read_structure(&permutations, "order", order, GANN_SHAPE(repetitions, features)));
   GANN_AUTO_FREE spn_leaf *declared = NULL;
@@ -333,7 +340,8 @@ gann_status gann_circuit_of_tree(gann_circuit **out, const gann_spn_leaves *leav
   GANN_TRY(check_leaves(&features, leaves, leaf_count));
   GANN_TRY(check_size("in_features", features, MAX_SIZE));
   AUTO_BUILDER gann_builder builder = {0};
-  GANN_TRY(gann_builder_start(&builder, 3 * features, features, 3L * leaf_count + 2));
+  GANN_TRY(
+      gann_builder_start(&builder, 3 * features, features, MOST_LEAF_TENSORS * leaf_count + 2));
   GANN_AUTO gann_tensor links = {0};
   GANN_TRY(read_structure(&links, "parents", parents, GANN_SHAPE(features)));
   GANN_AUTO_FREE int32_t *queue = NULL;

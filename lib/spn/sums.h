@@ -2,8 +2,8 @@
 // statistics are expected counts.
 #pragma once
 
+#include "spn/fitting.h"
 #include "spn/graph.h"
-#include "spn/univariate.h"
 
 // The log of the sum of exp(logits).
 GANN_FORMULA double spn_log_normalizer(spn_array logits, int count) {

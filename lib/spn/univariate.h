@@ -1,12 +1,12 @@
 // The families of one variable and at most two parameters.
 //
 // Each has three coefficients, and three expected statistics that give both its gradient and EM's
-// update. With d = x - location, z = d / scale and u = 1 / (1 + z^2):
+// update. With z = (x - c1) c2 and u = 1 / (1 + z^2):
 //
-//   Family    Coefficients              Log-density                  Statistics
-//   Normal    c, mean, -1 / 2 std^2     c + (-1 / 2 std^2) d^2       1, d, d^2
-//   Cauchy    c, location, 1 / scale    c + log u                    1, u z, u
-//   others    c0, c1, c2                base + c0 + c1 t1 + c2 t2    1, t1, t2
+//   Family    Coefficients                 Log-density                  Statistics
+//   Normal    c0, mean, 1 / (sqrt(2) std)  c0 - z^2                     1, z, z^2
+//   Cauchy    c0, location, 1 / scale      c0 + log u                   1, u z, u
+//   others    c0, c1, c2                   base + c0 + c1 t1 + c2 t2    1, t1, t2
 //
 // where spn_observe gives base, t1 and t2.
 #pragma once
@@ -35,7 +35,7 @@ GANN_FORMULA double spn_log_sigmoid(double x) { return fmin(x, 0.0) - log1p(exp(
 GANN_FORMULA spn_triple spn_coefficients(spn_law law) {
   double a = law.a, b = law.b;
   switch (law.family) {
-  case GANN_SPN_NORMAL: return spn_triple_of(-log(b) - SPN_LOG_SQRT_2PI, a, -0.5 / (b * b));
+  case GANN_SPN_NORMAL: return spn_triple_of(-log(b) - SPN_LOG_SQRT_2PI, a, M_SQRT1_2 / b);
   case GANN_SPN_CAUCHY: return spn_triple_of(-log(M_PI * b), a, 1 / b);
   case GANN_SPN_BINOMIAL: return spn_triple_of(0, spn_log_sigmoid(a), spn_log_sigmoid(-a));
   case GANN_SPN_POISSON: return spn_triple_of(-a, log(a), 0);
@@ -93,22 +93,22 @@ GANN_FORMULA double spn_times(double t, double coefficient) { return t == 0 ? 0 
 
 GANN_FORMULA double spn_log_density(gann_spn_family family, spn_triple c, spn_observation seen) {
   if (seen.base == -INFINITY) return -INFINITY;
-  double d = seen.t1 - c.at[1];
-  if (family == GANN_SPN_NORMAL) return c.at[0] + c.at[2] * d * d;
-  if (family == GANN_SPN_CAUCHY) return c.at[0] - log1p(d * c.at[2] * d * c.at[2]);
+  double z = (seen.t1 - c.at[1]) * c.at[2];
+  if (family == GANN_SPN_NORMAL) return c.at[0] - z * z;
+  if (family == GANN_SPN_CAUCHY) return c.at[0] - 2 * log(hypot(1.0, z));
   return seen.base + c.at[0] + spn_times(seen.t1, c.at[1]) + spn_times(seen.t2, c.at[2]);
 }
 
 // One value's statistics, and in `slope` the derivative of its log-density.
 GANN_FORMULA spn_triple spn_statistics(double *slope, gann_spn_family family, spn_triple c,
                                        spn_observation seen) {
-  double d = seen.t1 - c.at[1];
+  double z = (seen.t1 - c.at[1]) * c.at[2];
   if (family == GANN_SPN_NORMAL) {
-    *slope = 2 * c.at[2] * d;
-    return spn_triple_of(1, d, d * d);
+    *slope = -2 * z * c.at[2];
+    return spn_triple_of(1, z, z * z);
   }
   if (family == GANN_SPN_CAUCHY) {
-    double z = d * c.at[2], u = 1 / (1 + z * z);
+    double u = 1 / (1 + z * z);
     *slope = -2 * u * z * c.at[2];
     return spn_triple_of(1, u * z, u);
   }
@@ -120,7 +120,7 @@ GANN_FORMULA spn_triple spn_statistics(double *slope, gann_spn_family family, sp
 GANN_FORMULA spn_triple spn_law_gradient(spn_law law, spn_triple statistics) {
   double a = law.a, b = law.b, n = statistics.at[0], s1 = statistics.at[1], s2 = statistics.at[2];
   switch (law.family) {
-  case GANN_SPN_NORMAL: return spn_triple_of(s1 / (b * b), s2 / (b * b) - n, 0);
+  case GANN_SPN_NORMAL: return spn_triple_of(M_SQRT2 * s1 / b, 2 * s2 - n, 0);
   case GANN_SPN_CAUCHY: return spn_triple_of(2 * s1 / b, n - 2 * s2, 0);
   case GANN_SPN_BINOMIAL: return spn_triple_of(s1 * spn_sigmoid(-a) - s2 * spn_sigmoid(a), 0, 0);
   case GANN_SPN_POISSON: return spn_triple_of(s1 - n * a, 0, 0);
@@ -137,7 +137,7 @@ GANN_FORMULA spn_triple spn_law_gradient(spn_law law, spn_triple statistics) {
 GANN_FORMULA spn_triple spn_expected_statistics(spn_law law) {
   double a = law.a, b = law.b;
   switch (law.family) {
-  case GANN_SPN_NORMAL: return spn_triple_of(1, 0, b * b);
+  case GANN_SPN_NORMAL:
   case GANN_SPN_CAUCHY: return spn_triple_of(1, 0, 0.5);
   case GANN_SPN_BINOMIAL: return spn_triple_of(1, b * spn_sigmoid(a), b * spn_sigmoid(-a));
   case GANN_SPN_POISSON: return spn_triple_of(1, a, 0);
@@ -146,69 +146,6 @@ GANN_FORMULA spn_triple spn_expected_statistics(spn_law law) {
                          spn_digamma(b) - spn_digamma(a + b));
   default: return spn_triple_of(1, spn_digamma(a) - log(b), a / b);
   }
-}
-
-// EM keeps probabilities and rates above the first, and concentrations near or below the second.
-#define SPN_LEAST_PROBABILITY 1e-20
-#define SPN_MOST_CONCENTRATION 1e4
-enum { SPN_NEWTON_STEPS = 12 };
-
-// The a with digamma(a) = y, by Newton's method from the asymptotes (Minka, 2000).
-GANN_FORMULA double spn_inverse_digamma(double y) {
-  double a = y > -2.22 ? exp(y) + 0.5 : 1 / (spn_digamma(1) - y);
-  for (int i = 0; i < SPN_NEWTON_STEPS / 2; i++) a -= (spn_digamma(a) - y) / spn_trigamma(a);
-  return a;
-}
-
-// The a with log a - digamma(a) = gap, by Newton's method in 1 / a.
-GANN_FORMULA double spn_fit_concentration(double gap) {
-  gap = fmax(gap, 0.5 / SPN_MOST_CONCENTRATION);
-  double a = (3 - gap + sqrt((gap - 3) * (gap - 3) + 24 * gap)) / (12 * gap);
-  for (int i = 0; i < SPN_NEWTON_STEPS / 2; i++)
-    a = 1 / (1 / a + (log(a) - spn_digamma(a) - gap) / (a - a * a * spn_trigamma(a)));
-  return a;
-}
-
-// The Beta with these means of log x and log(1 - x), by Newton's method from a closed form.
-GANN_FORMULA spn_law spn_fit_beta(double log_x, double log_rest) {
-  double gap = 1 - exp(log_x) - exp(log_rest), least_gap = 0.5 / SPN_MOST_CONCENTRATION;
-  double a = 0.5 + exp(log_x) / (2 * fmax(gap, least_gap));
-  double b = 0.5 + exp(log_rest) / (2 * fmax(gap, least_gap));
-  for (int i = 0; i < 2 * SPN_NEWTON_STEPS && gap > least_gap; i++) {
-    double error_a = spn_digamma(a) - spn_digamma(a + b) - log_x;
-    double error_b = spn_digamma(b) - spn_digamma(a + b) - log_rest;
-    if (fabs(error_a) + fabs(error_b) < 1e-13) break;
-    double both = spn_trigamma(a + b), aa = spn_trigamma(a) - both, bb = spn_trigamma(b) - both;
-    double determinant = aa * bb - both * both;
-    a = fmax(a / 4, a - (bb * error_a + both * error_b) / determinant);
-    b = fmax(b / 4, b - (both * error_a + aa * error_b) / determinant);
-  }
-  spn_law law = {GANN_SPN_BETA, a, b};
-  return law;
-}
-
-// The law that best fits these means of the statistics, which were taken under `law`. A variance
-// is a difference, and is not trusted below `rounding` times its terms.
-GANN_FORMULA spn_law spn_fit(spn_law law, double m1, double m2, double rounding) {
-  switch (law.family) {
-  case GANN_SPN_NORMAL:
-    law.a += m1;
-    law.b = sqrt(fmax(m2 - m1 * m1, rounding * m2));
-    break;
-  case GANN_SPN_CAUCHY: // one step of EM on the Cauchy as a scale mixture of Normals
-    m2 = fmax(m2, SPN_LEAST_PROBABILITY);
-    law.a += law.b * m1 / m2;
-    law.b *= sqrt(2 * fmax(1 - m2 - m1 * m1 / m2, rounding));
-    break;
-  case GANN_SPN_BINOMIAL:
-    law.a = log(fmax(m1, SPN_LEAST_PROBABILITY) / fmax(m2, SPN_LEAST_PROBABILITY));
-    break;
-  case GANN_SPN_POISSON: law.a = fmax(m1, SPN_LEAST_PROBABILITY); break;
-  case GANN_SPN_BETA: return spn_fit_beta(m1, m2);
-  case GANN_SPN_CHI2: law.a = spn_inverse_digamma(m1 - M_LN2); break;
-  default: law.a = spn_fit_concentration(log(m2) - m1); law.b = law.a / m2;
-  }
-  return law;
 }
 
 // Keeps a value inside an open support when it is rounded to float32.

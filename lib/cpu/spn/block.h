@@ -22,7 +22,8 @@ enum {
   CHUNK = 32, // so many inputs of a sum, with their weights, stay in the first-level cache
 };
 
-// What the leaves need of a column that is neither Normal nor Cauchy: see spn_observe.
+// What the leaves need of a column that is neither Normal nor Cauchy: see spn_observe. Each is an
+// entry or, where spn_needs_doubles holds, a double for each row.
 enum { PRESENT, T1, T2, BASE, OBSERVATIONS };
 
 typedef struct block {
@@ -33,12 +34,13 @@ typedef struct block {
   const real *peaks; // for max-product: the log-density of each leaf's mode, by `table`
   const gann_spn_node_layout *layouts;
   int64_t width; // even
+  int64_t observation_entries;
   int64_t index, first_row, rows;
   bool clears_statistics; // it is the first block to add to `statistics`
 
   // Each of these is a list of entries.
   vec *columns, *column_grads; // the latter may be NULL
-  vec *observations;           // (columns, OBSERVATIONS)
+  vec *observations;           // (columns, observation_entries)
   vec *stored, *temporary;     // values: the channels of a node, and then their offset
   vec *flows;                  // by `stack_index`
   vec *sides;                  // of one term of a sum, as scaled probabilities

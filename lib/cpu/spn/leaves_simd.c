@@ -3,10 +3,6 @@
 #include "cpu/spn/matrices.h"
 #include "cpu/spn/tuned.h"
 
-GANN_INLINE vec *observations_of(const block *b, const spn_leaf *leaf, int which) {
-  return b->observations + ((int64_t)leaf->column * OBSERVATIONS + which) * b->width;
-}
-
 // spn_observe for a column of whole numbers from 0 to `most` that needs no factorials.
 static void observe_choices(const block *b, const spn_leaf *leaf, real most) {
   for (int64_t v = 0; v < b->width; v++) {
@@ -19,35 +15,24 @@ static void observe_choices(const block *b, const spn_leaf *leaf, real most) {
   }
 }
 
-static void observe_numbers(const block *b, const spn_leaf *leaf) {
-  const real *x = (const real *)(b->columns + leaf->column * b->width);
-  real *out = (real *)observations_of(b, leaf, 0);
-  for (int64_t r = 0, lanes = lanes_of(b); r < lanes; r++) {
-    spn_observation seen = spn_observe(leaf->family, leaf->size, x[r]);
-    out[PRESENT * lanes + r] = seen.base > -INFINITY;
-    out[T1 * lanes + r] = (real)seen.t1;
-    out[T2 * lanes + r] = (real)seen.t2;
-    out[BASE * lanes + r] = isnan(x[r]) ? 0 : (real)seen.base;
-  }
-}
-
 // Takes each column's logs and factorials once, however many leaves read it.
 void GANN_VARIANT(gann_spn_observe_columns)(const block *b) {
   for (int i = 0; i < b->graph->leaf_count; i++) {
     const spn_leaf *leaf = &b->graph->leaves[i];
     if (leaf->repeats || !needs_observing(leaf)) continue;
-    if (leaf->family == GANN_SPN_CATEGORICAL)
-      observe_choices(b, leaf, (real)(leaf->size - 1));
-    else if (leaf->family == GANN_SPN_BINOMIAL && leaf->size == 1)
-      observe_choices(b, leaf, 1);
+    if (spn_needs_doubles(leaf))
+      GANN_VARIANT(gann_spn_observe_doubles)(b, leaf);
     else
-      observe_numbers(b, leaf);
+      observe_choices(b, leaf, leaf->family == GANN_SPN_CATEGORICAL ? (real)(leaf->size - 1) : 1);
   }
 }
 
 GANN_INLINE vec located_log_density(gann_spn_family family, vec x, real c0, real c1, real c2) {
-  vec d = x - c1;
-  return family == GANN_SPN_NORMAL ? c0 + (c2 * d) * d : c0 - vec_log(1 + (c2 * d) * (c2 * d));
+  vec z = (x - c1) * c2;
+  if (family == GANN_SPN_NORMAL) return c0 - z * z;
+  vec_mask vast = vec_abs(z) > (real)1e18; // z^2 would overflow, and the 1 beside it is nothing
+  vec logs = vec_log(vec_select(vast, vec_abs(z), 1 + z * z));
+  return c0 - logs - masked(vast, logs);
 }
 
 // For `count` channels from c on, which stay in registers while the leaves go by.
@@ -85,16 +70,15 @@ GANN_INLINE void add_located_leaves(const block *b, const spn_leaf *first, const
   for (; c < first->channels; c++) add_located_channels(b, first, end, family, starts, out, c, 1);
 }
 
-static void add_linear_leaf(const block *b, const spn_leaf *leaf, vec *restrict out) {
+static void add_bernoulli_leaf(const block *b, const spn_leaf *leaf, vec *restrict out) {
   const int64_t width = b->width, count = leaf->channels;
-  const real *table = b->tables + leaf->table;
+  const real *log_one = b->tables + leaf->table + count, *log_zero = log_one + count;
   for (int64_t v = 0; v < width; v++) {
-    vec t1 = observations_of(b, leaf, T1)[v], t2 = observations_of(b, leaf, T2)[v];
-    vec_mask present = observations_of(b, leaf, PRESENT)[v] != 0, has1 = t1 != 0, has2 = t2 != 0;
+    vec_mask one = observations_of(b, leaf, T1)[v] != 0,
+             zero = observations_of(b, leaf, T2)[v] != 0;
     for (int64_t c = 0; c < count; c++)
-      out[c * width + v] += masked(present, vec_splat(table[c])) +
-                            masked(has1, t1 * table[count + c]) +
-                            masked(has2, t2 * table[2 * count + c]);
+      out[c * width + v] +=
+          masked(one, vec_splat(log_one[c])) + masked(zero, vec_splat(log_zero[c]));
   }
 }
 
@@ -132,11 +116,15 @@ static void add_peaks(const block *b, const spn_leaf *leaf, vec *out) {
 
 // Adds a leaf that is not Normal.
 static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset) {
+  if (spn_needs_doubles(leaf)) {
+    GANN_VARIANT(gann_spn_add_double_leaf)(b, leaf, out);
+    return;
+  }
   switch (leaf->family) {
   case GANN_SPN_MULTIVARIATE_NORMAL: add_multivariate_leaf(b, leaf, out); break;
   case GANN_SPN_CAUCHY: add_located_leaves(b, leaf, leaf + 1, GANN_SPN_CAUCHY, false, out); break;
   case GANN_SPN_CATEGORICAL: add_categorical_leaf(b, leaf, out); break;
-  default: add_linear_leaf(b, leaf, out);
+  default: add_bernoulli_leaf(b, leaf, out);
   }
   if (needs_observing(leaf))
     for (int64_t v = 0; v < b->width; v++) offset[v] += observations_of(b, leaf, BASE)[v];
@@ -208,20 +196,23 @@ GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_s
     x = masked(finite, x);
     GANN_UNROLL for (int k = 0; k < 4; k++) {
       const int64_t channel = gann_min(c + k, count - 1);
+      const real scale = table[2 * count + channel];
       vec flow = masked(finite, flows[k][v]), d = x - table[count + channel];
       sums[0][k] += flow;
       if (family == GANN_SPN_NORMAL) {
-        sums[1][k] += flow * d;
-        sums[2][k] += (flow * d) * d;
+        vec weighted = flow * scale * d; // the flow comes first: where z would overflow, it is 0
+        sums[1][k] += weighted;
+        sums[2][k] += weighted * d;
       } else {
-        vec z = d * table[2 * count + channel], share = flow / (1 + z * z);
-        sums[1][k] += share * z;
+        vec z = d * scale, share = flow / (1 + z * z);
+        sums[1][k] += share * scale * d;
         sums[2][k] += share;
       }
     }
   }
   GANN_UNROLL for (int s = 0; s < 3; s++) {
-    add_quad(b->statistics + leaf->table + s * count + c, sum_four(sums[s]), NULL, count - c);
+    const real *scales = family == GANN_SPN_NORMAL && s == 2 ? table + 2 * count + c : NULL;
+    add_quad(b->statistics + leaf->table + s * count + c, sum_four(sums[s]), scales, count - c);
   }
 }
 
@@ -236,32 +227,20 @@ GANN_INLINE void located_backward(const block *b, const spn_leaf *leaf, gann_spn
     for (int64_t c = 0; c < count; c++) {
       vec flow = flows[c * width + v], d = x - table[count + c];
       real c2 = table[2 * count + c];
-      slope += family == GANN_SPN_NORMAL ? flow * d * c2
-                                         : -flow * (d * c2) * c2 / (1 + (d * c2) * (d * c2));
+      if (family == GANN_SPN_CAUCHY) flow /= 1 + (d * c2) * (d * c2);
+      slope -= flow * c2 * d * c2;
     }
     b->column_grads[leaf->column * width + v] += masked(vec_abs(x) < (real)INFINITY, 2 * slope);
   }
 }
 
-static void linear_backward(const block *b, const spn_leaf *leaf, const vec *flows) {
+static void bernoulli_backward(const block *b, const spn_leaf *leaf, const vec *flows) {
   count_pairs((counting){.counts = b->statistics + leaf->table,
                          .left = observations_of(b, leaf, PRESENT),
                          .right = flows,
                          .lefts = BASE - PRESENT,
                          .rights = leaf->channels,
                          .width = b->width});
-  bool discrete = leaf->family == GANN_SPN_BINOMIAL || leaf->family == GANN_SPN_POISSON;
-  const real *table = b->tables + leaf->table;
-  for (int64_t v = 0; b->column_grads && !discrete && v < b->width; v++) {
-    vec first = {0}, second = {0}, x = b->columns[leaf->column * b->width + v];
-    for (int64_t c = 0; c < leaf->channels; c++) {
-      first += flows[c * b->width + v] * table[leaf->channels + c];
-      second += flows[c * b->width + v] * table[2L * leaf->channels + c];
-    }
-    vec slope = first / x + (leaf->family == GANN_SPN_BETA ? second / (x - 1) : second);
-    b->column_grads[leaf->column * b->width + v] +=
-        masked(observations_of(b, leaf, PRESENT)[v] != 0, slope);
-  }
 }
 
 // The flows are `by_row`, where a row's go to its category's counts together.
@@ -313,7 +292,11 @@ void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node
       arranged = true;
       categorical_backward(b, leaf);
       break;
-    default: linear_backward(b, leaf, flows);
+    default:
+      if (spn_needs_doubles(leaf))
+        GANN_VARIANT(gann_spn_double_leaf_backward)(b, leaf, flows);
+      else
+        bernoulli_backward(b, leaf, flows);
     }
   }
 }

@@ -84,14 +84,14 @@ static void prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
     return;
   }
   const real *parameters = job->model->parameters.data;
-  const vec least = vec_splat((real)log(leaf->min_scale));
+  const vec least = vec_splat((real)log(spn_floor(job->model, leaf, 0)));
   for (int64_t c = 0, count = leaf->channels; c < count; c += LANES) {
     real *table = (real *)job->model->tables.data + leaf->table + c;
     vec mean = vec_load_up_to(parameters + leaf->parameters[0] + c, count - c);
     vec log_std = vec_max(least, vec_load_up_to(parameters + leaf->parameters[1] + c, count - c));
     vec_store_up_to(table, -log_std - (real)SPN_LOG_SQRT_2PI, count - c);
     vec_store_up_to(table + count, mean, count - c);
-    vec_store_up_to(table + 2 * count, vec_exp(-2 * log_std) / -2, count - c);
+    vec_store_up_to(table + 2 * count, vec_exp(-log_std) * (real)M_SQRT1_2, count - c);
   }
 }
 
@@ -101,17 +101,16 @@ static void leaf_gradient(const gann_spn_job *job, const spn_leaf *leaf) {
     return;
   }
   const real *log_stds = (const real *)job->model->parameters.data + leaf->parameters[1];
-  const real least = (real)log(leaf->min_scale);
+  const real least = (real)log(spn_floor(job->model, leaf, 0));
   for (int64_t c = 0, count = leaf->channels; c < count; c += LANES) {
     const real *table = (const real *)job->model->tables.data + leaf->table + c;
     const real *sums = (const real *)job->statistics.data + leaf->table + c;
     real *grad = (real *)job->out.data + c;
     const int64_t left = count - c;
-    vec precision = -2 * vec_load_up_to(table + 2 * count, left);
-    vec spread = precision * vec_load_up_to(sums + 2 * count, left) - vec_load_up_to(sums, left);
+    vec factor = 2 * vec_load_up_to(table + 2 * count, left);
+    vec spread = 2 * vec_load_up_to(sums + 2 * count, left) - vec_load_up_to(sums, left);
     vec_mask floored = vec_load_up_to(log_stds + c, left) <= least;
-    vec_store_up_to(grad + leaf->parameters[0], precision * vec_load_up_to(sums + count, left),
-                    left);
+    vec_store_up_to(grad + leaf->parameters[0], factor * vec_load_up_to(sums + count, left), left);
     vec_store_up_to(grad + leaf->parameters[1], vec_select(floored, (vec){0}, spread), left);
   }
 }

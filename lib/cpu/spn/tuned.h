@@ -27,10 +27,22 @@ GANN_INLINE bool needs_observing(const spn_leaf *leaf) {
   return !spn_has_scale(leaf->family) && leaf->family != GANN_SPN_MULTIVARIATE_NORMAL;
 }
 
+GANN_INLINE vec *observations_of(const block *b, const spn_leaf *leaf, int which) {
+  return b->observations + ((int64_t)leaf->column * b->observation_entries + which) * b->width;
+}
+
 // Fills `observations` from `columns`.
 void GANN_VARIANT(gann_spn_observe_columns)(const block *b);
 void GANN_VARIANT(gann_spn_leaves_forward)(const block *b, const spn_node *node);
 void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node);
+
+// double_leaves_simd.c: the same for one leaf for which spn_needs_doubles holds.
+
+void GANN_VARIANT(gann_spn_observe_doubles)(const block *b, const spn_leaf *leaf);
+// Adds its log-densities to `out`, (channels).
+void GANN_VARIANT(gann_spn_add_double_leaf)(const block *b, const spn_leaf *leaf, vec *out);
+void GANN_VARIANT(gann_spn_double_leaf_backward)(const block *b, const spn_leaf *leaf,
+                                                 const vec *flows);
 
 // products_simd.c
 

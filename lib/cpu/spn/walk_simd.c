@@ -51,7 +51,7 @@ void GANN_VARIANT(gann_spn_load_block)(const block *b) {
   const int64_t count = b->graph->columns;
   GANN_VARIANT(gann_spn_read_rows)
   (b, b->columns, rows_of(b, b->pass->x, count), count, count, b->graph->leaf_count ? NAN : 0);
-  if (b->observations) GANN_VARIANT(gann_spn_observe_columns)(b);
+  if (b->observation_entries) GANN_VARIANT(gann_spn_observe_columns)(b);
 }
 
 void GANN_VARIANT(gann_spn_walk_up)(const block *b, int first, int end,

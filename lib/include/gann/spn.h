@@ -27,6 +27,9 @@ typedef struct gann_spn_leaves {
   gann_spn_family family;
   int64_t features, channels, size;
   double min_scale; // the floor on a deviation or a scale
+  // The family's parameters are followed by a vector (features) of floors, in place of `min_scale`.
+  // It is never learned. Gamma and Beta leaves keep to their floors in EM alone.
+  bool has_floors;
 } gann_spn_leaves;
 
 typedef enum gann_spn_layer_kind {
@@ -72,6 +75,10 @@ bool gann_circuit_matches(const gann_circuit *circuit, const gann_tensor *struct
 // x on the host, and sorts a feature with more than 16 values into 16 bins.
 gann_status gann_spn_chow_liu(gann_tensor *parents, const gann_tensor *x);
 
+// Describes each column of x for leaves that compute in `dtype`, as float64 (3, features) on the
+// CPU: its median, its spread, and the least deviation that its resolution allows.
+gann_status gann_spn_measure_columns(gann_tensor *out, const gann_tensor *x, gann_dtype dtype);
+
 // Log-probabilities, (rows, scopes, channels), without the middle axis if there is one scope. Each
 // cell of x counts as missing with probability `leaf_dropout`. Differentiable.
 gann_status gann_spn_forward(gann_tensor *out, const gann_circuit *circuit,
@@ -116,7 +123,8 @@ gann_status gann_spn_expect(gann_tensor *statistics, gann_tensor *log_likelihood
                             const gann_circuit *circuit, const gann_tensor *const *parameters,
                             int count, const gann_tensor *x, const gann_tensor *classes_or_null);
 // EM's second half, in place: moves every distribution the fraction `step` of the way to the one
-// that the statistics favour. `smoothing` is a pseudocount.
+// that the statistics favour. `smoothing` is a pseudocount; a category whose log-probability is
+// below -50 gets none, and so stays ruled out until some row has it.
 gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *const *parameters,
                               int count, const gann_tensor *statistics, double step,
                               double smoothing);
