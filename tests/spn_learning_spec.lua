@@ -65,6 +65,19 @@ describe('spn.em', function()
     assert.equal(2, #spn.em(model, x, { on_epoch = function(record) return record.epoch < 2 end }))
   end)
 
+  it('calls back as gann.fit does', function()
+    local x, kept = gann.zeros(20, 4):bernoulli(), nil
+    local model = rat(4, 'Bernoulli')
+    local history = spn.em(model, x, { on_epoch = function(record, sofar)
+      assert.equal(record, sofar[record.epoch])
+      kept = model(x):sum()
+      return record.epoch == 3 and 'stop' or nil
+    end })
+    assert.equal(3, #history)
+    kept:backward() -- it was recorded, and no scope has released it
+    assert.is_true(model.logits1:grad():norm():item() > 0)
+  end)
+
   it('learns each class from its own rows', function()
     local labels = gann.LongTensor(600):random(3)
     local x = helpers.hide(gann.randn(600, 6):add(labels:float():view(-1, 1) * 50), 0.3)
@@ -136,6 +149,19 @@ describe('spn.hclt', function()
     assert.same(parents, spn.hclt(x, { hidden = 2, leaf = 'Normal' }).parents:totable())
   end)
 
+  it('gives each column its own categories', function()
+    local x = gann.cat({ gann.Tensor(1000, 1):random(0, 49), gann.Tensor(1000, 1):random(0, 1),
+      gann.Tensor(1000, 1):random(1, 2) * 3, gann.Tensor(1000, 1):random(0, 1) }, 2)
+    x[1][4] = 3 -- a value that occurs once leaves 2 possible
+    local model = spn.hclt(x, { hidden = 4 })
+    spn.em(model, x, { epochs = 5, validation = x:narrow(1, 1, 9):clone():fill(7) })
+    local marginals = spn.posterior(model, gann.full({ 1, 4 }, NAN))[1]
+    assert.same({ 50, 2, 2, 4 }, marginals:gt(1e-12):long():sum(2):view(-1):totable())
+    assert.equal(1, spn.sample(model, 20000):select(2, 2):max():item())
+    spn.em(model, x:clone():fill(7), { epochs = 1 })
+    assert.is_true(spn.posterior(model, gann.full({ 1, 4 }, NAN))[1][2][8] > 0.5)
+  end)
+
   it('starts Cauchy leaves on data far from zero', function()
     local far = gann.randn(300, 2):mul(1e6):add(1e12):double()
     assert.near(-2 * math.log(1e6 * math.sqrt(2 * math.pi * math.exp(1))),
@@ -178,6 +204,34 @@ describe('built circuits', function()
       assertClose(model(x), other:loadState(model:state())(x), 0)
       assertClose(model(x), model:clone()(x), 0)
     end
+  end)
+
+  it('keep no circuit for a rate of dropout that has gone', function()
+    local regions, x = rat(200), gann.randn(2, 200)
+    local layered = helpers.randomStack(spn.Normal { in_features = 200, multiplicity = 2 }, 2):float()
+    local function heldAfter(first, last)
+      for step = first, last do
+        regions.dropout, layered.modules[3].dropout = 1 / step, 1 / step
+        gann.scope(function() return regions(x):sum():item() + layered(x):sum():item() end)
+      end
+      collectgarbage()
+      collectgarbage()
+      return gann.memoryInUse()
+    end
+    local before = heldAfter(2, 10)
+    assert.is_true(heldAfter(11, 60) - before < 1e5)
+  end)
+
+  it('refuse a dropout that they would ignore', function()
+    local tree, product = spn.HiddenTree { in_features = 3, hidden = 2 }, spn.Product { in_features = 2, cardinality = 2 }
+    support.assertRaises(function()
+      tree.dropout = 0.5
+      tree(gann.zeros(1, 3))
+    end, 'dropout')
+    support.assertRaises(function()
+      product.dropout = 0.5
+      product(gann.zeros(1, 2, 3))
+    end, 'dropout')
   end)
 
   it('refuse a structure that is not valid', function()

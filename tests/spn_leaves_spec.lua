@@ -63,7 +63,7 @@ for _, case in ipairs(CASES) do
     it('has gradients', function()
       local leaf = helpers.perturb(make(case, 2, 3))
       local x = spn.sample(helpers.stack(leaf, { { 'product', 2 } }), 4)
-      local discrete = leaf.values or case[1] == 'Poisson'
+      local discrete = leaf:countValues() or case[1] == 'Poisson'
       if not discrete then x = helpers.hide(x:clamp(0.05, 0.95), 0.25) end
       gann.gradcheck(leaf, discrete and x:long() or x, { step = 1e-5 })
     end)

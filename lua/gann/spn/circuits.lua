@@ -21,7 +21,7 @@ local spn = {}
 ---@field structureName string
 ---@field describeCircuit fun(self: any, groups: ffi.cdata*, count: integer, dropout: number): ffi.cdata*
 ---@field _sums string[] the names of the logits
----@field _circuits table<string, ffi.cdata*> by leaves and rate of dropout
+---@field _circuits? table[] see stack.cached
 local Circuit = Module.class('spn.Circuit')
 Circuit.dropout, Circuit.leaf_dropout = 0, 0
 
@@ -33,18 +33,16 @@ function Circuit:compile(withDropout)
   for _, name in ipairs(self._sums) do parameters[#parameters + 1] = self[name] end
   local dropout = withDropout and self.dropout or 0
   local key = stack.keyOf(groups) .. dropout
-  local circuit = self._circuits[key]
-  if not (circuit and core.circuit_matches(circuit, self[self.structureName])) then
-    circuit = self:describeCircuit(groups, count, dropout)
-    self._circuits[key] = circuit
-  end
-  return circuit, parameters
+  local function make() return self:describeCircuit(groups, count, dropout) end
+  if not core.circuit_matches(stack.cached(self, key, make), self[self.structureName]) then self._circuits = nil end
+  return stack.cached(self, key, make), parameters
 end
 
 function Circuit:updateOutput(input)
   local circuit, parameters = self:compile(self.train)
   check.tensor(self.className .. ': the input', input)
-  return core.spn_forward(circuit, parameters, #parameters, input, self.train and self.leaf_dropout or 0)
+  local hidden = self.leaf_dropout + (1 - self.leaf_dropout) * self.leaves.dropout -- either may hide a cell
+  return core.spn_forward(circuit, parameters, #parameters, input, self.train and hidden or 0)
 end
 
 ---@class spn.RatSpnOptions
@@ -77,7 +75,7 @@ function RatSpn:init(given)
   local features, depth, repetitions = chosen.in_features, chosen.depth, chosen.repetitions
   errors.check(features * repetitions <= 2 ^ 24, 'spn.RatSpn: in_features times repetitions may be at most 2^24')
   self.dropout, self.leaf_dropout = stack.rate(self, chosen, 'dropout'), stack.rate(self, chosen, 'leaf_dropout')
-  self._regions, self._sums, self._circuits = { depth = depth, sums = chosen.sums, classes = chosen.classes }, {}, {}
+  self._regions, self._sums = { depth = depth, sums = chosen.sums, classes = chosen.classes }, {}
   self.leaves = leaves.choose(chosen.leaf, repetitions * chosen.leaves, features)
   self:addBuffer('order', (select(2, gann.zeros(repetitions, features):double():uniform():sort(2))))
   self:compile(false) -- which refuses what does not fit, before any logits are made
@@ -111,7 +109,7 @@ spn.HiddenTree = HiddenTree
 function HiddenTree:init(given)
   local chosen = options.read(self.className, given, { in_features = REQUIRED, hidden = REQUIRED, leaf = 'Bernoulli' })
   local features, hidden = stack.size(self, chosen, 'in_features'), stack.size(self, chosen, 'hidden', 2 ^ 12)
-  self.leaves, self._circuits = leaves.choose(chosen.leaf, hidden, features), {}
+  self.leaves = leaves.choose(chosen.leaf, hidden, features)
   self:addBuffer('parents', gann.range(0, features - 1, 1, 'int64'))
   self:compile(false)
 
@@ -121,6 +119,9 @@ function HiddenTree:init(given)
   self:addParameter('prior', gann.zeros(1, hidden, 1))
 end
 
-function HiddenTree:describeCircuit(groups, count) return core.circuit_of_tree(groups, count, self.parents) end
+function HiddenTree:describeCircuit(groups, count, dropout)
+  errors.check(dropout == 0, 'spn.HiddenTree: its sums have no dropout; set leaf_dropout')
+  return core.circuit_of_tree(groups, count, self.parents)
+end
 
 return spn

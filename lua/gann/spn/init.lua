@@ -7,7 +7,9 @@ for _, part in ipairs {
   (require 'gann.spn.layers'),
   (require 'gann.spn.circuits'),
   (require 'gann.spn.queries'),
-  (require 'gann.spn.learning'),
+  (require 'gann.spn.em'),
+  (require 'gann.spn.hclt'),
+  require('gann.spn.start').exports,
 } do
   for name, export in pairs(part) do spn[name] = export end
 end

@@ -10,7 +10,7 @@ local options = require 'gann.options'
 local stack = require 'gann.spn.stack'
 
 local REQUIRED = options.REQUIRED
-local MIN_SCALE = 1e-4
+local MIN_SCALE = 1e-4 -- until the leaves have seen data
 
 ---@class spn
 local spn = {}
@@ -24,11 +24,15 @@ local spn = {}
 ---@field parameters {[1]: string, [2]: number}[] names, and the deviations that they start with
 ---@field size? string the option that gives the trials, categories or cardinality
 ---@field floor? string the option that gives the least scale
+---@field floored? boolean its deviation has a floor for each column, once it has seen data
+---@field isChoice? boolean its values have no scale, so that no start is far from them
 
 ---@class spn.Leaves: spn.Layer
 ---@field family spn.Family
 ---@field multiplicity integer
----@field _group table its gann_spn_leaves
+---@field floors? gann.Tensor (features)
+---@field categories? integer
+---@field lower? gann.Tensor
 local Leaves = Module.class('spn.Leaves', stack.Layer)
 
 local FAMILIES = {}
@@ -36,7 +40,7 @@ local FAMILIES = {}
 function Leaves:init(given)
   local family, defaults = self.family, { multiplicity = REQUIRED, in_features = REQUIRED, dropout = 0 }
   if family.size then defaults[family.size] = REQUIRED end
-  if family.floor then defaults[family.floor] = MIN_SCALE end
+  if family.floor then defaults[family.floor] = options.NONE end
   local chosen = options.read(self.className, given, defaults)
   self.multiplicity = stack.size(self, chosen, 'multiplicity')
   self.in_features = stack.size(self, chosen, 'in_features')
@@ -45,15 +49,11 @@ function Leaves:init(given)
 
   local multivariate = family.code == C.GANN_SPN_MULTIVARIATE_NORMAL
   local size = family.size and stack.size(self, chosen, family.size, multivariate and 32 or nil) or 1
-  self._group = {
-    family = family.code,
-    features = self.in_features,
-    channels = self.multiplicity,
-    size = size,
-    min_scale = family.floor and check.number(self.className .. ': ' .. family.floor, chosen[family.floor], 0),
-  }
+  if family.size then self[family.size] = size end
+  if family.floor and chosen[family.floor] ~= nil then
+    self[family.floor] = check.number(self.className .. ': ' .. family.floor, chosen[family.floor], 0)
+  end
   if multivariate then self.out_features = math.ceil(self.in_features / size) end
-  self.values = family.code == C.GANN_SPN_BINOMIAL and size + 1 or family.code == C.GANN_SPN_CATEGORICAL and size or nil
 
   for _, parameter in ipairs(family.parameters) do
     local shape = { self.in_features, self.multiplicity, family.code == C.GANN_SPN_CATEGORICAL and size or nil }
@@ -62,9 +62,35 @@ function Leaves:init(given)
   end
 end
 
+--- The family's i-th parameter.
+---@param i integer
+---@return gann.Tensor
+function Leaves:parameter(i) return self[self.family.parameters[i][1]] end
+
+function Leaves:optionalBuffers()
+  return { floors = self.family.floored and self:parameter(1):new(self.in_features) or nil }
+end
+
+function Leaves:countValues()
+  if self.family.code == C.GANN_SPN_BINOMIAL then return (self.trials or 1) + 1 end
+  return self.categories
+end
+
 function Leaves:collect(groups, parameters)
-  groups[#groups + 1] = self._group
-  for _, parameter in ipairs(self.family.parameters) do parameters[#parameters + 1] = self[parameter[1]] end
+  local family = self.family
+  local ownFloor = family.floor and self[family.floor]
+  local floors = not ownFloor and self.floors
+  groups[#groups + 1] = {
+    family = family.code,
+    features = self.in_features,
+    channels = self.multiplicity,
+    size = family.size and stack.size(self, self, family.size) or 1,
+    min_scale = ownFloor and check.number(self.className .. ': ' .. family.floor, ownFloor, 0)
+      or family.floor and MIN_SCALE,
+    has_floors = floors and true,
+  }
+  for i = 1, #family.parameters do parameters[#parameters + 1] = self:parameter(i) end
+  parameters[#parameters + 1] = floors or nil
 end
 
 ---@param name string
@@ -76,36 +102,38 @@ local function define(name, family)
   return FAMILIES[name]
 end
 
---- Normal leaves, with `mean` and `log_std`. The deviation is at least `min_std` (1e-4).
+--- Normal leaves, with `mean` and `log_std`. The deviation is at least `min_std`, or the data's resolution.
 spn.Normal = define('Normal',
-  { code = C.GANN_SPN_NORMAL, parameters = { { 'mean', 1 }, { 'log_std', 0 } }, floor = 'min_std' })
+  { code = C.GANN_SPN_NORMAL, parameters = { { 'mean', 1 }, { 'log_std', 0 } }, floor = 'min_std', floored = true })
 
---- Cauchy leaves, with `location` and `log_scale`. The scale is at least `min_scale` (1e-4).
-spn.Cauchy = define('Cauchy',
-  { code = C.GANN_SPN_CAUCHY, parameters = { { 'location', 1 }, { 'log_scale', 0 } }, floor = 'min_scale' })
+--- Cauchy leaves, with `location` and `log_scale`. The scale is at least `min_scale`, or the data's resolution.
+spn.Cauchy = define('Cauchy', {
+  code = C.GANN_SPN_CAUCHY, parameters = { { 'location', 1 }, { 'log_scale', 0 } }, floor = 'min_scale', floored = true,
+})
 
 --- Leaves on 0 and 1, with the `logits` of 1.
-spn.Bernoulli = define('Bernoulli', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } } })
+spn.Bernoulli = define('Bernoulli', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } }, isChoice = true })
 
 --- Leaves on 0 to `trials`, with the `logits` of a success.
 spn.Binomial = define('Binomial', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } }, size = 'trials' })
 
 --- Leaves on 0 to `categories` - 1, with `logits` (features, multiplicity, categories).
 spn.Categorical = define('Categorical',
-  { code = C.GANN_SPN_CATEGORICAL, parameters = { { 'logits', 1 } }, size = 'categories' })
+  { code = C.GANN_SPN_CATEGORICAL, parameters = { { 'logits', 1 } }, size = 'categories', isChoice = true })
 
 --- Leaves on counts, with `log_rate`.
 spn.Poisson = define('Poisson', { code = C.GANN_SPN_POISSON, parameters = { { 'log_rate', 0.5 } } })
 
 --- Leaves on positive numbers, with `log_concentration` and `log_rate`.
 spn.Gamma = define('Gamma',
-  { code = C.GANN_SPN_GAMMA, parameters = { { 'log_concentration', 0.5 }, { 'log_rate', 0.5 } } })
+  { code = C.GANN_SPN_GAMMA, parameters = { { 'log_concentration', 0.5 }, { 'log_rate', 0.5 } }, floored = true })
 
 --- Chi-squared leaves on positive numbers, with `log_df`.
 spn.Chi2 = define('Chi2', { code = C.GANN_SPN_CHI2, parameters = { { 'log_df', 0.5 } } })
 
 --- Leaves on numbers strictly between 0 and 1, with `log_alpha` and `log_beta`.
-spn.Beta = define('Beta', { code = C.GANN_SPN_BETA, parameters = { { 'log_alpha', 0.5 }, { 'log_beta', 0.5 } } })
+spn.Beta = define('Beta',
+  { code = C.GANN_SPN_BETA, parameters = { { 'log_alpha', 0.5 }, { 'log_beta', 0.5 } }, floored = true })
 
 --- One Normal with a full covariance for each `cardinality` neighbouring features, at most 32. It holds
 --- `mean`, and the covariance's Cholesky factor as `log_std`, its diagonal, and `lower`, the rest.
@@ -114,6 +142,7 @@ spn.MultivariateNormal = define('MultivariateNormal', {
   parameters = { { 'mean', 1 }, { 'log_std', 0 }, { 'lower', 0 } },
   size = 'cardinality',
   floor = 'min_std',
+  floored = true,
 })
 
 ---@param choice spn.LeafChoice
@@ -139,17 +168,29 @@ function Mixed:init(given)
   self.multiplicity, self.dropout = stack.size(self, chosen, 'multiplicity'), stack.rate(self, chosen, 'dropout')
   errors.check(type(chosen.leaves) == 'table' and #chosen.leaves > 0,
     'spn.Mixed: leaves must list a leaf for each column')
-  self.modules, self.in_features, self.out_features, self.out_channels, self.values = {}, 0, 0, self.multiplicity, 0
+  self.modules, self.in_features, self.out_features, self.out_channels = {}, 0, 0, self.multiplicity
   for i, choice in ipairs(chosen.leaves) do
     local leaves = build(choice, self.multiplicity, 1)
     self.modules[i] = leaves
     self.in_features, self.out_features = self.in_features + leaves.in_features, self.out_features + leaves.out_features
-    self.values = self.values and leaves.values and math.max(self.values, leaves.values)
   end
 end
 
+function Mixed:countValues()
+  local most = 0
+  for _, leaves in ipairs(self.modules) do
+    local count = leaves:countValues()
+    if not count then return nil end
+    most = math.max(most, count)
+  end
+  return most
+end
+
 function Mixed:collect(groups, parameters)
-  for _, leaves in ipairs(self.modules) do leaves:collect(groups, parameters) end
+  for _, leaves in ipairs(self.modules) do
+    errors.check(leaves.dropout == 0, 'spn.Mixed: dropout is set for all its leaves together, not leaf by leaf')
+    leaves:collect(groups, parameters)
+  end
 end
 
 --- The leaves that a built circuit's `leaf` option names: one family, or a list as for `spn.Mixed`.

@@ -78,7 +78,7 @@ end
 function spn.posterior(model, evidence, given)
   local circuit, parameters, leaves = stack.resolve('spn.posterior', model)
   local chosen = options.read('spn.posterior', given, { values = NONE, class = NONE })
-  local values = chosen.values or gann.range(0, errors.check(leaves.values,
+  local values = chosen.values or gann.range(0, errors.check(leaves:countValues(),
     'spn.posterior: these leaves have infinitely many values; name some in `values`, or use spn.moments') - 1)
   if type(values) == 'table' then values = gann.DoubleTensor(values) end
   check.tensor('spn.posterior: the evidence', evidence)

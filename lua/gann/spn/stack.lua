@@ -51,10 +51,11 @@ end
 ---@field out_features integer
 ---@field out_channels? integer nil if it keeps those of its input
 ---@field cardinality? integer
----@field values? integer how many values a feature of its leaves can take, if finitely many
+---@field countValues? fun(self: spn.Layer): integer? how many a feature of its leaves can take, if finitely many
+---@field fitted? boolean its leaves have been started on data
 ---@field dropout number
 ---@field logits? gann.Tensor
----@field _circuits? table<string, ffi.cdata*> those that start here
+---@field _circuits? {key: string, circuit: ffi.cdata*}[] the latest that start here
 local Layer = Module.class('spn.Layer')
 Layer.dropout = 0
 stack.Layer = Layer
@@ -79,6 +80,21 @@ end
 ---@return string
 function stack.keyOf(described) return described and ffi.string(described, ffi.sizeof(described)) or '' end
 
+local MOST_CACHED = 4 -- with dropout and without, for a whole stack and for a part of it
+
+--- The circuit that a module has cached under a key, or else the one that `make` gives. The least recently used goes.
+---@param owner table
+---@param key string
+---@param make fun(): ffi.cdata*
+---@return ffi.cdata*
+function stack.cached(owner, key, make)
+  local cache, position = owner._circuits or {}, 1
+  while cache[position] and cache[position].key ~= key do position = position + 1 end
+  table.insert(cache, 1, cache[position] and table.remove(cache, position) or { key = key, circuit = make() })
+  owner._circuits, cache[MOST_CACHED + 1] = cache, nil
+  return cache[1].circuit
+end
+
 --- The circuit of some layers, and its parameters. The first has leaves, or else takes `channels`.
 ---@param layers spn.Layer[]
 ---@param withDropout boolean for the layers that are training
@@ -93,14 +109,14 @@ function stack.compile(layers, withDropout, channels)
     local layer, entry = layers[#layers - count + i + 1], described[i]
     entry.kind, entry.scopes, entry.cardinality = layer.kind, layer.in_features, layer.cardinality or 0
     entry.in_channels, entry.out_channels = layer.in_channels or i == 0 and channels or 0, layer.out_channels or 0
+    errors.check(layer.logits or layer.dropout == 0, '%s has no dropout; leaves and sums do', layer.className)
     entry.dropout = withDropout and layer.train and layer.dropout or 0
     parameters[#parameters + 1] = layer.logits
   end
 
   local key = stack.keyOf(groups) .. stack.keyOf(described)
-  first._circuits = first._circuits or {}
-  first._circuits[key] = first._circuits[key] or core.circuit_of_stack(groups, groupCount, described, count)
-  return first._circuits[key], parameters
+  local function make() return core.circuit_of_stack(groups, groupCount, described, count) end
+  return stack.cached(first, key, make), parameters
 end
 
 -- The channels that a layer gets, which only a Product needs its input to tell.
