@@ -223,7 +223,8 @@ describe('built circuits', function()
   end)
 
   it('refuse a dropout that they would ignore', function()
-    local tree, product = spn.HiddenTree { in_features = 3, hidden = 2 }, spn.Product { in_features = 2, cardinality = 2 }
+    local tree = spn.HiddenTree { in_features = 3, hidden = 2 }
+    local product = spn.Product { in_features = 2, cardinality = 2 }
     support.assertRaises(function()
       tree.dropout = 0.5
       tree(gann.zeros(1, 3))

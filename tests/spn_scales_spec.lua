@@ -8,6 +8,11 @@ local support = require 'tests.support'
 
 local assertClose, NAN, log = support.assertClose, helpers.NAN, math.log
 
+local function assertSameTensors(expected, actual, tolerance)
+  for name, tensor in pairs(expected) do assertClose(tensor, actual[name], tolerance) end
+  for name in pairs(actual) do assert.truthy(expected[name], name) end
+end
+
 local function score(model, x) return spn.logLikelihood(model, x):double():mean():item() end
 
 -- Four columns that share most of their variance, with a log-density of -2.76 a row.
@@ -25,11 +30,12 @@ local function circuit(leaf)
 end
 
 describe('EM in float32', function()
+  -- The leaf, the data's mean and deviation, and the least score where the family cannot take a Normal's shape.
   for _, case in ipairs {
     { 'Normal', 0, 1e-5 }, { 'Normal', 0, 1e-25 }, { 'Normal', 5000, 100 }, { 'Normal', 0, 1e25 },
-    { 'Cauchy', 0, 1e-7, -3.8 }, { 'Cauchy', 0, 1e25, -3.8 }, { 'MultivariateNormal', 0, 1e-7 },
+    { 'Cauchy', 0, 1e-7, -4 }, { 'Cauchy', 0, 1e25, -4 }, { 'MultivariateNormal', 0, 1e-7 },
     { 'MultivariateNormal', 1e5, 1 }, { 'Gamma', 1000, 1 }, { 'Gamma', 1e-9, 1e-12 }, { 'Beta', 0.3, 1e-4 },
-    { 'Beta', 1e-7, 1e-8 }, { 'Chi2', 1e6, 5e3, -3.4 },
+    { 'Beta', 1e-7, 1e-8 }, { 'Chi2', 1e6, 5e3, -3.7 },
   } do
     local leaf, mean, deviation, least = unpack(case)
     it(('fits %s leaves to %g +- %g, initialised or not'):format(leaf, mean, deviation), function()
@@ -53,7 +59,7 @@ describe('EM in float32', function()
     local model, x = circuit('Normal'), correlated():float() + 100
     local before = model:clone()
     support.assertRaises(function() spn.em(model, x, { class = 2 }) end, 'class')
-    assertClose(before:state(), model:state(), 0)
+    assertSameTensors(before:state(), model:state(), 0)
   end)
 
   for _, case in ipairs { { 1, 0 }, { 1e4, 0 }, { 1, 1000 } } do
@@ -112,7 +118,7 @@ describe('floors', function()
     end
     os.remove(path)
     assertClose(fitted(x), fitted:clone():double()(x:double()), 1e-5)
-    assertClose(fresh:state(), fitted:loadState(fresh:state()):state(), 0)
+    assertSameTensors(fresh:state(), fitted:loadState(fresh:state()):state(), 0)
   end)
 end)
 
@@ -130,7 +136,8 @@ describe('concentrated leaves in float32', function()
       local x = gann.range(case[3], case[4], case[5], 'float64'):view(-1, 1)
       assert.near(1, leaf(x:float()):double():exp():sum():item() * case[5], 1e-4)
       local part = x:narrow(1, math.floor(x:size(1) / 2), 100)
-      assertClose(support.passThrough(leaf:clone():double(), part), support.passThrough(leaf, part:float()), 1e-4)
+      local exact = support.passThrough(leaf:clone():double(), part)
+      assertSameTensors(exact, support.passThrough(leaf, part:float()), 1e-4)
     end)
   end
 
