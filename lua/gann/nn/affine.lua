@@ -15,7 +15,8 @@ local Module = require 'gann.nn.module'
 ---@field product fun(self: any, x: gann.Tensor, fusion?: ffi.cdata*): gann.Tensor x W + b
 local Affine = Module.class('nn.Affine')
 
-local Fusion = ffi.typeof('gann_linear_fusion')
+-- Filled anew for each product. No other layer runs between that and the call.
+local fused = ffi.new('gann_linear_fusion') --[[@as any]]
 
 --- The activation that the layer applies itself, if any.
 ---@return nn.Module?
@@ -49,7 +50,9 @@ end
 
 function Affine:runSteps(steps, x)
   self:buildFor(x)
-  local y = self:product(x, Fusion(steps.liftedTo ~= nil, steps.realPart == true, steps.slope ~= nil, steps.slope or 0))
+  fused.real_input, fused.real_output = steps.liftedTo ~= nil, steps.realPart == true
+  fused.rectify, fused.negative_slope = steps.slope ~= nil, steps.slope or 0
+  local y = self:product(x, fused)
   if steps.unfusedActivation then return (invoke.child(steps.unfusedActivation, y)) end
   return y
 end

@@ -20,7 +20,7 @@ local C = core.C
 ---@field isUsers? boolean its class came from nn.class
 ---@field _hooks? function[]
 ---@field _patched? boolean one of its methods has been replaced
----@field _latest? {inputs: any[], output: any, gradInput: any, recorded: boolean, superseded: boolean?}
+---@field _latest? {inputs: any, output: any, gradInput: any, recorded: boolean, superseded: boolean?}
 ---@overload fun(...): any
 local Module = class.define('nn.Module')
 
@@ -32,8 +32,6 @@ local function hold(tensor)
   C.gann_alias(held, check.tensor('a tensor', tensor))
   return held
 end
-
-local function releaseAll(held) nested.map(held, function(tensor) return handles.release(tensor) or tensor end) end
 
 local function latest(field)
   return function(self)
@@ -89,11 +87,16 @@ function Module:updateOutput(...) -- luacheck: no unused args
 end
 
 -- The call that the user made. It marks the inputs and keeps the output, for `backward`.
-local function runOutermost(self, compute, ...)
-  local inputs = nested.map({ n = select('#', ...), ... }, core.mark)
+local function runOutermost(self, compute, count, given)
+  local inputs = nested.map(given, core.mark)
   self:forget()
-  local record = { inputs = nested.map(inputs, hold), recorded = C.gann_is_recording() }
-  local output = invoke.compute(self, compute, unpack(inputs, 1, inputs.n))
+  local record = { inputs = nested.map(inputs, hold), output = false, recorded = C.gann_is_recording() }
+  local output
+  if count == 1 then
+    output = invoke.compute(self, compute, inputs)
+  else
+    output = invoke.compute(self, compute, unpack(inputs, 1, count))
+  end
   record.output = nested.map(output, hold)
   rawset(self, '_latest', record)
   return output
@@ -105,7 +108,8 @@ local function run(stack, self, compute, ...)
     return invoke.compute(self, compute, ...)
   end
   stack.inForward = true
-  local succeeded, output = pcall(runOutermost, self, compute, ...)
+  local count = select('#', ...)
+  local succeeded, output = pcall(runOutermost, self, compute, count, count ~= 1 and { ... } or (...))
   stack.inForward, stack.replaced, stack.depth = false, false, 0
   return errors.rethrow(succeeded, output)
 end
@@ -127,13 +131,16 @@ function Module:addHook(fn) return invoke.addHook(self, check.type('addHook: the
 
 --- Lets go of the latest input, output and graph.
 function Module:forget()
-  local record = self._latest
+  local record = rawget(self, '_latest')
+  if not record then return end
   -- Cut the history at inputs that `backward` has handled. Otherwise an output that is fed back as the next input
   -- would keep the graphs of all earlier steps alive.
-  if record and record.gradInput then
+  if record.gradInput then
     for _, input in ipairs(nested.list(record.inputs)) do C.gann_cut_at_mark(input) end
   end
-  releaseAll(record)
+  nested.map(record.inputs, handles.release)
+  nested.map(record.output, handles.release)
+  nested.map(record.gradInput, handles.release)
   rawset(self, '_latest', nil)
 end
 
@@ -162,7 +169,7 @@ local function differentiate(self, input, gradOutput, spared)
   local gradients = nested.list(gradInput)
   for _, parameter in ipairs(spared) do stops[#stops + 1], gradients[#stops + 1] = parameter, handles.new() end
   core.backward_between(gradients, stops, #stops, outputs, seeds, #outputs)
-  releaseAll(record.gradInput)
+  nested.map(record.gradInput, handles.release)
   record.gradInput = nested.map(gradInput, hold)
   return gradInput
 end

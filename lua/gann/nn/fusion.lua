@@ -8,15 +8,28 @@ local invoke = require 'gann.nn.invoke'
 
 local fusion = {}
 
--- By the role of a first layer, those that may follow it, in this order. Any of them may be absent.
+-- Roles that run as one. A role with ? may be absent, and one with * may repeat. Any start of a pattern matches too.
 local PATTERNS = {
-  product = { 'activation', 'sum', 'activation', 'realPart' }, -- a dense layer or a convolution
-  lift = { 'product', 'activation', 'sum', 'activation', 'realPart' }, -- skips the products with zero blades
-  branches = { 'sum', 'activation' }, -- a ConcatTable of two, one of which ends in a product
-  norm = { 'activation', 'pool' },
-  treeNorm = { 'treeActivation' },
-  circuit = { 'circuit', repeats = true }, -- leaves, products and sums compile into one circuit
+  'product activation? sum? activation? realPart?', -- a dense layer or a convolution
+  'lift product activation? sum? activation? realPart?', -- skips the products with zero blades
+  'branches sum activation?', -- a ConcatTable of two, one of which ends in a product
+  'norm activation? pool?',
+  'treeNorm treeActivation',
+  'circuit circuit*', -- leaves, products and sums compile into one circuit
 }
+
+-- The patterns as a state machine. A state maps each role that may come next to the state after it.
+local START = {}
+for _, pattern in ipairs(PATTERNS) do
+  local waiting = { START } -- the states from which the next role can be reached
+  for role, mark in pattern:gmatch('(%a+)([?*]?)') do
+    local state = {}
+    for _, earlier in ipairs(waiting) do earlier[role] = earlier[role] or state end
+    if mark == '' then waiting = {} end
+    if mark == '*' then state[role] = state end
+    waiting[#waiting + 1] = state
+  end
+end
 
 --- The work of layers that are to run as one. Only a product takes a list of steps; other kernels take a `slope`.
 ---@class nn.Steps
@@ -46,6 +59,12 @@ function fusion.roleOf(layer)
   return role and role.class.updateOutput == layer.updateOutput and invoke.isPlain(layer) and role.name
 end
 
+local function ask(layer, steps, x)
+  if not layer:addStep(steps, x) then return false end
+  invoke.supersede(layer)
+  return true
+end
+
 --- Asks a layer to add its work to `steps`, if it has that role. Returns whether it did.
 ---@param layer any
 ---@param role string
@@ -53,9 +72,18 @@ end
 ---@param x any
 ---@return boolean
 function fusion.join(layer, role, steps, x)
-  if type(layer) ~= 'table' or fusion.roleOf(layer) ~= role or not layer:addStep(steps, x) then return false end
-  invoke.supersede(layer)
-  return true
+  return type(layer) == 'table' and fusion.roleOf(layer) == role and ask(layer, steps, x)
+end
+
+-- Adds to `steps` the layers from `at` on that continue the pattern. Returns the position after them.
+local function gather(steps, state, layers, at, x, route)
+  if at > (route.last or #layers) or steps.closed then return at end
+  local layer, join = layers[at], route.joins and route.joins[at]
+  local role = fusion.roleOf(layer)
+  steps.operand = join and route.values[join.value]
+  if not state[role] or join and role ~= 'sum' or not ask(layer, steps, x) then return at end
+  if rawequal(steps.runner, layer) then errors.blameLayer(route.names and route.names[at] or at, layer) end
+  return gather(steps, state[role], layers, at + 1, x, route)
 end
 
 --- Runs as many layers as match a pattern, from `position` on. Returns their output and their number, or nothing if
@@ -66,29 +94,14 @@ end
 ---@param route nn.Route
 ---@return any output, integer? count
 function fusion.run(layers, position, x, route)
-  local first = layers[position]
-  local pattern = PATTERNS[fusion.roleOf(first)]
-  if not pattern then return nil end
+  local state = START[fusion.roleOf(layers[position])]
+  if not state then return nil end
   local steps = {} ---@type nn.Steps
-  if not first:addStep(steps, x) then return nil end
-  invoke.supersede(first)
-
-  local joins, last = route.joins, route.last or #layers
-  local at, slot = position + 1, 1
-  while at <= last and pattern[slot] and not steps.closed do
-    local join, wanted = joins and joins[at], pattern[slot]
-    steps.operand = join and route.values[join.value]
-    local joined = (not join or wanted == 'sum') and fusion.join(layers[at], wanted, steps, x)
-    if joined and rawequal(steps.runner, layers[at]) then
-      errors.blameLayer(route.names and route.names[at] or at, layers[at])
-    end
-    if joined then at = at + 1 end
-    if not steps.runner then return nil end
-    if not (joined and pattern.repeats) then slot = slot + 1 end
-  end
+  if not ask(layers[position], steps, x) then return nil end
+  local after = gather(steps, state, layers, position + 1, x, route)
   if not steps.runner then return nil end
   local output, count = steps.runner:runSteps(steps, x)
-  return output, output and (count or at - position)
+  return output, output and (count or after - position)
 end
 
 return fusion
