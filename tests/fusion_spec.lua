@@ -171,6 +171,25 @@ describe('a hook', function()
     assertClose({ 0 }, add(gann.ones(1), gann.zeros(1)))
   end)
 
+  it('is refused by gann.save, unless an init adds it', function()
+    local path, layer = os.tmpname(), nn.Tanh()
+    finally(function() os.remove(path) end)
+    local remove = layer:addHook(function(_, _, output) return -output end)
+    local twin = layer:clone()
+    assertRaises(function() gann.save(path, nn.Sequential(layer)) end, 'function at 1._hooks')
+    remove()
+    gann.save(path, nn.Sequential(layer, twin))
+
+    local Negated = nn.class('test.Negated')
+    function Negated:init()
+      self.inner = nn.Identity()
+      self.inner:addHook(function(_, _, output) return -output end)
+    end
+    function Negated:forward(x) return self.inner(x) end
+    gann.save(path, Negated())
+    assertClose({ -1 }, gann.load(path)(gann.ones(1)))
+  end)
+
   it('goes with a clone, until it is removed', function()
     local layer = nn.Identity()
     local remove = layer:addHook(function(_, _, output) return -output end)

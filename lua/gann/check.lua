@@ -73,6 +73,15 @@ function check.inplace(layer, value)
   if type(value) ~= 'nil' and not check.isLenient then check.type(layer.className .. ': inplace', value, 'boolean') end
 end
 
+--- An argument that is true, false or absent, as a boolean.
+---@param what string
+---@param value any
+---@return boolean
+function check.flag(what, value)
+  if check.isLenient or type(value) == 'nil' then return value or false end
+  return check.type(what, value, 'boolean')
+end
+
 --- A table with no keys but its positions.
 ---@generic T
 ---@param what string

@@ -6,6 +6,7 @@
 local C = require('gann.library').C
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local signatures = require 'gann.signatures'
@@ -36,7 +37,7 @@ class.made = 0
 ---@field restore? fun(self: any, description: any)
 local Object = { getters = {} }
 
-local INHERITED_METAMETHODS = { '__call', '__tostring', '__eq' }
+local INHERITED_METAMETHODS = { '__call', '__eq', '__newindex', '__tostring' }
 
 function Object.init() end
 
@@ -49,7 +50,7 @@ local function construct(Class, ...)
   instance._arguments = nested.map(arguments, function(tensor) return tensor end)
   class.made = class.made + 1
   instance._serial = class.made
-  instance:init(unpack(arguments, 1, arguments.n))
+  fields.initialize(instance, unpack(arguments, 1, arguments.n))
   local keys = {}
   for key in pairs(instance) do keys[#keys + 1] = key end
   instance._initialFields = keys
@@ -65,6 +66,8 @@ function class.define(name, parent)
   local Class = { className = check.type('a class name', name, 'string'), parentClass = parent }
   for _, metamethod in ipairs(INHERITED_METAMETHODS) do Class[metamethod] = parent[metamethod] end
   function Class.__index(instance, key)
+    local guarded = rawget(instance, '_guarded')
+    if guarded and type(guarded[key]) ~= 'nil' then return guarded[key] end
     local value = Class[key]
     if type(value) ~= 'nil' then return value end
     local getter = Class.getters[key]

@@ -94,7 +94,7 @@ local function wrap(name, fn)
 end
 
 -- Methods that gann calls on any layer, with all that some layer may need.
-local HOOKS = { build = true, describeCircuit = true, fuse = true, settings = true, sizeOfInput = true }
+local HOOKS = { build = true, describeCircuit = true, settings = true, sizeOfInput = true }
 
 local function wrapAll(prefix, holder)
   for key, value in pairs(holder) do

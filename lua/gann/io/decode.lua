@@ -10,6 +10,7 @@ local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local guard = require 'gann.fields'
 local handles = require 'gann.handles'
 local interrupt = require 'gann.interrupt'
 local json = require 'gann.io.json'
@@ -112,7 +113,7 @@ function Decoder:adopt(encoded, present)
 end
 
 function Decoder:adoptFields(record, object)
-  for key, encoded in pairs(expectTable(record.fields or NONE)) do self:adopt(encoded, rawget(object, key)) end
+  for key, encoded in pairs(expectTable(record.fields or NONE)) do self:adopt(encoded, guard.get(object, key)) end
 end
 
 function Decoder:stored(name)
@@ -221,7 +222,7 @@ local function setField(module, key, value)
     if type(present) == 'table' and not (areLayers or areNumbers or kinds.holdsModules(present)) then return end
     expect(kinds.of(value) == kinds.of(present) or type(value) == 'boolean' and type(present) == 'function')
   end
-  rawset(module, key, value)
+  guard.put(module, key, value)
 end
 
 -- What a constructor made and the file replaces goes on counting toward the limit on memory. If it were freed, the
@@ -270,7 +271,7 @@ function Decoder:fillModule(record, module)
   local slots = self:fillSlots(record, module, fields)
   for key, encoded in pairs(fields) do
     expect(kinds.mayHoldField(module, key))
-    if not slots[key] then setField(module, key, self:value(encoded, rawget(module, key))) end
+    if not slots[key] then setField(module, key, self:value(encoded, guard.get(module, key))) end
   end
   for key, value in pairs(module) do
     if kinds.mayHoldField(module, key) and not fields[key] and kinds.of(value) == 'module' then module[key] = nil end

@@ -4,7 +4,9 @@ local ffi = require 'ffi'
 local Container = require('gann.nn.container').Container
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
+local invoke = require 'gann.nn.invoke'
 local json = require 'gann.io.json'
 local kinds = require 'gann.io.kinds'
 
@@ -92,7 +94,8 @@ end
 -- gann's own layers make their functions and C values themselves, unless a method has been replaced.
 local function isSavedField(module, key, value)
   if not kinds.mayHoldField(module, key) or isIntermediate(module, key, value) then return false end
-  return module.isUsers or kinds.isStorable(value) or type(value) == 'function' and getmetatable(module)[key]
+  local isUsersCode = key == '_hooks' or type(value) == 'function' and getmetatable(module)[key]
+  return module.isUsers or isUsersCode or kinds.isStorable(value)
 end
 
 -- Whether a user's `init` may have left anything where a record has no place for it: in a parent of gann's, under a
@@ -116,20 +119,21 @@ end
 -- The constructor would bring these fields back.
 local function noteRemovedFields(record, object)
   for _, key in ipairs(object._initialFields or {}) do
-    local isRemoved = type(rawget(object, key)) == 'nil' and key ~= 'unbuilt'
+    local isRemoved = type(fields.get(object, key)) == 'nil' and key ~= 'unbuilt' and key ~= '_hooks'
     if isRemoved and kinds.mayHoldField(object, key) then record.fields[key] = json.null end
   end
 end
 
 function Encoder:module(record, module, path)
   local state = module:isBuilt() and module:state()
+  invoke.hooksOf(module) -- drops those that were removed
   record.dtype, record.fields, record.slots = module._dtype, {}, {}
   if module.isUsers then noteRemovedFields(record, module) end
   for i, slot in ipairs(module._slots or {}) do
     record.slots[i] = { name = slot.name, parameter = slot.isParameter }
     record.fields[slot.name] = module[slot.name] and self:value(module[slot.name], join(path, slot.name)) or nil
   end
-  for _, key in ipairs(sortedKeys(module)) do
+  for _, key in ipairs(sortedKeys(fields.all(module))) do
     if not record.fields[key] and isSavedField(module, key, module[key]) then
       record.fields[key] = self:value(module[key], key == 'modules' and path or join(path, key))
     end

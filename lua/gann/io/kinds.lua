@@ -11,7 +11,7 @@ kinds.MAX_DEPTH = 400
 
 -- What a layer holds of its latest call, and what its record has elsewhere.
 local NOT_FIELDS = {
-  _latest = true, _flat = true, _initialFields = true,
+  _latest = true, _flat = true, _initialFields = true, _guarded = true, _patched = true,
   _arguments = true, _serial = true, _slots = true, _dtype = true, _device = true,
 }
 
@@ -73,7 +73,7 @@ end
 ---@param key any
 ---@return boolean
 function kinds.mayHoldField(module, key)
-  return type(key) == 'string' and not NOT_FIELDS[key] and (module.isUsers or key:sub(1, 1) ~= '_')
+  return type(key) == 'string' and not NOT_FIELDS[key] and (module.isUsers or key:sub(1, 1) ~= '_' or key == '_hooks')
 end
 
 --- Whether a class derives from nn.Module through users' classes alone.

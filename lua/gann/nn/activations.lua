@@ -2,6 +2,7 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
 
@@ -32,10 +33,16 @@ function Activation:addStep(steps, _)
   return true
 end
 
+-- How many of alpha and beta each function reads.
+local CONSTANTS_READ = {
+  [C.GANN_RECTIFY] = 1, [C.GANN_SOFTPLUS] = 1, [C.GANN_POWER] = 1, [C.GANN_CLAMP] = 2, [C.GANN_ELU] = 2,
+}
+
 ---@return any
 local function define(name, op, constants)
   local Class = Module.class('nn.' .. name, Activation)
   Class.op = op
+  fields.fix(Class, select((CONSTANTS_READ[op] or 0) + 1, 'alpha', 'beta'))
   for key, value in pairs(constants or {}) do Class[key] = value end
   return Class
 end

@@ -2,6 +2,7 @@
 -- product, and this file passes it the work of the layers that fuse with it.
 local ffi = require 'ffi'
 local check = require 'gann.check'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
@@ -14,6 +15,7 @@ local Module = require 'gann.nn.module'
 ---@field transposed? boolean its product computes every blade, from every blade
 ---@field product fun(self: any, x: gann.Tensor, fusion?: ffi.cdata*): gann.Tensor x W + b
 local Affine = Module.class('nn.Affine')
+fields.rules(Affine).assigned.activation = true
 
 -- Filled anew for each product. No other layer runs between that and the call.
 local fused = ffi.new('gann_linear_fusion') --[[@as any]]

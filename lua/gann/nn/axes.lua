@@ -17,7 +17,7 @@ local function checked(x) return check.tensor('the input', x) end
 nn.View = Module.class('nn.View')
 
 function nn.View:init(...)
-  self.sizes = { unpack(base.sizes(...)) }
+  self.sizes, self.numInputDims = { unpack(base.sizes(...)) }, nil
   for i, size in ipairs(self.sizes) do
     self.sizes[i] = check.integer(self.className .. ': a size', size, -1)
     errors.check(self.sizes[i] ~= 0, '%s: a size cannot be 0', self.className)
@@ -59,11 +59,13 @@ nn.Reshape = Module.class('nn.Reshape', nn.View)
 
 function nn.Reshape:init(...)
   local sizes = { ... }
+  self.batchMode = nil
   if type(sizes[#sizes]) == 'boolean' then self.batchMode = table.remove(sizes) end
   nn.View.init(self, unpack(sizes))
 end
 
 function nn.Reshape:batchOf(x)
+  if self.numInputDims then return nn.View.batchOf(self, x) end
   if self.batchMode == false then return nil end
   local isOneSample = x:nElement() == product(self.sizes) and x:size(1) ~= 1
   return (self.batchMode or not isOneSample) and x:size(1)
@@ -84,8 +86,11 @@ nn.Transpose = Module.class('nn.Transpose')
 
 function nn.Transpose:init(...)
   self.swaps = {}
-  for i, swap in ipairs { ... } do
-    self.swaps[i] = check.pair('nn.Transpose: an axis', check.type('nn.Transpose: a pair of axes', swap, 'table'))
+  for i = 1, select('#', ...) do
+    local swap = select(i, ...)
+    if type(swap) ~= 'nil' then
+      table.insert(self.swaps, check.pair('nn.Transpose: an axis', check.type('nn.Transpose: a pair', swap, 'table')))
+    end
   end
 end
 
@@ -115,15 +120,24 @@ function AxisLayer:axisIn(x)
   return self.axis > 0 and self.axis + math.max(batchAxes, 0) or self.axis
 end
 
---- Drops an axis of size 1: Squeeze(axis, nInputDims). With no axis, it drops all of them.
+--- Drops an axis of size 1: Squeeze(axis, nInputDims). With no axis, it drops all those of a sample.
 nn.Squeeze = Module.class('nn.Squeeze', AxisLayer)
 
 function nn.Squeeze:init(axis, nInputDims)
-  if axis then AxisLayer.init(self, axis, nInputDims) end
+  AxisLayer.init(self, axis or 1, nInputDims)
+  self.axis = axis and self.axis
+end
+
+local function squeezeSample(x, sampleAxes)
+  if not sampleAxes or x:dim() <= sampleAxes then return x:squeeze() end
+  for axis = x:dim(), x:dim() - sampleAxes + 1, -1 do
+    if x:size(axis) == 1 then x = x:squeeze(axis) end
+  end
+  return x
 end
 
 function nn.Squeeze:updateOutput(x)
-  if not self.axis then return checked(x):squeeze() end
+  if not self.axis then return squeezeSample(checked(x), self.nInputDims) end
   local axis = self:axisIn(x)
   errors.check(x:size(axis) == 1, 'nn.Squeeze: axis %d of %s is not of size 1', axis, x:size())
   return x:squeeze(axis)
@@ -158,7 +172,7 @@ function nn.Select:init(axis, index)
   self.index = check.integer('nn.Select: the index', index)
 end
 
-function nn.Select:updateOutput(x) return checked(x):select(self.axis, self.index) end
+function nn.Select:updateOutput(x) return checked(x):select(self:axisIn(x), self.index) end
 
 local function fromEnd(index, size) return index < 0 and size + index + 1 or index end
 
@@ -172,9 +186,10 @@ function nn.Narrow:init(axis, first, length)
 end
 
 function nn.Narrow:updateOutput(x)
-  local size = checked(x):size(self.axis)
+  local axis = self:axisIn(x)
+  local size = x:size(axis)
   local first = fromEnd(self.first, size)
-  return x:narrow(self.axis, first, self.length < 0 and fromEnd(self.length, size) - first + 1 or self.length)
+  return x:narrow(axis, first, self.length < 0 and fromEnd(self.length, size) - first + 1 or self.length)
 end
 
 ---@return any
@@ -194,7 +209,8 @@ nn.Sum = reduction('Sum', 'sum')
 
 function nn.Sum:init(axis, nInputDims, sizeAverage, squeeze)
   AxisLayer.init(self, axis, nInputDims)
-  self.sizeAverage, self.keepsAxis = sizeAverage, squeeze == false
+  self.sizeAverage = check.flag('nn.Sum: sizeAverage', sizeAverage)
+  self.keepsAxis = type(squeeze) ~= 'nil' and not check.flag('nn.Sum: squeeze', squeeze)
 end
 
 --- The mean along an axis, which it drops: Mean(axis, nInputDims).

@@ -3,6 +3,7 @@ local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local class = require 'gann.class'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
@@ -21,7 +22,7 @@ end
 --- Goes back to such modes.
 ---@param modes table<nn.Module, boolean>
 function borrow.setModes(modes)
-  for module, mode in pairs(modes) do module.train = mode end
+  for module, mode in pairs(modes) do fields.put(module, 'train', mode) end
 end
 
 --- Calls fn(...) with the model training or evaluating. Then, error or not, each layer has its

@@ -3,6 +3,7 @@ local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local invoke = require 'gann.nn.invoke'
 local nested = require 'gann.nested'
@@ -24,12 +25,25 @@ local C = core.C
 ---@overload fun(...): any
 local Module = class.define('nn.Module')
 
-Module.train = true
+Module.train, Module.__newindex = true, fields.assign
+
+local rules = fields.rules(Module)
+for _, name in ipairs { 'accGradParameters', 'accUpdateGradParameters', 'backward', 'updateGradInput' } do
+  rules.uncalled[name] = 'autograd differentiates `forward`, freeze() stops learning, and gann.Function sets a gradient'
+end
+for _, name in ipairs { 'parameters', 'updateParameters', 'zeroGradParameters' } do
+  rules.uncalled[name] = 'containers and optimizers find the parameters themselves, and freeze() stops learning'
+end
 
 -- A private handle on a tensor, which no scope releases.
 local function hold(tensor)
   local held = handles.newUnscoped()
   C.gann_alias(held, check.tensor('a tensor', tensor))
+  return held
+end
+
+local function release(held)
+  handles.release(held)
   return held
 end
 
@@ -51,6 +65,12 @@ Module.getters = {
   gradBias = gradientOf('bias'),
 }
 
+local function defineOwn(Class, key, value)
+  errors.check(key ~= 'forward',
+    '%s: containers would not call this `forward`; derive a class with nn.class, or use addHook', Class.className)
+  rawset(Class, key, value)
+end
+
 --- A class of gann's own layers, which defines `init` and `updateOutput`.
 ---@param name string
 ---@param parent? table another layer's class
@@ -71,6 +91,7 @@ function Module.class(name, parent)
   end
   local inherited = { forward = forward, init = not rawequal(given, parent) and given.init or nil }
   getmetatable(Class).__index = setmetatable(inherited, { __index = parent })
+  getmetatable(Class).__newindex = defineOwn
   return Class
 end
 
@@ -123,6 +144,28 @@ function Module:forward(...)
   return run(stack, self, self.updateOutput, ...)
 end
 
+-- layer.forward = fn makes fn the layer's computation, alone and in containers. Within fn, the former `forward` only
+-- computes, so hooks run once and `backward` differentiates all of fn.
+local function replaceForward(layer, fn)
+  if rawequal(fn, getmetatable(layer).forward) or not fn then return fields.put(layer, 'forward', nil) end
+  local function compute(self, ...)
+    local stack = errors.layerStack()
+    local outer = stack.replaced
+    stack.replaced = self
+    local output = fn(self, ...)
+    stack.replaced = outer
+    return output
+  end
+  fields.put(layer, 'forward', function(self, ...)
+    local stack = errors.layerStack()
+    if rawequal(stack.replaced, self) then return fn(self, ...) end
+    return run(stack, self, compute, ...)
+  end)
+  layer._patched = true
+end
+
+rules.setters.forward = { type = 'function', set = replaceForward }
+
 --- Calls fn(module, input, output) after each forward of the module and of its later clones. A value that it returns
 --- replaces the output. Returns a function that removes the hook.
 ---@param fn fun(module: nn.Module, input: any, output: any): any
@@ -138,9 +181,9 @@ function Module:forget()
   if record.gradInput then
     for _, input in ipairs(nested.list(record.inputs)) do C.gann_cut_at_mark(input) end
   end
-  nested.map(record.inputs, handles.release)
-  nested.map(record.output, handles.release)
-  nested.map(record.gradInput, handles.release)
+  nested.map(record.inputs, release)
+  nested.map(record.output, release)
+  nested.map(record.gradInput, release)
   rawset(self, '_latest', nil)
 end
 
@@ -169,7 +212,7 @@ local function differentiate(self, input, gradOutput, spared)
   local gradients = nested.list(gradInput)
   for _, parameter in ipairs(spared) do stops[#stops + 1], gradients[#stops + 1] = parameter, handles.new() end
   core.backward_between(gradients, stops, #stops, outputs, seeds, #outputs)
-  nested.map(record.gradInput, handles.release)
+  nested.map(record.gradInput, release)
   record.gradInput = nested.map(gradInput, hold)
   return gradInput
 end

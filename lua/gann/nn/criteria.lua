@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
@@ -27,8 +28,12 @@ local nn = {}
 ---@field gradInput any the latest result of `backward`
 ---@overload fun(...): any
 local Criterion = class.define('nn.Criterion')
-Criterion.sizeAverage = true
+Criterion.sizeAverage, Criterion.__newindex = true, fields.assign
 nn.Criterion = Criterion
+
+for _, name in ipairs { 'backward', 'forward', 'updateGradInput', 'updateOutput' } do
+  fields.rules(Criterion).uncalled[name] = 'make a criterion of a function with nn.Criterion'
+end
 
 ---@param fn fun(input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
 function Criterion:init(fn)

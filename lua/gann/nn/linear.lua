@@ -4,6 +4,7 @@ local Affine = require 'gann.nn.affine'
 local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 
@@ -16,6 +17,8 @@ local ConvOptions = ffi.typeof('gann_conv_options')
 ---@field _fanIn integer
 local RealAffine = Module.class('nn.RealAffine', Affine)
 RealAffine.algebra = Algebra.REAL
+fields.fix(RealAffine, 'algebra', 'inputSize', 'outputSize', 'nInputPlane', 'nOutputPlane', 'kW', 'kH',
+  'inputFrameSize', 'outputFrameSize')
 
 local function addParameters(self, shape, outputs, fanIn)
   self._fanIn = fanIn

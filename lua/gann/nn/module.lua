@@ -5,6 +5,8 @@
 -- with _ are never children.
 local check = require 'gann.check'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local signatures = require 'gann.signatures'
 local refuseUnbuilt = require('gann.nn.state').refuseUnbuilt
@@ -65,13 +67,56 @@ function Module:apply(fn)
   return self
 end
 
+-- The layers whose mode is being set, since a layer may refer back to its owner.
+local switching = {}
+
+local function setModeOfChildren(module, train)
+  local method = train and 'training' or 'evaluate'
+  for _, child in ipairs((module:children())) do
+    if not switching[child] then child[method](child) end
+  end
+end
+
+-- Each child's own method runs, as in Torch7, so a layer may override it.
+local function setMode(module, train)
+  fields.put(module, 'train', train)
+  switching[module] = true
+  local succeeded, message = pcall(setModeOfChildren, module, train)
+  switching[module] = nil
+  errors.rethrow(succeeded, message)
+  return module
+end
+
 --- Turns on dropout and batch statistics.
 ---@return self
-function Module:training() return self:apply(function(module) module.train = true end) end
+function Module:training() return setMode(self, true) end
 
 --- Turns off dropout, and normalises by running statistics.
 ---@return self
-function Module:evaluate() return self:apply(function(module) module.train = false end) end
+function Module:evaluate() return setMode(self, false) end
+
+fields.rules(Module).setters.train = {
+  type = 'boolean',
+  set = function(module, train)
+    if rawget(module, '_constructing') then return fields.put(module, 'train', train) end
+    setMode(module, train ~= false)
+  end,
+}
+
+-- Setting `frozen` acts as freeze() or unfreeze(). A user's layer may keep the flag for a purpose of its own, so there
+-- it spares the children.
+fields.rules(Module).setters.frozen = {
+  type = 'boolean',
+  set = function(module, frozen)
+    local changes = not module.frozen ~= not frozen
+    fields.put(module, 'frozen', frozen)
+    if not changes then return end
+    if not (module.isUsers and module:children()[1]) then return Module[frozen and 'freeze' or 'unfreeze'](module) end
+    for _, slot in ipairs(module._slots or {}) do
+      if slot.isParameter and module[slot.name] then module[slot.name]:requiresGrad(not frozen) end
+    end
+  end,
+}
 
 local NOT_CLONED = { _latest = true, _flat = true }
 

@@ -2,6 +2,7 @@
 local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
 
@@ -14,23 +15,33 @@ local Pooling = ffi.typeof('gann_pooling')
 ---@field edges integer
 ---@field window integer[] height and width, as are the next two
 ---@field strides integer[]
----@field padding integer[]
+---@field padding? integer[]
 ---@field blades integer
 ---@field spatialAxes integer
 ---@field channelsLast boolean
 ---@field takesOneImage? boolean the batch axis is optional
 local Pool = Module.class('nn.Pool')
-Pool.edges, Pool.window, Pool.strides, Pool.padding = C.GANN_POOL_FLOOR, { 1, 1 }, { 1, 1 }, { 0, 0 }
-Pool.blades, Pool.spatialAxes, Pool.channelsLast = 1, 2, false
+Pool.edges, Pool.blades, Pool.spatialAxes, Pool.channelsLast = C.GANN_POOL_FLOOR, 1, 2, false
+fields.fix(Pool, 'spatialAxes')
+
+local ONES, ZEROS = { 1, 1 }, { 0, 0 }
+
+-- A field that the user may have set since the layer was made.
+local function readPair(self, name, default)
+  local pair = self[name] or default
+  if type(pair) ~= 'table' or #pair ~= 2 or type(pair[1]) ~= 'number' or type(pair[2]) ~= 'number' then
+    check.refuse(('%s: the field %s'):format(self.className, name), 'a list {rows, columns}', pair)
+  end
+  return pair[1], pair[2]
+end
 
 --- The layer as C takes it.
 ---@return ffi.cdata*
 function Pool:pooling()
   local pooling = Pooling(self.kind, self.edges) --[[@as any]]
-  for i = 1, 2 do
-    pooling.size[i - 1], pooling.stride[i - 1] = self.window[i], self.strides[i]
-    pooling.padding[i - 1] = self.padding[i]
-  end
+  pooling.size[0], pooling.size[1] = readPair(self, 'window', ONES)
+  pooling.stride[0], pooling.stride[1] = readPair(self, 'strides', ONES)
+  pooling.padding[0], pooling.padding[1] = readPair(self, 'padding', ZEROS)
   pooling.blades, pooling.spatial_axes, pooling.channels_last = self.blades, self.spatialAxes, self.channelsLast
   return pooling
 end

@@ -32,7 +32,7 @@ nn.BatchNormalization = BatchNormalization
 ---@param momentum? number the batch's share of the running statistics; 0.1 by default
 ---@param affine? boolean whether to learn a weight and a bias; true by default
 function BatchNormalization:init(features, eps, momentum, affine)
-  check.integer(self.className .. ': the number of features', features, 1)
+  features = check.integer(self.className .. ': the number of features', features, 1)
   self.eps = check.number(self.className .. ': eps', eps or 1e-5, 0)
   self.momentum = check.number(self.className .. ': the momentum', momentum or 0.1, 0, 1)
   if affine == nil or check.type(self.className .. ': affine', affine, 'boolean') then
@@ -170,8 +170,10 @@ end
 --- Dropout(p, v1, inplace, stochasticInference). With `v1`, evaluation scales down instead.
 nn.Dropout = Module.class('nn.Dropout')
 
-function nn.Dropout:init(p, v1, _, stochasticInference)
-  self.rescales, self.stochasticInference = not v1, stochasticInference
+function nn.Dropout:init(p, v1, inplace, stochasticInference)
+  check.inplace(self, inplace)
+  self.rescales = not check.flag('nn.Dropout: v1', v1)
+  self.stochasticInference = check.flag('nn.Dropout: stochasticInference', stochasticInference)
   setp(self, p)
 end
 
@@ -183,7 +185,7 @@ nn.SpatialDropout = Module.class('nn.SpatialDropout', ImageLayer)
 nn.SpatialDropout.rescales = false
 
 function nn.SpatialDropout:init(p, stochasticInference)
-  self.stochasticInference = stochasticInference
+  self.stochasticInference = check.flag('nn.SpatialDropout: stochasticInference', stochasticInference)
   setp(self, p)
 end
 

@@ -87,7 +87,10 @@ nn.MM = Module.class('nn.MM')
 
 ---@param transposeFirst? boolean
 ---@param transposeSecond? boolean
-function nn.MM:init(transposeFirst, transposeSecond) self.transA, self.transB = transposeFirst, transposeSecond end
+function nn.MM:init(transposeFirst, transposeSecond)
+  self.transA = check.flag('nn.MM: transposeFirst', transposeFirst)
+  self.transB = check.flag('nn.MM: transposeSecond', transposeSecond)
+end
 
 function nn.MM:updateOutput(...)
   local a, b = unpack(tensorsOf(self, 2, ...))

@@ -20,7 +20,8 @@ function Watch:note(holder, key)
 end
 
 function Watch:noteModule(module)
-  self:note(module, 'frozen')
+  self:note(module, '_guarded')
+  self:note(rawget(module, '_guarded') or NONE, 'frozen')
   for _, slot in ipairs(module._slots or NONE) do
     self:note(module, slot.name)
     local parameter = slot.isParameter and module[slot.name]

@@ -1,6 +1,7 @@
 -- Activations: by Keras's names on each blade alone, and modReLU on whole multivectors.
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local invoke = require 'gann.nn.invoke'
@@ -73,8 +74,11 @@ end
 
 -- The module that does the work, unless a formula does.
 local function innerModule(self)
+  if type(self.activation) == 'string' then choose(self, self.activation) end
   local assigned = self.activation
-  if assigned and not Module.isModule(assigned) then check.refuse('Activation: its field', 'a module', assigned) end
+  if assigned and not Module.isModule(assigned) then
+    check.refuse('Activation: the field activation', 'a module or a name', assigned)
+  end
   return assigned or not self.formula and self._builtIn
 end
 
@@ -104,6 +108,7 @@ end
 ---@class upstride.ModReLU: upstride.Layer
 ---@field bias gann.Tensor
 local ModReLU = Module.class('upstride.ModReLU')
+fields.fix(ModReLU, 'initialBias')
 layers.ModReLU = ModReLU
 
 function ModReLU:init(space, given)

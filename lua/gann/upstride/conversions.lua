@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local Container = require 'gann.nn.container'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local invoke = require 'gann.nn.invoke'
@@ -88,6 +89,7 @@ end
 ---@class upstride.TF2Upstride: upstride.Layer
 ---@field block? nn.Module what the learned lift learns
 local TF2Upstride = Module.class('upstride.TF2Upstride')
+fields.fix(TF2Upstride, 'strategy', 'places')
 layers.TF2Upstride = TF2Upstride
 
 function TF2Upstride:init(space, strategy, given)

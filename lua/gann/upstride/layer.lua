@@ -2,6 +2,7 @@
 local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local options = require 'gann.options'
 
 local layer = {}
@@ -39,6 +40,9 @@ function layer.configure(self, space, given, defaults)
   local known = { data_format = space.data_format or 'channels_first', name = options.NONE }
   for key, default in pairs(defaults or {}) do known[key] = default end
   local chosen = options.read(owner, given, known)
+  local Class = getmetatable(self)
+  fields.fix(Class, 'space', 'algebra', 'blades', 'channelsLast')
+  for key in pairs(known) do fields.rules(Class).options[key] = true end
   self.space, self.algebra, self.blades, self.name = space, space.algebra, space.algebra.size, chosen.name
   self.channelsLast = layer.isChannelsLast(owner, chosen.data_format)
   return chosen

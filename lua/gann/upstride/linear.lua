@@ -6,6 +6,7 @@ local Affine = require 'gann.nn.affine'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local initializers = require 'gann.upstride.initializers'
 local invoke = require 'gann.nn.invoke'
@@ -45,6 +46,18 @@ end
 ---@field activation? upstride.Activation
 ---@field _initializers {weight: function, bias?: function}
 local Geometric = Module.class('upstride.Affine', Affine)
+fields.fix(Geometric, 'units', 'filters', 'kernel_size', 'depth_multiplier', 'axes')
+
+local function setActivation(self, chosen)
+  local format = (self.units or self.channelsLast) and 'channels_last' or 'channels_first' -- for a softmax
+  self.activation = chosen and chosen ~= 'linear' and Activation(self.space, chosen, { data_format = format }) or nil
+end
+
+-- One of Keras's names may be assigned to `activation`, as in the options.
+function Geometric:ownActivation()
+  if type(self.activation) == 'string' then setActivation(self, self.activation) end
+  return Affine.ownActivation(self)
+end
 
 -- Reads what all linear layers share, and returns the options.
 local function begin(self, space, given, defaults)
@@ -53,9 +66,8 @@ local function begin(self, space, given, defaults)
     weight = initializers.get(given.depthwise_initializer or given.kernel_initializer),
     bias = given.use_bias and initializers.get(given.bias_initializer) or nil,
   }
-  if given.activation and given.activation ~= 'linear' then
-    self.activation = Activation(space, given.activation, { data_format = given.data_format })
-  end
+  if defaults.units then self.units = check.integer(self.className .. ': units', given.units, 1) end
+  setActivation(self, given.activation)
   self:deferBuild()
   return given
 end
@@ -89,9 +101,7 @@ layers.Dense = Module.class('upstride.Dense', Geometric)
 ---@param units integer
 ---@param given? table
 function layers.Dense:init(space, units, given)
-  given = begin(self, space, layer.leading('units', units, given), DENSE_OPTIONS)
-  if self.activation then self.activation.channelsLast = true end -- a softmax runs over the units
-  self.units = check.integer('Dense: units', given.units, 1)
+  begin(self, space, layer.leading('units', units, given), DENSE_OPTIONS)
 end
 
 function layers.Dense:sizeOfInput(x)
@@ -219,7 +229,8 @@ end
 
 function layers.DepthwiseConv2D:build(channels)
   self._options = ConvOptions(self._options) --[[@as any]] -- a clone may share the former one
-  self._options.groups, self.filters = channels, channels * self.depth_multiplier
+  self._options.groups = channels
+  fields.put(self, 'filters', channels * self.depth_multiplier)
   addFilters(self, channels, self.filters, 1)
 end
 

@@ -2,6 +2,7 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local initializers = require 'gann.upstride.initializers'
 local layer = require 'gann.upstride.layer'
@@ -23,6 +24,7 @@ local CHANNELS_LAST_BY_AXIS = { [1] = false, [-1] = true, [3] = true }
 ---@field epsilon number
 local BatchNormalization = Module.class('upstride.BatchNormalization', Norm)
 BatchNormalization.epsilon, BatchNormalization.spreadName = 1e-3, 'running_var'
+fields.fix(BatchNormalization, 'whitens', 'spreadName')
 layers.BatchNormalization = BatchNormalization
 
 function BatchNormalization:init(space, given)

@@ -1,6 +1,7 @@
 -- Pools over windows and over whole images or sequences.
 local check = require 'gann.check'
 local core = require 'gann.core'
+local fields = require 'gann.fields'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -29,6 +30,7 @@ end
 
 ---@class upstride.GlobalPool: nn.Pool, upstride.Layer
 local GlobalPool = Module.class('upstride.GlobalPool', Pool)
+fields.fix(GlobalPool, 'window', 'strides', 'padding', 'edges')
 
 function GlobalPool:init(space, given)
   self.keepsAxes = layer.configure(self, space, given, { keepdims = false }).keepdims
