@@ -2,7 +2,6 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
   openblas lapacke sleef jansson zlib libjpeg spng libexif stb)
-find_library(CSV_LIBRARY csv REQUIRED)
 
 add_library(gann_options INTERFACE)
 target_include_directories(gann_options INTERFACE . include)
@@ -20,7 +19,7 @@ list(REMOVE_ITEM sources ${simd_sources})
 
 add_library(gann SHARED ${sources})
 target_include_directories(gann PUBLIC include)
-target_link_libraries(gann PRIVATE gann_options ${CSV_LIBRARY} ${CMAKE_DL_LIBS} m)
+target_link_libraries(gann PRIVATE gann_options ${CMAKE_DL_LIBS} m)
 # Unloading the library would pull the code from under OpenMP's workers.
 target_link_options(gann PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 set_property(SOURCE core/runtime.c PROPERTY COMPILE_DEFINITIONS GANN_VERSION="${PROJECT_VERSION}")

@@ -9,7 +9,7 @@ cache=${XDG_CACHE_HOME:-${HOME:-$build}/.cache}/gann
 # Debian's packages, each with something that shows it is there, from whatever source.
 BUILD_PACKAGES=(build-essential:cc build-essential:stdio.h cmake:cmake ninja-build:ninja pkg-config:pkg-config
   luajit:luajit libluajit-5.1-dev:luajit.pc lua-argparse:argparse.lua libopenblas-dev:openblas.pc
-  liblapacke-dev:lapacke.pc libsleef-dev:sleef.pc libjansson-dev:jansson.pc libcsv-dev:csv.h zlib1g-dev:zlib.pc
+  liblapacke-dev:lapacke.pc libsleef-dev:sleef.pc libjansson-dev:jansson.pc zlib1g-dev:zlib.pc
   libjpeg-dev:libjpeg.pc libspng-dev:spng.pc libexif-dev:libexif.pc libstb-dev:stb.pc libedit-dev:libedit.pc)
 FASHION_MNIST=dataset-fashion-mnist:/usr/share/datasets/fashion-mnist
 

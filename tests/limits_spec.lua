@@ -29,7 +29,7 @@ describe('under a cap of 1 GB #slow', function()
   end
 
   it('refuses vast files by their size or their header', function()
-    assertRefuses('data.csv', sparse('1,2\n', '5G'), 'limit of 4096 MB')
+    assertRefuses('data.csv', sparse('1,2\n', '5G'), 'this is not UTF')
     assertRefuses("require('gann.io.file').read", sparse('{', '600M'), 'limit of 512 MB')
     assertRefuses('gann.load', sparse('\0\0\0\64\0\0\0\0{', '2G'), 'limit of 16 MB')
     assertRefuses('gann.loadNpy', sparse('\147NUMPY\2\0\0\0\0\64', '2G'), 'limit of 64 KB')

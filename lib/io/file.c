@@ -21,7 +21,9 @@ static gann_status open_reader(gann_reader *reader, const char *path, bool gunzi
   struct stat info;
   if (stat(path, &info) != 0) return GANN_SYSTEM_FAILURE();
   GANN_CHECK(!S_ISDIR(info.st_mode), "this is a folder, not a file");
-  reader->most = S_ISREG(info.st_mode) ? info.st_size : INT64_MAX;
+  reader->is_regular = S_ISREG(info.st_mode);
+  reader->size = info.st_size;
+  reader->most = reader->is_regular ? reader->size : INT64_MAX;
   if (!gunzip) return (reader->plain = fopen(path, "rbe")) ? GANN_OK : GANN_SYSTEM_FAILURE();
   reader->gzip = gzopen(path, "rbe");
   if (!reader->gzip) return GANN_SYSTEM_FAILURE();
@@ -62,6 +64,19 @@ gann_status gann_read(gann_reader *reader, void *into, int64_t size) {
   return GANN_OK;
 }
 
+gann_status gann_seek(gann_reader *reader, int64_t position) {
+  if (position == reader->position) return GANN_OK;
+  reader->position = position;
+  bool moved = reader->plain ? fseeko(reader->plain, position, SEEK_SET) == 0
+                             : gzseek(reader->gzip, position, SEEK_SET) == position;
+  return moved ? GANN_OK : GANN_SYSTEM_FAILURE();
+}
+
+double gann_read_progress(const gann_reader *reader) {
+  bool zipped = reader->gzip && !gzdirect(reader->gzip);
+  return (double)(zipped ? gzoffset(reader->gzip) : reader->position) / (double)reader->size;
+}
+
 gann_status gann_read_end(gann_reader *reader) {
   char byte = 0;
   int64_t count = 0;
@@ -72,7 +87,7 @@ gann_status gann_read_end(gann_reader *reader) {
 }
 
 gann_status gann_read_rest(gann_tensor *bytes, gann_reader *reader, int64_t limit) {
-  bool sized = reader->most < INT64_MAX && (reader->plain || gzdirect(reader->gzip));
+  bool sized = reader->is_regular && (reader->plain || gzdirect(reader->gzip));
   int64_t size = 0, capacity = sized ? reader->most + 1 : BUFFER_BYTES;
   while (size <= limit && !(sized && reader->most > limit)) {
     GANN_AUTO gann_tensor larger = {0};

@@ -13,6 +13,8 @@
 typedef struct gann_reader {
   FILE *plain; // one of these two is open
   gzFile gzip;
+  bool is_regular; // or else it is a pipe or a device, which has no size and cannot seek
+  int64_t size;    // of the file as it is stored
   int64_t position;
   int64_t most;            // no more bytes than this can be in the file
   unsigned char start[32]; // the first bytes that were read
@@ -30,6 +32,10 @@ gann_status gann_print_file(const char *path, gann_print_fn *print, const void *
 // Reads `size` bytes, or, for gann_read_some, fewer at the end of the file.
 gann_status gann_read(gann_reader *reader, void *into, int64_t size);
 gann_status gann_read_some(int64_t *count, gann_reader *reader, void *into, int64_t size);
+// In a gzipped file, going back means unzipping from the start.
+gann_status gann_seek(gann_reader *reader, int64_t position);
+// How much of a regular file has been read, from 0 to 1.
+double gann_read_progress(const gann_reader *reader);
 // All that is left, as a uint8 vector.
 gann_status gann_read_rest(gann_tensor *bytes, gann_reader *reader, int64_t limit);
 // Refuses further bytes. This is also where a gzipped file's checksum is compared.

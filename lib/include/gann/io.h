@@ -46,17 +46,25 @@ gann_status gann_save_png(const char *path, const gann_tensor *image);
 
 typedef enum gann_csv_header { GANN_FIND_HEADER, GANN_HAS_HEADER, GANN_NO_HEADER } gann_csv_header;
 
+typedef enum gann_csv_empty_rows {
+  GANN_DOUBT_EMPTY_ROWS, // refuses those that may be missing values
+  GANN_SKIP_EMPTY_ROWS,
+  GANN_KEEP_EMPTY_ROWS
+} gann_csv_empty_rows;
+
 typedef struct gann_csv_column {
   const char *name; // or NULL, and then
   int position;     // counted from 0
 } gann_csv_column;
 
-// All zeros mean: find out from the file, and read every column as float32.
+// All zeros mean: find out from the file, and read every column, as float32 if that will do.
 typedef struct gann_csv_options {
   char separator, decimal;
   gann_csv_header header;
   int64_t skip; // lines at the top
+  gann_csv_empty_rows empty_rows;
   gann_dtype dtype;
+  bool keeps_dtype; // or else it widens to float64 or int64 if whole numbers would lose digits
   int column_count;
   const gann_csv_column *columns;
 } gann_csv_options;

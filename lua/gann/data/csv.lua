@@ -14,11 +14,12 @@ local data = {}
 
 ---@class data.CsvOptions
 ---@field columns? (string|integer)[] the names or positions to read, in order; all by default
----@field separator? string one character; by default a comma, semicolon, tab or bar, as the file has it
+---@field separator? string one character; by default a comma, semicolon, tab, bar or spaces, as the file has it
 ---@field decimal? '.'|',' by default as the numbers tell
 ---@field header? boolean whether there is a row of names; by default, if it holds no number
 ---@field skip? integer lines to pass over at the top
----@field dtype? 'float32'|'float64'
+---@field empty_rows? 'skip'|'keep' whether rows with no values are gaps or NaN; by default an error if in doubt
+---@field dtype? 'float32'|'float64'|'int64' by default the first of these that keeps the digits of whole numbers
 
 local function character(what, value)
   if type(value) == 'nil' then return 0 end
@@ -42,6 +43,12 @@ local function readColumns(given)
 end
 
 local HEADERS = { [true] = C.GANN_HAS_HEADER, [false] = C.GANN_NO_HEADER }
+local EMPTY_ROWS = { skip = C.GANN_SKIP_EMPTY_ROWS, keep = C.GANN_KEEP_EMPTY_ROWS }
+
+-- Zero stands for an option that is not given.
+local function choice(name, value, choices)
+  return type(value) == 'nil' and 0 or check.choice('data.csv: ' .. name, value, choices)
+end
 
 --- Reads a CSV or TSV file, gzipped or not, as (rows, columns), and the column names if there is a
 --- header. Empty and NA cells become NaN.
@@ -50,15 +57,16 @@ local HEADERS = { [true] = C.GANN_HAS_HEADER, [false] = C.GANN_NO_HEADER }
 ---@return gann.Tensor values, string[]? names
 function data.csv(path, settings)
   local chosen = options.read('data.csv', settings,
-    { columns = NONE, separator = NONE, decimal = NONE, header = NONE, skip = 0, dtype = 'float32' })
+    { columns = NONE, separator = NONE, decimal = NONE, header = NONE, skip = 0, empty_rows = NONE, dtype = NONE })
   local columns, count = readColumns(chosen.columns)
   local request = ffi.new('gann_csv_options', {
     separator = character('data.csv: separator', chosen.separator),
     decimal = character('data.csv: decimal', chosen.decimal),
-    header = type(chosen.header) == 'nil' and C.GANN_FIND_HEADER
-      or check.choice('data.csv: header', chosen.header, HEADERS),
+    header = choice('header', chosen.header, HEADERS),
     skip = check.integer('data.csv: skip', chosen.skip, 0),
-    dtype = check.choice('data.csv: dtype', chosen.dtype, base.DTYPES),
+    empty_rows = choice('empty_rows', chosen.empty_rows, EMPTY_ROWS),
+    dtype = choice('dtype', chosen.dtype, base.DTYPES),
+    keeps_dtype = type(chosen.dtype) ~= 'nil',
     column_count = count,
     columns = columns,
   })
