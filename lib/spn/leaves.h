@@ -5,8 +5,8 @@
 //
 // Where a log-density is base + c0 + c1 t1 + c2 t2, the terms can be 1e10 times their sum. Such a
 // leaf is evaluated in double precision whatever the dtype. Its table holds five numbers, each as
-// the sum of two entries: the coefficients, and the law's own means of t1 and t2. Its statistics
-// are taken about those means, which keeps their precision in float32.
+// the sum of two entries: the coefficients, and a centre for t1 and t2. Its statistics
+// are taken about that centre, which keeps their precision in float32.
 #pragma once
 
 #include "spn/multivariate.h"
@@ -133,7 +133,7 @@ GANN_FORMULA void spn_prepare_leaf(const spn_model *model, const spn_leaf *leaf,
     for (int k = 0; k < leaf->size; k++) spn_set(table, k, spn_get(logits, k) - normalizer);
   } else if (spn_needs_doubles(leaf)) {
     spn_law law = spn_law_of(model, leaf, channel);
-    spn_triple coefficients = spn_coefficients(law), centre = spn_expected_statistics(law);
+    spn_triple coefficients = spn_coefficients(law), centre = spn_centre(law);
     for (int k = 0; k < SPN_SPLIT_NUMBERS; k++)
       spn_set_split(table, k, k < 3 ? coefficients.at[k] : centre.at[k - 2]);
   } else if (leaf->family != GANN_SPN_MULTIVARIATE_NORMAL) {

@@ -148,6 +148,17 @@ GANN_FORMULA spn_triple spn_expected_statistics(spn_law law) {
   }
 }
 
+// Values of t1 and t2 that a concentrated law's data lies near: those at its mean.
+GANN_FORMULA spn_triple spn_centre(spn_law law) {
+  double a = law.a, b = law.b;
+  switch (law.family) {
+  case GANN_SPN_GAMMA:
+  case GANN_SPN_CHI2: return spn_triple_of(1, log(a / b), a / b);
+  case GANN_SPN_BETA: return spn_triple_of(1, -log1p(b / a), -log1p(a / b));
+  default: return spn_expected_statistics(law);
+  }
+}
+
 // Keeps a value inside an open support when it is rounded to float32.
 GANN_FORMULA double spn_inside(gann_spn_family family, double x) {
   return fmin(fmax(x, 0x1p-126), family == GANN_SPN_BETA ? 1 - 0x1p-24 : INFINITY);

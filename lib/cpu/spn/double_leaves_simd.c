@@ -1,7 +1,26 @@
 // A block's passes through a Binomial, Poisson, Gamma, Chi2 or Beta leaf. The terms of its
 // log-density, base + c0 + c1 t1 + c2 t2, nearly cancel, so they are added in double precision.
-// The loops over the rows are left for the compiler to vectorise.
 #include "cpu/spn/tuned.h"
+
+// A register of doubles, and as many elements of the model's dtype.
+enum { DOUBLES = GANN_VECTOR_BYTES / sizeof(double) };
+typedef double doubles __attribute__((vector_size(GANN_VECTOR_BYTES), may_alias));
+typedef real reals __attribute__((vector_size(DOUBLES * sizeof(real)), may_alias));
+
+GANN_INLINE doubles load_doubles(const double *from) { return *(const doubles *)from; }
+
+GANN_INLINE doubles widen(const real *from) {
+  doubles x = {0};
+  GANN_UNROLL for (int i = 0; i < DOUBLES; i++) x[i] = from[i];
+  return x;
+}
+
+// In the first lanes of a vector; any others are 0.
+GANN_INLINE vec narrow(doubles x) {
+  vec v = {0};
+  GANN_UNROLL for (int i = 0; i < DOUBLES; i++) v[i] = (real)x[i];
+  return v;
+}
 
 // A column's observations, each with a double for every lane. All are 0 for a missing value.
 typedef struct observed {
@@ -27,21 +46,37 @@ void GANN_VARIANT(gann_spn_observe_doubles)(const block *b, const spn_leaf *leaf
   }
 }
 
-void GANN_VARIANT(gann_spn_add_double_leaf)(const block *b, const spn_leaf *leaf, vec *out) {
+// For `count` channels from c on, which share the loads. Returns false if a coefficient is
+// infinite.
+GANN_INLINE bool add_channels(const block *b, const spn_leaf *leaf, real *out, int c, int count) {
   const observed x = observed_column(b, leaf);
   const int64_t lanes = lanes_of(b);
-  for (int c = 0; c < leaf->channels; c++) {
-    real *restrict values = (real *)out + c * lanes;
-    const spn_triple coefficients = spn_leaf_coefficients(b->model, leaf, c);
-    const double c0 = coefficients.at[0], c1 = coefficients.at[1], c2 = coefficients.at[2];
-    if (isfinite(c0 + c1 + c2)) {
-#pragma omp simd
-      for (int64_t r = 0; r < lanes; r++)
-        values[r] += (real)(x.base[r] + x.present[r] * c0 + x.t1[r] * c1 + x.t2[r] * c2);
-    } else {
-      for (int64_t r = 0; r < lanes; r++)
-        values[r] += (real)(x.base[r] + spn_times(x.present[r], c0) + spn_times(x.t1[r], c1) +
-                            spn_times(x.t2[r], c2));
+  spn_triple of[4];
+  double total = 0;
+  GANN_UNROLL for (int k = 0; k < count; k++) {
+    of[k] = spn_leaf_coefficients(b->model, leaf, c + k);
+    total += of[k].at[0] + of[k].at[1] + of[k].at[2];
+  }
+  if (!isfinite(total)) return false;
+  for (int64_t r = 0; r < lanes; r += DOUBLES) {
+    const doubles base = load_doubles(x.base + r), present = load_doubles(x.present + r);
+    const doubles t1 = load_doubles(x.t1 + r), t2 = load_doubles(x.t2 + r);
+    GANN_UNROLL for (int k = 0; k < count; k++) {
+      doubles sum = base + present * of[k].at[0] + t1 * of[k].at[1] + t2 * of[k].at[2];
+      *(reals *)(out + (c + k) * lanes + r) += __builtin_convertvector(sum, reals);
+    }
+  }
+  return true;
+}
+
+void GANN_VARIANT(gann_spn_add_double_leaf)(const block *b, const spn_leaf *leaf, vec *out) {
+  int c = 0;
+  while (c + 4 <= leaf->channels && add_channels(b, leaf, (real *)out, c, 4)) c += 4;
+  for (; c < leaf->channels; c++) {
+    if (add_channels(b, leaf, (real *)out, c, 1)) continue;
+    for (int64_t r = 0; r < b->rows; r++) {
+      double x = spn_get(lane_of(b, b->columns, r), leaf->column);
+      if (!isnan(x)) spn_add(lane_of(b, out, r), c, spn_log_density_at(b->model, leaf, c, x));
     }
   }
 }
@@ -66,25 +101,36 @@ static void add_column_gradient(const block *b, const spn_leaf *leaf, const real
           (real)(first[r] / x[r] + second[r] / (leaf->family == GANN_SPN_BETA ? x[r] - 1.0 : 1));
 }
 
+// Adds the three statistics of four channels, from c on. Each lane's sums are centred in double
+// precision, and after that the model's dtype is enough.
+static void accumulate_channels(const block *b, const spn_leaf *leaf, const vec *all_flows, int c) {
+  const observed x = observed_column(b, leaf);
+  const int64_t channels = leaf->channels;
+  const vec *flows[4];
+  four_entries(flows, all_flows, c, channels, b->width);
+  doubles counts[4] = {0}, first[4] = {0}, second[4] = {0};
+  for (int64_t r = 0, lanes = lanes_of(b); r < lanes; r += DOUBLES) {
+    GANN_UNROLL for (int k = 0; k < 4; k++) {
+      doubles flow = widen((const real *)flows[k] + r);
+      counts[k] += flow * load_doubles(x.present + r);
+      first[k] += flow * load_doubles(x.t1 + r);
+      second[k] += flow * load_doubles(x.t2 + r);
+    }
+  }
+  vec sums[3][4];
+  GANN_UNROLL for (int k = 0; k < 4; k++) {
+    const spn_triple centre = spn_leaf_centre(b->model, leaf, (int)gann_min(c + k, channels - 1));
+    sums[0][k] = narrow(counts[k]);
+    sums[1][k] = narrow(first[k] - counts[k] * centre.at[1]);
+    sums[2][k] = narrow(second[k] - counts[k] * centre.at[2]);
+  }
+  GANN_UNROLL for (int s = 0; s < 3; s++) add_quad(b->statistics + leaf->table + s * channels + c,
+                                                   sum_four(sums[s]), NULL, channels - c);
+}
+
 void GANN_VARIANT(gann_spn_double_leaf_backward)(const block *b, const spn_leaf *leaf,
                                                  const vec *flows) {
-  const observed x = observed_column(b, leaf);
-  const int64_t lanes = lanes_of(b), channels = leaf->channels;
-  real *statistics = b->statistics + leaf->table;
-  for (int c = 0; c < channels; c++) {
-    const real *flow = (const real *)flows + c * lanes;
-    double count = 0, first = 0, second = 0;
-#pragma omp simd reduction(+ : count, first, second)
-    for (int64_t r = 0; r < lanes; r++) {
-      count += flow[r] * x.present[r];
-      first += flow[r] * x.t1[r];
-      second += flow[r] * x.t2[r];
-    }
-    const spn_triple centre = spn_leaf_centre(b->model, leaf, c);
-    statistics[c] += (real)count;
-    statistics[channels + c] += (real)(first - count * centre.at[1]);
-    statistics[2 * channels + c] += (real)(second - count * centre.at[2]);
-  }
+  for (int c = 0; c < leaf->channels; c += 4) accumulate_channels(b, leaf, flows, c);
   bool discrete = leaf->family == GANN_SPN_BINOMIAL || leaf->family == GANN_SPN_POISSON;
   if (b->column_grads && !discrete) add_column_gradient(b, leaf, (const real *)flows);
 }

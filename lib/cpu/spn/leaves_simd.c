@@ -31,6 +31,7 @@ GANN_INLINE vec located_log_density(gann_spn_family family, vec x, real c0, real
   vec z = (x - c1) * c2;
   if (family == GANN_SPN_NORMAL) return c0 - z * z;
   vec_mask vast = vec_abs(z) > (real)1e18; // z^2 would overflow, and the 1 beside it is nothing
+  if (!vec_any(vast)) return c0 - vec_log(1 + z * z);
   vec logs = vec_log(vec_select(vast, vec_abs(z), 1 + z * z));
   return c0 - logs - masked(vast, logs);
 }

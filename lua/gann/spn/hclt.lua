@@ -55,10 +55,10 @@ local function learnTree(x, chosen)
   if not chosen.leaf and model.leaves.categories then ruleOutAbsent(model.leaves, x) end
 
   -- The states start as the components of a mixture, so that they mean the same all over the tree.
+  local mixture = start.exports.initialize(nn.Sequential(unpack(start.independent(model.leaves))), x)
   local root = layers.Sum { in_features = 1, in_channels = chosen.hidden, out_channels = 1 }
   root:to(model.prior:dtype(), x:device()).logits:zero()
-  local mixture = nn.Sequential(unpack(start.independent(model.leaves))):add(root)
-  em(start.exports.initialize(mixture, x), x, { epochs = 10 })
+  em(mixture:add(root), x, { epochs = 10 })
   return model
 end
 
