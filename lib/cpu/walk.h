@@ -3,7 +3,30 @@
 
 #include "cpu/cpu.h"
 
-enum { GANN_WALK_OPERANDS = 3 };
+enum { GANN_WALK_OPERANDS = 4 };
+
+// A list of tensors of one shape, which ends at the first NULL.
+#define GANN_OPERANDS(...) ((const gann_tensor *const[GANN_WALK_OPERANDS]){__VA_ARGS__})
+
+typedef struct gann_walk_axis {
+  int64_t size, stride[GANN_WALK_OPERANDS];
+} gann_walk_axis;
+
+// Tensors of one shape, seen through as few axes as their strides allow.
+typedef struct gann_layout {
+  int operands, ndim;
+  char *data[GANN_WALK_OPERANDS];
+  gann_dtype dtype[GANN_WALK_OPERANDS];
+  int64_t item_size[GANN_WALK_OPERANDS];
+  gann_walk_axis axes[GANN_MAX_DIMS]; // innermost first; those past ndim have size 1
+} gann_layout;
+
+// Orders the axes as they lie in the memory of tensors[leader], drops those of size 1, and merges
+// those that continue each other in every tensor.
+void gann_merge_axes(gann_layout *layout, const gann_tensor *const tensors[GANN_WALK_OPERANDS],
+                     int leader);
+// Exchanges the two innermost axes if the first is too short to be worth a loop of its own.
+void gann_lengthen_inner_axis(gann_layout *layout);
 
 // A stretch of elements that is evenly spaced in every operand.
 typedef struct gann_run {
@@ -17,9 +40,15 @@ typedef struct gann_run {
 typedef void gann_visitor(const gann_run *run, void *context);
 
 // Follows the first tensor's order in memory, ascending on every axis, in `parts` stretches that
-// may run at once. `b` and `c` may be NULL.
-void gann_walk(int parts, gann_visitor *visit, void *context, const gann_tensor *a,
-               const gann_tensor *b, const gann_tensor *c);
+// may run at once.
+void gann_walk_operands(int parts, gann_visitor *visit, void *context,
+                        const gann_tensor *const tensors[GANN_WALK_OPERANDS]);
+
+// The same for up to three tensors: `b` and `c` may be NULL.
+static inline void gann_walk(int parts, gann_visitor *visit, void *context, const gann_tensor *a,
+                             const gann_tensor *b, const gann_tensor *c) {
+  gann_walk_operands(parts, visit, context, GANN_OPERANDS(a, b, c));
+}
 
 static inline double gann_run_load(const gann_run *run, int operand, int64_t i) {
   return gann_load(run->data[operand], run->dtype[operand], i * run->step[operand]);

@@ -4,7 +4,10 @@
 #include "core/real.h"
 #include "ops/kernels.h"
 
-GANN_REAL_FORMULA gann_real gann_sigmoid(gann_real x) { return 1 / (1 + exp(-x)); }
+GANN_REAL_FORMULA gann_real gann_sigmoid(gann_real x) {
+  gann_real odds = exp(-fabs(x));
+  return (x < 0 ? odds : 1) / (1 + odds);
+}
 GANN_REAL_FORMULA gann_real gann_softplus(gann_real x) {
   return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
 }
@@ -77,12 +80,12 @@ GANN_REAL_FORMULA gann_real gann_unary_gradient(gann_unary_function f, gann_real
   case GANN_SIN: return grad * cos(p);
   case GANN_COS: return -grad * sin(p);
   case GANN_TAN: return grad / (cos(p) * cos(p));
-  case GANN_ASIN: return grad / sqrt(1 - p * p);
-  case GANN_ACOS: return -grad / sqrt(1 - p * p);
+  case GANN_ASIN: return grad / sqrt((1 - p) * (1 + p));
+  case GANN_ACOS: return -grad / sqrt((1 - p) * (1 + p));
   case GANN_ATAN: return grad / (1 + p * p);
   case GANN_SINH: return grad * cosh(p);
   case GANN_COSH: return grad * sinh(p);
-  case GANN_TANH: return grad * (1 - p * p);
+  case GANN_TANH: return grad * ((1 - p) * (1 + p));
   case GANN_ERF: return grad * (gann_real)M_2_SQRTPI * exp(-p * p);
   case GANN_SIGMOID: return grad * p * (1 - p);
   case GANN_RECTIFY: return p <= 0 ? (alpha == 0 ? 0 : alpha * grad) : grad;
@@ -121,6 +124,33 @@ GANN_REAL_FORMULA gann_real gann_binary_value(gann_binary_op op, gann_real a, ga
   }
 }
 
+// b / (a^2 + b^2), and 0 at the origin. Dividing by the larger size keeps the squares in range.
+GANN_REAL_FORMULA gann_real gann_angle_slope(gann_real a, gann_real b) {
+  gann_real unit = fabs(a) > fabs(b) ? fabs(a) : fabs(b), y = a / unit, x = b / unit;
+  return a == 0 && b == 0 ? 0 : x / (y * y + x * x) / unit;
+}
+
+// grad times a slope. Those of a power, b a^(b - 1) and a^b log a, are 0 where their first factor
+// is.
+GANN_REAL_FORMULA gann_real gann_binary_gradient(gann_slope slope, gann_real grad, gann_real a,
+                                                 gann_real b) {
+  switch (slope) {
+  case GANN_SLOPE_DIVISOR: return -(grad / b) * (a / b);
+  case GANN_SLOPE_MODULUS: return -grad * floor(a / b);
+  case GANN_SLOPE_NOT_LESS: return a >= b ? grad : 0;
+  case GANN_SLOPE_LESS: return a < b ? grad : 0;
+  case GANN_SLOPE_BASE: return grad * (b == 0 ? 0 : b * pow(a, b - 1));
+  case GANN_SLOPE_EXPONENT: {
+    gann_real power = pow(a, b);
+    return grad * (power == 0 ? 0 : power * log(a));
+  }
+  case GANN_SLOPE_ORDINATE: return grad * gann_angle_slope(a, b);
+  case GANN_SLOPE_ABSCISSA: return -grad * gann_angle_slope(b, a);
+  case GANN_SLOPE_DIFFERENCE: return grad * (a - b);
+  default: return grad * exp(a - b);
+  }
+}
+
 // Integers are exact, and wrap on overflow.
 GANN_FORMULA int64_t gann_unary_integer(gann_unary_function f, int64_t x) {
   int64_t negated = (int64_t)(0 - (uint64_t)x);
@@ -152,6 +182,14 @@ GANN_FORMULA int64_t gann_binary_integer(gann_binary_op op, int64_t a, int64_t b
   }
 }
 
+// Replaces a normal number that was beyond two deviations, from blocks above any tensor's elements.
+GANN_FORMULA double gann_redraw_normal(gann_random_key key, uint64_t index) {
+  double z = INFINITY;
+  for (uint64_t retry = 1; fabs(z) > 2; retry++)
+    z = gann_unit_normal(gann_philox(key, index + (retry << 56)));
+  return z;
+}
+
 // Element `index` of a draw.
 GANN_FORMULA double gann_random_value(gann_distribution distribution, double a, double b,
                                       gann_random_key key, uint64_t index) {
@@ -163,15 +201,18 @@ GANN_FORMULA double gann_random_value(gann_distribution distribution, double a, 
   default: break;
   }
   double z = gann_unit_normal(bits);
-  // Retries use blocks above any tensor's elements.
-  for (uint64_t retry = 1; distribution == GANN_TRUNCATED_NORMAL && fabs(z) > 2; retry++)
-    z = gann_unit_normal(gann_philox(key, index + (retry << 56)));
+  if (distribution == GANN_TRUNCATED_NORMAL && fabs(z) > 2) z = gann_redraw_normal(key, index);
   return a + b * z;
 }
 
-// The same for float32, where rounding must not carry a uniform number up to b.
+// A number from a to b in float32, where rounding must not carry it up to b.
+GANN_FORMULA float gann_float_below(double value, double a, double b) {
+  return (float)value >= b ? nextafterf((float)value, (float)a) : (float)value;
+}
+
+// gann_random_value for float32.
 GANN_FORMULA float gann_random_float(gann_distribution distribution, double a, double b,
                                      gann_random_key key, uint64_t index) {
-  float value = (float)gann_random_value(distribution, a, b, key, index);
-  return distribution == GANN_UNIFORM && value >= b ? nextafterf(value, (float)a) : value;
+  double value = gann_random_value(distribution, a, b, key, index);
+  return distribution == GANN_UNIFORM ? gann_float_below(value, a, b) : (float)value;
 }

@@ -11,6 +11,20 @@ typedef struct gann_unary_function {
   double alpha, beta;
 } gann_unary_function;
 
+// The derivatives that depend on two tensors, a and b.
+typedef enum gann_slope {
+  GANN_SLOPE_DIVISOR,        // of a / b in b
+  GANN_SLOPE_MODULUS,        // of a mod b in b
+  GANN_SLOPE_NOT_LESS,       // 1 where a >= b: of a maximum in a, which takes a tie
+  GANN_SLOPE_LESS,           // 1 where a < b: of a maximum in b
+  GANN_SLOPE_BASE,           // of a^b in a
+  GANN_SLOPE_EXPONENT,       // of a^b in b
+  GANN_SLOPE_ORDINATE,       // of atan2(a, b) in a
+  GANN_SLOPE_ABSCISSA,       // of atan2(a, b) in b
+  GANN_SLOPE_DIFFERENCE,     // a - b: of a variance
+  GANN_SLOPE_EXP_DIFFERENCE, // e^(a - b): of a log-sum-exp
+} gann_slope;
+
 typedef enum gann_reduction { GANN_REDUCE_SUM, GANN_REDUCE_PRODUCT } gann_reduction;
 
 // Elementwise: all tensors have one shape, and `out` may be one of the inputs.
@@ -24,6 +38,13 @@ typedef gann_status gann_unary_backward_kernel(const gann_tensor *out, const gan
                                                const gann_tensor *grad, const gann_tensor *point);
 typedef gann_status gann_binary_kernel(const gann_tensor *out, gann_binary_op op,
                                        const gann_tensor *a, const gann_tensor *b, double alpha);
+// out = grad times a slope at (a, b).
+typedef gann_status gann_binary_backward_kernel(const gann_tensor *out, gann_slope slope,
+                                                const gann_tensor *grad, const gann_tensor *a,
+                                                const gann_tensor *b);
+// The mask is uint8.
+typedef gann_status gann_where_kernel(const gann_tensor *out, const gann_tensor *mask,
+                                      const gann_tensor *a, const gann_tensor *b);
 // `out` is contiguous, and element i comes from block i of the key.
 typedef gann_status gann_random_kernel(const gann_tensor *out, gann_distribution distribution,
                                        double a, double b, gann_random_key key);

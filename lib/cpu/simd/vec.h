@@ -21,9 +21,11 @@
 #if GANN_REAL_BYTES == 4
 typedef float real;
 typedef int32_t real_bits;
+typedef uint8_t paired_integer; // the integer dtype that GANN_PICK_BY_SIZE sends to this variant
 #else
 typedef double real;
 typedef int64_t real_bits;
+typedef int64_t paired_integer;
 #endif
 
 enum { LANES = GANN_VECTOR_BYTES / GANN_REAL_BYTES };
@@ -40,6 +42,10 @@ typedef vec unaligned_vec __attribute__((aligned(GANN_REAL_BYTES), may_alias));
 #define VEC_NATIVE(op) _mm256_##op##_ps
 #elif GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 16 && defined(__x86_64__)
 #define VEC_NATIVE(op) _mm_##op##_ps
+#elif GANN_REAL_BYTES == 8 && GANN_VECTOR_BYTES == 32
+#define VEC_NATIVE(op) _mm256_##op##_pd
+#elif GANN_REAL_BYTES == 8 && GANN_VECTOR_BYTES == 16 && defined(__x86_64__)
+#define VEC_NATIVE(op) _mm_##op##_pd
 #endif
 
 GANN_INLINE vec vec_splat(real value) { return value - (vec){0}; }
@@ -63,8 +69,8 @@ GANN_INLINE vec vec_load_up_to(const real *from, int64_t count) {
   if (count >= LANES) return vec_load(from);
 #if GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
   return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
-#elif GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 32
-  return _mm256_maskload_ps(from, (__m256i)vec_first_lanes(count));
+#elif GANN_VECTOR_BYTES == 32
+  return VEC_NATIVE(maskload)(from, (__m256i)vec_first_lanes(count));
 #else
   vec v = {0};
   for (int i = 0; i < count; i++) v[i] = from[i];
@@ -79,8 +85,8 @@ GANN_INLINE void vec_store_up_to(real *to, vec v, int64_t count) {
   }
 #if GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
   _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
-#elif GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 32
-  _mm256_maskstore_ps(to, (__m256i)vec_first_lanes(count), v);
+#elif GANN_VECTOR_BYTES == 32
+  VEC_NATIVE(maskstore)(to, (__m256i)vec_first_lanes(count), v);
 #else
   for (int i = 0; i < count; i++) to[i] = v[i];
 #endif

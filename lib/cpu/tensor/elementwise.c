@@ -1,6 +1,7 @@
-// Elementwise kernels. The plain visitors here serve integers, and are the reference
-// for the tuned ones.
-#include "cpu/tensor/kernels.h"
+// Elementwise kernels, and the plain visitors that are the reference for the tuned ones.
+#include <string.h>
+
+#include "cpu/tensor/loops.h"
 #include "ops/formulas.h"
 
 static void plain_unary(const gann_run *run, void *context) {
@@ -45,48 +46,93 @@ static gann_unary_function rounded_for(gann_dtype dtype, gann_unary_function f) 
   return (gann_unary_function){f.op, (float)f.alpha, (float)f.beta};
 }
 
-gann_status gann_cpu_unary(const gann_tensor *out, const gann_unary_function *f,
-                           const gann_tensor *x) {
-  const gann_tensor_visitors *tuned = gann_tuned_visitors(out->dtype);
+static bool is_plain(void) { return gann_kernel_level() == GANN_PLAIN; }
+
+gann_visitor *gann_unary_visitor(gann_dtype dtype) {
+  if (is_plain()) return plain_unary;
+  return gann_is_floating(dtype) ? GANN_PICK(gann_unary_loops, dtype)->value
+                                 : gann_typed_loops_for(dtype)->integer_unary;
+}
+
+gann_visitor *gann_unary_gradient_visitor(gann_dtype dtype) {
+  return is_plain() ? plain_unary_backward : GANN_PICK(gann_unary_loops, dtype)->gradient;
+}
+
+gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype) {
+  bool floating = gann_is_floating(dtype);
+  if (is_plain()) return floating ? plain_binary : integer_binary;
+  if (op >= GANN_EQ) return gann_typed_loops_for(dtype)->compare;
+  if (floating) return GANN_PICK(gann_binary_loops, dtype)->value;
+  bool divides = op == GANN_DIV || op == GANN_MOD; // which no vector instruction does
+  return divides ? integer_binary : gann_typed_loops_for(dtype)->integer_binary;
+}
+
+// The work for an element of a function that is a polynomial or more, over that of a sum.
+enum { TRANSCENDENTAL = 4 };
+
+static int unary_cost(gann_unary_op op) {
+  return op <= GANN_CLAMP || op == GANN_RECTIFY ? 1 : TRANSCENDENTAL;
+}
+
+static gann_status unary(const gann_tensor *out, const gann_unary_function *f,
+                         const gann_tensor *x) {
   gann_unary_function function = rounded_for(out->dtype, *f);
-  gann_walk(gann_threads_for(gann_numel(out)), tuned ? tuned->unary : plain_unary, &function, out,
-            x, NULL);
+  gann_map(unary_cost(f->op), gann_unary_visitor(x->dtype), &function, GANN_OPERANDS(out, x));
   return GANN_OK;
 }
 
-gann_status gann_cpu_unary_backward(const gann_tensor *out, const gann_unary_function *f,
-                                    const gann_tensor *grad, const gann_tensor *point) {
-  const gann_tensor_visitors *tuned = gann_tuned_visitors(out->dtype);
+static gann_status unary_backward(const gann_tensor *out, const gann_unary_function *f,
+                                  const gann_tensor *grad, const gann_tensor *point) {
   gann_unary_function function = rounded_for(out->dtype, *f);
-  gann_walk(gann_threads_for(gann_numel(out)), tuned ? tuned->unary_backward : plain_unary_backward,
-            &function, out, grad, point);
+  gann_map(unary_cost(f->op), gann_unary_gradient_visitor(out->dtype), &function,
+           GANN_OPERANDS(out, grad, point));
   return GANN_OK;
 }
 
-gann_status gann_cpu_binary(const gann_tensor *out, gann_binary_op op, const gann_tensor *a,
-                            const gann_tensor *b, double alpha) {
-  const gann_tensor_visitors *tuned = gann_tuned_visitors(a->dtype);
-  gann_visitor *visit = gann_is_floating(a->dtype) ? plain_binary : integer_binary;
-  if (tuned) visit = op >= GANN_EQ ? tuned->compare : tuned->binary;
+static gann_status binary(const gann_tensor *out, gann_binary_op op, const gann_tensor *a,
+                          const gann_tensor *b, double alpha) {
   gann_binary_function f = {.op = op, .alpha = alpha};
-  gann_walk(gann_threads_for(gann_numel(out)), visit, &f, out, a, b);
+  int cost = op == GANN_MOD || op == GANN_POW || op == GANN_ATAN2 ? TRANSCENDENTAL : 1;
+  gann_map(cost, gann_binary_visitor(op, a->dtype), &f, GANN_OPERANDS(out, a, b));
   GANN_CHECK(!f.divided_by_zero, "integer division by zero");
   return GANN_OK;
 }
 
-gann_status gann_cpu_random(const gann_tensor *out, gann_distribution distribution, double a,
-                            double b, gann_random_key key) {
-  void *data = gann_data(out);
-  int64_t count = gann_numel(out);
-#pragma omp parallel for num_threads(gann_team_for(16 * count))
-  for (int64_t i = 0; i < count; i++)
-    gann_store(data, out->dtype, i,
-               out->dtype == GANN_FLOAT32 ? gann_random_float(distribution, a, b, key, i)
-                                          : gann_random_value(distribution, a, b, key, i));
+static void plain_binary_backward(const gann_run *run, void *context) {
+  for (int64_t i = 0; i < run->count; i++)
+    gann_run_store(run, 0, i,
+                   gann_binary_gradient(*(const gann_slope *)context, gann_run_load(run, 1, i),
+                                        gann_run_load(run, 2, i), gann_run_load(run, 3, i)));
+}
+
+static gann_status binary_backward(const gann_tensor *out, gann_slope slope,
+                                   const gann_tensor *grad, const gann_tensor *a,
+                                   const gann_tensor *b) {
+  gann_map(TRANSCENDENTAL,
+           is_plain() ? plain_binary_backward : GANN_PICK(gann_binary_loops, out->dtype)->gradient,
+           &slope, GANN_OPERANDS(out, grad, a, b));
   return GANN_OK;
 }
 
-GANN_KERNEL(GANN_CPU, gann_unary_kernel, gann_cpu_unary);
-GANN_KERNEL(GANN_CPU, gann_unary_backward_kernel, gann_cpu_unary_backward);
-GANN_KERNEL(GANN_CPU, gann_binary_kernel, gann_cpu_binary);
-GANN_KERNEL(GANN_CPU, gann_random_kernel, gann_cpu_random);
+static void plain_where(const gann_run *run, void *context) {
+  (void)context;
+  int64_t size = (int64_t)gann_dtype_size(run->dtype[0]);
+  for (int64_t i = 0; i < run->count; i++) {
+    int chosen = gann_run_load_integer(run, 1, i) ? 2 : 3;
+    memmove((char *)run->data[0] + i * run->step[0] * size,
+            (const char *)run->data[chosen] + i * run->step[chosen] * size, size);
+  }
+}
+
+static gann_status where(const gann_tensor *out, const gann_tensor *mask, const gann_tensor *a,
+                         const gann_tensor *b) {
+  gann_map(1, is_plain() ? plain_where : gann_typed_loops_for(out->dtype)->where, NULL,
+           GANN_OPERANDS(out, mask, a, b));
+  return GANN_OK;
+}
+
+GANN_KERNEL(GANN_CPU, gann_unary_kernel, unary);
+GANN_KERNEL(GANN_CPU, gann_unary_backward_kernel, unary_backward);
+GANN_KERNEL(GANN_CPU, gann_binary_kernel, binary);
+GANN_KERNEL(GANN_CPU, gann_binary_backward_kernel, binary_backward);
+GANN_KERNEL(GANN_CPU, gann_where_kernel, where);

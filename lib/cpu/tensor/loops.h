@@ -1,0 +1,47 @@
+// The tuned inner loops of the elementwise kernels. Each is a visitor for runs whose steps are all
+// 1, as gann_map makes them; the output comes first, and may be one of the inputs.
+#pragma once
+
+#include "cpu/blocks.h"
+#include "ops/kernels.h"
+
+typedef struct gann_binary_function {
+  gann_binary_op op;
+  double alpha;
+  bool divided_by_zero; // set by the integer visitor
+} gann_binary_function;
+
+// For a floating dtype. The context is a gann_unary_function.
+typedef struct gann_unary_loops {
+  gann_visitor *value;    // out, x
+  gann_visitor *gradient; // out, grad, point
+} gann_unary_loops;
+
+// For a floating dtype.
+typedef struct gann_binary_loops {
+  gann_visitor *value;    // out, a, b; the context is a gann_binary_function but no comparison
+  gann_visitor *gradient; // out, grad, a, b; the context is a gann_slope
+} gann_binary_loops;
+
+// For any dtype: pick them by the size of the last operand's elements.
+typedef struct gann_typed_loops {
+  gann_visitor *convert;        // out, x
+  gann_visitor *compare;        // mask, a, b; the context is a gann_binary_function
+  gann_visitor *where;          // out, mask, a, b
+  gann_visitor *integer_unary;  // as for floats
+  gann_visitor *integer_binary; // the same, without the two divisions
+} gann_typed_loops;
+
+GANN_DECLARE_VARIANTS(gann_unary_loops, gann_unary_loops);
+GANN_DECLARE_VARIANTS(gann_binary_loops, gann_binary_loops);
+GANN_DECLARE_VARIANTS(gann_typed_loops, gann_typed_loops);
+
+static inline const gann_typed_loops *gann_typed_loops_for(gann_dtype dtype) {
+  return GANN_PICK_BY_SIZE(gann_typed_loops, gann_dtype_size(dtype));
+}
+
+// The loops that the unary and binary kernels run, for kernels that apply a function on the way.
+// At GANN_PLAIN they are the plain visitors, which take any steps.
+gann_visitor *gann_unary_visitor(gann_dtype dtype);
+gann_visitor *gann_unary_gradient_visitor(gann_dtype dtype);
+gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype);

@@ -1,0 +1,137 @@
+// The functions of one operand and their gradients, on vectors. ops/formulas.h defines them.
+#include "cpu/simd/each.h"
+#include "cpu/simd/vec_functions.h"
+#include "cpu/tensor/loops.h"
+#include "ops/formulas.h"
+
+GANN_INLINE vec square(vec x) { return x * x; }
+
+// A square root as pow gives it: -0 and -inf count as positive.
+GANN_INLINE vec half_power(vec x) { return vec_sqrt(vec_select(x == -INFINITY, -x, x + 0)); }
+
+// The usual exponents need no logarithm. The others keep float64's digits.
+GANN_INLINE vec power(vec x, double exponent) {
+  switch (fabs(exponent) <= 4 && 2 * exponent == (int)(2 * exponent) ? (int)(2 * exponent) : 0) {
+  case -4: return square(1 / x);
+  case -2: return 1 / x;
+  case -1: return 1 / half_power(x);
+  case 1: return half_power(x);
+  case 2: return x;
+  case 4: return square(x);
+  case 6: return square(x) * x;
+  case 8: return square(square(x));
+  default:
+    return vec_pow(x, vec_splat((real)exponent),
+                   isinf((real)exponent) ? 0 : exponent - (real)exponent);
+  }
+}
+
+GANN_INLINE vec elu(vec x, real alpha) {
+  return vec_select(x > 0, x, alpha * vec_expm1_bounded(vec_min((vec){0}, x)));
+}
+
+GANN_INLINE vec softsign(vec x) {
+  return vec_select(vec_abs(x) == INFINITY, vec_sign(x), x / (1 + vec_abs(x)));
+}
+
+// Where the sigmoid is subnormal, it has too few digits for the product.
+GANN_INLINE vec silu(vec x) {
+  return VEC_PATCHED(vec_keep(x != -INFINITY, x * vec_sigmoid(x)),
+                     (x < EXP_LEAST) & (x > EXP_UNDERFLOW - 8), x[lane] * gann_sigmoid(x[lane]));
+}
+
+static void value(const gann_run *run, void *context) {
+  const gann_unary_function f = *(const gann_unary_function *)context;
+  const real alpha = (real)f.alpha, beta = (real)f.beta;
+#define X INPUT(1)
+  switch (f.op) {
+  case GANN_NEG: STORE_EACH(run, -X); break;
+  case GANN_ABS: STORE_EACH(run, vec_abs(X)); break;
+  case GANN_SIGN: STORE_EACH(run, vec_sign(X)); break;
+  case GANN_FLOOR: STORE_EACH(run, vec_floor(X)); break;
+  case GANN_CEIL: STORE_EACH(run, vec_ceil(X)); break;
+  case GANN_ROUND: STORE_EACH(run, vec_round(X)); break;
+  case GANN_TRUNC: STORE_EACH(run, vec_trunc(X)); break;
+  case GANN_CLAMP: STORE_EACH(run, vec_min(vec_splat(beta), vec_max(vec_splat(alpha), X))); break;
+  case GANN_POWER: STORE_EACH(run, power(X, f.alpha)); break;
+  case GANN_SQRT: STORE_EACH(run, vec_sqrt(X)); break;
+  case GANN_RSQRT: STORE_EACH(run, 1 / vec_sqrt(X)); break;
+  case GANN_EXP: STORE_EACH(run, vec_exp(X)); break;
+  case GANN_EXPM1: STORE_EACH(run, vec_expm1(X)); break;
+  case GANN_LOG: STORE_EACH(run, vec_log(X)); break;
+  case GANN_LOG1P: STORE_EACH(run, vec_log1p(X)); break;
+  case GANN_SIN: STORE_EACH(run, VEC_LIBM(sin, u35, X)); break;
+  case GANN_COS: STORE_EACH(run, VEC_LIBM(cos, u35, X)); break;
+  case GANN_TAN: STORE_EACH(run, VEC_LIBM(tan, u35, X)); break;
+  case GANN_ASIN: STORE_EACH(run, VEC_LIBM(asin, u35, X)); break;
+  case GANN_ACOS: STORE_EACH(run, VEC_LIBM(acos, u35, X)); break;
+  case GANN_ATAN: STORE_EACH(run, VEC_LIBM(atan, u35, X)); break;
+  case GANN_SINH: STORE_EACH(run, vec_sinh(X)); break;
+  case GANN_COSH: STORE_EACH(run, vec_cosh(X)); break;
+  case GANN_TANH: STORE_EACH(run, vec_tanh(X)); break;
+  case GANN_ERF: STORE_EACH(run, vec_erf(X)); break;
+  case GANN_SIGMOID: STORE_EACH(run, vec_sigmoid(X)); break;
+  case GANN_RECTIFY: STORE_EACH(run, vec_rectify(X, X, alpha)); break;
+  case GANN_ELU: STORE_EACH(run, beta * elu(X, alpha)); break;
+  case GANN_SOFTPLUS: STORE_EACH(run, vec_softplus(alpha * X) / alpha); break;
+  case GANN_SOFTSIGN: STORE_EACH(run, softsign(X)); break;
+  case GANN_SILU: STORE_EACH(run, silu(X)); break;
+  case GANN_GELU: STORE_EACH(run, vec_gelu(X)); break;
+  case GANN_UNARY_OP_COUNT: break;
+  }
+}
+
+GANN_INLINE vec asin_slope(vec x) { return 1 / vec_sqrt((1 - x) * (1 + x)); }
+
+// With s = sigmoid(x), it is s (1 + x (1 - s)).
+GANN_INLINE vec silu_slope(vec x) {
+  vec e = vec_exp(-vec_abs(x)), likely = 1 / (1 + e), unlikely = e * likely;
+  return vec_select(x < 0, unlikely, likely) * (1 + x * vec_select(x < 0, likely, unlikely));
+}
+
+GANN_INLINE vec gelu_slope(vec x) {
+  return vec_normal_cdf(x) + x * vec_gaussian(x, 0.5F) * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
+}
+
+static void gradient(const gann_run *run, void *context) {
+  const gann_unary_function f = *(const gann_unary_function *)context;
+  const real alpha = (real)f.alpha, beta = (real)f.beta;
+#define GRAD INPUT(1)
+#define P INPUT(2)
+  switch (f.op) {
+  case GANN_NEG: STORE_EACH(run, -GRAD); break;
+  case GANN_ABS: STORE_EACH(run, GRAD * vec_sign(P)); break;
+  case GANN_CLAMP: STORE_EACH(run, vec_keep(~((P < alpha) | (P > beta)), GRAD)); break;
+  case GANN_POWER:
+    STORE_EACH(run, f.alpha == 0 ? (vec){0} : GRAD * alpha * power(P, f.alpha - 1));
+    break;
+  case GANN_SQRT: STORE_EACH(run, GRAD / (2 * P)); break;
+  case GANN_RSQRT: STORE_EACH(run, -GRAD * P * square(P) / 2); break;
+  case GANN_EXP: STORE_EACH(run, GRAD * P); break;
+  case GANN_EXPM1: STORE_EACH(run, GRAD * vec_exp(P)); break;
+  case GANN_LOG: STORE_EACH(run, GRAD / P); break;
+  case GANN_LOG1P: STORE_EACH(run, GRAD / (1 + P)); break;
+  case GANN_SIN: STORE_EACH(run, GRAD * VEC_LIBM(cos, u35, P)); break;
+  case GANN_COS: STORE_EACH(run, -GRAD * VEC_LIBM(sin, u35, P)); break;
+  case GANN_TAN: STORE_EACH(run, GRAD / square(VEC_LIBM(cos, u35, P))); break;
+  case GANN_ASIN: STORE_EACH(run, GRAD * asin_slope(P)); break;
+  case GANN_ACOS: STORE_EACH(run, -GRAD * asin_slope(P)); break;
+  case GANN_ATAN: STORE_EACH(run, GRAD / (1 + square(P))); break;
+  case GANN_SINH: STORE_EACH(run, GRAD * vec_cosh(P)); break;
+  case GANN_COSH: STORE_EACH(run, GRAD * vec_sinh(P)); break;
+  case GANN_TANH: STORE_EACH(run, GRAD * ((1 - P) * (1 + P))); break;
+  case GANN_ERF: STORE_EACH(run, GRAD * (real)M_2_SQRTPI * vec_gaussian(P, 1)); break;
+  case GANN_SIGMOID: STORE_EACH(run, GRAD * P * (1 - P)); break;
+  case GANN_RECTIFY: STORE_EACH(run, vec_rectify(P, GRAD, alpha)); break;
+  case GANN_ELU:
+    STORE_EACH(run, GRAD * beta * vec_select(P > 0, vec_splat(1), alpha * vec_exp(P)));
+    break;
+  case GANN_SOFTPLUS: STORE_EACH(run, GRAD * vec_sigmoid(alpha * P)); break;
+  case GANN_SOFTSIGN: STORE_EACH(run, GRAD / square(1 + vec_abs(P))); break;
+  case GANN_SILU: STORE_EACH(run, GRAD * silu_slope(P)); break;
+  case GANN_GELU: STORE_EACH(run, GRAD * gelu_slope(P)); break;
+  default: memset(run->data[0], 0, run->count * sizeof(real)); // sign and the roundings
+  }
+}
+
+const gann_unary_loops GANN_VARIANT(gann_unary_loops) = {value, gradient};

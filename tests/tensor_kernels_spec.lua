@@ -1,0 +1,149 @@
+-- The tuned tensor kernels against the plain ones, on seeded random shapes and strides.
+local gann = require 'gann'
+local support = require 'tests.support'
+
+local INF, NAN = math.huge, 0 / 0
+local DTYPES = { 'float32', 'float64', 'uint8', 'int64' }
+local SIZES = { 1, 2, 3, 4, 7, 8, 10, 16, 17, 33, 50, 100, 150, 300, 2100 }
+
+local function pick(list) return list[math.random(#list)] end
+
+local function randomShape(most)
+  while true do
+    local shape, count = {}, 1
+    for axis = 1, math.random(4) do
+      shape[axis] = pick(SIZES)
+      count = count * shape[axis]
+    end
+    if count <= most and count > most / 30 then return shape end
+  end
+end
+
+-- A view of the given shape whose axes lie in any order, some padded or strided, and with
+-- `broadcasts` some repeated. Its elements come from fill(storage).
+local function randomView(shape, dtype, fill, broadcasts)
+  local order, sizes, kinds, inverse = {}, {}, {}, {}
+  for axis = 1, #shape do
+    table.insert(order, math.random(3) == 1 and math.random(axis) or axis, axis)
+  end
+  for place, axis in ipairs(order) do
+    kinds[place], inverse[axis] = pick { 'dense', 'dense', 'dense', 'padded', broadcasts and 'repeated' or 'dense' }, place
+    sizes[place] = kinds[place] == 'repeated' and 1 or shape[axis] + (kinds[place] == 'padded' and 3 or 0)
+  end
+  sizes[#sizes + 1] = pick { 1, 1, 1, 1, 2, 3 }
+  local x = support.with({ kernels = 'plain' }, function() return fill(gann.DoubleTensor(unpack(sizes))):to(dtype) end)
+  x = x:select(#sizes, 1)
+  for place, axis in ipairs(order) do
+    if kinds[place] == 'padded' then x = x:narrow(place, 2, shape[axis]) end
+  end
+  return x:permute(unpack(inverse)):expand(unpack(shape))
+end
+
+local function whole(x) return x:random(0, 9) end
+local function normal(x) return x:normal() end
+
+local function withSpecialValues(x)
+  local flat = x:random(-20, 20):view(-1)
+  for _ = 1, math.random(0, 6) do
+    flat[math.random(flat:size(1))] = pick { INF, -INF, NAN, -0.0, 1e30, -1e-30 }
+  end
+  return x
+end
+
+-- For each of `seeds`, setup(shape, dtype) returns a function that gives the results to compare.
+local function sweep(seeds, dtypes, tolerance, setup)
+  for seed = 1, seeds do
+    math.randomseed(seed)
+    gann.manualSeed(seed)
+    local dtype, shape = dtypes[seed % #dtypes + 1], randomShape(seed % 13 == 0 and 100000 or 5000)
+    local succeeded, message = pcall(
+      support.assertTunedMatchesPlain,
+      setup(shape, dtype),
+      dtype == 'float32' and tolerance or tolerance * 1e-7,
+      seed
+    )
+    assert(succeeded, ('%s, on %s of %s'):format(message, table.concat(shape, 'x'), dtype))
+  end
+end
+
+describe('the tuned tensor kernels', function()
+  it('copy, convert and fill in any layout', function()
+    sweep(60, DTYPES, 0, function(shape, dtype)
+      local x, other = randomView(shape, dtype, withSpecialValues, true), pick(DTYPES)
+      local target, converted = randomView(shape, dtype, whole), randomView(shape, other, whole)
+      return function()
+        return {
+          filled = target:fill(7):clone(),
+          copied = target:copy(x):clone(),
+          converted = converted:fill(0):copy(x):clone(),
+        }
+      end
+    end)
+  end)
+
+  it('combine and compare in any layout', function()
+    sweep(48, DTYPES, 1e-6, function(shape, dtype)
+      local a, b = randomView(shape, dtype, whole, true), randomView(shape, dtype, whole, true)
+      local target, mask = randomView(shape, dtype, whole), randomView(shape, 'uint8', whole, true)
+      local name = pick { 'add', 'csub', 'cmul', 'cmax', 'cmin' }
+      local comparison, unary = pick { 'eq', 'ne', 'lt', 'le', 'gt', 'ge' }, pick { 'neg', 'abs', 'sign', 'floor' }
+      return function()
+        return {
+          [name] = gann[name](a, b),
+          [comparison] = gann[comparison](a, b),
+          [unary] = gann[unary](a),
+          inPlace = target[name](target:copy(a), b):clamp(2, 7):clone(),
+          quotient = gann.cdiv(a, b + 1),
+          where = gann.where(mask, a, b),
+        }
+      end
+    end)
+  end)
+
+  it('sum and multiply along any axis', function()
+    sweep(60, DTYPES, 1e-6, function(shape, dtype)
+      local x, axis = randomView(shape, dtype, whole, true), math.random(#shape)
+      local factors = randomView(shape, dtype, function(values) return values:uniform(0.99, 1.01) end)
+      return function()
+        return {
+          total = x:sum(),
+          sums = x:sum(axis),
+          products = factors:prod(axis),
+          running = x:cumsum(axis),
+        }
+      end
+    end)
+  end)
+
+  it('find extremes and orders, with ties and special values', function()
+    sweep(60, DTYPES, 0, function(shape, dtype)
+      local x, axis = randomView(shape, dtype, pick { withSpecialValues, normal }, true), math.random(#shape)
+      local descending, k = math.random(2) == 1, math.ceil(shape[axis] * math.random() ^ 4)
+      return function()
+        return {
+          argmax = x:argmax(axis),
+          argmin = x:argmin(axis),
+          overall = x:argmax(),
+          sorted = select(2, x:sort(axis, descending)),
+          top = select(2, x:topk(k, axis, descending)),
+          median = select(2, x:median(axis)),
+        }
+      end
+    end)
+  end)
+
+  it('draw the same numbers', function()
+    sweep(8, { 'float32', 'float64' }, 1e-7, function(shape, dtype)
+      local function new(type) return gann.DoubleTensor(unpack(shape)):to(type or dtype) end
+      return function()
+        return {
+          uniform = new():uniform(-3, 5),
+          normal = new():normal(1, 2),
+          truncated = new():truncatedNormal(),
+          bernoulli = new('uint8'):bernoulli(0.3),
+          integers = new('int64'):random(-5, 1e12),
+        }
+      end
+    end)
+  end)
+end)
