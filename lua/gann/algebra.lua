@@ -13,7 +13,7 @@ local options = require 'gann.options'
 ---@field signature integer[]
 ---@field blades string[] the names of the blades, the scalar '' first
 ---@field size integer the number of blades
----@field products integer the real products that a linear layer spends on one of multivectors
+---@field products integer how many real products a linear layer uses for one geometric product
 ---@field handle ffi.cdata*
 ---@overload fun(given: {signature: integer[], blades?: string[]}): upstride.Algebra
 local Algebra = class.define('upstride.Algebra')
@@ -21,7 +21,7 @@ local Algebra = class.define('upstride.Algebra')
 Algebra.immutable = true
 
 local function readSignature(given)
-  check.type('Algebra: signature', given, 'table')
+  check.list('Algebra: signature', given)
   errors.check(#given >= 1 and #given <= 3, 'Algebra: signature must be {p, q, r}, as in {3, 0, 1}')
   local signature = {}
   for i = 1, 3 do signature[i] = check.integer('Algebra: a count of vectors', given[i] or 0, 0, 2 ^ 30) end
@@ -31,7 +31,7 @@ end
 -- The names as C strings, which live as long as the list does.
 local function readBlades(names)
   if type(names) == 'nil' then return nil, 0 end
-  check.type('Algebra: blades', names, 'table')
+  check.list('Algebra: blades', names)
   local strings = ffi.new('const char *[?]', #names) --[[@as any]]
   for i = 1, #names do
     if type(names[i]) ~= 'string' or names[i]:find('%D') then

@@ -7,7 +7,7 @@ local nested = {}
 
 local MAX_DEPTH, MAX_TABLES = 64, 1e5
 
---- Counts a table that a walk enters, at the given depth. One that it meets twice counts twice.
+--- Enforces the limits on depth and size as a walk enters a table. A table that is met twice counts twice.
 ---@param walk? {tables: integer} nil at the outermost table
 ---@param depth integer
 ---@return {tables: integer} walk

@@ -1,4 +1,4 @@
--- Running a user's model for a while, and handing it back as it was.
+-- Runs a user's model temporarily, for training, prediction or a trial, and restores its modes afterwards.
 local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local class = require 'gann.class'
@@ -19,7 +19,7 @@ function borrow.modes(model)
   return modes
 end
 
---- Goes back to such modes.
+--- Restores the result of `borrow.modes`.
 ---@param modes table<nn.Module, boolean>
 function borrow.setModes(modes)
   for module, mode in pairs(modes) do fields.put(module, 'train', mode) end
@@ -77,7 +77,7 @@ function borrow.tryOut(model, arguments)
   return placed(gann.noGrad(borrow.inMode, model, false, model.forward, model, unpack(arguments)), 'float32', 'cpu')
 end
 
---- A batch of ones, which indices and every distribution's values can all be.
+--- A trial batch. It holds ones, which are valid as indices and in the support of the leaf distributions.
 ---@param input {shape: integer[], dtype: gann.Dtype?}
 ---@param rows integer
 ---@return gann.Tensor

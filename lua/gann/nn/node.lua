@@ -1,4 +1,4 @@
--- The nodes of a graph that is being written. nn.gModule reads them, and keeps none.
+-- The nodes of a graph under construction. nn.gModule reads them, and keeps none.
 local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
@@ -38,7 +38,7 @@ end
 ---@return boolean
 function node.is(value) return getmetatable(value) == Node end
 
---- A copy of nested lists with fn(item) in place of each item that is no plain list, or an empty one.
+--- A copy of nested lists with fn(leaf) in place of each leaf. An empty list counts as a leaf.
 ---@param value any
 ---@param fn function
 ---@param depth? integer
@@ -129,7 +129,9 @@ function node.readInput(shape, dtype)
     check.refuse("nn.Input: a sample's shape", 'a list of at most 7 sizes', shape)
   end
   local sizes = {}
-  for i = 1, #shape do sizes[i] = check.integer('nn.Input: a size', shape[i], 1) end
+  for i = 1, #check.list("nn.Input: a sample's shape", shape) do
+    sizes[i] = check.integer('nn.Input: a size', shape[i], 1)
+  end
   return { shape = sizes, dtype = dtype }
 end
 

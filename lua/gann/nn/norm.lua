@@ -1,5 +1,6 @@
 -- The base of the batch norms, for any number of blades. Its kernel can also rectify and max-pool the result.
 local ffi = require 'ffi'
+local check = require 'gann.check'
 local core = require 'gann.core'
 local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
@@ -18,8 +19,8 @@ Norm.blades, Norm.whitens, Norm.channelsLast = 1, false, false
 local function normalize(self, x, negativeSlope, pooling)
   self:buildFor(x)
   local momentum, epsilon = self:settings(x)
-  local options = Normalization(self.blades, self.whitens, self.train, self.channelsLast, momentum, epsilon,
-    negativeSlope or 1)
+  local options = Normalization(self.blades, self.whitens, self.train, self.channelsLast,
+    check.number('the momentum', momentum), check.number('epsilon', epsilon), negativeSlope or 1)
   local gamma, beta, mean, spread = self:tensors()
   return core.batch_norm(x, gamma, beta, mean, spread, options, pooling)
 end

@@ -47,7 +47,7 @@ function BatchNormalization:settings(x)
   if check.tensor('the input', x):dim() ~= self.nDim then
     errors.raise('%s: the input is %s, but must have %d axes', self.className, x:size(), self.nDim)
   end
-  return 1 - self.momentum, self.eps
+  return 1 - check.number('the momentum', self.momentum, 0, 1), self.eps
 end
 
 function BatchNormalization:tensors() return self.weight, self.bias, self.running_mean, self.running_var end
@@ -155,7 +155,7 @@ end
 function nn.SpatialUpSamplingNearest:onBatch(x) return core.upsample(x, self.scale, self.scale, false, false) end
 
 local function drop(self, x, wholeChannels)
-  if self.p > 0 and (self.train or self.stochasticInference) then
+  if check.number('the probability', self.p, 0, 1) > 0 and (self.train or self.stochasticInference) then
     return core.dropout(x, Dropping(self.p, self.rescales, 1, wholeChannels, false))
   end
   return self.rescales and x or core.scale(x, 1 - self.p)

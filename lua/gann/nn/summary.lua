@@ -1,4 +1,4 @@
--- Pictures of a model: a table of its layers, and its graph in the DOT language.
+-- Views of a model: a table of its layers, and its graph in the DOT language.
 local borrow = require 'gann.nn.borrow'
 local errors = require 'gann.errors'
 local nested = require 'gann.nested'
@@ -27,7 +27,7 @@ local function traceShapes(model, input)
   return shapes
 end
 
--- For an input, the shape of one sample, or what a graph's inputs declare; empty if there is none.
+-- The layers' output shapes, given an input, one sample's shape, or a graph whose inputs have shapes. Else empty.
 local function shapesOf(model, input)
   local isShape = type(input) == 'table' and type(rawget(input, 1)) == 'number'
   if input and not isShape then return traceShapes(model, input) end
@@ -60,7 +60,7 @@ local function ownParameters(module, counted)
   return count, shares
 end
 
--- Columns that are aligned left, but for the last.
+-- Aligns the last column right, and the others left.
 local function tabulate(rows)
   local widths, lines = { 0, 0, 0, 0 }, {}
   for _, row in ipairs(rows) do

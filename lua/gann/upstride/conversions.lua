@@ -77,7 +77,7 @@ local function placesOf(self, names)
   end
   local unused = {}
   for position, name in ipairs(algebra.blades) do unused[name] = position end
-  for i, name in ipairs(check.type('TF2Upstride: blades', names or algebra.blades, 'table')) do
+  for i, name in ipairs(check.list('TF2Upstride: blades', names or algebra.blades)) do
     places[i], unused[name] = check.choice('TF2Upstride: a blade', name, unused), nil
   end
   errors.check(#places > 0, 'TF2Upstride: the list of blades is empty')
@@ -87,7 +87,7 @@ end
 --- Lifts real data to multivectors: TF2Upstride(strategy). 'basic' fills the real blade, 'learned' learns the
 --- others, 'rgb' puts three channels into i, j and k, and 'stack' takes data with its blades on axis 2.
 ---@class upstride.TF2Upstride: upstride.Layer
----@field block? nn.Module what the learned lift learns
+---@field block? nn.Module the network of the strategy 'learned'
 local TF2Upstride = Module.class('upstride.TF2Upstride')
 fields.fix(TF2Upstride, 'strategy', 'places')
 layers.TF2Upstride = TF2Upstride
@@ -111,7 +111,7 @@ function TF2Upstride.sizeOfState(_, state)
   return { channels = weight:size(3), axes = weight:dim() - 1 }
 end
 
--- Twice norm, ReLU and a real convolution, whose channels are all the imaginary blades.
+-- Two rounds of batch norm, ReLU and a real convolution. The output's channels hold all the imaginary blades.
 function TF2Upstride:build(size)
   local real = { algebra = Algebra.REAL, data_format = self.channelsLast and 'channels_last' or 'channels_first' }
   check.integer("TF2Upstride: for the strategy 'learned', the input's number of axes", size.axes, 2, 4)
@@ -135,7 +135,7 @@ function TF2Upstride:addStep(steps, _)
   return self.strategy == 'basic'
 end
 
--- Each takes the view (blades, batch, ...) too.
+-- Each takes the layer, its input, and the input's view as (blades, batch, ...).
 local PROJECTIONS = {}
 
 function PROJECTIONS.basic(_, x, blades) return x:narrow(1, 1, blades:size(2)) end

@@ -25,7 +25,7 @@ function Dropout:init(space, rate, given)
 end
 
 function Dropout:updateOutput(x)
-  if not self.train or self.rate == 0 then return check.tensor('the input', x) end
+  if check.number('the rate', self.rate, 0, 1) == 0 or not self.train then return check.tensor('the input', x) end
   local together = self.synchronized and self.blades or 1
   return core.dropout(x, Dropping(self.rate, true, together, self.wholeChannels, self.channelsLast))
 end

@@ -34,6 +34,9 @@ function BatchNormalization:init(space, given)
   })
   if chosen.axis then
     self.channelsLast = check.choice(self.className .. ': axis', chosen.axis, CHANNELS_LAST_BY_AXIS)
+    local agrees = not given.data_format or (given.data_format == 'channels_last') == self.channelsLast
+    errors.check(agrees or check.isLenient, '%s: axis %d contradicts data_format', self.className, chosen.axis)
+    self._axis = chosen.axis
   end
   self.momentum = check.number(self.className .. ': momentum', chosen.momentum, 0, 1)
   self.epsilon = check.number(self.className .. ': epsilon', chosen.epsilon, 0)
@@ -44,6 +47,8 @@ end
 
 function BatchNormalization:sizeOfInput(x)
   core.split_blades(x, self.blades, self.className)
+  errors.check(self._axis ~= 3 or x:dim() == 4, '%s: axis 3 needs an input of 4 axes, not %s; the last is -1',
+    self.className, x:size())
   return x:size(layer.channelAxis(self, x))
 end
 

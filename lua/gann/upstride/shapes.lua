@@ -29,7 +29,7 @@ function layers.Reshape:init(space, shape, given)
   local chosen = layer.configure(self, space, layer.leading('target_shape', shape, given),
     { target_shape = options.REQUIRED })
   self.sizes = {}
-  for axis, size in ipairs(check.type('Reshape: target_shape', chosen.target_shape, 'table')) do
+  for axis, size in ipairs(check.list('Reshape: target_shape', chosen.target_shape)) do
     self.sizes[axis] = check.integer('Reshape: a size', size, -1)
   end
 end
@@ -47,7 +47,7 @@ function layers.ZeroPadding2D:init(space, padding, given)
   local what = 'ZeroPadding2D: padding'
   local sides = layer.configure(self, space, layer.leading('padding', padding, given), { padding = 1 }).padding
   if type(sides) ~= 'table' then sides = { sides, sides } end
-  if #sides ~= 2 then check.refuse(what, 'a number or a list of two', sides) end
+  if #check.list(what, sides) ~= 2 then check.refuse(what, 'a number or a list of two', sides) end
   self.before, self.after = { 0, 0, 0, 0 }, { 0, 0, 0, 0 }
   for direction = 1, 2 do
     local axis = direction + (self.channelsLast and 1 or 2)
