@@ -165,10 +165,12 @@ GANN_INLINE vec vec_normal_cdf(vec x) {
   return vec_select(x > 0, 1 - tail, tail);
 }
 
-// x times that.
+// x times that. Near 0, where the tail has the most rounding errors, Taylor's series takes over.
 GANN_INLINE vec vec_gelu(vec x) {
-  vec size = vec_min(vec_splat(15), vec_abs(x)), t = size / (size + 3);
-  return vec_keep(x >= 0, x) - vec_gaussian(size, 0.5F) * (t * normal_tail_factor(t));
+  vec size = vec_min(vec_splat(15), vec_abs(x)), t = size / (size + 3), square = x * x;
+  vec far = vec_keep(x >= 0, x) - vec_gaussian(size, 0.5F) * (t * normal_tail_factor(t));
+  vec series = VEC_POLYNOMIAL(square, -9.44465626e-6F, 1.15434688e-4F, -1.18732822e-3F, 9.97355701e-3F, -6.64903801e-2F, 0.39894228F);
+  return vec_select(size < 0.7F, x / 2 + square * series, far);
 }
 
 // x^(y + y_low) = e^((y + y_low) log |x|), with the exponent in float64.

@@ -1,7 +1,10 @@
 // Philox on vectors, with one block in each lane of 64 bits.
 #include "cpu/simd/vec_functions.h"
+#include "cpu/simd/vec_shuffle.h"
 #include "cpu/tensor/random.h"
 #include "ops/formulas.h"
+
+enum { CHAINS = GANN_VECTOR_BYTES == 64 ? 4 : 2 };
 
 // A word is the low half of its lane; the high half holds anything.
 typedef struct philox_blocks {
@@ -17,21 +20,26 @@ GANN_INLINE wide_unsigned multiply_words(wide_unsigned words, uint32_t factor) {
 #endif
 }
 
-// gann_philox for blocks `first` onwards.
-GANN_INLINE philox_blocks philox(gann_random_key key, uint64_t first) {
-  wide_unsigned c0, zero = {0};
-  for (int lane = 0; lane < WIDE_LANES; lane++) c0[lane] = lane;
-  c0 += first;
-  wide_unsigned c1 = c0 >> 32, c2 = zero + key.draw, c3 = c2 >> 32;
-  _Pragma("GCC unroll 10") for (uint64_t round = 0; round < GANN_PHILOX_ROUNDS; round++) {
-    wide_unsigned low = multiply_words(c0, GANN_PHILOX_FACTOR_0);
-    wide_unsigned high = multiply_words(c2, GANN_PHILOX_FACTOR_1);
-    c0 = high >> 32 ^ c1 ^ (key.seed + round * GANN_PHILOX_STEP_0);
-    c1 = high;
-    c2 = low >> 32 ^ c3 ^ ((key.seed >> 32) + round * GANN_PHILOX_STEP_1);
-    c3 = low;
+// gann_philox for blocks `first` onwards. The rounds of one vector wait for each other, so several
+// vectors take turns.
+GANN_INLINE void philox(philox_blocks out[CHAINS], gann_random_key key, uint64_t first) {
+  wide_unsigned index, draw = (wide_unsigned){0} + key.draw;
+  for (int lane = 0; lane < WIDE_LANES; lane++) index[lane] = lane;
+  index += first;
+  VEC_UNROLLED for (int c = 0; c < CHAINS; c++, index += WIDE_LANES) {
+    out[c] = (philox_blocks){{index, index >> 32, draw, draw >> 32}};
   }
-  return (philox_blocks){{c0, c1, c2, c3}};
+  uint64_t k0 = key.seed, k1 = key.seed >> 32;
+  _Pragma("GCC unroll 2") for (int round = 0; round < GANN_PHILOX_ROUNDS; round++) {
+    VEC_UNROLLED for (int c = 0; c < CHAINS; c++) {
+      const wide_unsigned *words = out[c].words;
+      wide_unsigned low = multiply_words(words[0], GANN_PHILOX_FACTOR_0);
+      wide_unsigned high = multiply_words(words[2], GANN_PHILOX_FACTOR_1);
+      out[c] = (philox_blocks){{high >> 32 ^ words[1] ^ k0, high, low >> 32 ^ words[3] ^ k1, low}};
+    }
+    k0 += GANN_PHILOX_STEP_0;
+    k1 += GANN_PHILOX_STEP_1;
+  }
 }
 
 // gann_unit_uniform: the 52 bits become the mantissa of a number in [1, 2).
@@ -46,39 +54,43 @@ GANN_INLINE wide round_down(wide x) {
   return wide_select(nearest > x, nearest - 1, nearest);
 }
 
-static void draw_normal(double *out, gann_draw draw, int64_t first, int64_t count) {
-  for (int64_t i = 0; i < count; i += WIDE_LANES) {
-    philox_blocks bits = philox(draw.key, first + i);
-    wide radius = wide_sqrt(-2 * WIDE_LIBM(log, u35, unit_uniform(bits.words[0], bits.words[1])));
-    wide z = radius * WIDE_LIBM(cos, u35, 2 * M_PI * unit_uniform(bits.words[2], bits.words[3]));
-    wide_store_up_to(out + i, draw.a + draw.b * z, WIDE_LANES);
-    if (draw.distribution != GANN_TRUNCATED_NORMAL) continue;
-    for (int lane = 0; lane < WIDE_LANES; lane++)
-      if (fabs(z[lane]) > 2)
-        out[i + lane] = draw.a + draw.b * gann_redraw_normal(draw.key, first + i + lane);
+// The two uniform numbers of each of `vectors` vectors of blocks.
+static void draw_units(wide *first_halves, wide *second_halves, gann_random_key key, int64_t first,
+                       int64_t vectors) {
+  for (int64_t i = 0; i < vectors; i += CHAINS) {
+    philox_blocks bits[CHAINS];
+    philox(bits, key, first + i * WIDE_LANES);
+    VEC_UNROLLED for (int c = 0; c < CHAINS; c++) {
+      first_halves[i + c] = unit_uniform(bits[c].words[0], bits[c].words[1]);
+      second_halves[i + c] = unit_uniform(bits[c].words[2], bits[c].words[3]);
+    }
   }
 }
 
 static void draw_batch(double out[GANN_DRAW_BATCH], const gann_draw *shared, int64_t first,
                        int64_t count) {
   const gann_draw draw = *shared;
-  if (draw.distribution == GANN_NORMAL || draw.distribution == GANN_TRUNCATED_NORMAL) {
-    draw_normal(out, draw, first, count);
+  const int64_t vectors = gann_ceil_div(count, WIDE_LANES);
+  wide *values = (wide *)out, turns[GANN_DRAW_BATCH / WIDE_LANES];
+  draw_units(values, turns, draw.key, first, vectors);
+#define UPDATE_EACH(expression)                                                                    \
+  for (int64_t i = 0; i < vectors; i++) values[i] = (expression)
+  switch (draw.distribution) {
+  case GANN_UNIFORM:
+    UPDATE_EACH(-wide_max(-(draw.a + (draw.b - draw.a) * values[i]), wide_splat(-draw.most)));
     return;
+  case GANN_BERNOULLI:
+    UPDATE_EACH(wide_select(values[i] < draw.a, wide_splat(1), wide_splat(0)));
+    return;
+  case GANN_INTEGERS: UPDATE_EACH(draw.a + round_down((draw.b - draw.a + 1) * values[i])); return;
+  case GANN_NORMAL:
+  case GANN_TRUNCATED_NORMAL: break;
   }
-  for (int64_t i = 0; i < count; i += WIDE_LANES) {
-    philox_blocks bits = philox(draw.key, first + i);
-    wide unit = unit_uniform(bits.words[0], bits.words[1]), value;
-    if (draw.distribution == GANN_UNIFORM) {
-      value = draw.a + (draw.b - draw.a) * unit;
-      value = wide_select(value > draw.most, wide_splat(draw.most), value);
-    } else if (draw.distribution == GANN_BERNOULLI) {
-      value = wide_select(unit < draw.a, wide_splat(1), wide_splat(0));
-    } else {
-      value = draw.a + round_down((draw.b - draw.a + 1) * unit);
-    }
-    wide_store_up_to(out + i, value, WIDE_LANES);
-  }
+  UPDATE_EACH(WIDE_LIBM(log, u35, values[i]));
+  UPDATE_EACH(wide_sqrt(-2 * values[i]) * WIDE_LIBM(cos, u35, 2 * M_PI * turns[i]));
+  for (int64_t i = 0; draw.distribution == GANN_TRUNCATED_NORMAL && i < count; i++)
+    if (fabs(out[i]) > 2) out[i] = gann_redraw_normal(draw.key, first + i);
+  UPDATE_EACH(draw.a + draw.b * values[i]);
 }
 
 const gann_random_loops GANN_VARIANT(gann_random_loops) = {draw_batch};
