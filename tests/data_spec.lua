@@ -1,6 +1,5 @@
 local data = require 'gann.data'
 local gann = require 'gann'
-local lfs = require 'lfs'
 local scratch = require 'tests.scratch'
 local support = require 'tests.support'
 
@@ -54,80 +53,6 @@ describe('data.cifar', function()
     for _, bytes in ipairs { '', '\128\2}q', '\10' .. PIXELS } do
       support.assertRaises(function() data.cifar(files.with(bytes)) end, "not in CIFAR's binary format")
     end
-  end)
-end)
-
-describe('image files', function()
-  local files = scratch.new(setup, teardown)
-
-  local function gridOf(images, settings)
-    data.saveImageGrid(files.path('grid.png'), images, settings)
-    return data.image(files.path('grid.png'), { channels = 1 })[1]:totable()
-  end
-
-  local function addImage(name, value, width)
-    files.folder:output(('mkdir -p "$(dirname %s)"'):format(name))
-    data.saveImageGrid(files.path(name), gann.full({ 1, 3, 2, width or 3 }, value, 'uint8'))
-  end
-
-  it('keeps colours through a PNG', function()
-    local image = gann.ByteTensor(1, 3, 5, 7):random(0, 255)
-    data.saveImageGrid(files.path('one.png'), image)
-    assert.same(image[1]:totable(), data.image(files.path('one.png')):totable())
-  end)
-
-  it('lays a grid out row by row', function()
-    assert.same({ { 1, 2, 0, 3, 4 }, { 0, 0, 0, 0, 0 }, { 5, 6, 0, 0, 0 } },
-      gridOf(gann.range(1, 6):byte():view(3, 1, 2), { padding = 1 }))
-  end)
-
-  it('stretches the finite values from black to white', function()
-    local values = gann.Tensor { { { -1, 0, 4, 0 / 0, math.huge } } }
-    assert.same({ { 0, 51, 255, 0, 255 } }, gridOf(values))
-    assert.same({ { 0, 0, 204, 0, 255 } }, gridOf(values, { range = { 0, 5 } }))
-    assert.same({ { 0 } }, gridOf(gann.ones(1, 1, 1)))
-    support.assertRaises(function() gridOf(gann.ones(2, 5, 3, 3)) end, '1 to 4 channels', '2x5x3x3')
-  end)
-
-  it('reads a JPEG', function()
-    support.assertClose({ 200, 100, 50 }, data.image('tests/fixtures/orange.jpg')[{ {}, 4, 4 }], 0.02)
-  end)
-
-  it('reads subfolders as classes', function()
-    addImage('pets/dog/b.PNG', 3)
-    addImage('pets/dog/a/deep.png', 2)
-    addImage('pets/cat/z.png', 1)
-    addImage('pets/cat/.hidden.png', 9)
-    files.with('notes', 'pets/README.txt')
-    local images, labels, classes, paths = data.images(files.path('pets'))
-    assert.same({ 3, 3, 2, 3 }, { unpack(images:size()) })
-    assert.same({ 1, 2, 3 }, images[{ {}, 1, 1, 1 }]:totable())
-    assert.same({ { 1, 2, 2 }, { 'cat', 'dog' } }, { labels:totable(), classes })
-    assert.equal(files.path('pets/dog/b.PNG'), paths[3])
-    addImage('pets/stray.png', 1)
-    support.assertRaises(function() data.images(files.path('pets')) end, 'stray.png is in no class')
-  end)
-
-  it('reads a flat folder, and resizes only on request', function()
-    addImage('flat/a.png', 10)
-    addImage('flat/b.png', 20, 6)
-    support.assertRaises(function() data.images(files.path('flat')) end, 'b.png is 3x2x6', 'size =')
-    local images, labels = data.images(files.path('flat'), { size = { 1, 2 }, channels = 1 })
-    assert.same({ { { { 10, 10 } } }, { { { 20, 20 } } } }, images:totable())
-    assert.is_nil(labels)
-  end)
-
-  it('names what it cannot read', function()
-    addImage('bad/a.png', 1)
-    files.with(files.folder:read('bad/a.png'):sub(1, 45), 'bad/b.png')
-    support.assertRaises(function() data.images(files.path('bad')) end, 'b.png: cannot decode')
-    files.with('', 'bad/c.webp')
-    support.assertRaises(function() data.images(files.path('bad')) end, 'c.webp', 'only PNG and JPEG')
-    support.assertRaises(function() data.image(files.with('GIF89a')) end, 'not a PNG or JPEG')
-    lfs.mkdir(files.path('loop'))
-    support.assertRaises(function() data.images(files.path('loop')) end, 'no PNG or JPEG images')
-    lfs.link('.', files.path('loop/again'), true)
-    support.assertRaises(function() data.images(files.path('loop')) end, 'nest at most')
   end)
 end)
 

@@ -117,9 +117,9 @@ describe('safetensors', function()
       ['a.\195\169"'] = gann.LongTensor { -2 ^ 53 }, bytes = gann.ByteTensor { 255 }, empty = gann.zeros(2, 0),
       scalar = gann.full({}, 7),
     }
-    gann.saveTensors(files.path('x'), tensors, { note = 'a\nb' })
+    gann.saveTensors(files.path('x'), tensors, { note = 'a\n\0b', none = '' })
     local loaded, metadata = gann.loadTensors(files.path('x'))
-    assert.same({ note = 'a\nb' }, metadata)
+    assert.same({ note = 'a\n\0b', none = '' }, metadata)
     for name, tensor in pairs(tensors) do
       assert.equal(tensor:dtype(), loaded[name]:dtype())
       support.assertClose(tensor, loaded[name], 0)
@@ -141,6 +141,16 @@ describe('safetensors', function()
     support.assertClose({ 1, -3.140625, math.huge }, load(entry('BF16', '3', '0,6'), '\128\63\73\192\128\127').x, 0)
     support.assertClose({ 448, -2 ^ -9, 0 / 0 }, load(entry('F8_E4M3', '3', '0,3'), '\126\129\127').x, 0)
     support.assertClose({ 57344, 2 ^ -16, -math.huge }, load(entry('F8_E5M2', '3', '0,3'), '\123\1\252').x, 0)
+    support.assertClose({ 240, -2 ^ -10, 0 / 0 }, load(entry('F8_E4M3FNUZ', '3', '0,3'), '\127\129\128').x, 0)
+    support.assertClose({ 57344, -2 ^ -17, 0 / 0 }, load(entry('F8_E5M2FNUZ', '3', '0,3'), '\127\129\128').x, 0)
+    support.assertClose({ 1, 2 ^ -127, 0 / 0 }, load(entry('F8_E8M0', '3', '0,3'), '\127\0\255').x, 0)
+  end)
+
+  it('reads complex numbers as blades on axis 2', function()
+    local ffi = require 'ffi'
+    local bytes = ffi.string(ffi.new('float[4]', 1, 2, 3, 4), 16)
+    assert.same({ { 1, 2 }, { 3, 4 } }, load(entry('C64', '2', '0,16'), bytes).x:totable())
+    assert.same({ { { 1, 3 }, { 2, 4 } } }, load(entry('C64', '1,2', '0,16'), bytes).x:totable())
   end)
 
   it('refuses a shape that is larger than its bytes before it allocates', function()

@@ -52,14 +52,24 @@ gann_status gann_archive_get(gann_tensor *out, const gann_archive *archive, cons
   return GANN_OK;
 }
 
-gann_status gann_archive_put_text(gann_archive *archive, const char *key, const char *text) {
-  GANN_CHECK(json_object_set_new(archive->texts, key, json_string(text)) == 0,
+gann_status gann_archive_put_text(gann_archive *archive, const char *key, const void *text,
+                                  size_t size) {
+  GANN_CHECK(json_object_set_new(archive->texts, key, json_stringn(text, size)) == 0,
              "the metadata '%s' is not UTF-8", key);
   return GANN_OK;
 }
 
 const char *gann_archive_text(const gann_archive *archive, const char *key) {
   return json_string_value(json_object_get(archive->texts, key));
+}
+
+gann_status gann_archive_text_bytes(gann_tensor *out, const gann_archive *archive,
+                                    const char *key) {
+  const json_t *text = json_object_get(archive->texts, key);
+  GANN_CHECK(text, "there is no metadata '%s'", key);
+  GANN_TRY(gann_empty(out, GANN_SHAPE(json_string_length(text)), GANN_UINT8, GANN_CPU));
+  if (gann_numel(out) > 0) memcpy(gann_data(out), json_string_value(text), gann_numel(out));
+  return GANN_OK;
 }
 
 static const char *next_key(json_t *object, const char *key) {

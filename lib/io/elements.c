@@ -17,13 +17,16 @@ static gann_dtype widened(gann_encoding encoding) {
 
 // A float of one or two bytes: a sign, an exponent and a fraction.
 static float small_float(unsigned bits, gann_encoding encoding) {
-  bool finite = encoding.kind == GANN_FINITE_FLOAT;
+  if (encoding.kind == GANN_POWER_OF_TWO) return bits == 0xff ? NAN : ldexpf(1, (int)bits - 127);
+  bool fnuz = encoding.kind == GANN_E4M3_FNUZ || encoding.kind == GANN_E5M2_FNUZ;
+  bool finite = encoding.kind == GANN_FINITE_FLOAT || encoding.kind == GANN_E4M3_FNUZ;
   int exponent_bits = encoding.kind == GANN_BRAIN_FLOAT ? 8 : finite ? 4 : 5;
   int fraction_bits = 8 * encoding.bytes - 1 - exponent_bits;
   int top = (1 << exponent_bits) - 1, one = 1 << fraction_bits;
   int exponent = (int)(bits >> fraction_bits) & top, fraction = (int)bits & (one - 1);
   float magnitude = ldexpf((float)(exponent ? one + fraction : fraction),
-                           (exponent ? exponent : 1) - top / 2 - fraction_bits);
+                           (exponent ? exponent : 1) - top / 2 - fnuz - fraction_bits);
+  if (fnuz) return bits == 0x80 ? NAN : bits > 0x80 ? -magnitude : magnitude;
   if (exponent == top && !finite) magnitude = fraction ? NAN : INFINITY;
   if (exponent == top && fraction == one - 1) magnitude = NAN;
   return bits >> (exponent_bits + fraction_bits) ? -magnitude : magnitude;
@@ -69,6 +72,30 @@ gann_status gann_read_elements(gann_tensor *out, gann_reader *reader, const gann
   bool native = !encoding.big_endian && encoding.kind != GANN_UNSIGNED &&
                 (size_t)encoding.bytes == gann_dtype_size(out->dtype);
   return native || out->dtype == GANN_UINT8 ? GANN_OK : decode_in_place(out, encoding);
+}
+
+// A view in which one axis has moved to another place, and the others keep their order.
+static gann_status move_axis(gann_tensor *out, const gann_tensor *x, int from, int to) {
+  gann_shape order = {.ndim = x->shape.ndim};
+  for (int axis = 0; axis < order.ndim; axis++) {
+    int other = axis - (axis > to);
+    order.sizes[axis] = axis == to ? from : other + (other >= from);
+  }
+  return gann_permute(out, x, &order);
+}
+
+static int blade_axis(const gann_tensor *x) { return x->shape.ndim > 1; }
+
+gann_status gann_parts_to_blades(gann_tensor *out, const gann_tensor *parts) {
+  GANN_AUTO gann_tensor blades = {0};
+  GANN_TRY(move_axis(&blades, parts, parts->shape.ndim - 1, blade_axis(parts)));
+  return gann_contiguous(out, &blades);
+}
+
+gann_status gann_blades_to_parts(gann_tensor *out, const gann_tensor *blades) {
+  GANN_CHECK(blades->shape.ndim > 0 && blades->shape.sizes[blade_axis(blades)] == 2,
+             "complex numbers are two blades on axis 2, but the tensor is %s", GANN_SIZES(blades));
+  return move_axis(out, blades, blade_axis(blades), blades->shape.ndim - 1);
 }
 
 gann_status gann_pack(gann_tensor *out, const gann_tensor *x) {

@@ -14,9 +14,9 @@
 enum { MAGIC_BYTES = sizeof MAGIC - 1, HEADER_LIMIT = 1 << 16, ALIGNMENT = 64 };
 
 typedef struct npy_header {
-  gann_encoding encoding; // of a complex number's parts
+  gann_encoding encoding;
   gann_shape shape;
-  bool is_complex, column_major;
+  bool column_major;
 } npy_header;
 
 static const char *after_spaces(const char *text) { return text + strspn(text, " "); }
@@ -34,8 +34,8 @@ static gann_status parse_dtype(npy_header *header, const char *text) {
   char kind = text[2], *end = NULL;
   GANN_CHECK(kind != 'O', "this is an array of pickled Python objects; save numbers instead");
   long bytes = strtol(text + 3, &end, 10);
-  header->is_complex = kind == 'c';
-  if (header->is_complex && bytes % 4 == 0) {
+  bool is_complex = kind == 'c';
+  if (is_complex && bytes % 4 == 0) {
     kind = 'f';
     bytes /= 2;
   }
@@ -46,7 +46,7 @@ static gann_status parse_dtype(npy_header *header, const char *text) {
   gann_number_kind number = kind == 'f'   ? GANN_IEEE_FLOAT
                             : kind == 'i' ? GANN_SIGNED
                                           : GANN_UNSIGNED;
-  header->encoding = (gann_encoding){number, (int)bytes, text[1] == '>'};
+  header->encoding = (gann_encoding){number, (int)bytes, text[1] == '>', is_complex};
   return GANN_OK;
 }
 
@@ -81,36 +81,25 @@ static gann_status parse_header(npy_header *header, gann_reader *reader) {
   const char *order = value_of(text, "fortran_order");
   header->column_major = strncmp(order, "True", 4) == 0;
   GANN_CHECK(header->column_major || strncmp(order, "False", 5) == 0, "the header has no order");
-  return parse_shape(&header->shape, value_of(text, "shape"), GANN_MAX_DIMS - header->is_complex);
+  return parse_shape(&header->shape, value_of(text, "shape"),
+                     GANN_MAX_DIMS - header->encoding.is_complex);
 }
-
-// A view in which one axis has moved to another place, and the others keep their order.
-static gann_status move_axis(gann_tensor *out, const gann_tensor *x, int from, int to) {
-  gann_shape order = {.ndim = x->shape.ndim};
-  for (int axis = 0; axis < order.ndim; axis++) {
-    int other = axis - (axis > to);
-    order.sizes[axis] = axis == to ? from : other + (other >= from);
-  }
-  return gann_permute(out, x, &order);
-}
-
-static int blade_axis(const gann_tensor *x) { return x->shape.ndim > 1; }
 
 static gann_status parse_npy(void *out, gann_reader *reader) {
   npy_header header = {0};
   GANN_TRY(parse_header(&header, reader));
   int axes = header.shape.ndim;
-  gann_shape stored = {.ndim = axes + header.is_complex}, order = stored;
+  gann_shape stored = {.ndim = axes + header.encoding.is_complex}, order = stored;
   for (int axis = 0; axis < stored.ndim; axis++) {
     order.sizes[axis] = header.column_major && axis < axes ? axes - 1 - axis : axis;
     stored.sizes[axis] = axis < axes ? header.shape.sizes[order.sizes[axis]] : 2;
   }
-  GANN_AUTO gann_tensor elements = {0}, ordered = {0}, blades = {0};
+  GANN_AUTO gann_tensor elements = {0}, ordered = {0};
   GANN_TRY(gann_read_elements(&elements, reader, &stored, header.encoding));
   GANN_TRY(gann_read_end(reader));
   GANN_TRY(gann_permute(&ordered, &elements, &order));
-  if (header.is_complex) GANN_TRY(move_axis(&blades, &ordered, axes, blade_axis(&ordered)));
-  return gann_contiguous(out, header.is_complex ? &blades : &ordered);
+  if (header.encoding.is_complex) return gann_parts_to_blades(out, &ordered);
+  return gann_contiguous(out, &ordered);
 }
 
 gann_status gann_load_npy(gann_tensor *out, const char *path) {
@@ -141,11 +130,8 @@ static gann_status print_complex(FILE *stream, const void *x) {
 gann_status gann_save_npy(const char *path, const gann_tensor *x, bool as_complex) {
   if (!as_complex) return gann_print_file(path, print_real, x);
   GANN_TRY(gann_check_floating("saveNpy", x));
-  GANN_CHECK(x->shape.ndim > 0 && x->shape.sizes[blade_axis(x)] == 2,
-             "saveNpy: complex numbers are two blades on axis 2, but the tensor is %s",
-             GANN_SIZES(x));
   gann_tensor values = gann_borrow(x);
   GANN_AUTO gann_tensor parts = {0};
-  GANN_TRY(move_axis(&parts, &values, blade_axis(x), x->shape.ndim - 1));
+  GANN_TRY(gann_blame("saveNpy", gann_blades_to_parts(&parts, &values)));
   return gann_print_file(path, print_complex, &parts);
 }

@@ -13,17 +13,27 @@ enum { HEADER_LIMIT_MB = 16, HEADER_LIMIT = HEADER_LIMIT_MB << 20, ALIGNMENT = 8
 // gann's own dtypes come first, in their order.
 static const struct {
   const char *name;
-  gann_number_kind kind;
-  int bytes;
+  gann_encoding encoding;
 } DTYPES[] = {
-    {"F32", GANN_IEEE_FLOAT, 4},     {"F64", GANN_IEEE_FLOAT, 8},
-    {"I64", GANN_SIGNED, 8},         {"U8", GANN_UNSIGNED, 1},
-    {"F16", GANN_IEEE_FLOAT, 2},     {"BF16", GANN_BRAIN_FLOAT, 2},
-    {"F8_E5M2", GANN_IEEE_FLOAT, 1}, {"F8_E4M3", GANN_FINITE_FLOAT, 1},
-    {"I8", GANN_SIGNED, 1},          {"I16", GANN_SIGNED, 2},
-    {"I32", GANN_SIGNED, 4},         {"U16", GANN_UNSIGNED, 2},
-    {"U32", GANN_UNSIGNED, 4},       {"U64", GANN_UNSIGNED, 8},
-    {"BOOL", GANN_UNSIGNED, 1},
+    {"F32", {.kind = GANN_IEEE_FLOAT, .bytes = 4}},
+    {"F64", {.kind = GANN_IEEE_FLOAT, .bytes = 8}},
+    {"I64", {.kind = GANN_SIGNED, .bytes = 8}},
+    {"U8", {.kind = GANN_UNSIGNED, .bytes = 1}},
+    {"F16", {.kind = GANN_IEEE_FLOAT, .bytes = 2}},
+    {"BF16", {.kind = GANN_BRAIN_FLOAT, .bytes = 2}},
+    {"F8_E5M2", {.kind = GANN_IEEE_FLOAT, .bytes = 1}},
+    {"F8_E4M3", {.kind = GANN_FINITE_FLOAT, .bytes = 1}},
+    {"F8_E8M0", {.kind = GANN_POWER_OF_TWO, .bytes = 1}},
+    {"F8_E4M3FNUZ", {.kind = GANN_E4M3_FNUZ, .bytes = 1}},
+    {"F8_E5M2FNUZ", {.kind = GANN_E5M2_FNUZ, .bytes = 1}},
+    {"I8", {.kind = GANN_SIGNED, .bytes = 1}},
+    {"I16", {.kind = GANN_SIGNED, .bytes = 2}},
+    {"I32", {.kind = GANN_SIGNED, .bytes = 4}},
+    {"U16", {.kind = GANN_UNSIGNED, .bytes = 2}},
+    {"U32", {.kind = GANN_UNSIGNED, .bytes = 4}},
+    {"U64", {.kind = GANN_UNSIGNED, .bytes = 8}},
+    {"BOOL", {.kind = GANN_UNSIGNED, .bytes = 1}},
+    {"C64", {.kind = GANN_IEEE_FLOAT, .bytes = 4, .is_complex = true}},
 };
 
 typedef struct entry {
@@ -36,7 +46,7 @@ typedef struct entry {
 static gann_status find_encoding(gann_encoding *out, const char *dtype) {
   for (size_t i = 0; i < sizeof DTYPES / sizeof *DTYPES; i++) {
     if (strcmp(dtype, DTYPES[i].name) != 0) continue;
-    *out = (gann_encoding){.kind = DTYPES[i].kind, .bytes = DTYPES[i].bytes};
+    *out = DTYPES[i].encoding;
     return GANN_OK;
   }
   return GANN_FAIL(GANN_INVALID, "gann cannot read the dtype %s", dtype);
@@ -50,13 +60,15 @@ static gann_status parse_entry(entry *out, json_t *fields) {
                             &sizes, "data_offsets", &out->begin, &out->end) == 0,
              "%s", error.text);
   GANN_TRY(find_encoding(&out->encoding, dtype));
-  GANN_CHECK(json_is_array(sizes) && json_array_size(sizes) <= GANN_MAX_DIMS,
-             "the shape must be a list of at most %d sizes", GANN_MAX_DIMS);
+  int most_axes = GANN_MAX_DIMS - out->encoding.is_complex;
+  GANN_CHECK(json_is_array(sizes) && json_array_size(sizes) <= (size_t)most_axes,
+             "the shape must be a list of at most %d sizes", most_axes);
   out->shape.ndim = (int)json_array_size(sizes);
   for (int axis = 0; axis < out->shape.ndim; axis++) {
     GANN_CHECK(json_is_integer(json_array_get(sizes, axis)), "sizes must be whole numbers");
     out->shape.sizes[axis] = json_integer_value(json_array_get(sizes, axis));
   }
+  if (out->encoding.is_complex) out->shape.sizes[out->shape.ndim++] = 2;
   int64_t bytes = 0;
   GANN_TRY(gann_encoded_size(&bytes, &out->shape, out->encoding));
   GANN_CHECK(out->begin >= 0 && out->end >= out->begin && out->end - out->begin == bytes,
@@ -87,7 +99,7 @@ static gann_status parse_header(json_t **header, gann_reader *reader) {
   text[0] = '{';
   GANN_TRY(gann_read(reader, text + 1, (int64_t)length - 1));
   json_error_t error;
-  *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+  *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
   if (!*header && error.text[0] == '\0') return GANN_FAIL(GANN_NO_MEMORY, "out of memory");
   GANN_CHECK(*header, "the header is damaged: %s", error.text);
   return GANN_OK;
@@ -98,7 +110,8 @@ static gann_status take_texts(gann_archive *archive, json_t *header) {
   json_t *texts = json_object_get(header, GANN_TEXTS_NAME), *text = NULL;
   json_object_foreach(texts, key, text) {
     GANN_CHECK(json_is_string(text), "the metadata '%s' is not a string", key);
-    GANN_TRY(gann_archive_put_text(archive, key, json_string_value(text)));
+    GANN_TRY(
+        gann_archive_put_text(archive, key, json_string_value(text), json_string_length(text)));
   }
   json_object_del(header, GANN_TEXTS_NAME);
   return GANN_OK;
@@ -124,9 +137,10 @@ static gann_status parse_archive(void *archive, gann_reader *reader) {
   for (const entry *next = entries; next < entries + count; next++) {
     GANN_CHECK(next->begin == reader->position - data_start,
                "%s: its bytes overlap another tensor's, or follow a gap", next->name);
-    GANN_AUTO gann_tensor x = {0};
+    GANN_AUTO gann_tensor x = {0}, blades = {0};
     GANN_TRY(gann_blame(next->name, gann_read_elements(&x, reader, &next->shape, next->encoding)));
-    GANN_TRY(gann_archive_put(archive, next->name, &x));
+    if (next->encoding.is_complex) GANN_TRY(gann_parts_to_blades(&blades, &x));
+    GANN_TRY(gann_archive_put(archive, next->name, next->encoding.is_complex ? &blades : &x));
   }
   return gann_read_end(reader);
 }

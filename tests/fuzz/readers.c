@@ -19,7 +19,11 @@ static void read_csv(const char *path) {
   static const gann_csv_column COLUMNS[] = {{.position = 2}, {.name = "a"}};
   static const gann_csv_options OPTIONS[] = {
       {0},
-      {.separator = ' ', .decimal = ',', .header = GANN_HAS_HEADER, .skip = 1},
+      {.separator = ' ',
+       .decimal = ',',
+       .header = GANN_HAS_HEADER,
+       .skip = 1,
+       .empty_rows = GANN_KEEP_EMPTY_ROWS},
       {.dtype = GANN_FLOAT64, .columns = COLUMNS, .column_count = 1},
       {.columns = COLUMNS, .column_count = 2},
   };
@@ -29,12 +33,25 @@ static void read_csv(const char *path) {
   }
 }
 
+static void read_image(const char *path) {
+  static const gann_image_options OPTIONS[] = {
+      {.channels = 2, .height = 3, .width = 5},
+      {.channels = 1, .height = 3, .width = 5, .indices = true},
+  };
+  for (size_t i = 0; i < sizeof OPTIONS / sizeof *OPTIONS; i++) {
+    GANN_AUTO gann_tensor image = {0};
+    gann_load_image(&image, path, &OPTIONS[i]);
+  }
+}
+
 static void read_as(const char *format, const char *path) {
   GANN_AUTO gann_tensor x = {0};
   if (strcmp(format, "safetensors") == 0)
     read_safetensors(path);
   else if (strcmp(format, "csv") == 0)
     read_csv(path);
+  else if (strcmp(format, "image") == 0)
+    read_image(path);
   else if (strcmp(format, "npy") == 0)
     gann_load_npy(&x, path);
   else if (strcmp(format, "idx") == 0)

@@ -16,6 +16,10 @@ file.write(path('idx', 'floats'), '\0\0\13\1\0\0\0\1\63\192\0\0')
 
 file.write(path('csv', 'plain'), 'a,b,c\n1.5,-2e3,NA\n"3","1,250.25",\n')
 file.write(path('csv', 'excel'), '\239\187\191sep=;\r\nTitle\r\n\r\na;"b ""x""";c\r\n1,5;1 000;TRUE\r\n')
+file.write(path('csv', 'numpy'), '# run 1\n# a b c\n1 16777217 3\n4 9007199254740993 6\n')
+
+file.write(path('image', 'jpeg'), file.read('tests/fixtures/orange.jpg'))
+for channels = 1, 4 do require('gann.data').saveImageGrid(path('image', channels), gann.rand(1, channels, 3, 4)) end
 
 for sample = 0, 15 do file.write(path('model', sample), string.char(sample, 0, 9, 0, 1)) end
 

@@ -12,7 +12,7 @@ gann_status gann_write_file(const char *path, const void *bytes, size_t size);
 gann_status gann_list_folder(gann_tensor *names, const char *path);
 
 // The content of a safetensors file: tensors by name, and text by key. A saved model's tensors
-// have the names of its state, such as "1.weight".
+// have the names of its state, such as "1.weight". Complex numbers are read as in gann_load_npy.
 
 typedef struct gann_archive gann_archive;
 
@@ -24,9 +24,12 @@ void gann_archive_release(gann_archive *archive);
 // The archive shares the tensor's elements.
 gann_status gann_archive_put(gann_archive *archive, const char *name, const gann_tensor *x);
 gann_status gann_archive_get(gann_tensor *out, const gann_archive *archive, const char *name);
-gann_status gann_archive_put_text(gann_archive *archive, const char *key, const char *text);
-// NULL if there is no such key.
+gann_status gann_archive_put_text(gann_archive *archive, const char *key, const void *text,
+                                  size_t size);
+// NULL if there is no such key. A zero ends the text, which may hold others.
 const char *gann_archive_text(const gann_archive *archive, const char *key);
+// The same as a uint8 vector.
+gann_status gann_archive_text_bytes(gann_tensor *out, const gann_archive *archive, const char *key);
 // The tensor's name, or the text's key, after the given one; NULL starts and ends the walk.
 const char *gann_archive_next_name(const gann_archive *archive, const char *name_or_null);
 const char *gann_archive_next_key(const gann_archive *archive, const char *key_or_null);
@@ -38,10 +41,18 @@ gann_status gann_load_idx(gann_tensor *out, const char *path);
 gann_status gann_load_npy(gann_tensor *out, const char *path);
 gann_status gann_save_npy(const char *path, const gann_tensor *x, bool as_complex);
 
-// A PNG or JPEG image as uint8 (height, width, channels), resized unless the sizes are 0. One to
-// four channels are grey, grey with alpha, RGB and RGBA.
-gann_status gann_load_image(gann_tensor *out, const char *path, int channels, int height,
-                            int width);
+typedef struct gann_image_options {
+  int channels;      // one to four are grey, grey with alpha, RGB and RGBA
+  int height, width; // 0 for the image's own
+  bool indices;      // a PNG's palette indices or grey levels, never scaled or blended
+  bool as_stored;    // ignores the EXIF orientation
+  bool keeps_dtype;  // or else 8 bits give uint8, and 16 give int64
+  gann_dtype dtype;  // uint8, which takes the upper 8 of 16 bits, or int64
+} gann_image_options;
+
+// A PNG or JPEG image as (channels, height, width).
+gann_status gann_load_image(gann_tensor *out, const char *path, const gann_image_options *options);
+// From uint8 (height, width, channels).
 gann_status gann_save_png(const char *path, const gann_tensor *image);
 
 typedef enum gann_csv_header { GANN_FIND_HEADER, GANN_HAS_HEADER, GANN_NO_HEADER } gann_csv_header;

@@ -1,4 +1,5 @@
 -- Image files and folders of them, and grids of images as pictures.
+local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
@@ -11,45 +12,86 @@ local options = require 'gann.options'
 local data = {}
 
 local NONE = options.NONE
-local EXTENSIONS = { png = true, jpg = true, jpeg = true }
-local OTHER_IMAGES = {
-  bmp = true, gif = true, heic = true, pgm = true, ppm = true, tif = true, tiff = true, webp = true,
-}
+
+local function setOf(words)
+  local set = {}
+  for word in words:gmatch('[^,]+') do set[word] = true end
+  return set
+end
+
+local EXTENSIONS = setOf 'png,apng,jpg,jpeg,jpe,jfif,jfi,jif,pjpeg,pjp,mpo'
+local OTHER_IMAGES = setOf 'avif,bmp,exr,gif,heic,heif,jp2,jxl,pbm,pgm,pnm,ppm,tga,tif,tiff,webp'
+-- What archivers, file servers and operating systems leave among a user's folders.
+local LITTER = setOf '__MACOSX/,@eaDir/,$RECYCLE.BIN/,System Volume Information/,lost+found/,__pycache__/'
+local DTYPES = { uint8 = core.C.GANN_UINT8, int64 = core.C.GANN_INT64 }
 local MOST_DEPTH = 16
 
 ---@class data.ImageOptions
 ---@field channels? integer 1 for grey, 3 (the default) for RGB, or one more for alpha
 ---@field size? integer|integer[] stretches to {height, width}
+---@field indices? boolean for masks: one channel of a PNG's palette indices or grey levels, never blended by `size`
+---@field upright? boolean false ignores the EXIF orientation
+---@field dtype? 'uint8'|'int64' by default int64 for 16-bit files alone; 'uint8' scales those down
 
 -- A function from a path to (channels, height, width).
 local function reader(owner, settings)
-  local chosen = options.read(owner, settings, { channels = 3, size = NONE })
-  local channels = check.integer(owner .. ': channels', chosen.channels, 1, 4)
-  local size = chosen.size and check.pair(owner .. ': size', chosen.size, 1) or { 0, 0 }
-  return function(path) return core.load_image(path, channels, size[1], size[2]):permute(3, 1, 2) end
+  local chosen = options.read(owner, settings,
+    { channels = NONE, size = NONE, indices = false, upright = true, dtype = NONE })
+  if type(chosen.channels) == 'nil' then chosen.channels = chosen.indices and 1 or 3 end
+  local size = type(chosen.size) == 'nil' and { 0, 0 } or check.pair(owner .. ': size', chosen.size, 1)
+  local hasDtype = type(chosen.dtype) ~= 'nil'
+  local request = ffi.new('gann_image_options', {
+    channels = check.integer(owner .. ': channels', chosen.channels, 1, 4),
+    height = check.integer(owner .. ': size', size[1], 0, 2 ^ 30),
+    width = check.integer(owner .. ': size', size[2], 0, 2 ^ 30),
+    indices = chosen.indices,
+    as_stored = not chosen.upright,
+    keeps_dtype = hasDtype,
+    dtype = hasDtype and check.choice(owner .. ': dtype', chosen.dtype, DTYPES) or 0,
+  })
+  return function(path) return core.load_image(path, request) end
 end
 
---- Reads a PNG or JPEG file as uint8 (channels, height, width).
+--- Reads a PNG or JPEG file as (channels, height, width), upright: uint8, or int64 if it has 16 bits.
 ---@param path string
 ---@param settings? data.ImageOptions
 ---@return gann.Tensor
 function data.image(path, settings)
-  return reader('data.image', settings)(check.type('data.image: the path', path, 'string')):contiguous()
+  return reader('data.image', settings)(check.type('data.image: the path', path, 'string'))
+end
+
+local function entriesOf(folder)
+  local names = {}
+  for _, name in ipairs(file.list(folder)) do
+    if not LITTER[name] then names[#names + 1] = name end
+  end
+  return names
+end
+
+-- By its extension or, if it has none that starts with a letter, by its first bytes.
+local function isImage(path)
+  local extension = path:lower():match('%.(%a[^./]*)$')
+  errors.check(not OTHER_IMAGES[extension], '%s: gann reads only PNG and JPEG images', path)
+  if extension then return EXTENSIONS[extension] end
+  local stream = io.open(path, 'rb')
+  local start = stream and stream:read(3)
+  if stream then stream:close() end
+  return start == '\137PN' or start == '\255\216\255'
 end
 
 -- Appends the images at `path`, which ends in a slash if it is a folder.
 local function collect(paths, path, depth)
-  local extension = path:lower():match('%.(%w+)$')
-  errors.check(not OTHER_IMAGES[extension], '%s: gann reads only PNG and JPEG images', path)
-  if EXTENSIONS[extension] then paths[#paths + 1] = path end
-  if path:sub(-1) ~= '/' then return end
-  errors.check(depth <= MOST_DEPTH, '%s: folders nest at most %d deep', path, MOST_DEPTH)
-  for _, name in ipairs(file.list(path)) do collect(paths, path .. name, depth + 1) end
+  if path:sub(-1) == '/' then
+    errors.check(depth <= MOST_DEPTH, '%s: folders nest at most %d deep', path, MOST_DEPTH)
+    for _, name in ipairs(entriesOf(path)) do collect(paths, path .. name, depth + 1) end
+  elseif isImage(path) then
+    paths[#paths + 1] = path
+  end
 end
 
 local function survey(folder)
   local paths, labels, classes, loose = {}, {}, {}, {}
-  for _, name in ipairs(file.list(folder)) do
+  for _, name in ipairs(entriesOf(folder)) do
     local isClass = name:sub(-1) == '/'
     collect(isClass and paths or loose, folder:gsub('/*$', '/', 1) .. name, 1)
     if isClass then classes[#classes + 1] = name:sub(1, -2) end
@@ -61,7 +103,7 @@ local function survey(folder)
   return paths, gann.LongTensor(labels), classes
 end
 
---- Reads a folder of PNG and JPEG files as uint8 (N, channels, height, width), in the order of their
+--- Reads a folder of PNG and JPEG files as (N, channels, height, width), in the order of their
 --- names. If they are in subfolders, those are the classes, and their positions the labels.
 ---@param folder string
 ---@param settings? data.ImageOptions
@@ -69,10 +111,13 @@ end
 function data.images(folder, settings)
   local read = reader('data.images', settings)
   local paths, labels, classes = survey(check.type('data.images: the folder', folder, 'string'))
-  local shape = read(paths[1]):size()
-  local images = gann.ByteTensor(#paths, unpack(shape))
+  local first = read(paths[1])
+  local shape = first:size()
+  local images = first:new(#paths, unpack(shape))
   local function add(i)
-    local image = read(paths[i])
+    local image = i == 1 and first or read(paths[i])
+    errors.check(image:dtype() == first:dtype(), "%s and %s differ in bits a sample; give dtype = 'uint8' or 'int64'",
+      paths[i], paths[1])
     errors.check(image:size() == shape, '%s is %s, but %s is %s; give size = {height, width}', paths[i], image:size(),
       paths[1], shape)
     images[i]:copy(image)

@@ -2,6 +2,7 @@
 local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local file = require 'gann.io.file'
 local handles = require 'gann.handles'
 local options = require 'gann.options'
 
@@ -30,20 +31,24 @@ function gann.saveTensors(path, tensors, metadata)
     core.archive_put(archive, name, check.tensor('saveTensors: ' .. name, tensors[name]))
   end
   for _, key in ipairs(sortedKeys('saveTensors: the metadata', metadata)) do
-    core.archive_put_text(archive, key, check.type('saveTensors: the metadata ' .. key, metadata[key], 'string'))
+    local text = check.type('saveTensors: the metadata ' .. key, metadata[key], 'string')
+    core.archive_put_text(archive, key, text, #text)
   end
   core.archive_save(archive, path)
   release(archive)
 end
 
---- Reads a safetensors file. Dtypes that gann lacks widen to float32 or int64; booleans become uint8.
+--- Reads a safetensors file. Dtypes that gann lacks widen to float32 or int64; booleans become uint8,
+--- and complex numbers two blades on axis 2.
 ---@param path string
 ---@return table<string, gann.Tensor> tensors, table<string, string> metadata
 function gann.loadTensors(path)
   handles.collectIfDue()
   local archive, tensors, metadata = core.archive_load(check.type('loadTensors: the path', path, 'string')), {}, {}
   for name in core.archive_next_name, archive do tensors[name] = core.archive_get(archive, name) end
-  for key in core.archive_next_key, archive do metadata[key] = core.archive_text(archive, key) end
+  for key in core.archive_next_key, archive do
+    metadata[key] = file.takeString(core.archive_text_bytes(archive, key))
+  end
   release(archive)
   return tensors, metadata
 end
