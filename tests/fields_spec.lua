@@ -2,6 +2,7 @@ local gann = require 'gann'
 local fields = require 'gann.fields'
 local nn = require 'gann.nn'
 local optim = require 'gann.optim'
+local spn = require 'gann.spn'
 local support = require 'tests.support'
 local tree = require 'gann.tree'
 local upstride = require 'gann.upstride'
@@ -38,7 +39,8 @@ describe('a field that is set', function()
         nn.Linear(4, 2), nn.LeakyReLU(), nn.ELU(), nn.SoftPlus(), nn.HardTanh(), nn.SoftMax(1), nn.Dropout(),
         nn.Power(2), nn.Normalize(2, 6), nn.Narrow(2, 1, 2), nn.Select(2, 1), nn.Replicate(2), nn.Sum(1), nn.View(4),
         nn.BatchNormalization(4), Q.Dense(2), Q.LeakyReLU(), Q.ModReLU(), Q.Dropout(0.5), Q.Reshape { 2, 2 },
-        Q.Whitening(), Q.TF2Upstride(), Q.Upstride2TF(),
+        Q.Whitening(), Q.TF2Upstride(), Q.Upstride2TF(), spn.Product { in_features = 1, cardinality = 1 },
+        spn.Normal { in_features = 4, multiplicity = 2, min_std = 2 },
       },
       [images] = {
         nn.SpatialConvolution(4, 2, 3, 3), nn.SpatialDilatedConvolution(4, 2, 2, 2), nn.SpatialMaxPooling(2, 2),

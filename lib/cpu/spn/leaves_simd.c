@@ -27,13 +27,12 @@ void GANN_VARIANT(gann_spn_observe_columns)(const block *b) {
   }
 }
 
-GANN_INLINE vec located_log_density(gann_spn_family family, vec x, real c0, real c1, real c2) {
-  vec z = (x - c1) * c2;
-  if (family == GANN_SPN_NORMAL) return c0 - z * z;
+// log(1 + z^2).
+GANN_INLINE vec cauchy_penalty(vec z) {
   vec_mask vast = vec_abs(z) > (real)1e18; // z^2 would overflow, and the 1 beside it is nothing
-  if (!vec_any(vast)) return c0 - vec_log(1 + z * z);
+  if (!vec_any(vast)) return vec_log(1 + z * z);
   vec logs = vec_log(vec_select(vast, vec_abs(z), 1 + z * z));
-  return c0 - logs - masked(vast, logs);
+  return logs + masked(vast, logs);
 }
 
 // For `count` channels from c on, which stay in registers while the leaves go by.
@@ -48,11 +47,12 @@ GANN_INLINE void add_located_channels(const block *b, const spn_leaf *first, con
       const real *table = b->tables + leaf->table + c;
       GANN_UNROLL for (int k = 0; k < 2; k++) {
         vec x = b->columns[leaf->column * width + v + k];
-        vec_mask seen = x == x;
-        if (family == GANN_SPN_CAUCHY) x = masked(seen, x); // log is slow on NaN
+        vec present = masked(x == x, vec_splat(1)); // a missing value gets z = 0, and no c0
+        x = masked(x == x, x);
         GANN_UNROLL for (int i = 0; i < count; i++) {
-          t.sums[i][k] += masked(seen, located_log_density(family, x, table[i], table[channels + i],
-                                                           table[2 * channels + i]));
+          vec z = (x - present * table[channels + i]) * table[2 * channels + i];
+          t.sums[i][k] += present * table[i];
+          t.sums[i][k] -= family == GANN_SPN_NORMAL ? z * z : cauchy_penalty(z);
         }
       }
     }
@@ -194,12 +194,13 @@ GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_s
   for (int64_t v = 0; v < width; v++) {
     vec x = b->columns[leaf->column * width + v];
     vec_mask finite = vec_abs(x) < (real)INFINITY;
+    vec present = masked(finite, vec_splat(1));
     x = masked(finite, x);
     GANN_UNROLL for (int k = 0; k < 4; k++) {
       const int64_t channel = gann_min(c + k, count - 1);
       const real scale = table[2 * count + channel];
-      vec flow = masked(finite, flows[k][v]), d = x - table[count + channel];
-      sums[0][k] += flow;
+      vec flow = flows[k][v], d = x - present * table[count + channel];
+      sums[0][k] += flow * present;
       if (family == GANN_SPN_NORMAL) {
         vec weighted = flow * scale * d; // the flow comes first: where z would overflow, it is 0
         sums[1][k] += weighted;
@@ -207,7 +208,7 @@ GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_s
       } else {
         vec z = d * scale, share = flow / (1 + z * z);
         sums[1][k] += share * scale * d;
-        sums[2][k] += share;
+        sums[2][k] += share * present;
       }
     }
   }

@@ -3,6 +3,7 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local leaves = require 'gann.spn.leaves'
 local Module = require 'gann.nn.module'
@@ -24,11 +25,13 @@ local spn = {}
 ---@field _circuits? table[] see stack.cached
 local Circuit = Module.class('spn.Circuit')
 Circuit.dropout, Circuit.leaf_dropout = 0, 0
+fields.fix(Circuit, 'in_features', 'depth', 'repetitions', 'sums', 'classes', 'hidden', 'leaf')
 
 --- The compiled circuit and its parameters.
 ---@param withDropout boolean
 ---@return ffi.cdata* circuit, gann.Tensor[] parameters
 function Circuit:compile(withDropout)
+  self:buildFor()
   local groups, count, parameters = stack.leavesOf(self.leaves)
   for _, name in ipairs(self._sums) do parameters[#parameters + 1] = self[name] end
   local dropout = withDropout and self.dropout or 0
@@ -105,6 +108,7 @@ local HiddenTree = Module.class('spn.HiddenTree', Circuit)
 HiddenTree.structureName = 'parents'
 HiddenTree._sums = { 'transitions', 'prior' }
 spn.HiddenTree = HiddenTree
+fields.fix(HiddenTree, 'dropout')
 
 function HiddenTree:init(given)
   local chosen = options.read(self.className, given, { in_features = REQUIRED, hidden = REQUIRED, leaf = 'Bernoulli' })
@@ -119,9 +123,6 @@ function HiddenTree:init(given)
   self:addParameter('prior', gann.zeros(1, hidden, 1))
 end
 
-function HiddenTree:describeCircuit(groups, count, dropout)
-  errors.check(dropout == 0, 'spn.HiddenTree: its sums have no dropout; set leaf_dropout')
-  return core.circuit_of_tree(groups, count, self.parents)
-end
+function HiddenTree:describeCircuit(groups, count) return core.circuit_of_tree(groups, count, self.parents) end
 
 return spn

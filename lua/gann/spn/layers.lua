@@ -1,5 +1,6 @@
 -- Products and sums. They take and give log-probabilities of shape (batch, scopes, channels).
 local C = require('gann.core').C
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -16,6 +17,7 @@ local spn = {}
 local Product = Module.class('spn.Product', stack.Layer)
 Product.kind = C.GANN_SPN_PRODUCT
 spn.Product = Product
+fields.fix(Product, 'dropout')
 
 function Product:init(given)
   local chosen = options.read(self.className, given, { in_features = REQUIRED, cardinality = REQUIRED })
@@ -29,6 +31,7 @@ end
 local CrossProduct = Module.class('spn.CrossProduct', stack.Layer)
 CrossProduct.kind = C.GANN_SPN_CROSS_PRODUCT
 spn.CrossProduct = CrossProduct
+fields.fix(CrossProduct, 'dropout')
 
 function CrossProduct:init(given)
   local chosen = options.read(self.className, given, { in_features = REQUIRED, in_channels = REQUIRED })

@@ -4,6 +4,7 @@
 local C = require('gann.core').C
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -34,6 +35,7 @@ local spn = {}
 ---@field categories? integer
 ---@field lower? gann.Tensor
 local Leaves = Module.class('spn.Leaves', stack.Layer)
+fields.fix(Leaves, 'trials', 'categories')
 
 local FAMILIES = {}
 
@@ -50,8 +52,9 @@ function Leaves:init(given)
   local multivariate = family.code == C.GANN_SPN_MULTIVARIATE_NORMAL
   local size = family.size and stack.size(self, chosen, family.size, multivariate and 32 or nil) or 1
   if family.size then self[family.size] = size end
-  if family.floor and chosen[family.floor] ~= nil then
-    self[family.floor] = check.number(self.className .. ': ' .. family.floor, chosen[family.floor], 0)
+  if family.floor then
+    local floor = chosen[family.floor]
+    self[family.floor] = floor ~= nil and check.number(self.className .. ': ' .. family.floor, floor, 0) or nil
   end
   if multivariate then self.out_features = math.ceil(self.in_features / size) end
 
@@ -77,6 +80,7 @@ function Leaves:countValues()
 end
 
 function Leaves:collect(groups, parameters)
+  self:buildFor()
   local family = self.family
   local ownFloor = family.floor and self[family.floor]
   local floors = not ownFloor and self.floors
@@ -84,7 +88,7 @@ function Leaves:collect(groups, parameters)
     family = family.code,
     features = self.in_features,
     channels = self.multiplicity,
-    size = family.size and stack.size(self, self, family.size) or 1,
+    size = family.size and self[family.size] or 1,
     min_scale = ownFloor and check.number(self.className .. ': ' .. family.floor, ownFloor, 0)
       or family.floor and MIN_SCALE,
     has_floors = floors and true,
@@ -162,6 +166,7 @@ end
 ---@overload fun(options: {multiplicity: integer, leaves: spn.LeafChoice[], dropout: number?}): spn.Mixed
 local Mixed = Module.class('spn.Mixed', stack.Layer)
 spn.Mixed = Mixed
+fields.fix(Mixed, 'min_std', 'min_scale', 'trials', 'categories')
 
 function Mixed:init(given)
   local chosen = options.read(self.className, given, { multiplicity = REQUIRED, leaves = REQUIRED, dropout = 0 })

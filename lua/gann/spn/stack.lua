@@ -3,6 +3,7 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
@@ -59,6 +60,7 @@ end
 local Layer = Module.class('spn.Layer')
 Layer.dropout = 0
 stack.Layer = Layer
+fields.fix(Layer, 'in_features', 'out_features', 'in_channels', 'out_channels', 'cardinality', 'multiplicity')
 
 --- Whether a module is one of gann's own layers of a stack.
 ---@param module nn.Module
@@ -109,7 +111,7 @@ function stack.compile(layers, withDropout, channels)
     local layer, entry = layers[#layers - count + i + 1], described[i]
     entry.kind, entry.scopes, entry.cardinality = layer.kind, layer.in_features, layer.cardinality or 0
     entry.in_channels, entry.out_channels = layer.in_channels or i == 0 and channels or 0, layer.out_channels or 0
-    errors.check(layer.logits or layer.dropout == 0, '%s has no dropout; leaves and sums do', layer.className)
+    layer:buildFor()
     entry.dropout = withDropout and layer.train and layer.dropout or 0
     parameters[#parameters + 1] = layer.logits
   end
