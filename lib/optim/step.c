@@ -1,4 +1,5 @@
 // An optimizer's step: gathers the parameters, and hands them to the back end together.
+#include <float.h>
 #include <math.h>
 
 #include "core/memory.h"
@@ -9,6 +10,7 @@
 // A parameter and its gradient as the kernels need them: contiguous copies, unless they are so.
 typedef struct operands {
   gann_optimizer_slot *slot;
+  const gann_optimizer *settings;
   gann_tensor parameter, gradient;
 } operands;
 
@@ -25,6 +27,12 @@ static void release_plan(step_plan *plan) {
   }
   gann_free(plan->operands);
   gann_free(plan->items);
+}
+
+static gann_status allocate_plan(step_plan *plan, int count) {
+  GANN_ALLOC(plan->operands, count);
+  GANN_ALLOC(plan->items, count);
+  return GANN_OK;
 }
 
 static gann_status check_range(const char *name, double value, double low, double limit) {
@@ -85,7 +93,7 @@ static gann_status add_item(step_plan *plan, const gann_optimizer *optimizer,
                             gann_optimizer_slot *slot) {
   operands *packed = &plan->operands[plan->count];
   gann_update_item *item = &plan->items[plan->count++];
-  *packed = (operands){.slot = slot};
+  *packed = (operands){.slot = slot, .settings = optimizer};
   GANN_TRY(pack_operands(packed));
   *item = (gann_update_item){.parameter = gann_data(&packed->parameter),
                              .gradient = gann_data(&packed->gradient),
@@ -107,41 +115,81 @@ static gann_status add_item(step_plan *plan, const gann_optimizer *optimizer,
   return prepare_moment(&item->second_moment, slot->second_moment, slot->parameter);
 }
 
-// Runs a kernel on each stretch of items that share a dtype and a device: `update` if it is given,
-// and otherwise the sum of squares.
-static gann_status run_kernel(const step_plan *plan, const gann_update *update, double *squares) {
-  for (int first = 0, last = 0; first < plan->count; first = last) {
-    const gann_tensor *like = &plan->operands[first].parameter;
-    while (last < plan->count && plan->operands[last].parameter.dtype == like->dtype &&
-           plan->operands[last].parameter.device == like->device)
-      last++;
-    const gann_update_item *items = plan->items + first;
-    if (update)
-      GANN_TRY(
-          GANN_RUN(like->device, gann_update_kernel, update, items, last - first, like->dtype));
-    else
-      GANN_TRY(GANN_RUN(like->device, gann_add_squares_kernel, squares, items, last - first,
-                        like->dtype));
+// Adds an item whose gradient is `x`, and which has no parameter yet.
+static gann_status add_reading(step_plan *plan, const char *name, const gann_tensor *x) {
+  operands *packed = &plan->operands[plan->count];
+  gann_update_item *item = &plan->items[plan->count++];
+  *packed = (operands){0};
+  GANN_CHECK(x && gann_is_live(x), "%s: tensor %d is missing", name, plan->count);
+  gann_tensor values = gann_borrow(x);
+  GANN_TRY(gann_check_floating(name, &values));
+  GANN_TRY(gann_contiguous(&packed->gradient, &values));
+  *item = (gann_update_item){.gradient = gann_data(&packed->gradient), .count = gann_numel(x)};
+  return GANN_OK;
+}
+
+// How many items from `first` on can go to one call of a kernel.
+static int stretch_length(const step_plan *plan, int first) {
+  const operands *start = &plan->operands[first], *end = start;
+  while (end < plan->operands + plan->count && end->settings == start->settings &&
+         end->gradient.dtype == start->gradient.dtype &&
+         end->gradient.device == start->gradient.device)
+    end++;
+  return (int)(end - start);
+}
+
+static gann_status sum_squares(double *sum, const step_plan *plan) {
+  *sum = 0;
+  for (int first = 0, length = 0; first < plan->count; first += length) {
+    const gann_tensor *like = &plan->operands[first].gradient;
+    length = stretch_length(plan, first);
+    GANN_TRY(GANN_RUN(like->device, gann_add_squares_kernel, sum, plan->items + first, length,
+                      like->dtype));
   }
   return GANN_OK;
 }
 
-static gann_status plan_update(gann_update *update, const gann_optimizer *optimizer,
-                               const step_plan *plan) {
-  *update =
-      (gann_update){.rule = optimizer->rule,
-                    .nesterov = optimizer->nesterov,
-                    .gradient_scale = 1,
-                    .gradient_limit = optimizer->clip_value > 0 ? optimizer->clip_value : INFINITY,
-                    .coupled_decay = optimizer->decoupled ? 0 : optimizer->weight_decay,
-                    .shrinkage = optimizer->decoupled ? optimizer->lr * optimizer->weight_decay : 0,
-                    .momentum = optimizer->momentum,
-                    .square_decay = optimizer->square_decay};
-  if (optimizer->clip_norm == 0) return GANN_OK;
-  double squares = 0;
-  GANN_TRY(run_kernel(plan, NULL, &squares));
-  GANN_CHECK(isfinite(squares), "optim: the gradient's norm is not finite, so no step was taken");
-  update->gradient_scale = fmin(1, optimizer->clip_norm / sqrt(squares));
+// `shared` has the gradient's scale and limit, and the whole rule for items without settings.
+static gann_status run_updates(const step_plan *plan, gann_update shared) {
+  for (int first = 0, length = 0; first < plan->count; first += length) {
+    const gann_tensor *like = &plan->operands[first].gradient;
+    const gann_optimizer *own = plan->operands[first].settings;
+    gann_update update = shared;
+    if (own) {
+      update.rule = own->rule;
+      update.nesterov = own->nesterov;
+      update.coupled_decay = own->decoupled ? 0 : own->weight_decay;
+      update.shrinkage = own->decoupled ? own->lr * own->weight_decay : 0;
+      update.momentum = own->momentum;
+      update.square_decay = own->square_decay;
+    }
+    length = stretch_length(plan, first);
+    GANN_TRY(GANN_RUN(like->device, gann_update_kernel, &update, plan->items + first, length,
+                      like->dtype));
+  }
+  return GANN_OK;
+}
+
+// Whether a second moment is kept in float32, where a finite gradient's square may overflow.
+static bool squares_in_float32(const step_plan *plan) {
+  for (int i = 0; i < plan->count; i++)
+    if (plan->items[i].second_moment && plan->operands[i].gradient.dtype == GANN_FLOAT32)
+      return true;
+  return false;
+}
+
+// Clipping by value makes an infinite gradient finite. Nothing mends NaN.
+static gann_status plan_clipping(gann_update *update, const gann_optimizer *optimizer,
+                                 const step_plan *plan) {
+  double squares = 0, norm = optimizer->clip_norm, value = optimizer->clip_value;
+  GANN_TRY(sum_squares(&squares, plan));
+  GANN_CHECK(isfinite(squares) || (!isnan(squares) && value > 0 && norm == 0),
+             "optim: a gradient is not finite, so no step was taken");
+  GANN_CHECK(squares <= FLT_MAX || value > 0 || norm > 0 || !squares_in_float32(plan),
+             "optim: the gradient's norm is %g, whose square overflows, so no step was taken",
+             sqrt(squares));
+  *update = (gann_update){.gradient_scale = norm > 0 ? fmin(1, norm / sqrt(squares)) : 1,
+                          .gradient_limit = value > 0 ? value : INFINITY};
   return GANN_OK;
 }
 
@@ -149,16 +197,18 @@ gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_
                                 int count) {
   GANN_TRY(gann_check_optimizer(optimizer));
   __attribute__((cleanup(release_plan))) step_plan plan = {0};
-  GANN_ALLOC(plan.operands, count);
-  GANN_ALLOC(plan.items, count);
+  GANN_TRY(allocate_plan(&plan, count));
+  const gann_optimizer *checked = optimizer;
   for (int i = 0; i < count; i++) {
+    const gann_optimizer *settings = slots[i].settings ? slots[i].settings : optimizer;
+    if (settings != checked) GANN_TRY(gann_check_optimizer(checked = settings));
     GANN_CHECK(gann_is_live(slots[i].parameter), "optim: parameter %d was released", i + 1);
     if (slots[i].gradient || gann_requires_grad(slots[i].parameter))
-      GANN_TRY(add_item(&plan, optimizer, &slots[i]));
+      GANN_TRY(add_item(&plan, settings, &slots[i]));
   }
-  gann_update update;
-  GANN_TRY(plan_update(&update, optimizer, &plan));
-  GANN_TRY(run_kernel(&plan, &update, NULL));
+  gann_update clipping;
+  GANN_TRY(plan_clipping(&clipping, optimizer, &plan));
+  GANN_TRY(run_updates(&plan, clipping));
   for (int i = 0; i < plan.count; i++) {
     const operands *packed = &plan.operands[i];
     gann_tensor parameter = gann_borrow(packed->slot->parameter);
@@ -167,6 +217,34 @@ gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_
     packed->slot->steps++;
   }
   return GANN_OK;
+}
+
+// mean += share (x - mean), which is SGD with the gradient x, a decay of -1 and a step of -share.
+gann_status gann_update_averages(gann_optimizer_slot *slots, int count, double decay) {
+  GANN_CHECK(decay >= 0 && decay <= 1, "an average's decay must be from 0 to 1, not %g", decay);
+  __attribute__((cleanup(release_plan))) step_plan plan = {0};
+  GANN_TRY(allocate_plan(&plan, count));
+  for (int i = 0; i < count; i++) {
+    GANN_TRY(add_reading(&plan, "an average", slots[i].parameter));
+    gann_update_item *item = &plan.items[i];
+    GANN_TRY(prepare_moment(&item->parameter, slots[i].first_moment, slots[i].parameter));
+    double calls = (double)slots[i].steps + 1;
+    item->step_size = decay < 1 ? (decay - 1) / (1 - pow(decay, calls)) : -1 / calls;
+    item->gradient_share = 1;
+  }
+  GANN_TRY(run_updates(&plan, (gann_update){.rule = GANN_SGD,
+                                            .gradient_scale = 1,
+                                            .gradient_limit = INFINITY,
+                                            .coupled_decay = -1}));
+  for (int i = 0; i < count; i++) slots[i].steps++;
+  return GANN_OK;
+}
+
+gann_status gann_sum_of_squares(double *sum, const gann_tensor *const *tensors, int count) {
+  __attribute__((cleanup(release_plan))) step_plan plan = {0};
+  GANN_TRY(allocate_plan(&plan, count));
+  for (int i = 0; i < count; i++) GANN_TRY(add_reading(&plan, "a sum of squares", tensors[i]));
+  return sum_squares(sum, &plan);
 }
 
 gann_status gann_optimizer_zero_grad(const gann_optimizer_slot *slots, int count) {

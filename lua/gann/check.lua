@@ -172,7 +172,8 @@ end
 function check.tensor(what, value)
   if not handles.isTensor(value) then check.refuse(what, 'a tensor', value) end
   if not C.gann_is_live(value) then
-    errors.raise('this tensor was released when its gann.scope ended; return it from the scope to keep it')
+    errors.raise('%s', handles.reasons[value]
+      or 'this tensor was released when its gann.scope ended; return it from the scope to keep it')
   end
   return value
 end

@@ -45,6 +45,18 @@ function handles.release(handle)
   release(ffi.gc(handle --[[@as ffi.cdata*]], nil))
 end
 
+--- Why a tensor may no longer be used, where that is not the end of its scope.
+---@type table<gann.Tensor, string>
+handles.reasons = setmetatable({}, { __mode = 'k' })
+
+--- Empties a handle that a user may hold, so that any use of it raises the reason.
+---@param handle gann.Tensor
+---@param reason string
+function handles.revoke(handle, reason)
+  release(handle)
+  handles.reasons[handle] = reason
+end
+
 -- The set of tensors in a value, through tables of any depth.
 local function tensorsIn(root)
   local found, seen, pending = {}, {}, { root }

@@ -26,10 +26,21 @@ typedef struct gann_optimizer_slot {
   const gann_tensor *gradient; // NULL for the one that the parameter collects
   gann_tensor *first_moment, *second_moment;
   int64_t steps;
+  // NULL for the step's own, which alone decide the clipping. Neighbours that share these are
+  // updated together.
+  const gann_optimizer *settings;
 } gann_optimizer_slot;
 
 gann_status gann_check_optimizer(const gann_optimizer *optimizer);
-// Skips parameters that have no gradient to go by, and leaves the gradients as they are.
+// Skips parameters that have no gradient to go by, and leaves the gradients as they are. Fails, and
+// changes nothing, if a gradient would make a parameter or a moment infinite or NaN.
 gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_slot *slots,
                                 int count);
 gann_status gann_optimizer_zero_grad(const gann_optimizer_slot *slots, int count);
+
+// Keeps in each slot's first moment the mean of its parameter over the calls so far, in which a
+// call counts `decay` times as much as the next.
+gann_status gann_update_averages(gann_optimizer_slot *slots, int count, double decay);
+
+// Over all the elements of floating tensors, in float64.
+gann_status gann_sum_of_squares(double *sum, const gann_tensor *const *tensors, int count);

@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local file = require 'gann.io.file'
 local handles = require 'gann.handles'
+local loading = require 'gann.nn.loading'
 local options = require 'gann.options'
 
 ---@class gann
@@ -50,6 +51,7 @@ function gann.loadTensors(path)
     metadata[key] = file.takeString(core.archive_text_bytes(archive, key))
   end
   release(archive)
+  loading.metadata[metadata] = true
   return tensors, metadata
 end
 

@@ -2,6 +2,8 @@
 ---@class nn
 local nn = { Module = require 'gann.nn.module' }
 
+require 'gann.nn.loading'
+
 local PARTS = {
   'activations', 'axes', 'container', 'criteria', 'graph', 'linear', 'plumbing', 'spatial', 'tables', 'users',
 }

@@ -1,8 +1,9 @@
 -- The state of a module: its parameters and buffers, their gradients, and their dtype and device.
--- Adds those methods to nn.Module.
+-- Adds those methods to nn.Module; nn/loading.lua adds loadState.
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local flat = require 'gann.nn.flat'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 
@@ -16,7 +17,7 @@ local handles = require 'gann.handles'
 ---@field _slots? {name: string, isParameter: boolean, tensor: gann.Tensor}[]
 ---@field _dtype? gann.Dtype
 ---@field _device? gann.Device
----@field _flat? {parameters: gann.Tensor, gradients: gann.Tensor}
+---@field _flat? gann.Tensor[] the latest results of getParameters
 local Module = require 'gann.nn.call'
 
 local isTensor = handles.isTensor
@@ -55,6 +56,7 @@ local function slotsOf(module)
     local tensor = module[slot.name]
     if tensor and not rawequal(tensor, slot.tensor) then
       checkNoView(module, slot.name, tensor)
+      if slot.tensor then flat.abandon(slot.tensor) end
       slot.tensor = handles.keep(tensor:requiresGrad(slot.isParameter and learns(module, tensor)))
     end
   end
@@ -143,13 +145,15 @@ function Module:parameterCount()
   return count
 end
 
---- The parameters and buffers themselves, by name.
----@return table<string, gann.Tensor>
-function Module:state()
+local function stateOf(root, skipUnbuilt)
   local state = {}
-  eachSlot(self, function(name, tensor) state[name] = tensor end)
+  eachSlot(root, function(name, tensor) state[name] = tensor end, skipUnbuilt)
   return state
 end
+
+--- The parameters and buffers themselves, by name.
+---@return table<string, gann.Tensor>
+function Module:state() return stateOf(self) end
 
 --- The parameters' gradients, under the names of `state`.
 ---@return table<string, gann.Tensor>
@@ -157,55 +161,6 @@ function Module:gradients()
   local gradients = {}
   eachSlot(self, function(name, tensor) gradients[name] = tensor:grad() end)
   return gradients
-end
-
--- The entries of a state under a prefix, where asking for one that is absent is an error.
-local function stateUnder(state, prefix)
-  return setmetatable({}, {
-    __index = function(_, name)
-      name = prefix .. name
-      return check.tensor(name, errors.check(state[name], 'loadState: %s is missing', name))
-    end,
-  })
-end
-
--- Gives `own` just those optional buffers that `state` has. Returns a function that does the same to the layers.
-local function followOptionalBuffers(root, own, state)
-  local changes = {}
-  root:apply(function(module, prefix)
-    for name, blank in pairs(module.optionalBuffers and module:optionalBuffers() or NONE) do
-      own[prefix .. name] = state[prefix .. name] and (module[name] or blank) or nil
-      changes[#changes + 1] = { module, name, own[prefix .. name] }
-    end
-  end)
-  return function()
-    for _, change in ipairs(changes) do
-      local module, name, tensor = unpack(change, 1, 3)
-      module[name] = tensor and (module[name] or module:addBuffer(name, tensor))
-    end
-  end
-end
-
---- Copies in the values of a `state`. Unless every name and shape matches, it changes none.
----@param state table<string, gann.Tensor>
----@return self
-function Module:loadState(state)
-  check.type('loadState: the state', state, 'table')
-  self:apply(function(module, prefix)
-    if module.unbuilt then build(module, module:sizeOfState(stateUnder(state, prefix))) end
-  end)
-  local own, given = self:state(), stateUnder(state, '')
-  local settleOptionalBuffers = followOptionalBuffers(self, own, state)
-  for name in pairs(state) do
-    if not own[name] then errors.raise('loadState: the model has no %s; it has %s', name, check.listKeys(own)) end
-  end
-  for name, tensor in pairs(own) do
-    errors.check(tensor:isSameSizeAs(given[name]), 'loadState: %s is %s, but the model has %s', name,
-      given[name]:size(), tensor:size())
-  end
-  for name, tensor in pairs(own) do core.copy(tensor, given[name]:detach()) end
-  settleOptionalBuffers()
-  return self
 end
 
 --- Sets the parameters' gradients to zero.
@@ -217,56 +172,22 @@ end
 ---@param learningRate number
 function Module:updateParameters(learningRate)
   check.number('updateParameters: the learning rate', learningRate)
-  for _, parameter in ipairs(self:trainable()) do
-    local gradient = core.grad(parameter)
-    core.binary_in_place(parameter, core.C.GANN_ADD, gradient, -learningRate)
-    handles.release(gradient)
-  end
-end
-
--- For each parameter that getParameters has moved, its views in the two vectors.
-local flatViews = setmetatable({}, { __mode = 'k' })
-
--- A parameter's view in the vector of gradients, unless it has left the vector of parameters since.
-local function flatGradient(parameter)
-  local views = flatViews[parameter]
-  return views and parameter == views.parameter and views.gradient or nil
-end
-
--- Calls fn(parameter, its view in the flat parameters, its view in the flat gradients).
-local function eachFlatView(parameters, flat, fn)
-  local first = 1
-  for _, parameter in ipairs(parameters) do
-    local function part(vector) return vector:narrow(1, first, parameter:nElement()):viewAs(parameter) end
-    fn(parameter, part(flat.parameters), part(flat.gradients))
-    first = first + parameter:nElement()
+  local parameters, gradients = self:parameters()
+  errors.check(core.sum_of_squares(gradients, #gradients) < math.huge,
+    'updateParameters: a gradient is not finite, so no step was taken')
+  for i, parameter in ipairs(parameters) do
+    core.binary_in_place(parameter, core.C.GANN_ADD, gradients[i], -learningRate)
+    handles.release(gradients[i])
   end
 end
 
 --- Moves the parameters into one vector and their gradients into another, and returns both.
 ---@return gann.Tensor parameters, gann.Tensor gradients
 function Module:getParameters()
-  local parameters, values, gradients, count = self:trainable(), {}, {}, 0
+  local parameters = self:trainable()
   if #parameters == 0 then return gann.Tensor(), gann.Tensor() end
-  for i, parameter in ipairs(parameters) do
-    values[i], gradients[i] = parameter:detach():view(-1), core.grad(parameter):view(-1)
-    count = count + parameter:nElement()
-  end
-  local current = self._flat and self._flat.parameters:nElement() == count
-  if current then
-    eachFlatView(parameters, self._flat, function(parameter, view)
-      current = current and core.is_same_view(parameter, view)
-    end)
-  end
-  if not current then
-    self._flat = handles.keep { parameters = gann.cat(values), gradients = gann.cat(gradients) }
-    eachFlatView(parameters, self._flat, function(parameter, view, gradient)
-      core.rebind(parameter, view)
-      core.set_grad(parameter, gradient)
-      flatViews[parameter] = handles.keep { parameter = view, gradient = gradient }
-    end)
-  end
-  return self._flat.parameters, self._flat.gradients
+  self._flat = { flat.of(parameters) }
+  return self._flat[1], self._flat[2]
 end
 
 local function setFrozen(root, frozen)
@@ -274,11 +195,7 @@ local function setFrozen(root, frozen)
     module.frozen = frozen
     for _, slot in ipairs(module._slots or NONE) do
       local parameter = slot.isParameter and module[slot.name]
-      if parameter then
-        stopped[parameter:requiresGrad(not frozen)] = frozen
-        local gradient = not frozen and flatGradient(parameter)
-        if gradient then core.set_grad(parameter, gradient) end
-      end
+      if parameter then stopped[parameter:requiresGrad(not frozen)] = frozen end
     end
   end)
 end
@@ -289,7 +206,11 @@ function Module:freeze() return setFrozen(self, true) end
 
 --- Lets the parameters learn again.
 ---@return self
-function Module:unfreeze() return setFrozen(self, false) end
+function Module:unfreeze()
+  setFrozen(self, false)
+  flat.rejoin()
+  return self
+end
 
 --- Converts this module's own tensors; `to` calls it on each module. The state's handles stay the
 --- same, so optimizers and layers that share them follow.
@@ -318,7 +239,9 @@ end
 ---@return self
 function Module:to(dtype, device)
   errors.check(gann.full({}, 0, dtype, device):isFloating(), 'a model computes in float32 or float64')
-  return self:apply(function(module) module:convert(dtype, device) end)
+  self:apply(function(module) module:convert(dtype, device) end)
+  flat.followConversion()
+  return self
 end
 
 --- Converts to float32.
@@ -337,4 +260,4 @@ function Module:cuda() return self:to(nil, 'cuda') end
 ---@return self
 function Module:cpu() return self:to(nil, 'cpu') end
 
-return { refuseUnbuilt = refuseUnbuilt }
+return { build = build, refuseUnbuilt = refuseUnbuilt, ofBuiltLayers = function(root) return stateOf(root, true) end }
