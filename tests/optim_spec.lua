@@ -70,6 +70,65 @@ describe('optimizers', function()
     assertRaises(function() stepWith({ clip_norm = 1 }, 0 / 0) end, 'no step was taken')
   end)
 
+  it('let no gradient that is not finite reach a weight or a moment', function()
+    for _, bad in ipairs { 0 / 0, math.huge, 1e30 } do
+      local a, b = gann.ones(3):requiresGrad(), gann.ones(40):requiresGrad()
+      local optimizer = optim.Adam({ a, { b, lr = 0.5 } }, { lr = 0.5 })
+      assertRaises(function() descend(optimizer, 1, function() return a:sum() + b:narrow(1, 37, 1):sum() * bad end) end,
+        'no step was taken', 'optim_spec.lua')
+      descend(optimizer, 1, function() return a:sum() + b:sum() end)
+      assertClose(gann.full({ 43 }, 0.5), gann.cat { a, b })
+    end
+    local model, x = nn.Linear(1, 1), gann.zeros(1):requiresGrad()
+    model(gann.Tensor { 0 / 0 }):backward()
+    assertRaises(function() model:updateParameters(0.1) end, 'not finite')
+    assertRaises(function() optim.sgd(function() return 0, gann.Tensor { 0 / 0 } end, gann.ones(1)) end, 'not finite')
+    descend(optim.SGD(x, { lr = 1, clip_value = 2 }), 1, function() return x:sum() * math.huge end)
+    assertClose({ -2 }, x)
+  end)
+
+  it('take options beside the models in their list', function()
+    assert.equal(1e-5, optim.SGD { nn.Linear(2, 2), nn.Linear(2, 2), lr = 1e-5 }.lr)
+    assertRaises(function() optim.SGD({ nn.Linear(2, 2), lr = 1 }, { lr = 2 }) end, 'lr is given twice')
+    assertRaises(function() optim.SGD { nn.Linear(2, 2), nil, nn.Linear(2, 2) } end, 'entry 2')
+    assertRaises(function() optim.Adam(nn.Linear(2, 2)).learningRate = 1 end, 'unknown option', 'lr')
+  end)
+
+  it('give each group the steps of an optimizer of its own', function()
+    local model, x = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2)), gann.randn(4, 2)
+    local twin, halving = model:clone(), optim.exponential { steps = 1, gamma = 0.5 }
+    local grouped = optim.AdamW({
+      model, { model:get(3), lr = 0.3, beta1 = 0.5, schedule = halving }, { match = 'bias$', weight_decay = 0 },
+    }, { lr = 0.1, weight_decay = 0.5 })
+    local apart = {
+      optim.AdamW(twin:get(1).weight, { lr = 0.1, weight_decay = 0.5 }),
+      optim.AdamW(twin:get(1).bias, { lr = 0.1, weight_decay = 0 }),
+      optim.AdamW(twin:get(3).weight, { lr = 0.3, beta1 = 0.5, weight_decay = 0.5, schedule = halving }),
+      optim.AdamW(twin:get(3).bias, { lr = 0.3, beta1 = 0.5, weight_decay = 0, schedule = halving }),
+    }
+    for step = 1, 3 do
+      if step == 3 then grouped.groups[1].lr, apart[3].lr, apart[4].lr = 1, 1, 1 end
+      descend(grouped, 1, squaresOf(model, x))
+      twin:zeroGradParameters()
+      squaresOf(twin, x)():backward()
+      for _, optimizer in ipairs(apart) do optimizer:step() end
+    end
+    for name, tensor in pairs(twin:state()) do assertClose(tensor, model:state()[name]) end
+    local later = optim.AdamW { model, { model:get(3), lr = 0.3 }, { match = 'bias$' } }:loadState(grouped:state())
+    assert.equal(1, later.groups[1].lr)
+  end)
+
+  it('clip all the groups together, and refuse wrong groups', function()
+    local a, b, model = gann.zeros(1):requiresGrad(), gann.zeros(1):requiresGrad(), nn.Linear(1, 1)
+    descend(optim.SGD { a, { { b }, lr = 10 }, lr = 1, clip_norm = 1 }, 1, function() return (a * 3 - b * 4):sum() end)
+    assertClose({ -0.6, 8 }, gann.cat { a, b })
+    assertRaises(function() optim.SGD { { a, clip_norm = 1 } } end, 'not for a group')
+    assertRaises(function() optim.SGD { { a, momentum = 2 } } end, 'momentum')
+    assertRaises(function() optim.SGD { { a } }.groups[1].rate = 1 end, 'unknown option')
+    assertRaises(function() optim.SGD { a, { lr = 1 } } end, 'a group needs')
+    assertRaises(function() optim.SGD { model, { match = 'gamma', lr = 1 } }:step() end, "matches 'gamma'")
+  end)
+
   it('leave no subnormal moments', function()
     local x = gann.zeros(20):requiresGrad()
     local optimizer = optim.Adam(x)
@@ -153,6 +212,19 @@ describe("Torch7's optimizer functions", function()
     assertClose({ 0.9 }, (optim.rmsprop(square, gann.DoubleTensor { 1 })))
   end)
 
+  it('take a rate and a decay for each value', function()
+    local x = gann.DoubleTensor { 1, 1, 1 }
+    local state = {
+      learningRate = 0.5, momentum = 0.5, dampening = 0,
+      learningRates = gann.Tensor { 0, 1, 2 }, weightDecays = gann.Tensor { 1, 0, 1 },
+    }
+    for _ = 1, 2 do optim.sgd(function() return 0, gann.ones(3):double() end, x, state) end
+    assertClose({ 1, -0.25, -2 }, x)
+    assertClose({ 3, 1.5, 1 }, state.dfdx)
+    assertRaises(function() optim.sgd(square, x, { learningRates = gann.ones(2) }) end, 'learningRates is 2')
+    assertRaises(function() optim.sgd(square, x, {}, { learningRate = 1 }) end, 'options go in the config')
+  end)
+
   it('train a model through getParameters', function()
     local model, criterion, x = nn.Linear(3, 1), nn.MSECriterion(), gann.randn(32, 3)
     local y, state = x * gann.Tensor { { 1 }, { -2 }, { 3 } }, { learningRate = 0.1 }
@@ -174,7 +246,91 @@ describe("Torch7's optimizer functions", function()
   end)
 end)
 
+describe('L-BFGS', function()
+  local function rosenbrock(x)
+    local a, b = x:narrow(1, 1, x:size(1) - 1), x:narrow(1, 2, x:size(1) - 1)
+    return (gann.pow(b - gann.pow(a, 2), 2) * 100 + gann.pow(a - 1, 2)):sum()
+  end
+
+  local function objectiveOf(fn, x)
+    return function()
+      local loss = fn(x)
+      loss:backward()
+      return loss
+    end
+  end
+
+  it("reaches the floor of Rosenbrock's valley, in a few steps or in one after another", function()
+    local x, y = gann.DoubleTensor { -1.2, 1, -1.2, 1 }:requiresGrad(), gann.DoubleTensor { -1.2, 1, -1.2, 1 }
+    local optimizer = optim.LBFGS(x, { iterations = 15 })
+    assertClose(532.4, optimizer:step(objectiveOf(rosenbrock, x)))
+    local twin = x:detach():clone():requiresGrad()
+    local later = optim.LBFGS(twin, { iterations = 15 }):loadState(optimizer:state())
+    optimizer:step(objectiveOf(rosenbrock, x))
+    gann.scope(later.step, later, objectiveOf(rosenbrock, twin))
+    assertClose(x, twin, 0)
+    for _ = 1, 3 do later:step(objectiveOf(rosenbrock, twin)) end
+    assertClose({ 1, 1, 1, 1 }, twin)
+
+    local _, losses, evaluations = optim.lbfgs(function(point)
+      point = point:clone():requiresGrad()
+      return objectiveOf(rosenbrock, point)():item(), point:grad()
+    end, y, { maxIter = 100 })
+    assertClose({ 1, 1, 1, 1 }, y, 1e-5)
+    assert.is_true(losses[#losses] < 1e-10 and evaluations < 100)
+  end)
+
+  it('solves a ridge regression, and steps back from a loss that is not finite', function()
+    local x = gann.DoubleTensor { 0 }:requiresGrad()
+    optim.LBFGS(x, { weight_decay = 2 }):step(objectiveOf(function() return gann.pow(x - 3, 2):sum() end, x))
+    assertClose({ 1.5 }, x)
+    optim.LBFGS(x, { lr = 100 }):step(objectiveOf(function() return (x * 10 - gann.log(x)):sum() end, x))
+    assertClose({ 0.1 }, x, 1e-4)
+  end)
+
+  it('leaves the weights as they were after an error', function()
+    local x, calls = gann.DoubleTensor { -1.2, 1 }:requiresGrad(), 0
+    assertRaises(function()
+      optim.LBFGS(x):step(function()
+        calls = calls + 1
+        return calls < 4 and objectiveOf(rosenbrock, x)() or error('enough')
+      end)
+    end, 'enough')
+    assertClose({ -1.2, 1 }, x, 0)
+    assertRaises(function() optim.LBFGS(x):step() end, 'must be a function')
+  end)
+end)
+
+describe('optim.Average', function()
+  it('weighs each update by its age, and lends the means for a while', function()
+    for decay, expected in pairs { [0.5] = (1 / 4 + 2 / 2 + 6) / 1.75, [1] = 3, [0] = 6 } do
+      local model = nn.Sequential(nn.Linear(1, 1), nn.BatchNormalization(1))
+      model:addBuffer('mask', gann.Tensor { -math.huge })
+      local average, weight = optim.Average(model, { decay = decay }), model:get(1).weight
+      for _, value in ipairs { 1, 2, 6 } do
+        weight:detach():fill(value)
+        model:get(2).running_mean:fill(value)
+        gann.scope(average.update, average)
+        average = optim.Average(model, { decay = decay }):loadState(average:state())
+      end
+      assertClose({ expected, expected, -math.huge },
+        average:use(function() return { weight:item(), model:get(2).running_mean:item(), model.mask:item() } end))
+      assert.equal(6, weight:item())
+      average:apply()
+      assertClose(expected, weight:item())
+    end
+  end)
+end)
+
 describe('schedules', function()
+  it('fall on a plateau', function()
+    local plateau, seen = optim.plateau { gamma = 0.5, patience = 2, min_delta = 0.1, last = 0.2 }, {}
+    for i, score in ipairs { 5, 4, 3.95, 4, 3, 0 / 0, 3, 3, 3 } do seen[i] = plateau:observe(score) end
+    assert.same({ 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2 }, seen)
+    local function optimizer(schedule) return optim.SGD(nn.Linear(1, 1), { lr = 2, schedule = schedule }) end
+    assert.equal(0.4, optimizer(optim.plateau()):loadState(optimizer(plateau):state()):learningRate())
+  end)
+
   local function factors(schedule, steps, stepsPerEpoch)
     local values = {}
     for step = 0, 4 do values[step + 1] = schedule(step, steps, stepsPerEpoch) end

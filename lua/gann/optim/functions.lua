@@ -2,6 +2,7 @@
 local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local options = require 'gann.options'
 
@@ -11,11 +12,33 @@ local Settings, Slot = ffi.typeof('gann_optimizer'), ffi.typeof('gann_optimizer_
 ---@class optim
 local optim = {}
 
+-- A tensor with a factor for each value of x, if the option is given.
+local function perValue(name, chosen, key, x)
+  local what, factors = ('%s: %s'):format(name, key), chosen[key]
+  if not factors then return nil end
+  errors.check(check.tensor(what, factors):nElement() == x:nElement(), '%s is %s, but x is %s', what, factors:size(),
+    x:size())
+  errors.check(factors:ge(0):cmul(factors:lt(math.huge)):all(), '%s must be finite and not negative', what)
+  return factors:detach():to(x:dtype(), x:device()):contiguous():viewAs(x)
+end
+
+-- Rates scale the step, but not the momentum. So the step is taken from zero, and then scaled and added.
+local function stepPerValue(name, chosen, settings, x, gradient, step)
+  local rates, decays = perValue(name, chosen, 'learningRates', x), perValue(name, chosen, 'weightDecays', x)
+  errors.check(not decays or chosen.weightDecay == 0, '%s: takes weightDecay or weightDecays, not both', name)
+  errors.check(gradient:isSameSizeAs(x), '%s: the gradient is %s, not %s', name, gradient:size(), x:size())
+  x, settings.weight_decay = x:detach(), 0
+  local decay, change = decays and x:clone():cmul(decays) or x * chosen.weightDecay, x:clone():zero()
+  step(change, decay:add(gradient:detach()))
+  x:add(rates and change:cmul(rates) or change)
+end
+
 -- `fields` says under which keys a state keeps its step count and its moments.
 local function define(name, defaults, fields, configure)
   local known = { learningRateDecay = 0, weightDecay = 0 }
   for key, default in pairs(defaults) do known[key] = default end
-  for _, key in pairs(fields) do known[key] = NONE end
+  local isKept = {}
+  for _, key in pairs(fields) do known[key], isKept[key] = NONE, true end
 
   return function(feval, x, config, state)
     local chosen = options.read(name, config, known)
@@ -24,6 +47,11 @@ local function define(name, defaults, fields, configure)
       if isNumber then check.number(('%s: %s'):format(name, key), chosen[key], 0) end
     end
     state = check.type(name .. ': the state', state or config or {}, 'table')
+    for key in pairs(rawequal(state, config) and {} or state) do
+      local isOption = type(known[key]) ~= 'nil' and not isKept[key]
+      errors.check(not isOption or state[key] == chosen[key], '%s: %s is in the state, but options go in the config',
+        name, key)
+    end
     local value, gradient = check.type(name .. ': feval', feval, 'function')(check.tensor(name .. ': x', x))
     local steps = check.integer(name .. ': ' .. fields.steps, state[fields.steps] or 0, 0)
 
@@ -35,19 +63,29 @@ local function define(name, defaults, fields, configure)
       return state[key] and check.tensor(('%s: %s'):format(name, key), state[key]) or handles.newUnscoped()
     end
     local first, second = moment(fields.first), moment(fields.second)
-    local slot = Slot(x, check.tensor(name .. ": feval's gradient", gradient), first, second, steps)
-    core.optimizer_step(settings, slot, 1)
+    local function step(vector, direction)
+      core.optimizer_step(settings, Slot(vector, direction, first, second, steps), 1)
+      return C.gann_is_live(vector) and C.gann_is_live(direction) -- they must outlive the call
+    end
+    check.tensor(name .. ": feval's gradient", gradient)
+    if chosen.learningRates or chosen.weightDecays then
+      handles.scope(stepPerValue, name, chosen, settings, x, gradient, step)
+    else
+      step(check.tensor(name .. ': x', x), gradient)
+    end
 
     state[fields.steps] = steps + 1
     if C.gann_is_live(first) then state[fields.first] = first end
     if C.gann_is_live(second) then state[fields.second] = second end
-    return C.gann_is_live(gradient) and x, { value } -- the gradient must outlive the step
+    return x, { value }
   end
 end
 
 --- optim.sgd(feval, x, state): one step on x, where feval(x) returns the loss and its gradient. The state may set
---- learningRate, learningRateDecay, weightDecay, momentum, dampening and nesterov. Returns x and {loss}.
-optim.sgd = define('optim.sgd', { learningRate = 1e-3, momentum = 0, dampening = NONE, nesterov = false },
+--- learningRate, learningRateDecay, weightDecay, momentum, dampening and nesterov, and for each value learningRates
+--- and weightDecays. Returns x and {loss}.
+optim.sgd = define('optim.sgd',
+  { learningRate = 1e-3, momentum = 0, dampening = NONE, nesterov = false, learningRates = NONE, weightDecays = NONE },
   { steps = 'evalCounter', first = 'dfdx' },
   function(settings, chosen)
     settings.rule, settings.momentum, settings.nesterov = C.GANN_SGD, chosen.momentum, chosen.nesterov

@@ -4,7 +4,7 @@ require 'gann.namespace'
 ---@class optim
 local optim = {}
 
-for _, part in ipairs { 'functions', 'optimizers', 'schedules' } do
+for _, part in ipairs { 'average', 'functions', 'lbfgs', 'optimizers', 'schedules' } do
   for name, export in pairs(require('gann.optim.' .. part)) do optim[name] = export end
 end
 

@@ -1,78 +1,98 @@
--- The optimizers. Each step is one call to C with all the parameters.
+-- SGD, Adam and RMSprop. Each step is one call to C with all the parameters.
 local ffi = require 'ffi'
+local base = require 'gann.optim.optimizer'
 local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
-local Module = require 'gann.nn.module'
 local options = require 'gann.options'
-local watch = require 'gann.optim.watch'
+local sources = require 'gann.optim.sources'
 
-local C, NONE = core.C, options.NONE
+local C, NONE, Optimizer = core.C, options.NONE, base.Optimizer
 local Settings, Slots = ffi.typeof('gann_optimizer'), ffi.typeof('gann_optimizer_slot[?]')
 local MOMENTS = { 'first_moment', 'second_moment' }
 
 ---@class optim
 local optim = {}
 
---- The options are fields of the optimizer, and may be changed between steps.
----@class optim.Optimizer: gann.Object
----@field lr number
----@field schedule? optim.Schedule
----@field steps integer how many it has taken
----@field [string] any
-local Optimizer = class.define('optim.Optimizer')
+--- An optimizer that updates each element from its gradient and its moments.
+---@class optim.Elementwise: optim.Optimizer
+local Elementwise = class.define('optim.Elementwise', Optimizer)
 
-local function readSources(owner, model)
-  local isList = type(model) == 'table' and not getmetatable(model)
-  local sources = isList and { unpack(model) } or { model }
-  errors.check(#sources > 0, '%s: needs a model, or a list of models and tensors', owner)
-  for _, source in ipairs(sources) do
-    if handles.isTensor(source) then
-      errors.check(core.requires_grad(source), '%s: a tensor collects no gradient; call :requiresGrad() on it', owner)
-    elseif not Module.isModule(source) then
-      check.refuse(owner .. ': what it trains', 'a model or a tensor', source)
-    end
+-- A cohort is the parameters that belong to the same groups: the list of those groups' numbers, with the `settings`
+-- and the `parameters`. A later group's option overrides an earlier one's.
+local function option(self, cohort, name)
+  for i = #cohort, 1, -1 do
+    local value = self.groups[cohort[i]][name]
+    if type(value) ~= 'nil' then return value end
   end
-  return sources
+  return rawget(self, name)
 end
 
-local function field(self, name)
-  local value = rawget(self, name) or 0
+local function number(self, cohort, name)
+  local value = option(self, cohort, name) or 0
   return type(value) == 'number' and value or check.refuse(('%s: %s'):format(self.className, name), 'a number', value)
 end
 
--- The fields, as C takes them.
-local function settingsOf(self, lr)
-  local settings, isAdam = self._settings, self.rule == C.GANN_ADAM
-  settings.lr, settings.weight_decay, settings.epsilon = lr, field(self, 'weight_decay'), field(self, 'epsilon')
-  settings.momentum = field(self, isAdam and 'beta1' or 'momentum')
-  settings.square_decay = field(self, isAdam and 'beta2' or 'alpha')
-  settings.dampening, settings.nesterov = field(self, 'dampening'), rawget(self, 'nesterov') == true
-  settings.clip_norm, settings.clip_value = field(self, 'clip_norm'), field(self, 'clip_value')
+-- The options, as C takes them.
+local function fillSettings(self, cohort, factor)
+  local settings, isAdam = cohort.settings, self.rule == C.GANN_ADAM
+  settings.lr, settings.weight_decay = number(self, cohort, 'lr') * factor, number(self, cohort, 'weight_decay')
+  settings.momentum = number(self, cohort, isAdam and 'beta1' or 'momentum')
+  settings.square_decay = number(self, cohort, isAdam and 'beta2' or 'alpha')
+  settings.epsilon, settings.dampening = number(self, cohort, 'epsilon'), number(self, cohort, 'dampening')
+  settings.clip_norm, settings.clip_value = number(self, cohort, 'clip_norm'), number(self, cohort, 'clip_value')
+  local nesterov = option(self, cohort, 'nesterov') or false
+  if type(nesterov) ~= 'boolean' then check.refuse(self.className .. ': nesterov', 'a boolean', nesterov) end
+  settings.nesterov = nesterov
   return settings
 end
 
----@param model nn.Module|gann.Tensor|(nn.Module|gann.Tensor)[]
----@param given? table
-function Optimizer:init(model, given)
-  self._sources = readSources(self.className, model)
-  for key, value in pairs(options.read(self.className, given, self.defaults)) do
-    local what = ('%s: %s'):format(self.className, key)
-    if key == 'schedule' then
-      check.type(what, value, 'function')
-    elseif key ~= 'nesterov' then
-      check.number(what, value, key:find('^clip') and 1e-30 or 0)
-    end
-    self[key] = value
-  end
-  self.steps, self._states, self._count, self._slots = 0, {}, 0, Slots(0)
-  self._settings = Settings { rule = self.rule, decoupled = self.decoupled }
-  core.check_optimizer(settingsOf(self, self.lr))
+local function newCohort(self, groupNumbers)
+  groupNumbers.settings, groupNumbers.parameters = Settings { rule = self.rule, decoupled = self.decoupled }, {}
+  return groupNumbers
 end
 
-function Optimizer:__tostring() return ('%s(lr = %g)'):format(self.className, self.lr) end
+---@param model any a model, a tensor, or a list of those and of groups
+---@param given? table
+function Elementwise:init(model, given)
+  Optimizer.init(self, model, given)
+  self._states, self._listed, self._slots, self._cohorts = {}, {}, Slots(0), { newCohort(self, {}) }
+  core.check_optimizer(fillSettings(self, self._cohorts[1], 1))
+  for i = 1, #self.groups do core.check_optimizer(fillSettings(self, newCohort(self, { i }), 1)) end
+end
+
+local function cohortsOf(self, parameters)
+  local members, cohorts = {}, { newCohort(self, {}) }
+  local byKey = { [''] = cohorts[1] }
+  for i, group in ipairs(self._groups) do members[i] = sources.tensorsOf(self.className, group) end
+  for _, parameter in ipairs(parameters) do
+    local numbers = {}
+    for i, tensors in ipairs(members) do numbers[#numbers + 1] = tensors[parameter] and i or nil end
+    local key = table.concat(numbers, ' ')
+    if not byKey[key] then byKey[key], cohorts[#cohorts + 1] = numbers, newCohort(self, numbers) end
+    table.insert(byKey[key].parameters, parameter)
+  end
+  return cohorts
+end
+
+-- Lists the parameters for C, cohort by cohort. Those that were listed before keep their moments.
+local function list(self, parameters)
+  local cohorts, states, slots, count = cohortsOf(self, parameters), {}, Slots(#parameters) --[[@as any]], 0
+  for _, cohort in ipairs(cohorts) do
+    for _, parameter in ipairs(cohort.parameters) do
+      local known, slot = self._states[parameter], slots[count]
+      slot.parameter, slot.settings, slot.steps = parameter, cohort.settings, known and known.slot.steps or 0
+      states[parameter], count = { slot = slot }, count + 1
+      for _, name in ipairs(MOMENTS) do
+        states[parameter][name] = known and known[name] or handles.newUnscoped()
+        slot[name] = states[parameter][name]
+      end
+    end
+  end
+  self._states, self._slots, self._cohorts, self._listed = states, slots, cohorts, parameters
+end
 
 local function sameItems(a, b)
   for i = 1, math.max(#a, #b) do
@@ -81,90 +101,59 @@ local function sameItems(a, b)
   return true
 end
 
--- Lists the parameters for C. Those that were listed before keep their moments.
-local function refresh(self)
-  local former, current = self._watch, watch(self._sources)
-  if not (former and sameItems(former.parameters, current.parameters)) then
-    local states, slots = {}, Slots(#current.parameters) --[[@as any]]
-    for i, parameter in ipairs(current.parameters) do
-      local known = self._states[parameter]
-      local state = { slot = slots[i - 1] }
-      state.slot.parameter, state.slot.steps = parameter, known and known.slot.steps or 0
-      for _, name in ipairs(MOMENTS) do
-        state[name] = known and known[name] or handles.newUnscoped()
-        state.slot[name] = state[name]
-      end
-      states[parameter] = state
-    end
-    self._states, self._slots, self._count = states, slots, #current.parameters
-  end
-  self._watch = current
-end
-
 local function isCurrent(self) return self._watch and self._watch:isCurrent() end
 
---- The tensors that a step updates, each once.
----@return gann.Tensor[]
-function Optimizer:parameters()
-  refresh(self)
-  return self._watch.parameters
-end
-
---- Sets the parameters' gradients to zero.
-function Optimizer:zeroGrad()
-  if isCurrent(self) then return core.optimizer_zero_grad(self._slots, self._count) end
-  for _, source in ipairs(self._sources) do
-    if handles.isTensor(source) then core.zero_grad(source) else source:zeroGradParameters() end
+function Elementwise:parameters()
+  local parameters = Optimizer.parameters(self)
+  if not sameItems(parameters, self._listed) then
+    local listing = self._watch
+    self._watch = nil -- in case a group is refused
+    list(self, parameters)
+    self._watch = listing
   end
+  return parameters
 end
 
---- The rate of the next step: `lr`, times the schedule's factor if there is one.
----@return number
-function Optimizer:learningRate()
-  local schedule = rawget(self, 'schedule')
-  return field(self, 'lr') * (schedule and check.number("a schedule's factor", schedule(self.steps)) or 1)
+function Elementwise:zeroGrad()
+  if isCurrent(self) then return core.optimizer_zero_grad(self._slots, #self._listed) end
+  Optimizer.zeroGrad(self)
 end
 
---- Moves the parameters along their gradients. A factor scales the learning rate for this step.
+--- Moves the parameters along their gradients, unless one of those is not finite: that is an error, and changes
+--- nothing. A factor scales the learning rates for this step.
 ---@param factor? number
-function Optimizer:step(factor)
-  if not isCurrent(self) then refresh(self) end
-  local lr = self:learningRate() * check.number('step: the factor', factor or 1)
-  core.optimizer_step(settingsOf(self, lr), self._slots, self._count)
+function Elementwise:step(factor)
+  if not isCurrent(self) then self:parameters() end
+  factor = check.number('step: the factor', factor or 1)
+  for _, cohort in ipairs(self._cohorts) do
+    local schedule = option(self, cohort, 'schedule')
+    fillSettings(self, cohort, factor * (schedule and check.number("a schedule's factor", schedule(self.steps)) or 1))
+  end
+  core.optimizer_step(self._cohorts[1].settings, self._slots, #self._listed)
   self.steps = self.steps + 1
 end
 
---- All that a later optimizer needs to go on from here. It holds the moments themselves, not copies.
----@return table
-function Optimizer:state()
-  local state = { kind = self.className, steps = self.steps, lr = self.lr, parameters = {} }
+function Elementwise:_memory()
+  local memory = {}
   for i, parameter in ipairs(self:parameters()) do
     local own = self._states[parameter]
-    state.parameters[i] = { steps = tonumber(own.slot.steps) }
-    for _, name in ipairs(MOMENTS) do state.parameters[i][name] = C.gann_is_live(own[name]) and own[name] or nil end
+    memory[i] = { steps = tonumber(own.slot.steps) }
+    for _, name in ipairs(MOMENTS) do memory[i][name] = C.gann_is_live(own[name]) and own[name] or nil end
   end
-  return state
+  return memory
 end
 
---- Copies in a `state`. Unless it fits the parameters, it changes nothing.
----@param state table
----@return self
-function Optimizer:loadState(state)
-  local parameters, what = self:parameters(), self.className .. ': loadState'
-  errors.check(type(state) == 'table' and state.kind == self.className, '%s: needs the state of an %s, not of %s',
-    what, self.className, type(state) == 'table' and state.kind or check.show(state))
-  local saved = check.type(what .. ': parameters', state.parameters, 'table')
-  errors.check(#saved == #parameters, '%s: the state is for %d parameters, not %d', what, #saved, #parameters)
-  local copies = {}
+function Elementwise:_recall(what, memory)
+  local parameters, copies = self:parameters(), {}
+  errors.check(#memory == #parameters, '%s: the state is for %d parameters, not %d', what, #memory, #parameters)
   for i, parameter in ipairs(parameters) do
-    copies[i] = { steps = check.integer(what .. ': steps', check.type(what, saved[i], 'table').steps, 0) }
+    copies[i] = { steps = check.integer(what .. ': steps', check.type(what, memory[i], 'table').steps, 0) }
     for _, name in ipairs(MOMENTS) do
-      local moment = saved[i][name]
+      local moment = memory[i][name]
       errors.check(not moment or parameter:isSameSizeAs(moment), '%s: parameter %d has another shape', what, i)
       copies[i][name] = moment and moment:detach():clone()
     end
   end
-  self.steps, self.lr = check.integer(what .. ': steps', state.steps, 0), check.number(what .. ': lr', state.lr, 0)
   for i, parameter in ipairs(parameters) do
     local own = self._states[parameter]
     own.slot.steps = copies[i].steps
@@ -173,15 +162,13 @@ function Optimizer:loadState(state)
       if copies[i][name] then C.gann_alias(own[name], copies[i][name]) end
     end
   end
-  return self
 end
 
 ---@return any
 local function define(name, rule, defaults, decoupled)
-  local Class = class.define('optim.' .. name, Optimizer)
-  defaults.weight_decay = defaults.weight_decay or 0
-  defaults.clip_norm, defaults.clip_value, defaults.schedule = NONE, NONE, NONE
-  Class.rule, Class.defaults, Class.decoupled = rule, defaults, decoupled or false
+  defaults.weight_decay, defaults.clip_norm, defaults.clip_value = defaults.weight_decay or 0, NONE, NONE
+  local Class = base.define(name, defaults, Elementwise)
+  Class.rule, Class.decoupled = rule, decoupled or false
   return Class
 end
 

@@ -1,7 +1,8 @@
--- Learning-rate schedules. They hold no state, so the step count is all that a checkpoint needs.
+-- Learning-rate schedules. But for a plateau they hold no state, so the step count is all that a checkpoint needs.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local options = require 'gann.options'
+local plateaus = require 'gann.optim.plateau'
 
 local NONE, REQUIRED = options.NONE, options.REQUIRED
 
@@ -83,12 +84,18 @@ end
 ---@return optim.Schedule
 function optim.warmup(given)
   local chosen = read('optim.warmup', given, { after = NONE })
-  local after = chosen.after and check.type('optim.warmup: after', chosen.after, 'function')
-  return function(step, steps, stepsPerEpoch)
+  local after = chosen.after and plateaus.checkSchedule('optim.warmup: after', chosen.after)
+  local function schedule(step, steps, stepsPerEpoch)
     local length = math.ceil(span('optim.warmup', chosen, stepsPerEpoch, stepsPerEpoch))
     if step < length then return (step + 1) / length end
     return after and after(step - length, steps and math.max(steps - length, 1), stepsPerEpoch) or 1
   end
+  plateaus.sequels[schedule] = after
+  return schedule
 end
+
+--- optim.plateau{gamma = 0.1, patience = 3, min_delta = 0, last = 0, monitor =, mode =}: drops by `gamma` whenever
+--- `patience` scores in a row have not beaten the best.
+optim.plateau = plateaus.Plateau
 
 return optim
