@@ -1,4 +1,4 @@
--- Process-wide settings, and questions about the machine.
+-- Adds to `gann` the process-wide settings, and questions about the machine.
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
@@ -52,5 +52,3 @@ function gann.clock() return C.gann_clock() end
 function gann.memoryInUse(device)
   return core.bytes_in_use(check.choice('device', device or 'cpu', base.DEVICES))
 end
-
-return gann

@@ -98,12 +98,12 @@ function gModule:init(inputs, outputs)
   if inputs or outputs then self:restore(wire(readNodes('input', inputs), readNodes('output', outputs))) end
 end
 
--- A step's two inputs, if it has just two, and whether they come in a list.
+-- A step's two inputs (or none, unless it has just two), and whether they come in a list.
 local function pairOf(step)
   local listed = #step.arguments == 1
   local pair = listed and step.arguments[1] or step.arguments
   local isPair = type(pair) == 'table' and #pair == 2 and type(pair[1]) == 'number' and type(pair[2]) == 'number'
-  return isPair and pair, listed
+  return isPair and pair or {}, listed
 end
 
 -- Splits the steps into runs: chains in which each result goes to the next step and nowhere else. Runs execute in the
@@ -119,10 +119,10 @@ local function planRuns(wiring, modules)
 
   for i, step in ipairs(wiring.steps) do
     local pair, listed = pairOf(step)
-    local sums = pair and fusion.roleOf(modules[step.module]) == 'sum'
+    local sums = #pair == 2 and fusion.roleOf(modules[step.module]) == 'sum'
     local side = sums and order(pair[2]) > order(pair[1]) and 2 or 1
     local carried = sums and pair[side] or #step.arguments == 1 and step.arguments[1]
-    local run = extensible(carried) and runOf[carried]
+    local run = extensible(carried) and runOf[carried] or nil
     if not run then
       run = { order = #runs + 1, arguments = step.arguments, positions = {}, names = {}, reads = {}, frees = {} }
       runs[run.order] = run
