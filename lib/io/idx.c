@@ -5,14 +5,17 @@
 #include "io/elements.h"
 
 static gann_status parse_idx(void *out, gann_reader *reader) {
-  static const gann_encoding ENCODINGS[256] = {
-      [0x08] = {GANN_UNSIGNED, 1, true},   [0x09] = {GANN_SIGNED, 1, true},
-      [0x0b] = {GANN_SIGNED, 2, true},     [0x0c] = {GANN_SIGNED, 4, true},
-      [0x0d] = {GANN_IEEE_FLOAT, 4, true}, [0x0e] = {GANN_IEEE_FLOAT, 8, true}};
+  static const gann_encoding ENCODINGS[256] = {[0x08] = {.kind = GANN_UNSIGNED, .bytes = 1},
+                                               [0x09] = {.kind = GANN_SIGNED, .bytes = 1},
+                                               [0x0b] = {.kind = GANN_SIGNED, .bytes = 2},
+                                               [0x0c] = {.kind = GANN_SIGNED, .bytes = 4},
+                                               [0x0d] = {.kind = GANN_IEEE_FLOAT, .bytes = 4},
+                                               [0x0e] = {.kind = GANN_IEEE_FLOAT, .bytes = 8}};
   unsigned char magic[4] = {0};
   int64_t count = 0;
   GANN_TRY(gann_read_some(&count, reader, magic, sizeof magic));
   gann_encoding encoding = ENCODINGS[magic[2]];
+  encoding.big_endian = true;
   if (count < 4 || magic[0] || magic[1] || !encoding.bytes)
     return gann_refuse_format(reader, "an IDX file");
 
