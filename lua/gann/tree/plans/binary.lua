@@ -1,5 +1,6 @@
 -- A plan as a binary tree, with the planner's estimates for each operator.
 local errors = require 'gann.errors'
+local runs = require 'gann.tree.plans.runs'
 
 local binary = {}
 
@@ -57,10 +58,10 @@ end
 
 -- The outer child goes left and the inner one right. Other inputs, such as an Append's, fill what is
 -- free. Subplans hang beside the operator, from a link above it.
-local function attach(node, children)
+local function attach(node, children, operators)
   local inputs, subplans = {}, {}
   for i, child in ipairs(children) do
-    local relationship = node.operator.Plans[i]['Parent Relationship']
+    local relationship = operators[i]['Parent Relationship']
     local side = relationship == 'Outer' and 'left' or relationship == 'Inner' and 'right'
     if side and not node[side] then
       node[side] = child
@@ -96,8 +97,8 @@ local MOST_LOOPS = 1e30
 
 local function convert(operator, loops, source)
   local children, withPenalties, withoutPenalties, ofRepeats = {}, 0, 0, 0
-  local repeats = repeatsOf(operator, source)
-  for i, child in ipairs(operator.Plans or {}) do
+  local repeats, operators = repeatsOf(operator, source), runs.childrenOf(operator)
+  for i, child in ipairs(operators) do
     local times = repeats[child['Parent Relationship']] or 1
     local once = KEEPS_ROWS[operator['Node Type']] or child['Parent Relationship'] == 'InitPlan'
     children[i] = convert(child, once and 1 or math.min(loops * times, MOST_LOOPS), source)
@@ -111,6 +112,7 @@ local function convert(operator, loops, source)
   if operator.Disabled == nil then -- from version 18, this field replaces the penalty
     total, startup = unpenalisedCost(total, withPenalties, withoutPenalties), withoutWholePenalties(startup)
   end
+  if #operators > #(operator.Plans or {}) then total = math.max(total, withoutPenalties) end -- remote work is left out
   return attach({
     operator = operator,
     startupCost = math.min(startup, total),
@@ -119,7 +121,7 @@ local function convert(operator, loops, source)
     rows = estimate(operator, 'Plan Rows', source),
     width = estimate(operator, 'Plan Width', source, 0),
     loops = loops,
-  }, children)
+  }, children, operators)
 end
 
 --- A run's plan as a binary tree that keeps every operator: outer children left, inner ones right,

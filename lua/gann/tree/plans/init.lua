@@ -7,8 +7,8 @@ local runs = require 'gann.tree.plans.runs'
 ---@class plans
 local plans = {}
 
---- The runs in a file of EXPLAIN (FORMAT JSON) results: one, several or JSON lines; as psql prints or
---- exports them; gzipped or not.
+--- The runs in a file of EXPLAIN results, as text or JSON: one or several; as psql prints or exports them, or in a
+--- log of auto_explain; gzipped or not.
 plans.read = runs.read
 
 --- The same from a string.

@@ -15,47 +15,85 @@ local runs = {}
 ---@field milliseconds? number the measured time, if EXPLAIN ran with ANALYZE
 ---@field source string the file and the line, for messages
 
+-- Appends the operators that a value holds at any depth, in the order of their keys.
+local function findOperators(value, found)
+  if value['Node Type'] then return table.insert(found, value) end
+  local keys = {}
+  for key, item in pairs(value) do keys[#keys + 1] = type(item) == 'table' and key or nil end
+  table.sort(keys)
+  for _, key in ipairs(keys) do findOperators(value[key], found) end
+end
+
+--- An operator's children: its `Plans`, and then any that an extension keeps in other fields, as Citus does.
+---@param operator table
+---@return table[]
+function runs.childrenOf(operator)
+  local others
+  for key, value in pairs(operator) do
+    if type(value) == 'table' and key ~= 'Plans' and key ~= 'Node Type' then
+      others = others or {}
+      others[key] = value
+    end
+  end
+  if not others then return operator.Plans or {} end
+  local children = {}
+  for i, child in ipairs(operator.Plans or {}) do children[i] = child end
+  findOperators(others, children)
+  return children
+end
+
 local function countOperators(operator, source)
   errors.check(type(operator) == 'table' and type(operator['Node Type']) == 'string',
     '%s: an operator of the plan has no "Node Type"', source)
-  local count, children = 1, operator.Plans or {}
-  errors.check(type(children) == 'table' and (#children > 0 or next(children) == nil),
+  local count, listed = 1, operator.Plans or {}
+  errors.check(type(listed) == 'table' and (#listed > 0 or next(listed) == nil),
     '%s: the "Plans" of a %s are not a list', source, operator['Node Type'])
-  for _, child in ipairs(children) do count = count + countOperators(child, source) end
+  for _, child in ipairs(runs.childrenOf(operator)) do count = count + countOperators(child, source) end
   return count
 end
 
-local function newRun(fields, source)
+-- The planner's options that EXPLAIN (SETTINGS) shows to be off.
+local function disabledBy(settings)
+  local names = {}
+  for name, value in pairs(settings) do
+    names[#names + 1] = value == 'off' and tostring(name):match('^enable_(.+)') or nil
+  end
+  table.sort(names)
+  return names
+end
+
+local function newRun(fields, source, duration)
   for name, value in pairs(fields) do
     if rawequal(value, json.null) then fields[name] = nil end
   end
   local plan = errors.check(fields.Plan, '%s: this JSON object has no "Plan", so it is no whole EXPLAIN result', source)
   local operators = countOperators(plan, source)
   fields.Plan = nil
+  if not fields.Disabled and type(fields.Settings) == 'table' then fields.Disabled = disabledBy(fields.Settings) end
   -- auto_explain logs no Execution Time.
-  local time = fields['Execution Time'] or plan['Actual Total Time']
-  errors.check(not time or type(time) == 'number' and time >= 0,
+  local time = fields['Execution Time'] or plan['Actual Total Time'] or duration
+  errors.check(not time or type(time) == 'number' and time >= 0 and time < math.huge,
     '%s: the time must be a number of milliseconds, not %s', source, check.show(time))
   return { plan = plan, fields = fields, operators = operators, milliseconds = time, source = source }
 end
 
---- The runs in a text that holds results of EXPLAIN (FORMAT JSON), in any form that `read` takes.
+--- The runs in a text that holds results of EXPLAIN, in any form that `read` takes.
 ---@param text string
 ---@param name? string what messages call the text
 ---@return plans.Run[]
 function runs.parse(text, name)
   name = check.type('plans.parse: the name', name or 'the text', 'string')
   local found = {}
-  forms.eachObject(check.type('plans.parse: the text', text, 'string'), name, function(object, line)
+  forms.eachResult(check.type('plans.parse: the text', text, 'string'), name, function(fields, line, duration)
     interrupt.poll()
-    found[#found + 1] = newRun(object, ('%s, line %d'):format(name, line))
+    found[#found + 1] = newRun(fields, ('%s, line %d'):format(name, line), duration)
   end)
-  errors.check(#found > 0, '%s holds no plan; save the result of EXPLAIN (ANALYZE, FORMAT JSON)', name)
+  errors.check(#found > 0, '%s holds no plan; save the result of EXPLAIN ANALYZE, with its costs', name)
   return found
 end
 
---- The runs in a file of EXPLAIN (FORMAT JSON) results: one, several or JSON lines; as psql prints or
---- exports them; gzipped or not.
+--- The runs in a file of EXPLAIN results, as text or JSON: one or several; as psql prints or exports them, or in a
+--- log of auto_explain; gzipped or not.
 ---@param path string
 ---@return plans.Run[]
 function runs.read(path) return runs.parse(file.read(check.type('plans.read: the path', path, 'string')), path) end
