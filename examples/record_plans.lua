@@ -1,12 +1,12 @@
 -- Records the plans of your own queries under several planner settings, as JSON lines for
 -- examples/plan_choice.lua. psql finds the database through the usual PG* variables.
 local argparse = require 'argparse'
-local file = require 'gann.io.file'
 local json = require 'gann.io.json'
+local sqlScript = dofile((arg[0]:match('^(.*/)') or '') .. 'sql_script.lua')
 
 local parser = argparse('record_plans', 'Runs queries through psql under several planner settings, and prints '
   .. 'each plan with its time. Each runs in a read-only transaction.')
-parser:argument('files', 'SQL files, with semicolons between the queries.'):args('+')
+parser:argument('files', 'SQL files, as psql takes them.'):args('+')
 parser:option('--timeout', 'Milliseconds after which a plan is stopped, and recorded as that slow.', '5000')
   :convert(tonumber)
 parser:option('--repeats', 'Runs of each plan; the fastest is kept.', '2'):convert(tonumber)
@@ -20,28 +20,42 @@ local ALTERNATIVES = {
   { 'hashjoin', 'mergejoin' }, { 'nestloop', 'hashjoin' }, { 'indexscan', 'bitmapscan', 'nestloop' },
 }
 
-local function quote(word) return "'" .. word:gsub("'", [['\'']]) .. "'" end
+-- psql's output for a script. It goes through a file, since an argument can hold only 128 KiB.
+local function psql(script)
+  local path = os.tmpname()
+  local input = assert(io.open(path, 'w'))
+  assert(input:write(script))
+  assert(input:close())
+  local process = assert(io.popen(('psql -XAtq -f - <%s 2>&1'):format(path)))
+  local output = process:read('*a')
+  process:close()
+  os.remove(path)
+  return (output:gsub('psql:<stdin>:%d+: ', ''))
+end
 
--- The EXPLAIN result, or nil and psql's message.
+-- These follow the file's own settings, and so override them.
+local GUARDS = [[
+\set ON_ERROR_STOP on
+\set VERBOSITY verbose
+SET TRANSACTION READ ONLY;
+SET LOCAL statement_timeout = %d;
+SET LOCAL standard_conforming_strings = on; -- as the file was split
+SET LOCAL jit = off; -- the penalty for a disabled operator would set it off
+]]
+
+-- The EXPLAIN result, or nil and psql's message. The transaction is never committed.
 local function explain(query, disabled, analyze)
-  local settings = {
-    'BEGIN READ ONLY', -- and never committed
-    ('SET LOCAL statement_timeout = %d'):format(args.timeout),
-    'SET LOCAL standard_conforming_strings = on', -- as the queries were split
-    'SET LOCAL jit = off', -- the penalty for a disabled operator would set it off
-  }
-  for _, name in ipairs(disabled) do settings[#settings + 1] = ('SET LOCAL enable_%s = off'):format(name) end
-  local statement = ('EXPLAIN (%sFORMAT JSON) %s'):format(analyze and 'ANALYZE, TIMING OFF, ' or '', query)
-  local psql = assert(io.popen(('psql -XAtq -v ON_ERROR_STOP=1 -v VERBOSITY=verbose -c %s -c %s 2>&1')
-    :format(quote(table.concat(settings, '; ')), quote(statement))))
-  local output = psql:read('*a')
-  psql:close()
+  local script = { '\\set ON_ERROR_STOP on\n', query.connection, 'BEGIN READ ONLY;\n', query.settings,
+    GUARDS:format(args.timeout) }
+  for _, name in ipairs(disabled) do script[#script + 1] = ('SET LOCAL enable_%s = off;\n'):format(name) end
+  script[#script + 1] = ('EXPLAIN (%sFORMAT JSON) %s;\n'):format(analyze and 'ANALYZE, TIMING OFF, ' or '', query.text)
+  local output = psql(table.concat(script))
   local start = ('\n' .. output):find('\n%[\n') -- after any notices
   if not start then return nil, output end
   return json.decode(output:sub(start), "psql's output")[1]
 end
 
-local QUERY_CANCELED = '57014'
+local QUERY_CANCELED = ':  57014: ' -- the SQLSTATE, after a severity in any language
 
 -- Times a plan. One that passes the limit stays in the data, or the model would never learn to avoid it.
 local function measure(query, disabled, planned)
@@ -59,7 +73,7 @@ local function measure(query, disabled, planned)
 end
 
 -- Prints a line for each distinct plan of the query; or returns psql's message.
-local function record(query)
+local function record(query, name)
   local seen = {}
   for _, disabled in ipairs(ALTERNATIVES) do
     local run, message = explain(query, disabled, false)
@@ -69,70 +83,30 @@ local function record(query)
       seen[shape] = true
       if not args.no_run then run, message = measure(query, disabled, run) end
       if not run then return message end
-      run.Query, run.Disabled = query, disabled
+      run.Query, run.Disabled = name, disabled
       print(json.encode(run))
       io.stdout:flush()
     end
   end
 end
 
--- Each of these takes the position of an opening mark, and gives the position after its partner.
-local function afterComment(text, position)
-  local depth = 0
-  repeat
-    local mark = text:sub(position, position + 1)
-    local change = mark == '/*' and 1 or mark == '*/' and -1 or 0
-    depth, position = depth + change, position + (change == 0 and 1 or 2)
-  until depth == 0 or position > #text
-  return position
+local failures, contexts = 0, {}
+
+-- Reports what went wrong, and goes on.
+local function attempt(place, fn, ...)
+  local _, message = pcall(fn, ...)
+  if not message then return end
+  io.stderr:write(('%s: %s\n'):format(place, (message:gsub('\n$', ''))))
+  failures = failures + 1
 end
 
-local function afterEscapedString(text, position)
-  repeat
-    position = text:find("[\\']", position + 1) or #text
-    local escapes = text:find('^\\', position) or text:find("^''", position)
-    if escapes then position = position + 1 end
-  until not escapes
-  return position + 1
-end
-
-local function afterQuoted(text, position, mark)
-  return (select(2, text:find(mark, position + #mark, true)) or #text) + 1
-end
-
--- The position after the token that starts at `position`, and whether that is a comment or a space.
-local function afterToken(text, position)
-  local blank = text:match('^%s+()', position) or text:match('^%-%-[^\r\n]*()', position)
-  if blank or text:find('^/%*', position) then return blank or afterComment(text, position), true end
-  if text:find("^[eE]'", position) then return afterEscapedString(text, position + 1) end
-  local mark = text:match('^[\'"]', position) or text:match('^%$%$', position)
-    or text:match('^%$[%a_\128-\255][%w_\128-\255]*%$', position)
-  if mark then return afterQuoted(text, position, mark) end
-  return text:match('^[%a_\128-\255][%w_$\128-\255]*()', position) or position + 1
-end
-
--- The statements of an SQL file, from the first word of each to its last.
-local function split(text)
-  local queries, position = {}, text:match('^\239\187\191()') or 1
-  local first, last
-  while position <= #text do
-    local after, blank = afterToken(text, position)
-    local ends = text:find('^;', position)
-    if not (blank or ends) then first, last = first or position, after - 1 end
-    if first and (ends or after > #text) then queries[#queries + 1], first = text:sub(first, last), nil end
-    position = after
-  end
-  return queries
-end
-
-local failures = 0
 for _, path in ipairs(args.files) do
-  for number, query in ipairs(split(file.read(path))) do
-    local message = record(query)
-    if message then
-      io.stderr:write(('%s, query %d: %s'):format(path, number, message))
-      failures = failures + 1
-    end
-  end
+  attempt(path, sqlScript.eachQuery, path, function(query)
+    -- The same text under other settings is another query.
+    local context = query.connection .. query.settings
+    contexts[query.text] = contexts[query.text] or context
+    local name = contexts[query.text] == context and query.text or context .. query.text
+    attempt(query.place, record, query, name)
+  end)
 end
 os.exit(failures == 0 and 0 or 1)

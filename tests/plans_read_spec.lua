@@ -44,16 +44,44 @@ describe('plans.read', function()
     end)
   end
 
+  it("joins the lines that psql wraps, and counts them", function()
+    for _, text in ipairs {
+      ' [   +\n {"Plan": {"Node Type": "A.\n.. b.\n.c"}}+\n {"Plan": {"Node Type": "D"}}',
+      '║ [  ↵║\n║ {"Plan": {"Node Type": "A…║\n║…. b…║\n║…c"}}  ↵║\n║ {"Plan": {"Node Type": "D"}} ║',
+    } do
+      local runs = plans.parse(text)
+      assert.same({ 'A. bc', 'the text, line 5' }, { runs[1].plan['Node Type'], runs[2].source })
+    end
+  end)
+
   it('reads the time from a log of auto_explain', function()
     local log = 'LOG:  duration: 2.6 ms  plan:\n'
       .. '\t{\n\t  "Plan": {"Node Type": "Result", "Actual Total Time": 2.5}\n\t}\n'
     assert.equal(2.5, plans.parse(log)[1].milliseconds)
   end)
 
+  for _, name in ipairs { 'log.stderr', 'log.csv', 'log.json' } do
+    it('reads the plans and the durations in ' .. name .. ', and nothing else', function()
+      local runs = plans.parse(fixture(name))
+      assert.same({ 2, runs[1].plan.Filter }, { #runs, runs[2].plan.Filter })
+      local durations = fixture(name):gmatch('duration: (%S+) ms')
+      for _, logged in ipairs(runs) do
+        assert.same({ tonumber(durations()), 'Seq Scan' }, { logged.milliseconds, logged.plan['Node Type'] })
+        assert.matches('^select id\nfrom region', logged.fields['Query Text'])
+      end
+    end)
+  end
+
+  it("keeps the plans that an extension nests in an operator's other fields", function()
+    local citus = operator('Custom Scan', 0, 0)
+    local task = { ['Remote Plan'] = { { { Plan = operator('Sort', 7, 1) } } } }
+    citus['Distributed Query'] = { Job = { Tasks = { task } } }
+    local root = plans.binarize(run(citus))
+    assert.same({ 2, 'Sort', 7 }, { run(citus).operators, root.left.operator['Node Type'], root.totalCost })
+  end)
+
   it('refuses the other formats with the command that gives JSON', function()
-    for _, text in ipairs {
-      'Seq Scan on t  (cost=0.00..1.50 rows=50 width=4)', '<Node-Type>Result</Node-Type>', '  Node Type: "Result"',
-    } do
+    for _, text in ipairs { '<Node-Type>Result</Node-Type>', '  Node Type: "Result"' } do
       assertRaises(function() plans.parse('QUERY PLAN\n' .. text, 'a.txt') end, 'a.txt, line 2', 'FORMAT JSON')
       assertRaises(function() plans.parse(plain .. text) end, 'FORMAT JSON')
     end

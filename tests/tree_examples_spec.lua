@@ -1,11 +1,11 @@
 local plans = require 'gann.tree.plans'
 local shell = require 'tests.shell'
 
--- Stands in for psql: keeps its last two commands, and answers with one plan.
+-- Stands in for psql: keeps its scripts, and answers with one plan unless the query asks to fail.
 local PSQL = [[#!/bin/sh
-shift $(($# - 3))
-printf '%s\n' "$1" >settings
-printf '%s\0' "$3" >>statements
+cat >script
+cat script >>scripts
+grep -q fail script && echo 'ERROR:  no such table' && exit 3
 printf '[\n{"Plan": {"Node Type": "Result", "Total Cost": 1, "Plan Rows": 1}, "Execution Time": 2}\n]\n'
 ]]
 
@@ -28,21 +28,48 @@ describe('the examples of trees #slow', function()
     assert.matches('Pick candidates.json, line 2', output, 1, true)
   end)
 
-  it('record each statement of a file alone, in a read-only transaction', function()
-    local queries = {
-      "select ';\r\n''$(touch ran)' from t", 'select 1',
-      [[select E'\';''\\', "a;b", $$;$$, $x$;'$x$, a$b$]], 'select -- ;\n 2',
-    }
-    folder:write('queries.sql', ("\239\187\191-- it's; a title\r\n%s; -- note\n%s;%s;; /* a /* b; */ c; */ %s\n")
-      :format(unpack(queries)))
+  -- The queries that the recorder names, and its error output and status.
+  local function record(sql)
+    folder:write('queries.sql', sql)
     folder:write('psql', PSQL)
     folder:output('chmod +x psql')
-    local runs = plans.parse(folder:output('PATH=$PWD:$PATH ' .. command('record_plans.lua') .. 'queries.sql'))
-    assert.equal(#queries, #runs)
-    for i, query in ipairs(queries) do
-      assert.same({ query, 2 }, { runs[i].fields.Query, runs[i].milliseconds })
-      assert.truthy(folder:read('statements'):find('JSON) ' .. query .. '\0', 1, true))
+    local output, complaints, status = folder:run('PATH=$PWD:$PATH ' .. command('record_plans.lua') .. 'queries.sql')
+    local queries = {}
+    for i, run in ipairs(plans.parse(output)) do queries[i] = run.fields.Query end
+    return queries, complaints, status
+  end
+
+  it('record each statement of a file alone, in a read-only transaction', function()
+    local queries = {
+      "select ';\r\n''$(touch ran)\\! x' from t", 'select 1 in (' .. ('100000,'):rep(20000) .. '1)',
+      [[select E'\';''\\', "a;b", $$;$$, $x$;'$x$, a$b$]], 'select -- ;\n 2',
+    }
+    assert.same(queries, (record(("\239\187\191-- it's; a title\r\n%s; -- note\n%s;%s;; /* a /* b; */ c; */ %s\n")
+      :format(unpack(queries)))))
+    for _, query in ipairs(queries) do
+      assert.truthy(folder:read('scripts'):find('JSON) ' .. query .. ';\n', 1, true))
     end
-    assert.matches('^BEGIN READ ONLY;', folder:read('settings'))
+    assert.matches('BEGIN READ ONLY;.*SET TRANSACTION READ ONLY;', folder:read('script'))
+  end)
+
+  it("record under a file's settings, and follow psql's commands", function()
+    folder:write('more.sql', 'select 3 \\gx\nselect fail;\ncopy t from stdin;\nit\'s\n\\.\n')
+    local queries, complaints, status = record [[
+\timing on
+\! touch ran; echo \x
+\echo 'a \' ; b' \\ select 1;
+BEGIN; SET LOCAL work_mem = '1GB'; EXPLAIN (ANALYZE, BUFFERS) select 2; COMMIT;
+\ir more.sql
+\set n 5
+set search_path = shop;
+explain analyze select 1;
+\q
+select 4;]]
+    local again = '\\set n 5\nset search_path = shop;\nselect 1'
+    assert.same({ 'select 1', 'select 2', 'select 3', 'copy t from stdin', again }, queries)
+    assert.same({ 'more.sql, line 2: ERROR:  no such table\n', 1 }, { complaints, status })
+    assert.truthy(folder:read('scripts'):find("BEGIN READ ONLY;\nSET LOCAL work_mem = '1GB';", 1, true))
+    assert.is_nil(folder:read('script'):find('work_mem'))
+    assert.is_nil(folder:read('scripts'):find('touch'))
   end)
 end)

@@ -31,5 +31,9 @@ local PLAN = [[
   "Execution Time": 0.5, "Query": "q"}]
 ]]
 file.write(path('plans', 'json'), PLAN)
+for _, name in ipairs { 'log.stderr', 'log.csv', 'log.json' } do
+  file.write(path('plans', name), file.read('tests/data/plans/' .. name))
+end
+file.write(path('plans', 'text'), file.read('tests/data/plans/operators.txt.gz'):sub(1, 4000):match('^.*rows%)\n'))
 file.write(path('plans', 'csv'), 'QUERY PLAN\n"' .. PLAN:gsub('"', '""') .. '"\n')
 file.write(path('plans', 'psql'), ' QUERY PLAN\n-----\n ' .. PLAN:gsub('\n', ' +\n ') .. '(1 row)\n')
