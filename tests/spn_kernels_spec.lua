@@ -116,7 +116,7 @@ describe('the tuned kernels of circuits', function()
     local expected = support.passThrough(model, x)
     gann.manualSeed(2)
     local output = support.with({ kernels = 'plain' }, model.forward, model, x)
-    assertClose(expected.gradInput, model:backward(x, gann.range(1, output:nElement()):sin():viewAs(output):double()),
+    assertClose(expected.gradInput, model:backward(x, gann.range(1, output:nElement()):double():sin():viewAs(output):double()),
       1e-12)
   end)
 end)

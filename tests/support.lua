@@ -80,7 +80,7 @@ end
 function support.passThrough(model, input)
   model:zeroGradParameters()
   local output = model:forward(input)
-  local gradOutput = gann.range(1, output:nElement()):sin():viewAs(output):typeAs(output)
+  local gradOutput = gann.range(1, output:nElement()):double():sin():viewAs(output):typeAs(output)
   local results = { output = output:detach(), gradInput = model:backward(input, gradOutput) }
   for name, gradient in pairs(model:gradients()) do results['gradient of ' .. name] = gradient:clone() end
   for name, tensor in pairs(model:state()) do results[name] = tensor:detach():clone() end

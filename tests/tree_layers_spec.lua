@@ -34,7 +34,7 @@ local function passThrough(layer, batch)
   layer:zeroGradParameters()
   local output = layer:forward(batch)
   local values = gann.isTensor(output) and output or output.features
-  local seed = gann.range(1, values:nElement()):sin():viewAs(values):typeAs(values)
+  local seed = gann.range(1, values:nElement()):double():sin():viewAs(values):typeAs(values)
   local results = { output = values:detach(), gradInput = layer:backward(batch, seed).features }
   for name, gradient in pairs(layer:gradients()) do results[name] = gradient:clone() end
   return results

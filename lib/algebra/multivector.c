@@ -1,8 +1,8 @@
 // Operations on whole multivectors: the modulus, modReLU and the geometric product of two tensors.
 #include "algebra/algebra.h"
-#include "core/autograd.h"
-#include "gann/ops.h"
+#include "core/op.h"
 #include "nn/image.h"
+#include "ops/expression.h"
 #include "ops/value.h"
 
 gann_status gann_split_blades(gann_tensor *out, const gann_tensor *x, int blades, const char *op) {
@@ -21,28 +21,52 @@ static gann_status stack_blades(gann_tensor *out, const gann_tensor *split) {
   return gann_reshape(out, split, &shape);
 }
 
-// x / |x|, and 0 at 0.
-static gann_status modulus_backward(const gann_backward_call *call) {
-  const gann_tensor *x = &call->saved[0], *modulus = &call->saved[1];
-  GANN_AUTO gann_tensor ratio = {0}, split = {0}, product = {0};
-  GANN_TRY(gann_div(&ratio, call->grad, modulus));
-  GANN_TRY(gann_binary_in_place(&ratio, GANN_MASK, modulus, 1));
-  GANN_TRY(gann_split_blades(&split, x, *(const int *)call->context, "modulus"));
-  GANN_TRY(gann_mul(&product, &split, &ratio));
-  return stack_blades(call->grads[0], &product);
+typedef struct stacking {
+  int blades;
+  bool channels_last;
+} stacking;
+
+static gann_status infer_modulus(const gann_call *call) {
+  const stacking *stack = call->attributes;
+  const gann_tensor *x = call->inputs[0];
+  GANN_TRY(gann_check_image("modulus", x, stack->blades, -1));
+  gann_shape shape = x->shape;
+  shape.sizes[0] /= stack->blades;
+  return gann_lay_out_image(call->outputs[0], x, &shape, stack->channels_last);
 }
 
-static const gann_op MODULUS = {.name = "modulus", .backward = modulus_backward};
+static gann_status modulus_forward(const gann_call *call) {
+  const stacking *stack = call->attributes;
+  GANN_AUTO gann_tensor image = {0}, result = {0};
+  GANN_TRY(gann_as_image(&image, call->inputs[0], stack->channels_last));
+  GANN_TRY(gann_as_image(&result, call->outputs[0], stack->channels_last));
+  gann_save_input(call, 0);
+  gann_save_output(call, 0);
+  if (gann_numel(&image) == 0) return GANN_OK;
+  return GANN_RUN(image.device, gann_modulus_kernel, &result, &image);
+}
+
+// x / |x|, and 0 at 0.
+static gann_status modulus_backward(const gann_backward_call *call) {
+  const stacking *stack = call->attributes;
+  GANN_EXPRESSION(e);
+  gann_term modulus = &call->outputs[0];
+  gann_term ratio = ex_mask(e, ex_div(e, call->grad, ex_nonzero(e, modulus)), modulus);
+  gann_term split = EX(e, gann_split_blades, &call->inputs[0], stack->blades, "modulus");
+  gann_term product = ex_mul(e, split, ratio);
+  return ex_result(call->grads[0], e, EX(e, stack_blades, product));
+}
+
+GANN_OP(MODULUS) = {.name = "modulus",
+                    .attributes = GANN_ATTRIBUTES(stacking, blades, channels_last),
+                    .infer = infer_modulus,
+                    .forward = modulus_forward,
+                    .backward = modulus_backward,
+                    .records_backward = true};
 
 gann_status gann_modulus(gann_tensor *out, const gann_tensor *x, int blades, bool channels_last) {
-  GANN_TRY(gann_check_image("modulus", x, blades, -1));
-  gann_shape shape = x->shape;
-  shape.sizes[0] /= blades;
-  GANN_AUTO gann_tensor image = {0}, result = {0};
-  GANN_TRY(gann_as_image(&image, x, channels_last));
-  GANN_TRY(gann_new_image(out, &result, x, &shape, channels_last));
-  if (gann_numel(x) > 0) GANN_TRY(GANN_RUN(x->device, gann_modulus_kernel, &result, &image));
-  return GANN_RECORD(out, &MODULUS, GANN_INPUTS(x), GANN_SAVED(x, out), GANN_CONTEXT(blades));
+  stacking stack = {blades, channels_last};
+  return GANN_APPLY(out, &MODULUS, &stack, x);
 }
 
 // max(0, |x| + bias) / |x|, with 1 in place of a divisor of 0.
@@ -80,10 +104,11 @@ gann_status gann_mod_relu(gann_tensor *out, const gann_tensor *x, const gann_ten
 // product itself, or from its gradient a factor's gradient.
 typedef enum role { LEFT, RIGHT, PRODUCT } role;
 
-typedef struct product_context {
+typedef struct contraction {
   gann_algebra *algebra;
   bool matrices;
-} product_context;
+  role wanted;
+} contraction;
 
 // The real product that one entry adds to the wanted tensor's blade.
 static gann_status real_term(gann_tensor *term, bool matrices, role wanted,
@@ -113,65 +138,80 @@ static gann_status add_to_blade(gann_tensor *sum, int blades, int blade, int sig
   return gann_binary_in_place(&part, GANN_ADD, term, sign);
 }
 
-// All tensors have their blades split off, and are listed by role.
-static gann_status contract(gann_tensor *out, const product_context *context, role wanted,
-                            const gann_tensor *const *tensors) {
-  const gann_algebra *algebra = context->algebra;
+// The inputs have their blades split off, and are listed by role, with NULL for the wanted one.
+static gann_status contraction_forward(const gann_call *call) {
+  const contraction *job = call->attributes;
+  const gann_algebra *algebra = job->algebra;
   for (int left = 0; left < algebra->blades; left++)
     for (int right = 0; right < algebra->blades; right++) {
       gann_unit_product unit = algebra->table[left][right];
       if (unit.sign == 0) continue;
       int blades[] = {left, right, unit.blade};
       GANN_AUTO gann_tensor term = {0};
-      GANN_TRY(real_term(&term, context->matrices, wanted, tensors, blades));
-      GANN_TRY(add_to_blade(out, algebra->blades, blades[wanted], unit.sign, &term));
+      GANN_TRY(real_term(&term, job->matrices, job->wanted, call->inputs, blades));
+      GANN_TRY(
+          add_to_blade(call->outputs[0], algebra->blades, blades[job->wanted], unit.sign, &term));
     }
+  for (role input = LEFT; input <= PRODUCT; input++) gann_save_input(call, input);
   return GANN_OK;
 }
 
-static gann_status product_backward(const gann_backward_call *call) {
-  const gann_tensor *tensors[] = {&call->saved[LEFT], &call->saved[RIGHT], call->grad};
-  for (role factor = LEFT; factor <= RIGHT; factor++)
-    if (call->grads[factor])
-      GANN_TRY(contract(call->grads[factor], call->context, factor, tensors));
+static gann_status contract(gann_tensor *out, contraction job, const gann_tensor *const *tensors);
+
+// The gradient takes the place of the result, and each input in turn becomes the wanted tensor.
+static gann_status contraction_backward(const gann_backward_call *call) {
+  contraction job = *(const contraction *)call->attributes;
+  const gann_tensor *tensors[] = {&call->inputs[LEFT], &call->inputs[RIGHT],
+                                  &call->inputs[PRODUCT]};
+  tensors[job.wanted] = call->grad;
+  for (job.wanted = LEFT; job.wanted <= PRODUCT; job.wanted++)
+    if (call->grads[job.wanted]) GANN_TRY(contract(call->grads[job.wanted], job, tensors));
   return GANN_OK;
 }
 
-static void retain_algebra(void *context) {
-  gann_algebra_retain(((product_context *)context)->algebra);
+static void retain_algebra(const void *attributes) {
+  gann_algebra_retain(((const contraction *)attributes)->algebra);
 }
 
-static void release_algebra(void *context) {
-  gann_algebra_release(((product_context *)context)->algebra);
+static void release_algebra(const void *attributes) {
+  gann_algebra_release(((const contraction *)attributes)->algebra);
 }
 
-static const gann_op GEOMETRIC_PRODUCT = {.name = "geometric product",
-                                          .backward = product_backward,
-                                          .retain_context = retain_algebra,
-                                          .release_context = release_algebra};
+GANN_OP(GEOMETRIC_PRODUCT) = {.name = "geometric_product",
+                              .kind = GANN_ALLOCATES,
+                              .attributes = GANN_ATTRIBUTES(contraction, algebra, matrices, wanted),
+                              .forward = contraction_forward,
+                              .backward = contraction_backward,
+                              .records_backward = true,
+                              .retain = retain_algebra,
+                              .release = release_algebra};
 
-static gann_status multiply(gann_tensor *out, product_context context, const gann_tensor *a,
+static gann_status contract(gann_tensor *out, contraction job, const gann_tensor *const *tensors) {
+  const gann_tensor *given[] = {tensors[LEFT], tensors[RIGHT], tensors[PRODUCT]};
+  given[job.wanted] = NULL;
+  return GANN_APPLY(out, &GEOMETRIC_PRODUCT, &job, given[LEFT], given[RIGHT], given[PRODUCT]);
+}
+
+static gann_status multiply(gann_tensor *out, contraction job, const gann_tensor *a,
                             const gann_tensor *b) {
-  const char *op = GEOMETRIC_PRODUCT.name;
+  const char *op = "geometric product";
   GANN_TRY(gann_check_floating(op, a));
   GANN_TRY(gann_check_alike(op, a, b));
-  GANN_CHECK(a->shape.ndim == b->shape.ndim && (!context.matrices || a->shape.ndim >= 2),
+  GANN_CHECK(a->shape.ndim == b->shape.ndim && (!job.matrices || a->shape.ndim >= 2),
              "%s: cannot multiply %s by %s", op, GANN_SIZES(a), GANN_SIZES(b));
   GANN_AUTO gann_tensor left = {0}, right = {0}, product = {0};
-  GANN_TRY(gann_split_blades(&left, a, context.algebra->blades, op));
-  GANN_TRY(gann_split_blades(&right, b, context.algebra->blades, op));
-  GANN_TRY(contract(&product, &context, PRODUCT, GANN_LIST(&left, &right, NULL)));
-  GANN_TRY(GANN_RECORD(&product, &GEOMETRIC_PRODUCT, GANN_INPUTS(&left, &right),
-                       GANN_SAVED(&left, &right), GANN_CONTEXT(context)));
+  GANN_TRY(gann_split_blades(&left, a, job.algebra->blades, op));
+  GANN_TRY(gann_split_blades(&right, b, job.algebra->blades, op));
+  GANN_TRY(contract(&product, job, GANN_LIST(&left, &right, NULL)));
   return stack_blades(out, &product);
 }
 
 gann_status gann_geometric_mul(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *a,
                                const gann_tensor *b) {
-  return multiply(out, (product_context){(gann_algebra *)algebra, false}, a, b);
+  return multiply(out, (contraction){(gann_algebra *)algebra, false, PRODUCT}, a, b);
 }
 
 gann_status gann_geometric_matmul(gann_tensor *out, const gann_algebra *algebra,
                                   const gann_tensor *a, const gann_tensor *b) {
-  return multiply(out, (product_context){(gann_algebra *)algebra, true}, a, b);
+  return multiply(out, (contraction){(gann_algebra *)algebra, true, PRODUCT}, a, b);
 }

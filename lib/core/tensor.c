@@ -27,40 +27,57 @@ void gann_move(gann_tensor *out, gann_tensor *source) {
   *source = (gann_tensor){0};
 }
 
-gann_status gann_empty(gann_tensor *out, const gann_shape *shape, gann_dtype dtype,
-                       gann_device device) {
+gann_status gann_lay_out(gann_tensor *out, const gann_tensor *like, const gann_shape *shape) {
   int64_t count = 0;
-  GANN_CHECK(gann_dtype_name(dtype), "there is no dtype %u", dtype);
   GANN_TRY(gann_count_elements(&count, shape));
-  GANN_TRY(gann_open_device(device));
+  *out = (gann_tensor){.shape = *shape, .dtype = like->dtype, .device = like->device};
+  gann_contiguous_strides(out->strides, &out->shape);
+  return GANN_OK;
+}
+
+gann_status gann_lay_out_like(gann_tensor *out, const gann_tensor *like) {
+  int order[GANN_MAX_DIMS];
+  gann_memory_order(order, like);
+  GANN_TRY(gann_lay_out(out, like, &like->shape));
+  int64_t stride = 1;
+  for (int i = out->shape.ndim - 1; i >= 0; i--) {
+    out->strides[order[i]] = stride;
+    stride *= gann_max(out->shape.sizes[order[i]], 1);
+  }
+  return GANN_OK;
+}
+
+gann_status gann_allocate(gann_tensor *layout) {
+  GANN_CHECK(gann_dtype_name(layout->dtype), "there is no dtype %u", layout->dtype);
+  GANN_TRY(gann_open_device(layout->device));
   gann_storage *storage = NULL;
   GANN_ALLOC(storage, 1);
-  *storage = (gann_storage){
-      .bytes = count * (int64_t)gann_dtype_size(dtype), .device = device, .references = 1};
-  gann_status status = gann_backend_of(device)->allocate(&storage->data, storage->bytes);
+  *storage = (gann_storage){.bytes = gann_numel(layout) * (int64_t)gann_dtype_size(layout->dtype),
+                            .device = layout->device,
+                            .references = 1};
+  gann_status status = gann_backend_of(layout->device)->allocate(&storage->data, storage->bytes);
   if (status != GANN_OK) {
     gann_free(storage);
     return status;
   }
-  *out = (gann_tensor){.storage = storage, .shape = *shape, .dtype = dtype, .device = device};
-  gann_contiguous_strides(out->strides, shape);
+  layout->storage = storage;
+  layout->version = 0;
   return GANN_OK;
+}
+
+gann_status gann_empty(gann_tensor *out, const gann_shape *shape, gann_dtype dtype,
+                       gann_device device) {
+  return gann_new(out, &(gann_tensor){.dtype = dtype, .device = device}, shape);
 }
 
 gann_status gann_new(gann_tensor *out, const gann_tensor *like, const gann_shape *shape) {
-  return gann_empty(out, shape, like->dtype, like->device);
+  GANN_TRY(gann_lay_out(out, like, shape));
+  return gann_allocate(out);
 }
 
 gann_status gann_empty_like(gann_tensor *out, const gann_tensor *like) {
-  GANN_TRY(gann_new(out, like, &like->shape));
-  int order[GANN_MAX_DIMS];
-  gann_memory_order(order, like);
-  int64_t stride = 1;
-  for (int i = like->shape.ndim - 1; i >= 0; i--) {
-    out->strides[order[i]] = stride;
-    stride *= gann_max(like->shape.sizes[order[i]], 1);
-  }
-  return GANN_OK;
+  GANN_TRY(gann_lay_out_like(out, like));
+  return gann_allocate(out);
 }
 
 // Axes that do not move through memory keep their places, and the others are sorted by stride.
@@ -143,7 +160,7 @@ static bool is_expanded(const gann_tensor *x) {
 }
 
 bool gann_is_exclusive(const gann_tensor *x) {
-  return x->storage->references == 1 && !is_expanded(x);
+  return x->storage->references == 1 && !x->storage->stands_in && !is_expanded(x);
 }
 
 gann_status gann_begin_write(const char *op, const gann_tensor *x) {

@@ -57,8 +57,21 @@ gann_status gann_check_shape(const char *op, const char *what, const gann_tensor
 // Refuses an expanded view, whose elements share memory, and counts a write in place.
 gann_status gann_begin_write(const char *op, const gann_tensor *x);
 
-// New tensors with the dtype and device of `like`: contiguous, or, for gann_empty_like, with its
+// A layout is a tensor without storage: all that is known of one before it has elements.
+static inline gann_tensor gann_layout_of(const gann_tensor *x) {
+  gann_tensor layout = *x;
+  layout.storage = NULL;
+  layout.node = NULL;
+  return layout;
+}
+// A layout with the dtype and device of `like`: contiguous, or, for gann_lay_out_like, with its
 // shape and its order of axes in memory.
+gann_status gann_lay_out(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
+gann_status gann_lay_out_like(gann_tensor *out, const gann_tensor *like);
+// Gives storage to a layout that has no gaps.
+gann_status gann_allocate(gann_tensor *layout);
+
+// New tensors with those layouts.
 gann_status gann_new(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
 gann_status gann_new_zeros(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
 gann_status gann_empty_like(gann_tensor *out, const gann_tensor *like);

@@ -38,15 +38,22 @@ gann_status gann_as_image(gann_tensor *image, const gann_tensor *x, bool channel
   return gann_view(image, &packed, GANN_SHAPE(sizes[0], height, width, sizes[last]));
 }
 
+gann_status gann_lay_out_image(gann_tensor *out, const gann_tensor *like, const gann_shape *shape,
+                               bool channels_last) {
+  int last = shape->ndim - 1;
+  gann_shape order = moving(last + 1, gann_channel_axis(shape, channels_last), last);
+  GANN_TRY(gann_lay_out(out, like, shape));
+  int64_t stride = 1;
+  for (int place = last; place >= 0; place--) {
+    out->strides[order.sizes[place]] = stride;
+    stride *= gann_max(shape->sizes[order.sizes[place]], 1);
+  }
+  return GANN_OK;
+}
+
 gann_status gann_new_image(gann_tensor *out, gann_tensor *image, const gann_tensor *like,
                            const gann_shape *shape, bool channels_last) {
-  int last = shape->ndim - 1, axis = gann_channel_axis(shape, channels_last);
-  gann_shape order = moving(last + 1, axis, last), back = moving(last + 1, last, axis);
-  gann_shape in_memory = {.ndim = shape->ndim};
-  for (int place = 0; place <= last; place++)
-    in_memory.sizes[place] = shape->sizes[order.sizes[place]];
-  GANN_AUTO gann_tensor packed = {0};
-  GANN_TRY(gann_new(&packed, like, &in_memory));
-  GANN_TRY(gann_permute(out, &packed, &back));
-  return gann_as_image(image, &packed, true);
+  GANN_TRY(gann_lay_out_image(out, like, shape, channels_last));
+  GANN_TRY(gann_allocate(out));
+  return gann_as_image(image, out, channels_last);
 }

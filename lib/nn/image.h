@@ -13,6 +13,9 @@ gann_status gann_check_image(const char *op, const gann_tensor *x, int blades, i
 
 // gann_packed as an image, whose width is x's last spatial axis and whose height is all the others.
 gann_status gann_as_image(gann_tensor *image, const gann_tensor *x, bool channels_last);
+// A layout that is channels-last in memory.
+gann_status gann_lay_out_image(gann_tensor *out, const gann_tensor *like, const gann_shape *shape,
+                               bool channels_last);
 // A new tensor that is channels-last in memory, and a second handle on it as an image.
 gann_status gann_new_image(gann_tensor *out, gann_tensor *image, const gann_tensor *like,
                            const gann_shape *shape, bool channels_last);

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/autograd.h"
+#include "core/op.h"
 #include "gann/ops.h"
 
 int gann_conv_terms(gann_blade_term terms[GANN_MAX_BLADE_TERMS], const gann_convolution *conv) {
@@ -63,85 +63,108 @@ gann_status gann_check_bias(const char *op, const gann_tensor *bias_or_null, con
                           flat ? GANN_SHAPE(outputs) : GANN_SHAPE(blades, outputs));
 }
 
-typedef struct linear_context {
+typedef struct convolving {
   gann_convolution conv;
-  gann_shape bias_shape;
-} linear_context;
+  gann_shape shape; // of the result
+} convolving;
 
-static void retain_algebra(void *context) {
-  gann_algebra_retain(((linear_context *)context)->conv.algebra);
+#define CONVOLVING GANN_ATTRIBUTES(convolving, conv.algebra, conv.groups, conv.slope)
+
+static void retain_algebra(const void *attributes) {
+  gann_algebra_retain(((const convolving *)attributes)->conv.algebra);
 }
 
-static void release_algebra(void *context) {
-  gann_algebra_release((gann_algebra *)((linear_context *)context)->conv.algebra);
+static void release_algebra(const void *attributes) {
+  gann_algebra_release((gann_algebra *)((const convolving *)attributes)->conv.algebra);
 }
 
-static gann_status new_if_wanted(gann_tensor *grad, const gann_tensor *like,
-                                 const gann_shape *shape) {
-  if (!grad) return GANN_OK;
-  return gann_numel(like) > 0 ? gann_new(grad, like, shape) : gann_new_zeros(grad, like, shape);
+static gann_status infer(const gann_call *call) {
+  return gann_lay_out(call->outputs[0], call->inputs[0],
+                      &((const convolving *)call->attributes)->shape);
+}
+
+static gann_status new_gradients(const gann_backward_call *call) {
+  const gann_tensor *x = &call->inputs[0];
+  for (int i = 0; i < call->input_count; i++)
+    if (call->grads[i])
+      GANN_TRY((gann_numel(x) > 0 ? gann_new : gann_new_zeros)(call->grads[i], x,
+                                                               &call->inputs[i].shape));
+  return GANN_OK;
+}
+
+static gann_status convolve_forward(const gann_call *call) {
+  const gann_convolution *conv = call->attributes;
+  const gann_tensor *const *inputs = call->inputs;
+  gann_save_input(call, 0);
+  gann_save_input(call, 1);
+  if (conv->slope != 1) gann_save_output(call, 0);
+  if (conv->batch == 0) return GANN_OK;
+  return GANN_RUN(inputs[0]->device, gann_convolve_kernel, call->outputs[0], conv, inputs[0],
+                  inputs[1], inputs[2]);
 }
 
 static gann_status convolve_backward(const gann_backward_call *call) {
-  const linear_context *context = call->context;
-  const gann_tensor *x = &call->saved[0], *weight = &call->saved[1], *y = &call->saved[2];
-  GANN_TRY(new_if_wanted(call->grads[0], x, &x->shape));
-  GANN_TRY(new_if_wanted(call->grads[1], x, &weight->shape));
-  GANN_TRY(new_if_wanted(call->grads[2], x, &context->bias_shape));
-  if (context->conv.batch == 0) return GANN_OK;
-
+  const gann_convolution *conv = call->attributes;
+  GANN_TRY(new_gradients(call));
+  if (conv->batch == 0) return GANN_OK;
   GANN_AUTO gann_tensor grad = {0};
   GANN_TRY(gann_contiguous(&grad, call->grad));
   gann_conv_grads grads = {call->grads[0], call->grads[1], call->grads[2]};
-  return GANN_RUN(x->device, gann_convolve_backward_kernel, &grads, &context->conv, &grad, x,
-                  weight, gann_or_null(y));
+  return GANN_RUN(grad.device, gann_convolve_backward_kernel, &grads, conv, &grad, &call->inputs[0],
+                  &call->inputs[1], gann_or_null(call->outputs));
 }
 
-static const gann_op CONVOLVE = {.name = "linear layer",
-                                 .backward = convolve_backward,
-                                 .retain_context = retain_algebra,
-                                 .release_context = release_algebra};
+GANN_OP(CONVOLVE) = {.name = "convolve",
+                     .attributes = CONVOLVING,
+                     .infer = infer,
+                     .forward = convolve_forward,
+                     .backward = convolve_backward,
+                     .retain = retain_algebra,
+                     .release = release_algebra};
 
 gann_status gann_convolve(gann_tensor *out, const gann_shape *shape, const gann_convolution *conv,
                           const gann_tensor *x, const gann_tensor *weight,
                           const gann_tensor *bias_or_null) {
-  GANN_AUTO gann_tensor input = {0}, filters = {0}, offsets = {0};
+  GANN_AUTO gann_tensor input = {0}, filters = {0}, bias = {0};
   GANN_TRY(gann_contiguous(&input, x));
   GANN_TRY(gann_contiguous(&filters, weight));
-  if (bias_or_null) GANN_TRY(gann_contiguous(&offsets, bias_or_null));
-  const gann_tensor *bias = bias_or_null ? &offsets : NULL;
+  if (bias_or_null) GANN_TRY(gann_contiguous(&bias, bias_or_null));
+  convolving job = {*conv, *shape};
+  return GANN_APPLY(out, &CONVOLVE, &job, &input, &filters, gann_or_null(&bias));
+}
 
-  GANN_TRY(gann_new(out, x, shape));
-  if (conv->batch > 0) {
-    GANN_TRY(GANN_RUN(x->device, gann_convolve_kernel, out, conv, &input, &filters, bias));
-  }
-  linear_context context = {*conv, offsets.shape};
-  return GANN_RECORD(out, &CONVOLVE, GANN_INPUTS(&input, &filters, bias),
-                     GANN_SAVED(&input, &filters, conv->slope == 1 ? NULL : out),
-                     GANN_CONTEXT(context));
+static gann_status transposed_forward(const gann_call *call) {
+  const gann_convolution *conv = call->attributes;
+  gann_save_input(call, 0);
+  gann_save_input(call, 1);
+  if (conv->batch == 0) return GANN_OK;
+  gann_conv_grads grads = {.x = call->outputs[0]};
+  return GANN_RUN(grads.x->device, gann_convolve_backward_kernel, &grads, conv, call->inputs[0],
+                  NULL, call->inputs[1], NULL);
 }
 
 static gann_status transposed_backward(const gann_backward_call *call) {
-  const gann_convolution *conv = &((const linear_context *)call->context)->conv;
-  const gann_tensor *y = &call->saved[0], *weight = &call->saved[1];
-  GANN_TRY(new_if_wanted(call->grads[0], y, &y->shape));
-  GANN_TRY(new_if_wanted(call->grads[1], y, &weight->shape));
+  const gann_convolution *conv = call->attributes;
+  const gann_tensor *y = &call->inputs[0], *weight = &call->inputs[1];
+  GANN_TRY(new_gradients(call));
   if (conv->batch == 0) return GANN_OK;
 
   GANN_AUTO gann_tensor grad = {0};
   GANN_TRY(gann_contiguous(&grad, call->grad));
-  if (call->grads[0]) {
+  if (call->grads[0])
     GANN_TRY(GANN_RUN(y->device, gann_convolve_kernel, call->grads[0], conv, &grad, weight, NULL));
-  }
   if (!call->grads[1]) return GANN_OK;
   gann_conv_grads grads = {.weight = call->grads[1]};
   return GANN_RUN(y->device, gann_convolve_backward_kernel, &grads, conv, y, &grad, weight, NULL);
 }
 
-static const gann_op TRANSPOSED = {.name = "transposed convolution",
-                                   .backward = transposed_backward,
-                                   .retain_context = retain_algebra,
-                                   .release_context = release_algebra};
+GANN_OP(TRANSPOSED) = {.name = "convolve_transposed",
+                       .attributes = CONVOLVING,
+                       .infer = infer,
+                       .forward = transposed_forward,
+                       .backward = transposed_backward,
+                       .retain = retain_algebra,
+                       .release = release_algebra};
 
 gann_status gann_convolve_transposed(gann_tensor *out, const gann_shape *shape,
                                      const gann_convolution *conv, const gann_tensor *y,
@@ -149,15 +172,8 @@ gann_status gann_convolve_transposed(gann_tensor *out, const gann_shape *shape,
   GANN_AUTO gann_tensor input = {0}, filters = {0};
   GANN_TRY(gann_contiguous(&input, y));
   GANN_TRY(gann_contiguous(&filters, weight));
-  GANN_TRY(gann_new(out, y, shape));
-  if (conv->batch > 0) {
-    gann_conv_grads grads = {.x = out};
-    GANN_TRY(GANN_RUN(y->device, gann_convolve_backward_kernel, &grads, conv, &input, NULL,
-                      &filters, NULL));
-  }
-  linear_context context = {.conv = *conv};
-  return GANN_RECORD(out, &TRANSPOSED, GANN_INPUTS(&input, &filters), GANN_SAVED(&input, &filters),
-                     GANN_CONTEXT(context));
+  convolving job = {*conv, *shape};
+  return GANN_APPLY(out, &TRANSPOSED, &job, &input, &filters);
 }
 
 gann_status gann_dense(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,

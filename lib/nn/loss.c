@@ -1,22 +1,25 @@
 // Losses. Their kernels give the gradient with the value, which leaves backward one scaling to do.
 #include <inttypes.h>
 
-#include "core/autograd.h"
-#include "gann/ops.h"
+#include "core/op.h"
 #include "nn/loss_formulas.h"
 #include "nn/loss_kernels.h"
+#include "ops/expression.h"
+
+static gann_status infer_loss(const gann_call *call) {
+  return gann_lay_out(call->outputs[0], call->inputs[0], &(gann_shape){0});
+}
+
+// Workspace i is for the gradient of input i, if that can be asked for.
+static gann_status prepare_gradient(const gann_call *call, int input) {
+  const gann_tensor *x = call->inputs[input];
+  return gann_needs_grad(call, input) ? gann_new(&call->workspace[input], x, &x->shape) : GANN_OK;
+}
 
 static gann_status loss_backward(const gann_backward_call *call) {
   for (int i = 0; i < call->input_count; i++)
-    if (call->grads[i]) GANN_TRY(gann_mul(call->grads[i], &call->saved[i], call->grad));
+    if (call->grads[i]) GANN_TRY(gann_mul(call->grads[i], &call->workspace[i], call->grad));
   return GANN_OK;
-}
-
-static const gann_op LOSS = {.name = "a criterion", .backward = loss_backward};
-
-// Room for x's gradient, if it can be asked for.
-static gann_status make_gradient(gann_tensor *grad, const gann_tensor *x) {
-  return GANN_WILL_RECORD(x) ? gann_new(grad, x, &x->shape) : GANN_OK;
 }
 
 static gann_shape squeezed(const gann_shape *shape) {
@@ -85,6 +88,75 @@ static gann_status classes_last(gann_tensor *out, const gann_tensor *scores, int
   return gann_reshape(out, &moved, GANN_SHAPE(gann_numel(scores) / classes, classes));
 }
 
+typedef struct class_loss {
+  gann_class_loss_options options;
+  int64_t terms_per_row;
+} class_loss;
+
+enum { SCORES, LABELS, CLASS_WEIGHTS, SAMPLE_WEIGHTS };
+
+static gann_status class_loss_forward(const gann_call *call) {
+  const class_loss *loss = call->attributes;
+  GANN_AUTO gann_tensor scores = {0}, labels = {0};
+  GANN_TRY(gann_packed(&scores, call->inputs[SCORES]));
+  GANN_TRY(gann_packed(&labels, call->inputs[LABELS]));
+  GANN_TRY(prepare_gradient(call, SCORES));
+  gann_class_problem problem = {.scores = &scores,
+                                .labels = &labels,
+                                .class_weights = call->inputs[CLASS_WEIGHTS],
+                                .sample_weights = call->inputs[SAMPLE_WEIGHTS],
+                                .terms_per_row = loss->terms_per_row,
+                                .options = loss->options};
+  return GANN_RUN(scores.device, gann_class_loss_kernel, call->outputs[0],
+                  gann_or_null(&call->workspace[SCORES]), &problem);
+}
+
+// The weight of each term, (terms, 1), and in `classes` its label, with 1 for an ignored one.
+static gann_term weigh_terms(gann_expression *e, gann_term *classes, const gann_call *call) {
+  const class_loss *loss = call->attributes;
+  const gann_tensor *scores = call->inputs[SCORES], *per_class = call->inputs[CLASS_WEIGHTS];
+  const gann_tensor *per_row = call->inputs[SAMPLE_WEIGHTS];
+  const gann_shape *column = GANN_SHAPE(scores->shape.sizes[0], 1);
+  gann_term given = ex_reshape(e, call->inputs[LABELS], column);
+  gann_term labels = EX(e, gann_convert, given, GANN_FLOAT64, scores->device);
+  gann_term counted = ex_indicator_with(e, GANN_NE, labels, loss->options.ignored_label);
+  gann_term valid = ex_shift(e, ex_mask(e, ex_shift(e, labels, -1), counted), 1);
+  *classes = EX(e, gann_convert, valid, GANN_INT64, scores->device);
+  gann_term weights = EX(e, gann_convert, counted, scores->dtype, scores->device);
+  if (per_class) {
+    gann_term upright = EX(e, gann_unsqueeze, per_class, 1);
+    weights = ex_mul(e, weights, EX(e, gann_gather, upright, 0, *classes));
+  }
+  if (!per_row) return weights;
+  gann_term rows = ex_reshape(e, weights, GANN_SHAPE(gann_numel(per_row), loss->terms_per_row));
+  return ex_reshape(e, ex_mul(e, rows, EX(e, gann_unsqueeze, per_row, 1)), column);
+}
+
+// -sum(t log p) for each term, where the target t is the label, smoothed.
+static gann_status compose_class_loss(const gann_call *call) {
+  const gann_class_loss_options *options = &((const class_loss *)call->attributes)->options;
+  double spread = options->smoothing / (double)call->inputs[SCORES]->shape.sizes[1];
+  GANN_EXPRESSION(e);
+  gann_term classes = NULL, weights = weigh_terms(e, &classes, call);
+  gann_term log_p = ex_mask(e, call->inputs[SCORES], weights);
+  if (options->normalizes) log_p = EX(e, gann_softmax, log_p, 1, true);
+  gann_term terms = ex_scale(e, EX(e, gann_gather, log_p, 1, classes), options->smoothing - 1);
+  if (spread > 0) terms = ex_sub(e, terms, ex_scale(e, ex_sum(e, log_p, 1), spread));
+  gann_term loss = ex_sum(e, ex_mul(e, terms, weights), GANN_ALL_AXES);
+  if (options->average) loss = ex_div(e, loss, ex_nonzero(e, ex_sum(e, weights, GANN_ALL_AXES)));
+  return ex_result(call->outputs[0], e, loss);
+}
+
+GANN_OP(CLASS_LOSS) = {.name = "class_loss",
+                       .attributes = GANN_ATTRIBUTES(class_loss, options.normalizes,
+                                                     options.average, options.smoothing,
+                                                     options.ignored_label, terms_per_row),
+                       .workspace_count = 1,
+                       .infer = infer_loss,
+                       .forward = class_loss_forward,
+                       .backward = loss_backward,
+                       .compose = compose_class_loss};
+
 gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const gann_tensor *labels,
                             const gann_tensor *class_weights, const gann_tensor *sample_weights,
                             const gann_class_loss_options *options) {
@@ -101,24 +173,15 @@ gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const g
     if (i != axis) expected.sizes[expected.ndim++] = scores->shape.sizes[i];
   GANN_TRY(check_target(op, scores, labels, &expected));
 
-  GANN_AUTO gann_tensor terms = {0}, packed = {0}, packed_labels = {0}, grad = {0};
-  GANN_AUTO gann_tensor per_class = {0}, per_row = {0};
+  GANN_AUTO gann_tensor terms = {0}, per_class = {0}, per_row = {0};
   double sum = 0;
   GANN_TRY(read_weights(&per_class, &sum, op, "class", class_weights, scores, classes));
   GANN_TRY(read_weights(&per_row, &sum, op, "sample", sample_weights, scores, rows));
   GANN_TRY(classes_last(&terms, scores, classes));
-  GANN_TRY(gann_packed(&packed, &terms));
-  GANN_TRY(gann_packed(&packed_labels, labels));
-  GANN_TRY(make_gradient(&grad, &terms));
-  GANN_TRY(gann_new(out, scores, &(gann_shape){0}));
-  gann_class_problem problem = {.scores = &packed,
-                                .labels = &packed_labels,
-                                .class_weights = gann_or_null(&per_class),
-                                .sample_weights = gann_or_null(&per_row),
-                                .terms_per_row = gann_numel(labels) / gann_max(rows, 1),
-                                .options = *options};
-  GANN_TRY(GANN_RUN(scores->device, gann_class_loss_kernel, out, gann_or_null(&grad), &problem));
-  return GANN_RECORD(out, &LOSS, GANN_INPUTS(&terms), GANN_SAVED(gann_or_null(&grad)));
+  gann_tensor constant_labels = gann_borrow(labels);
+  class_loss loss = {*options, gann_numel(labels) / gann_max(rows, 1)};
+  return GANN_APPLY(out, &CLASS_LOSS, &loss, &terms, &constant_labels, gann_or_null(&per_class),
+                    gann_or_null(&per_row));
 }
 
 static const char *const POINTWISE_NAMES[GANN_POINTWISE_KIND_COUNT] = {
@@ -157,6 +220,70 @@ static gann_status weigh_elements(gann_tensor *out, double *divisor, const char 
   return gann_binary_in_place(out, GANN_MUL, &upright, 1);
 }
 
+typedef struct pointwise_loss {
+  gann_pointwise_kind kind;
+  double scale;
+} pointwise_loss;
+
+enum { INPUT, TARGET, WEIGHTS };
+
+static gann_status pointwise_forward(const gann_call *call) {
+  const pointwise_loss *loss = call->attributes;
+  GANN_AUTO gann_tensor x = {0}, target = {0};
+  GANN_TRY(gann_packed(&x, call->inputs[INPUT]));
+  GANN_TRY(gann_packed(&target, call->inputs[TARGET]));
+  GANN_TRY(prepare_gradient(call, INPUT));
+  GANN_TRY(prepare_gradient(call, TARGET));
+  gann_pointwise_problem problem = {loss->kind, &x, &target, call->inputs[WEIGHTS], loss->scale};
+  return GANN_RUN(x.device, gann_pointwise_loss_kernel, call->outputs[0],
+                  gann_or_null(&call->workspace[INPUT]), gann_or_null(&call->workspace[TARGET]),
+                  &problem);
+}
+
+static gann_term floored_log(gann_expression *e, gann_term p) {
+  return ex_unary(e, GANN_LOG, ex_shift(e, p, GANN_ENTROPY_FLOOR));
+}
+
+// gann_loss_at, on tensors.
+static gann_term pointwise_terms(gann_expression *e, gann_pointwise_kind kind, gann_term x,
+                                 gann_term target) {
+  if (kind == GANN_BINARY_ENTROPY_OF_LOGITS)
+    return ex_sub(e, EX(e, gann_unary, GANN_SOFTPLUS, x, 1, 0), ex_mul(e, x, target));
+  if (kind == GANN_BINARY_ENTROPY) {
+    gann_term yes = ex_mul(e, target, floored_log(e, x));
+    gann_term no = ex_mul(e, ex_complement(e, target), floored_log(e, ex_complement(e, x)));
+    return ex_unary(e, GANN_NEG, ex_add(e, yes, no));
+  }
+  gann_term error = ex_sub(e, x, target);
+  if (kind == GANN_SQUARED_ERROR) return ex_mul(e, error, error);
+  if (kind == GANN_ABSOLUTE_ERROR) return ex_unary(e, GANN_ABS, error);
+  gann_term slope = EX(e, gann_unary, GANN_CLAMP, error, -1, 1);
+  return ex_mul(e, slope, ex_sub(e, error, ex_scale(e, slope, 0.5)));
+}
+
+static gann_status compose_pointwise(const gann_call *call) {
+  const pointwise_loss *loss = call->attributes;
+  gann_term x = call->inputs[INPUT], weights = call->inputs[WEIGHTS];
+  const gann_shape *shape = weights ? &weights->shape : &x->shape;
+  GANN_EXPRESSION(e);
+  gann_term target = ex_reshape(e, call->inputs[TARGET], shape);
+  if (weights) { // a term of weight 0 may hold anything
+    x = ex_mask(e, ex_reshape(e, x, shape), weights);
+    target = ex_mask(e, target, weights);
+  }
+  gann_term terms = pointwise_terms(e, loss->kind, x, target);
+  if (weights) terms = ex_mul(e, terms, weights);
+  return ex_result(call->outputs[0], e, ex_scale(e, ex_sum(e, terms, GANN_ALL_AXES), loss->scale));
+}
+
+GANN_OP(POINTWISE_LOSS) = {.name = "pointwise_loss",
+                           .attributes = GANN_ATTRIBUTES(pointwise_loss, kind, scale),
+                           .workspace_count = 2,
+                           .infer = infer_loss,
+                           .forward = pointwise_forward,
+                           .backward = loss_backward,
+                           .compose = compose_pointwise};
+
 gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, const gann_tensor *x,
                                 const gann_tensor *target, const gann_tensor *column_weights,
                                 const gann_tensor *sample_weights, bool average) {
@@ -165,20 +292,10 @@ gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, cons
   GANN_TRY(gann_check_floating(op, x));
   GANN_TRY(check_target(op, x, target, &x->shape));
 
-  GANN_AUTO gann_tensor converted = {0}, packed = {0}, packed_target = {0}, weights = {0};
-  GANN_AUTO gann_tensor grad = {0}, target_grad = {0};
+  GANN_AUTO gann_tensor converted = {0}, weights = {0};
   double divisor = 0;
   GANN_TRY(weigh_elements(&weights, &divisor, op, x, column_weights, sample_weights));
   GANN_TRY(gann_convert(&converted, target, x->dtype, x->device));
-  GANN_TRY(gann_packed(&packed, x));
-  GANN_TRY(gann_packed(&packed_target, &converted));
-  GANN_TRY(make_gradient(&grad, x));
-  GANN_TRY(make_gradient(&target_grad, &converted));
-  GANN_TRY(gann_new(out, x, &(gann_shape){0}));
-  gann_pointwise_problem problem = {kind, &packed, &packed_target, gann_or_null(&weights),
-                                    average && divisor > 0 ? 1 / divisor : 1};
-  GANN_TRY(GANN_RUN(x->device, gann_pointwise_loss_kernel, out, gann_or_null(&grad),
-                    gann_or_null(&target_grad), &problem));
-  return GANN_RECORD(out, &LOSS, GANN_INPUTS(x, &converted),
-                     GANN_SAVED(gann_or_null(&grad), gann_or_null(&target_grad)));
+  pointwise_loss loss = {kind, average && divisor > 0 ? 1 / divisor : 1};
+  return GANN_APPLY(out, &POINTWISE_LOSS, &loss, x, &converted, gann_or_null(&weights));
 }

@@ -1,47 +1,97 @@
 // Batch normalisation and whitening, with a rectifier and max pooling fused in. norm_math.h has
 // the formulae.
-#include "core/autograd.h"
+#include "core/op.h"
 #include "gann/ops.h"
 #include "nn/image.h"
 #include "nn/norm_math.h"
 
 static const char *const NAME = "batch norm";
 
-enum { SAVED_IMAGE, SAVED_RECORDS, SAVED_PICKED };
-
-typedef struct norm_context {
+typedef struct normalizing {
   gann_normalization options;
+  bool pools; // max pooling is fused in, over windows that lie side by side
   int64_t pool_height, pool_width;
-  gann_shape input_shapes[3]; // of x, gamma and beta
-} norm_context;
+} normalizing;
 
-static gann_status norm_backward(const gann_backward_call *call) {
-  const norm_context *context = call->context;
-  const gann_tensor *image = &call->saved[SAVED_IMAGE];
-  if (gann_numel(image) == 0) return GANN_OK;
+enum { INPUT, GAMMA, BETA, RUNNING_MEAN, RUNNING_SPREAD };
+enum { IMAGE, RECORDS, PICKED, WORKSPACE_COUNT };
 
-  bool channels_last = context->options.channels_last;
-  GANN_AUTO gann_tensor grad = {0}, grad_x = {0};
-  GANN_TRY(gann_as_image(&grad, call->grad, channels_last));
-  if (call->grads[0])
-    GANN_TRY(
-        gann_new_image(call->grads[0], &grad_x, image, &context->input_shapes[0], channels_last));
-  for (int input = 1; input <= 2; input++)
-    if (call->grads[input])
-      GANN_TRY(gann_new(call->grads[input], image, &context->input_shapes[input]));
-
-  gann_norm_call norm = {.options = context->options,
-                         .x = image,
-                         .records = &call->saved[SAVED_RECORDS],
-                         .picked = gann_or_null(&call->saved[SAVED_PICKED]),
-                         .pool_height = context->pool_height,
-                         .pool_width = context->pool_width};
-  gann_norm_affine grad_affine = {call->grads[1], call->grads[2]};
-  return GANN_RUN(image->device, gann_norm_backward_kernel, gann_or_null(&grad_x), grad_affine,
-                  &norm, &grad);
+static gann_norm_call kernel_call(const normalizing *norm, const gann_tensor *workspace) {
+  return (gann_norm_call){.options = norm->options,
+                          .x = &workspace[IMAGE],
+                          .records = &workspace[RECORDS],
+                          .picked = gann_or_null(&workspace[PICKED]),
+                          .pool_height = norm->pool_height,
+                          .pool_width = norm->pool_width};
 }
 
-static const gann_op BATCH_NORM = {.name = "batch norm", .backward = norm_backward};
+static gann_status infer(const gann_call *call) {
+  const normalizing *norm = call->attributes;
+  const gann_tensor *x = call->inputs[INPUT];
+  gann_shape shape = x->shape;
+  int last = shape.ndim - (norm->options.channels_last ? 2 : 1);
+  if (norm->pools) shape.sizes[last] /= norm->pool_width;
+  if (norm->pools && shape.ndim == 4) shape.sizes[last - 1] /= norm->pool_height;
+  return gann_lay_out_image(call->outputs[0], x, &shape, norm->options.channels_last);
+}
+
+static gann_status forward(const gann_call *call) {
+  const normalizing *norm = call->attributes;
+  const gann_normalization *options = &norm->options;
+  const gann_tensor *x = call->inputs[INPUT], *running_mean = call->inputs[RUNNING_MEAN];
+  const gann_tensor *running_spread = call->inputs[RUNNING_SPREAD];
+  gann_tensor *workspace = call->workspace;
+  GANN_AUTO gann_tensor result = {0}, gamma = {0}, beta = {0};
+  GANN_TRY(gann_as_image(&workspace[IMAGE], x, options->channels_last));
+  GANN_TRY(gann_as_image(&result, call->outputs[0], options->channels_last));
+  if (norm->pools) GANN_TRY(gann_new(&workspace[PICKED], x, &result.shape));
+  GANN_TRY(gann_packed(&gamma, call->inputs[GAMMA]));
+  GANN_TRY(gann_packed(&beta, call->inputs[BETA]));
+  int n = gann_coupled_blades(options);
+  GANN_TRY(
+      gann_empty(&workspace[RECORDS],
+                 GANN_SHAPE(options->blades / n, result.shape.sizes[3], gann_norm_record_size(n)),
+                 GANN_FLOAT64, x->device));
+
+  // The running statistics move last, so that a call which fails can be repeated.
+  if (options->training) {
+    GANN_TRY(gann_begin_write(NAME, running_mean));
+    GANN_TRY(gann_begin_write(NAME, running_spread));
+  }
+  if (gann_numel(x) == 0) return GANN_OK;
+  gann_norm_call shared = kernel_call(norm, workspace);
+  gann_norm_affine affine = {gann_or_null(&gamma), gann_or_null(&beta)};
+  return GANN_RUN(x->device, gann_norm_kernel, &result, &shared, affine, running_mean,
+                  running_spread);
+}
+
+static gann_status backward(const gann_backward_call *call) {
+  const normalizing *norm = call->attributes;
+  const gann_tensor *x = &call->inputs[INPUT];
+  if (gann_numel(x) == 0) return GANN_OK;
+
+  bool channels_last = norm->options.channels_last;
+  GANN_AUTO gann_tensor grad = {0}, grad_x = {0};
+  GANN_TRY(gann_as_image(&grad, call->grad, channels_last));
+  if (call->grads[INPUT])
+    GANN_TRY(gann_new_image(call->grads[INPUT], &grad_x, x, &x->shape, channels_last));
+  for (int i = GAMMA; i <= BETA; i++)
+    if (call->grads[i]) GANN_TRY(gann_new(call->grads[i], x, &call->inputs[i].shape));
+  gann_norm_call shared = kernel_call(norm, call->workspace);
+  gann_norm_affine grad_affine = {call->grads[GAMMA], call->grads[BETA]};
+  return GANN_RUN(x->device, gann_norm_backward_kernel, gann_or_null(&grad_x), grad_affine, &shared,
+                  &grad);
+}
+
+GANN_OP(BATCH_NORM) = {
+    .name = "batch_norm",
+    .attributes = GANN_ATTRIBUTES(normalizing, options.blades, options.whiten, options.training,
+                                  options.channels_last, options.momentum, options.epsilon,
+                                  options.negative_slope, pools, pool_height, pool_width),
+    .workspace_count = WORKSPACE_COUNT,
+    .infer = infer,
+    .forward = forward,
+    .backward = backward};
 
 static gann_status check_options(const gann_normalization *options) {
   GANN_CHECK(options->momentum >= 0 && options->momentum <= 1,
@@ -96,44 +146,14 @@ static bool can_fuse(const gann_tensor *x, const gann_normalization *options,
          lies_side_by_side(pool->columns, pooled->sizes[last]);
 }
 
-// `pool`, if not NULL, is fused in, and `shape` is the result's.
+// `pool`, if not NULL, is fused in.
 static gann_status normalize(gann_tensor *out, const gann_tensor *x, gann_norm_affine affine,
                              const gann_tensor *running_mean, const gann_tensor *running_spread,
-                             const gann_normalization *options, const gann_pool_call *pool,
-                             const gann_shape *shape) {
-  GANN_AUTO gann_tensor image = {0}, result = {0}, records = {0}, picked = {0};
-  GANN_AUTO gann_tensor gamma = {0}, beta = {0};
-  GANN_TRY(gann_as_image(&image, x, options->channels_last));
-  GANN_TRY(gann_new_image(out, &result, x, shape, options->channels_last));
-  if (pool) GANN_TRY(gann_new(&picked, x, &result.shape));
-  GANN_TRY(gann_packed(&gamma, affine.gamma));
-  GANN_TRY(gann_packed(&beta, affine.beta));
-  int n = gann_coupled_blades(options);
-  GANN_TRY(gann_empty(
-      &records, GANN_SHAPE(options->blades / n, image.shape.sizes[3], gann_norm_record_size(n)),
-      GANN_FLOAT64, x->device));
-
-  gann_norm_call call = {.options = *options,
-                         .x = &image,
-                         .records = &records,
-                         .picked = gann_or_null(&picked),
-                         .pool_height = pool ? pool->rows.size : 1,
-                         .pool_width = pool ? pool->columns.size : 1};
-  norm_context context = {*options, call.pool_height, call.pool_width, {x->shape}};
-  if (affine.gamma) context.input_shapes[1] = affine.gamma->shape;
-  if (affine.beta) context.input_shapes[2] = affine.beta->shape;
-  GANN_TRY(GANN_RECORD(out, &BATCH_NORM, GANN_INPUTS(x, affine.gamma, affine.beta),
-                       GANN_SAVED(&image, &records, call.picked), GANN_CONTEXT(context)));
-
-  // The running statistics move last, so that a call which fails can be repeated.
-  if (options->training) {
-    GANN_TRY(gann_begin_write(NAME, running_mean));
-    GANN_TRY(gann_begin_write(NAME, running_spread));
-  }
-  if (gann_numel(x) == 0) return GANN_OK;
-  gann_norm_affine packed = {gann_or_null(&gamma), gann_or_null(&beta)};
-  return GANN_RUN(x->device, gann_norm_kernel, &result, &call, packed, running_mean,
-                  running_spread);
+                             const gann_normalization *options, const gann_pool_call *pool) {
+  normalizing norm = {*options, pool != NULL, pool ? pool->rows.size : 1,
+                      pool ? pool->columns.size : 1};
+  gann_tensor mean = gann_borrow(running_mean), spread = gann_borrow(running_spread);
+  return GANN_APPLY(out, &BATCH_NORM, &norm, x, affine.gamma, affine.beta, &mean, &spread);
 }
 
 gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
@@ -144,21 +164,21 @@ gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
   gann_norm_affine affine = {gamma_or_null, beta_or_null};
   GANN_TRY(check_norm(x, affine, running_mean, running_spread, options));
   if (!pooling_or_null)
-    return normalize(out, x, affine, running_mean, running_spread, options, NULL, &x->shape);
+    return normalize(out, x, affine, running_mean, running_spread, options, NULL);
 
   gann_pool_call pool;
   gann_shape pooled;
   GANN_TRY(gann_plan_pool(&pool, &pooled, x, pooling_or_null));
   if (pooling_or_null->channels_last == options->channels_last &&
       can_fuse(x, options, &pool, &pooled))
-    return normalize(out, x, affine, running_mean, running_spread, options, &pool, &pooled);
+    return normalize(out, x, affine, running_mean, running_spread, options, &pool);
 
   // Pooling may yet fail, so the statistics move in copies.
   gann_tensor kept_mean = gann_borrow(running_mean), kept_spread = gann_borrow(running_spread);
   GANN_AUTO gann_tensor normal = {0}, mean = {0}, spread = {0};
   GANN_TRY(gann_clone(&mean, &kept_mean));
   GANN_TRY(gann_clone(&spread, &kept_spread));
-  GANN_TRY(normalize(&normal, x, affine, &mean, &spread, options, NULL, &x->shape));
+  GANN_TRY(normalize(&normal, x, affine, &mean, &spread, options, NULL));
   GANN_TRY(gann_pool(out, &normal, pooling_or_null));
   if (!options->training) return GANN_OK;
   GANN_TRY(gann_copy(&kept_mean, &mean));

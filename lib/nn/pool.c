@@ -1,29 +1,58 @@
 // Max, modulus and average pooling.
-#include "core/autograd.h"
+#include "core/op.h"
 #include "gann/ops.h"
 #include "nn/image.h"
 
 // Winners are counted in the data's dtype, and float32 counts exactly up to here.
 enum { MAX_WINDOW_CELLS = 1 << 24 };
 
-typedef struct pool_context {
+typedef struct pooling_plan {
   gann_pool_call call;
-  gann_shape input_shape;
+  gann_shape shape; // of the result
+  int blades;
   bool channels_last;
-} pool_context;
+} pooling_plan;
 
-static gann_status pool_backward(const gann_backward_call *call) {
-  const pool_context *context = call->context;
-  GANN_AUTO gann_tensor grad = {0}, grad_x = {0};
-  GANN_TRY(gann_as_image(&grad, call->grad, context->channels_last));
-  GANN_TRY(gann_new_image(call->grads[0], &grad_x, &grad, &context->input_shape,
-                          context->channels_last));
-  if (gann_numel(&grad) == 0) return GANN_OK;
-  return GANN_RUN(grad.device, gann_pool_backward_kernel, &grad_x, &context->call, &grad,
-                  gann_or_null(&call->saved[0]));
+static gann_status infer(const gann_call *call) {
+  const pooling_plan *plan = call->attributes;
+  return gann_lay_out_image(call->outputs[0], call->inputs[0], &plan->shape, plan->channels_last);
 }
 
-static const gann_op POOL = {.name = "pool", .backward = pool_backward};
+// The workspace holds the winners.
+static gann_status forward(const gann_call *call) {
+  const pooling_plan *plan = call->attributes;
+  const gann_tensor *x = call->inputs[0];
+  GANN_AUTO gann_tensor image = {0}, result = {0}, keys = {0};
+  GANN_TRY(gann_as_image(&image, x, plan->channels_last));
+  GANN_TRY(gann_as_image(&result, call->outputs[0], plan->channels_last));
+  if (gann_pool_selects(plan->call.kind) && gann_needs_grad(call, 0))
+    GANN_TRY(gann_new(call->workspace, x, &result.shape));
+  if (gann_numel(x) == 0) return GANN_OK;
+  if (plan->call.kind == GANN_POOL_MODULUS)
+    GANN_TRY(gann_modulus(&keys, &image, plan->blades, true));
+  return GANN_RUN(x->device, gann_pool_kernel, &result, gann_or_null(call->workspace), &plan->call,
+                  &image, gann_or_null(&keys));
+}
+
+static gann_status backward(const gann_backward_call *call) {
+  const pooling_plan *plan = call->attributes;
+  GANN_AUTO gann_tensor grad = {0}, grad_x = {0};
+  GANN_TRY(gann_as_image(&grad, call->grad, plan->channels_last));
+  GANN_TRY(
+      gann_new_image(call->grads[0], &grad_x, &grad, &call->inputs[0].shape, plan->channels_last));
+  if (gann_numel(&grad) == 0) return GANN_OK;
+  return GANN_RUN(grad.device, gann_pool_backward_kernel, &grad_x, &plan->call, &grad,
+                  gann_or_null(call->workspace));
+}
+
+GANN_OP(POOL) = {.name = "pool",
+                 .attributes = GANN_ATTRIBUTES(pooling_plan, call.kind, call.rows.size,
+                                               call.rows.stride, call.columns.size,
+                                               call.columns.stride, blades, channels_last),
+                 .workspace_count = 1,
+                 .infer = infer,
+                 .forward = forward,
+                 .backward = backward};
 
 // The axis of x along which windows slide down (0) or across (1); -1 where there is none.
 static int sliding_axis(const gann_pooling *pooling, int direction) {
@@ -84,20 +113,8 @@ gann_status gann_plan_pool(gann_pool_call *call, gann_shape *shape, const gann_t
 // Pools into `shape`, which has the planned windows or, if there is only one, may lack their axes.
 static gann_status pool_into(gann_tensor *out, const gann_tensor *x, const gann_pooling *pooling,
                              const gann_pool_call *call, const gann_shape *shape) {
-  GANN_AUTO gann_tensor image = {0}, result = {0}, winners = {0}, keys = {0};
-  GANN_TRY(gann_as_image(&image, x, pooling->channels_last));
-  GANN_TRY(gann_new_image(out, &result, x, shape, pooling->channels_last));
-  if (gann_pool_selects(call->kind) && GANN_WILL_RECORD(x))
-    GANN_TRY(gann_new(&winners, x, &result.shape));
-  if (gann_numel(x) > 0) {
-    if (call->kind == GANN_POOL_MODULUS)
-      GANN_TRY(gann_modulus(&keys, &image, pooling->blades, true));
-    GANN_TRY(GANN_RUN(x->device, gann_pool_kernel, &result, gann_or_null(&winners), call, &image,
-                      gann_or_null(&keys)));
-  }
-  pool_context context = {*call, x->shape, pooling->channels_last};
-  return GANN_RECORD(out, &POOL, GANN_INPUTS(x), GANN_SAVED(gann_or_null(&winners)),
-                     GANN_CONTEXT(context));
+  pooling_plan plan = {*call, *shape, pooling->blades, pooling->channels_last};
+  return GANN_APPLY(out, &POOL, &plan, x);
 }
 
 gann_status gann_pool(gann_tensor *out, const gann_tensor *x, const gann_pooling *pooling) {

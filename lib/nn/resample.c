@@ -1,6 +1,6 @@
 // Padding, cropping and upsampling.
-#include "core/autograd.h"
 #include "core/memory.h"
+#include "core/op.h"
 #include "gann/ops.h"
 #include "nn/image.h"
 
@@ -9,15 +9,13 @@ typedef struct margins {
 } margins;
 
 static gann_status pad_backward(const gann_backward_call *call) {
-  margins undo = *(const margins *)call->context;
+  margins undo = *(const margins *)call->attributes;
   for (int axis = 0; axis < undo.before.ndim; axis++) {
     undo.before.sizes[axis] *= -1;
     undo.after.sizes[axis] *= -1;
   }
   return gann_pad(call->grads[0], call->grad, &undo.before, &undo.after);
 }
-
-static const gann_op PAD = {.name = "pad", .backward = pad_backward};
 
 static gann_status padded_shape(gann_shape *shape, const gann_tensor *x, const gann_shape *before,
                                 const gann_shape *after) {
@@ -35,18 +33,24 @@ static gann_status padded_shape(gann_shape *shape, const gann_tensor *x, const g
   return GANN_OK;
 }
 
-gann_status gann_pad(gann_tensor *out, const gann_tensor *x, const gann_shape *before,
-                     const gann_shape *after) {
+static gann_status infer_pad(const gann_call *call) {
+  const margins *added = call->attributes;
+  const gann_tensor *x = call->inputs[0];
   gann_shape shape;
-  GANN_TRY(padded_shape(&shape, x, before, after));
+  GANN_TRY(padded_shape(&shape, x, &added->before, &added->after));
   gann_tensor like = gann_borrow(x);
   like.shape = shape;
   for (int axis = 0; axis < shape.ndim; axis++)
     if (x->shape.sizes[axis] <= 1) like.strides[axis] = 0; // it says nothing of the order
-  GANN_TRY(gann_empty_like(out, &like));
+  return gann_lay_out_like(call->outputs[0], &like);
+}
 
-  // Peels the margins off both tensors, an axis at a time, down to the cells that they share.
-  gann_tensor from = gann_borrow(x), to = gann_borrow(out);
+// Peels the margins off both tensors, an axis at a time, down to the cells that they share.
+static gann_status pad_forward(const gann_call *call) {
+  const margins *added = call->attributes;
+  const gann_shape *before = &added->before, *after = &added->after,
+                   shape = call->outputs[0]->shape;
+  gann_tensor from = gann_borrow(call->inputs[0]), to = gann_borrow(call->outputs[0]);
   for (int axis = 0; axis < shape.ndim; axis++) {
     int64_t lead = gann_max(before->sizes[axis], 0), trail = gann_max(after->sizes[axis], 0);
     int64_t shared = shape.sizes[axis] - lead - trail;
@@ -57,9 +61,20 @@ gann_status gann_pad(gann_tensor *out, const gann_tensor *x, const gann_shape *b
     to = gann_borrow_narrowed(&to, axis, lead, shared);
     from = gann_borrow_narrowed(&from, axis, gann_max(-before->sizes[axis], 0), shared);
   }
-  GANN_TRY(gann_copy(&to, &from));
-  margins context = {*before, *after};
-  return GANN_RECORD(out, &PAD, GANN_INPUTS(x), GANN_CONTEXT(context));
+  return gann_copy(&to, &from);
+}
+
+GANN_OP(PAD) = {.name = "pad",
+                .attributes = GANN_ATTRIBUTES(margins, before, after),
+                .infer = infer_pad,
+                .forward = pad_forward,
+                .backward = pad_backward,
+                .records_backward = true};
+
+gann_status gann_pad(gann_tensor *out, const gann_tensor *x, const gann_shape *before,
+                     const gann_shape *after) {
+  margins added = {*before, *after};
+  return GANN_APPLY(out, &PAD, &added, x);
 }
 
 // Each cell of the axis moved by `step`, with the edges repeated.

@@ -1,34 +1,45 @@
 // Softmax and its logarithm.
-#include "core/autograd.h"
-#include "gann/ops.h"
+#include "core/op.h"
 #include "nn/loss_kernels.h"
+#include "ops/expression.h"
 
-// With probabilities p along the last axis: p (g - sum(g p)), or g - p sum(g) for the logarithm.
-static gann_status softmax_backward(const gann_backward_call *call) {
-  const gann_tensor *y = &call->saved[0];
-  bool logarithm = *(const bool *)call->context;
-  GANN_AUTO gann_tensor p = {0}, direct = {0}, total = {0}, shared = {0};
-  if (logarithm) {
-    GANN_TRY(gann_unary(&p, GANN_EXP, y, 0, 0));
-    gann_alias(&direct, call->grad);
-  } else {
-    gann_alias(&p, y);
-    GANN_TRY(gann_mul(&direct, call->grad, y));
-  }
-  GANN_TRY(gann_sum(&total, &direct, y->shape.ndim - 1));
-  GANN_TRY(gann_mul(&shared, &p, &total));
-  return gann_sub(call->grads[0], &direct, &shared);
+typedef struct softmax {
+  bool logarithm;
+} softmax;
+
+static gann_status infer(const gann_call *call) {
+  return gann_lay_out(call->outputs[0], call->inputs[0], &call->inputs[0]->shape);
 }
 
-static const gann_op SOFTMAX = {.name = "softmax", .backward = softmax_backward};
+static gann_status forward(const gann_call *call) {
+  const softmax *options = call->attributes;
+  GANN_AUTO gann_tensor packed = {0};
+  GANN_TRY(gann_packed(&packed, call->inputs[0]));
+  gann_save_output(call, 0);
+  if (gann_numel(&packed) == 0) return GANN_OK;
+  return GANN_RUN(packed.device, gann_softmax_kernel, call->outputs[0], &packed,
+                  options->logarithm);
+}
+
+// With probabilities p along the last axis: p (g - sum(g p)), or g - p sum(g) for the logarithm.
+static gann_status backward(const gann_backward_call *call) {
+  bool logarithm = ((const softmax *)call->attributes)->logarithm;
+  GANN_EXPRESSION(e);
+  gann_term y = &call->outputs[0], p = logarithm ? ex_unary(e, GANN_EXP, y) : y;
+  gann_term direct = logarithm ? call->grad : ex_mul(e, call->grad, y);
+  gann_term shared = ex_mul(e, p, ex_sum(e, direct, y->shape.ndim - 1));
+  return ex_result(call->grads[0], e, ex_sub(e, direct, shared));
+}
+
+GANN_OP(SOFTMAX) = {.name = "softmax",
+                    .attributes = GANN_ATTRIBUTES(softmax, logarithm),
+                    .infer = infer,
+                    .forward = forward,
+                    .backward = backward,
+                    .records_backward = true};
 
 static gann_status along_last_axis(gann_tensor *out, const gann_tensor *x, bool logarithm) {
-  GANN_AUTO gann_tensor packed = {0};
-  GANN_TRY(gann_packed(&packed, x));
-  GANN_TRY(gann_new(out, x, &x->shape));
-  if (gann_numel(x) > 0)
-    GANN_TRY(GANN_RUN(x->device, gann_softmax_kernel, out, &packed, logarithm));
-  return GANN_RECORD(out, &SOFTMAX, GANN_INPUTS(x), GANN_SAVED(out), GANN_CONTEXT(logarithm));
+  return GANN_APPLY(out, &SOFTMAX, &(softmax){logarithm}, x);
 }
 
 gann_status gann_softmax(gann_tensor *out, const gann_tensor *x, int axis, bool logarithm) {

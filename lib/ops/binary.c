@@ -1,6 +1,7 @@
 // Elementwise functions of two tensors that broadcast.
-#include "core/autograd.h"
+#include "core/op.h"
 #include "ops/elementwise.h"
+#include "ops/expression.h"
 #include "ops/value.h"
 
 const char *gann_binary_name(gann_binary_op op) {
@@ -18,136 +19,115 @@ gann_status gann_check_binary(gann_binary_op op, const gann_tensor *a, const gan
   return gann_is_floating(a->dtype) ? GANN_OK : gann_check_value(GANN_INT64, alpha);
 }
 
-// Each gives the gradient of the first operand, or of the second, before any summing down.
-typedef gann_status partial_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                     const gann_tensor *a, const gann_tensor *b);
-
-static gann_status mul_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                const gann_tensor *a, const gann_tensor *b) {
-  return gann_mul(out, grad, second ? a : b);
-}
-
-// 1 / b, and -a / b^2.
-static gann_status div_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                const gann_tensor *a, const gann_tensor *b) {
-  GANN_TRY(gann_div(out, grad, b));
-  if (!second) return GANN_OK;
-  GANN_AUTO gann_tensor quotient = {0};
-  GANN_TRY(gann_div(&quotient, a, b));
-  GANN_TRY(gann_unary_in_place(&quotient, GANN_NEG, 0, 0));
-  return gann_binary_in_place(out, GANN_MUL, &quotient, 1);
-}
-
-// 1, and -floor(a / b).
-static gann_status mod_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                const gann_tensor *a, const gann_tensor *b) {
-  if (!second) return gann_contiguous(out, grad);
-  GANN_TRY(gann_div(out, a, b));
-  GANN_TRY(gann_unary_in_place(out, GANN_FLOOR, 0, 0));
-  GANN_TRY(gann_unary_in_place(out, GANN_NEG, 0, 0));
-  return gann_binary_in_place(out, GANN_MUL, grad, 1);
-}
-
-static gann_status gradient_where(gann_tensor *out, const gann_tensor *grad,
-                                  gann_binary_op comparison, const gann_tensor *a,
-                                  const gann_tensor *b) {
-  GANN_AUTO gann_tensor chosen = {0};
-  GANN_TRY(gann_indicator(&chosen, comparison, a, b));
-  return gann_binary(out, GANN_MASK, grad, &chosen, 1);
-}
-
-// A tie goes to the first operand.
-static gann_status maximum_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                    const gann_tensor *a, const gann_tensor *b) {
-  return gradient_where(out, grad, second ? GANN_LT : GANN_GE, a, b);
-}
-
-static gann_status minimum_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                    const gann_tensor *a, const gann_tensor *b) {
-  return gradient_where(out, grad, second ? GANN_GT : GANN_LE, a, b);
-}
-
-static gann_status mask_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                 const gann_tensor *a, const gann_tensor *b) {
-  (void)a;
-  return second ? GANN_OK : gann_binary(out, GANN_MASK, grad, b, 1);
-}
+typedef struct binary {
+  gann_binary_op op;
+  double alpha;
+} binary;
 
 // b a^(b - 1), and a^b log a; each is 0 where its first factor is.
-static gann_status pow_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                const gann_tensor *a, const gann_tensor *b) {
-  GANN_AUTO gann_tensor factor = {0}, rest = {0}, exponent = {0};
-  if (second) {
-    GANN_TRY(gann_binary(&factor, GANN_POW, a, b, 1));
-    GANN_TRY(gann_unary(&rest, GANN_LOG, a, 0, 0));
-  } else {
-    gann_alias(&factor, b);
-    GANN_TRY(gann_binary_with(&exponent, GANN_ADD, b, -1));
-    GANN_TRY(gann_binary(&rest, GANN_POW, a, &exponent, 1));
+static gann_term pow_slope(gann_expression *e, bool second, gann_term a, gann_term b) {
+  gann_term at_zero = ex_indicator_with(e, GANN_EQ, a, 0);
+  if (!second) {
+    gann_term base = ex_add(e, a, ex_mask(e, at_zero, ex_indicator_with(e, GANN_EQ, b, 0)));
+    return ex_mul(e, b, ex_binary(e, GANN_POW, base, ex_shift(e, b, -1)));
   }
-  GANN_TRY(gann_binary(out, GANN_MASK, &rest, &factor, 1));
-  GANN_TRY(gann_binary_in_place(out, GANN_MUL, &factor, 1));
-  return gann_binary_in_place(out, GANN_MUL, grad, 1);
+  gann_term power = ex_binary(e, GANN_POW, a, b);
+  gann_term base = ex_add(e, a, ex_mask(e, at_zero, ex_indicator_with(e, GANN_GE, b, 0)));
+  return ex_mul(e, power, ex_mask(e, ex_unary(e, GANN_LOG, base), power));
 }
 
-// b / (a^2 + b^2), and -a / (a^2 + b^2).
-static gann_status atan2_gradient(gann_tensor *out, bool second, const gann_tensor *grad,
-                                  const gann_tensor *a, const gann_tensor *b) {
-  GANN_AUTO gann_tensor a2 = {0}, b2 = {0}, radius2 = {0};
-  GANN_TRY(gann_mul(&a2, a, a));
-  GANN_TRY(gann_mul(&b2, b, b));
-  GANN_TRY(gann_add(&radius2, &a2, &b2));
-  GANN_TRY(gann_mul(out, grad, second ? a : b));
-  if (second) GANN_TRY(gann_unary_in_place(out, GANN_NEG, 0, 0));
-  return gann_binary_in_place(out, GANN_DIV, &radius2, 1);
+// b / (a^2 + b^2), and -a / (a^2 + b^2); 0 at the origin. Dividing both by the larger magnitude
+// keeps the squares in range.
+static gann_term atan2_slope(gann_expression *e, bool second, gann_term a, gann_term b) {
+  gann_term larger = ex_binary(e, GANN_MAXIMUM, ex_unary(e, GANN_ABS, ex_constant(e, a)),
+                               ex_unary(e, GANN_ABS, ex_constant(e, b)));
+  gann_term unit = ex_nonzero(e, larger), y = ex_div(e, a, unit), x = ex_div(e, b, unit);
+  gann_term squares = ex_nonzero(e, ex_add(e, ex_mul(e, x, x), ex_mul(e, y, y)));
+  return ex_div(e, second ? ex_unary(e, GANN_NEG, y) : x, ex_mul(e, squares, unit));
 }
 
-static gann_status binary_backward(const gann_backward_call *call) {
-  static partial_gradient *const gradients[GANN_EQ] = {
-      [GANN_MUL] = mul_gradient,         [GANN_DIV] = div_gradient,
-      [GANN_MOD] = mod_gradient,         [GANN_MAXIMUM] = maximum_gradient,
-      [GANN_MINIMUM] = minimum_gradient, [GANN_MASK] = mask_gradient,
-      [GANN_POW] = pow_gradient,         [GANN_ATAN2] = atan2_gradient};
-  partial_gradient *gradient = gradients[*(const gann_binary_op *)call->context];
-  for (int i = 0; i < 2; i++)
-    if (call->grads[i])
-      GANN_TRY(gradient(call->grads[i], i == 1, call->grad, &call->saved[0], &call->saved[1]));
+// The gradient of the first operand, or of the second, before any summing down; NULL for zero.
+static gann_term gradient(gann_expression *e, binary f, bool second, gann_term grad, gann_term a,
+                          gann_term b) {
+  switch (f.op) {
+  case GANN_ADD: return second && f.alpha != 1 ? ex_scale(e, grad, f.alpha) : grad;
+  case GANN_MUL: return ex_mul(e, grad, second ? a : b);
+  case GANN_DIV:
+    if (!second) return ex_div(e, grad, b);
+    return ex_mul(e, ex_div(e, grad, b), ex_div(e, a, ex_unary(e, GANN_NEG, b)));
+  case GANN_MOD:
+    if (!second) return grad;
+    return ex_mul(e, grad, ex_unary(e, GANN_NEG, ex_unary(e, GANN_FLOOR, ex_div(e, a, b))));
+  // A tie goes to the first operand.
+  case GANN_MAXIMUM: return ex_mask(e, grad, ex_indicator(e, second ? GANN_LT : GANN_GE, a, b));
+  case GANN_MINIMUM: return ex_mask(e, grad, ex_indicator(e, second ? GANN_GT : GANN_LE, a, b));
+  case GANN_MASK: return second ? NULL : ex_mask(e, grad, ex_constant(e, b));
+  case GANN_POW: return ex_mul(e, grad, pow_slope(e, second, a, b));
+  case GANN_ATAN2: return ex_mul(e, grad, atan2_slope(e, second, a, b));
+  default: return NULL; // the comparisons
+  }
+}
+
+static gann_status backward(const gann_backward_call *call) {
+  const binary *f = call->attributes;
+  for (int i = 0; i < 2; i++) {
+    if (!call->grads[i]) continue;
+    GANN_EXPRESSION(e);
+    gann_term grad = gradient(e, *f, i == 1, call->grad, &call->inputs[0], &call->inputs[1]);
+    GANN_TRY(grad ? ex_result(call->grads[i], e, grad) : e->status);
+  }
   return GANN_OK;
 }
 
-static gann_status add_backward(const gann_backward_call *call) {
-  double alpha = *(const double *)call->context;
-  if (call->grads[0]) gann_alias(call->grads[0], call->grad);
-  if (call->grads[1] && alpha != 1) return gann_scale(call->grads[1], call->grad, alpha);
-  if (call->grads[1]) gann_alias(call->grads[1], call->grad);
-  return GANN_OK;
+static gann_status infer(const gann_call *call) {
+  const binary *f = call->attributes;
+  const gann_tensor *a = call->inputs[0], *b = call->inputs[1];
+  GANN_TRY(gann_check_binary(f->op, a, b, f->alpha));
+  gann_shape shape = {0};
+  GANN_TRY(gann_broadcast_shapes(&shape, call->op->name, &a->shape, &b->shape));
+  gann_tensor like = gann_borrow_expanded(gann_numel(b) > gann_numel(a) ? b : a, &shape);
+  if (f->op >= GANN_EQ) like.dtype = GANN_UINT8;
+  return gann_lay_out_like(call->outputs[0], &like);
 }
 
-static const gann_op BINARY = {.name = "an elementwise operation", .backward = binary_backward};
-static const gann_op ADD = {.name = "add", .backward = add_backward};
-
-static gann_status record_binary(gann_tensor *out, gann_binary_op op, const gann_tensor *a,
-                                 const gann_tensor *b, double alpha) {
-  if (op == GANN_ADD) return GANN_RECORD(out, &ADD, GANN_INPUTS(a, b), GANN_CONTEXT(alpha));
-  // Saving no more than is needed leaves an operand free to change or be freed.
+// Saving no more than is needed leaves an operand free to change or be freed.
+static void save_operands(const gann_call *call, gann_binary_op op) {
+  if (op == GANN_ADD) return;
   bool linear_in_a = op == GANN_MUL || op == GANN_DIV || op == GANN_MASK;
-  bool needs_a = !linear_in_a || GANN_WILL_RECORD(b);
-  bool needs_b = op != GANN_MUL || GANN_WILL_RECORD(a);
-  return GANN_RECORD(out, &BINARY, GANN_INPUTS(a, b),
-                     GANN_SAVED(needs_a ? a : NULL, needs_b ? b : NULL), GANN_CONTEXT(op));
+  if (!linear_in_a || (op != GANN_MASK && gann_needs_grad(call, 1))) gann_save_input(call, 0);
+  if (op != GANN_MUL || gann_needs_grad(call, 0)) gann_save_input(call, 1);
+}
+
+static gann_status forward(const gann_call *call) {
+  const binary *f = call->attributes;
+  const gann_tensor *out = call->outputs[0];
+  gann_tensor a = gann_borrow_expanded(call->inputs[0], &out->shape);
+  gann_tensor b = gann_borrow_expanded(call->inputs[1], &out->shape);
+  save_operands(call, f->op);
+  return GANN_RUN(out->device, gann_binary_kernel, out, f->op, &a, &b, f->alpha);
+}
+
+// A descriptor for each function, alike but for the name.
+static gann_op functions[GANN_BINARY_OP_COUNT];
+static const gann_attribute_table PARAMETERS = GANN_ATTRIBUTES(binary, alpha);
+
+__attribute__((constructor)) static void register_functions(void) {
+  for (gann_binary_op op = 0; op < GANN_BINARY_OP_COUNT; op++) {
+    functions[op] = (gann_op){.name = gann_binary_name(op),
+                              .attributes = PARAMETERS,
+                              .infer = infer,
+                              .forward = forward,
+                              .backward = op < GANN_EQ ? backward : NULL,
+                              .records_backward = true};
+    gann_register_op(&functions[op]);
+  }
 }
 
 gann_status gann_binary(gann_tensor *out, gann_binary_op op, const gann_tensor *a,
                         const gann_tensor *b, double alpha) {
-  GANN_TRY(gann_check_binary(op, a, b, alpha));
-  gann_shape shape = {0};
-  GANN_TRY(gann_broadcast_shapes(&shape, gann_binary_name(op), &a->shape, &b->shape));
-  gann_tensor left = gann_borrow_expanded(a, &shape), right = gann_borrow_expanded(b, &shape);
-  gann_tensor like = gann_numel(b) > gann_numel(a) ? right : left;
-  if (op >= GANN_EQ) like.dtype = GANN_UINT8;
-  GANN_TRY(gann_empty_like(out, &like));
-  GANN_TRY(GANN_RUN(out->device, gann_binary_kernel, out, op, &left, &right, alpha));
-  return record_binary(out, op, a, b, alpha);
+  GANN_CHECK(op < GANN_BINARY_OP_COUNT, "there is no binary operation %u", op);
+  binary f = {op, alpha};
+  return GANN_APPLY(out, &functions[op], &f, a, b);
 }
 
 gann_status gann_binary_with(gann_tensor *out, gann_binary_op op, const gann_tensor *a, double b) {

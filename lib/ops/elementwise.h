@@ -8,3 +8,7 @@ const char *gann_binary_name(gann_binary_op op);
 gann_status gann_check_unary(gann_unary_function f, const gann_tensor *x);
 gann_status gann_check_binary(gann_binary_op op, const gann_tensor *a, const gann_tensor *b,
                               double alpha);
+
+// grad f'(x), as an operation. `point` is f(x) if gann_slope_uses_output(f), and x otherwise.
+gann_status gann_unary_backward(gann_tensor *out, gann_unary_function f, const gann_tensor *grad,
+                                const gann_tensor *point);

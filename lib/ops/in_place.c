@@ -6,12 +6,30 @@
 #include "ops/elementwise.h"
 #include "ops/value.h"
 
-bool gann_is_parameter(const gann_tensor *x) { return x->node && x->node->shows_leaf; }
+bool gann_is_parameter(const gann_tensor *x) {
+  return x->node && x->node->shows_leaf && x->storage->holds_leaf;
+}
+
+// Whether a write can change the tensor's history. Writes to parameters, even frozen ones, do not.
+static bool tracks_writes(const gann_tensor *self) {
+  return gann_is_floating(self->dtype) && !gann_is_parameter(self) &&
+         (self->node || !self->storage->holds_frozen);
+}
 
 static bool records_write(const gann_tensor *self, const gann_tensor *operand) {
-  if (!self->node && self->storage->holds_frozen) return false;
-  return gann_is_floating(self->dtype) && !gann_is_parameter(self) &&
-         GANN_WILL_RECORD(self, operand);
+  return tracks_writes(self) && GANN_WILL_RECORD(self, operand);
+}
+
+// Counts a write that needs no recording, and gives `self` the terminal history that results from
+// `first` and `second`, the tensors that its new elements depend on.
+static gann_status begin_plain_write(const char *op, gann_tensor *self, const gann_tensor *target,
+                                     const gann_tensor *first, const gann_tensor *second) {
+  gann_node *terminal = gann_terminal_of(GANN_LIST(first, second), 2);
+  GANN_TRY(gann_begin_write(op, target));
+  if (!gann_is_recording() || !tracks_writes(self) || self->storage->holds_leaf) return GANN_OK;
+  gann_end_history(self, terminal);
+  if (terminal && terminal->refusal) self->storage->recorded_version = self->version;
+  return GANN_OK;
 }
 
 static int64_t last_offset(const gann_tensor *x) {
@@ -37,26 +55,73 @@ static gann_status prepare_operand(gann_tensor *out, const char *op, const gann_
   return GANN_OK;
 }
 
-static gann_status write_elements(const gann_tensor *target, const gann_tensor *source) {
-  GANN_AUTO gann_tensor moved = {0}, operand = {0};
-  gann_tensor view = gann_borrow(source);
-  GANN_TRY(gann_convert(&moved, &view, source->dtype, target->device));
-  GANN_TRY(prepare_operand(&operand, "copy", target, &moved));
-  GANN_TRY(gann_begin_write("copy", target));
-  return GANN_RUN(target->device, gann_copy_kernel, target, &operand);
+typedef struct block {
+  gann_shape corner, sizes;
+} block;
+
+static gann_tensor borrow_block(const gann_tensor *x, const block *part) {
+  gann_tensor view = gann_borrow(x);
+  for (int axis = 0; axis < part->sizes.ndim; axis++)
+    view = gann_borrow_narrowed(&view, axis, part->corner.sizes[axis], part->sizes.sizes[axis]);
+  return view;
 }
 
-// Copies `source` over `target`, a part of `self`, whose history becomes `recording`.
-static gann_status overwrite(gann_tensor *self, const gann_tensor *target,
-                             const gann_tensor *source, const gann_recording *recording) {
-  if (!records_write(self, source)) return write_elements(target, source);
+// A block with no axes is the whole tensor.
+static const block WHOLE;
+
+// Copies `source` over a block of `self`. `kept` is what the rest depends on: self, or NULL.
+static gann_status write_block(gann_tensor *self, const block *part, const gann_tensor *kept,
+                               const gann_tensor *source) {
+  GANN_AUTO gann_tensor moved = {0}, operand = {0};
+  gann_tensor target = borrow_block(self, part), view = gann_borrow(source);
+  GANN_TRY(gann_convert(&moved, &view, source->dtype, target.device));
+  GANN_TRY(prepare_operand(&operand, "copy", &target, &moved));
+  GANN_TRY(begin_plain_write("copy", self, &target, kept, source));
+  return GANN_RUN(target.device, gann_copy_kernel, &target, &operand);
+}
+
+enum { TARGET, SOURCE };
+
+static gann_status assign_forward(const gann_call *call) {
+  return write_block(call->outputs[0], call->attributes, NULL, call->inputs[SOURCE]);
+}
+
+// The block's gradient is the source's, and the rest is the target's. The block is copied out and
+// cleared in place, so that a loop of assignments costs no more than its blocks.
+static gann_status assign_backward(const gann_backward_call *call) {
+  const block *part = call->attributes;
+  GANN_AUTO gann_tensor inside = {0}, zero = {0};
+  if (call->grads[TARGET]) GANN_TRY(gann_own_grad(call->grads[TARGET], call->grad));
+  gann_alias(&inside, call->grad);
+  for (int axis = 0; axis < part->sizes.ndim; axis++) {
+    GANN_AUTO gann_tensor wider = {0};
+    gann_move(&wider, &inside);
+    GANN_TRY(gann_narrow(&inside, &wider, axis, part->corner.sizes[axis], part->sizes.sizes[axis]));
+  }
+  if (call->grads[SOURCE] && !call->grads[TARGET]) gann_move(call->grads[SOURCE], &inside);
+  if (!call->grads[TARGET]) return GANN_OK;
+  if (call->grads[SOURCE]) GANN_TRY(gann_clone(call->grads[SOURCE], &inside));
+  GANN_TRY(gann_new_zeros(&zero, call->grad, &(gann_shape){0}));
+  return gann_assign(call->grads[TARGET], &part->corner, &part->sizes, &zero);
+}
+
+GANN_OP(ASSIGN) = {.name = "assign",
+                   .kind = GANN_OVERWRITES,
+                   .attributes = GANN_ATTRIBUTES(block, corner, sizes),
+                   .forward = assign_forward,
+                   .backward = assign_backward,
+                   .records_backward = true};
+
+static gann_status assign(gann_tensor *self, const block *part, const gann_tensor *source) {
+  bool keeps_some = part != &WHOLE;
+  if (!records_write(self, source))
+    return write_block(self, part, keeps_some ? self : NULL, source);
   GANN_CHECK(!self->storage->holds_leaf,
              "cannot record a write to the elements of a parameter; :detach() what is written, or "
              "write to a clone");
   GANN_AUTO gann_tensor result = {0};
-  gann_detach(&result, self);
-  GANN_TRY(gann_record(&result, recording)); // before the write outdates its inputs
-  GANN_TRY(write_elements(target, source));
+  gann_tensor target = keeps_some ? *self : gann_borrow(self);
+  GANN_TRY(GANN_APPLY(&result, &ASSIGN, part, &target, source));
   result.version = self->storage->version;
   if (result.node) self->storage->recorded_version = result.version;
   gann_release(self);
@@ -65,33 +130,8 @@ static gann_status overwrite(gann_tensor *self, const gann_tensor *target,
 }
 
 gann_status gann_copy(gann_tensor *self, const gann_tensor *source) {
-  return overwrite(self, self, source,
-                   &(gann_recording){.op = &gann_identity_op, GANN_INPUTS(source)});
+  return assign(self, &WHOLE, source);
 }
-
-typedef struct block {
-  gann_shape corner, sizes;
-} block;
-
-static gann_tensor borrow_block(const gann_tensor *x, const block *part) {
-  gann_tensor view = gann_borrow(x);
-  for (int axis = 0; axis < x->shape.ndim; axis++)
-    view = gann_borrow_narrowed(&view, axis, part->corner.sizes[axis], part->sizes.sizes[axis]);
-  return view;
-}
-
-static gann_status assign_backward(const gann_backward_call *call) {
-  if (call->grads[1]) {
-    gann_tensor part = borrow_block(call->grad, call->context);
-    gann_alias(call->grads[1], &part);
-  }
-  if (!call->grads[0]) return GANN_OK;
-  GANN_TRY(gann_clone(call->grads[0], call->grad));
-  gann_tensor part = borrow_block(call->grads[0], call->context);
-  return GANN_RUN(part.device, gann_fill_kernel, &part, 0.0);
-}
-
-static const gann_op ASSIGN = {.name = "an assignment", .backward = assign_backward};
 
 gann_status gann_assign(gann_tensor *self, const gann_shape *corner, const gann_shape *sizes,
                         const gann_tensor *source) {
@@ -100,10 +140,7 @@ gann_status gann_assign(gann_tensor *self, const gann_shape *corner, const gann_
     fits = corner->sizes[axis] >= 0 && sizes->sizes[axis] >= 0 &&
            sizes->sizes[axis] <= self->shape.sizes[axis] - corner->sizes[axis];
   GANN_CHECK(fits, "assign: the block is out of range in %s", GANN_SIZES(self));
-  block part = {*corner, *sizes};
-  gann_tensor target = borrow_block(self, &part);
-  return overwrite(self, &target, source,
-                   &(gann_recording){.op = &ASSIGN, GANN_INPUTS(self, source), GANN_CONTEXT(part)});
+  return assign(self, &(block){*corner, *sizes}, source);
 }
 
 gann_status gann_fill(gann_tensor *self, double value) {
@@ -113,7 +150,7 @@ gann_status gann_fill(gann_tensor *self, double value) {
     return gann_copy(self, &number);
   }
   GANN_TRY(gann_check_value(self->dtype, value));
-  GANN_TRY(gann_begin_write("fill", self));
+  GANN_TRY(begin_plain_write("fill", self, self, NULL, NULL));
   return GANN_RUN(self->device, gann_fill_kernel, self, value);
 }
 
@@ -123,14 +160,15 @@ gann_status gann_before_overwrite(gann_tensor *out, const gann_tensor *x) {
   return GANN_OK;
 }
 
-static const gann_op OVERWRITTEN = {
-    .name = "a write",
+static gann_node overwritten_history = {
+    .shows_leaf = true,
     .refusal = "a method such as x:pow(2) changed a tensor that requires a gradient in place; "
                "compute with gann.pow(x, 2) and the like"};
 
 gann_status gann_after_overwrite(gann_tensor *out, const gann_tensor *parameter) {
   gann_alias(out, parameter);
-  return GANN_RECORD(out, &OVERWRITTEN, GANN_INPUTS(parameter));
+  if (gann_is_recording()) gann_end_history(out, &overwritten_history);
+  return GANN_OK;
 }
 
 gann_status gann_unary_in_place(gann_tensor *self, gann_unary_op op, double alpha, double beta) {
@@ -142,7 +180,7 @@ gann_status gann_unary_in_place(gann_tensor *self, gann_unary_op op, double alph
     GANN_TRY(gann_unary(&result, op, &before, alpha, beta));
     return gann_copy(self, &result);
   }
-  GANN_TRY(gann_begin_write(gann_unary_name(op), self));
+  GANN_TRY(begin_plain_write(gann_unary_name(op), self, self, self, NULL));
   return GANN_RUN(self->device, gann_unary_kernel, self, &f, self);
 }
 
@@ -164,7 +202,7 @@ gann_status gann_binary_in_place(gann_tensor *self, gann_binary_op op, const gan
   GANN_AUTO gann_tensor operand = {0};
   GANN_TRY(prepare_operand(&operand, gann_binary_name(op), self, b));
   if (records_write(self, b)) return recorded_binary(self, op, b, alpha);
-  GANN_TRY(gann_begin_write(gann_binary_name(op), self));
+  GANN_TRY(begin_plain_write(gann_binary_name(op), self, self, self, b));
   return GANN_RUN(self->device, gann_binary_kernel, self, op, self, &operand, alpha);
 }
 
@@ -196,7 +234,8 @@ gann_status gann_randomize(gann_tensor *self, gann_distribution distribution, do
   GANN_TRY(check_distribution(self, distribution, a, b));
   bool direct = gann_is_contiguous(self) && !records_write(self, NULL);
   GANN_AUTO gann_tensor draws = {0};
-  GANN_TRY(direct ? gann_begin_write("random", self) : gann_new(&draws, self, &self->shape));
+  GANN_TRY(direct ? begin_plain_write("random", self, self, NULL, NULL)
+                  : gann_new(&draws, self, &self->shape));
   GANN_TRY(GANN_RUN(self->device, gann_random_kernel, direct ? self : &draws, distribution, a, b,
                     gann_next_random_key()));
   return direct ? GANN_OK : gann_copy(self, &draws);

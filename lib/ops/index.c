@@ -1,5 +1,5 @@
-// Reading and writing through index tensors, and the orderings that produce them.
-#include "core/autograd.h"
+// Reading and writing through index tensors.
+#include "core/op.h"
 #include "ops/kernels.h"
 
 static gann_status check_indices(const char *op, const gann_tensor *x, int axis,
@@ -17,33 +17,51 @@ static gann_status check_indices(const char *op, const gann_tensor *x, int axis,
   return GANN_OK;
 }
 
-typedef struct gather_context {
-  gann_shape whole;
+typedef struct indexing {
   int axis;
-} gather_context;
+  bool add; // of a scatter
+} indexing;
 
-static gann_status gather_backward(const gann_backward_call *call) {
-  const gather_context *from = call->context;
-  GANN_TRY(gann_new_zeros(call->grads[0], call->grad, &from->whole));
-  return GANN_RUN(call->grad->device, gann_scatter_kernel, call->grads[0], call->grad, from->axis,
-                  &call->saved[0], true);
+static gann_status infer_gather(const gann_call *call) {
+  const indexing *along = call->attributes;
+  const gann_tensor *x = call->inputs[0], *indices = call->inputs[1];
+  GANN_TRY(check_indices("gather", x, along->axis, indices));
+  return gann_lay_out(call->outputs[0], x, &indices->shape);
 }
 
-static const gann_op GATHER = {.name = "gather", .backward = gather_backward};
+static gann_status gather_forward(const gann_call *call) {
+  const indexing *along = call->attributes;
+  const gann_tensor *x = call->inputs[0];
+  gann_save_input(call, 1);
+  return GANN_RUN(x->device, gann_gather_kernel, call->outputs[0], x, along->axis, call->inputs[1]);
+}
+
+// Adds the gradient to the elements that were read.
+static gann_status gather_backward(const gann_backward_call *call) {
+  int axis = ((const indexing *)call->attributes)->axis;
+  const gann_tensor *indices = &call->inputs[1];
+  GANN_AUTO gann_tensor sum = {0};
+  if (gann_is_recording()) {
+    GANN_TRY(gann_new_zeros(&sum, call->grad, &call->inputs[0].shape));
+    return gann_scatter(call->grads[0], &sum, axis, indices, call->grad, true);
+  }
+  GANN_TRY(gann_grad_so_far(&sum, call, 0));
+  return GANN_RUN(sum.device, gann_scatter_kernel, &sum, call->grad, axis, indices, true);
+}
+
+GANN_OP(GATHER) = {.name = "gather",
+                   .attributes = GANN_ATTRIBUTES(indexing, axis),
+                   .infer = infer_gather,
+                   .forward = gather_forward,
+                   .backward = gather_backward,
+                   .records_backward = true};
 
 gann_status gann_gather(gann_tensor *out, const gann_tensor *x, int axis,
                         const gann_tensor *indices) {
-  GANN_TRY(check_indices("gather", x, axis, indices));
-  GANN_TRY(gann_new(out, x, &indices->shape));
-  GANN_TRY(GANN_RUN(x->device, gann_gather_kernel, out, x, axis, indices));
-  gather_context from = {x->shape, axis};
-  return GANN_RECORD(out, &GATHER, GANN_INPUTS(x), GANN_SAVED(indices), GANN_CONTEXT(from));
+  return GANN_APPLY(out, &GATHER, &(indexing){.axis = axis}, x, indices);
 }
 
-typedef struct scatter_context {
-  int axis;
-  bool add;
-} scatter_context;
+enum { TARGET, SOURCE, INDICES };
 
 // 1 for the writes that no later one overwrote: scatters their positions and reads them back.
 static gann_status surviving_writes(gann_tensor *out, const gann_tensor *like, int axis,
@@ -59,35 +77,53 @@ static gann_status surviving_writes(gann_tensor *out, const gann_tensor *like, i
 }
 
 static gann_status scatter_backward(const gann_backward_call *call) {
-  const scatter_context *to = call->context;
-  const gann_tensor *indices = &call->saved[0];
+  const indexing *to = call->attributes;
+  const gann_tensor *indices = &call->inputs[INDICES];
   GANN_AUTO gann_tensor zero = {0}, survives = {0};
-  if (call->grads[0] && to->add) gann_alias(call->grads[0], call->grad);
-  if (call->grads[0] && !to->add) {
+  if (call->grads[TARGET] && to->add) gann_alias(call->grads[TARGET], call->grad);
+  if (call->grads[TARGET] && !to->add) {
     GANN_TRY(gann_new_zeros(&zero, call->grad, &(gann_shape){0}));
-    GANN_TRY(gann_scatter(call->grads[0], call->grad, to->axis, indices, &zero, false));
+    GANN_TRY(gann_scatter(call->grads[TARGET], call->grad, to->axis, indices, &zero, false));
   }
-  if (!call->grads[1]) return GANN_OK;
-  GANN_TRY(gann_gather(call->grads[1], call->grad, to->axis, indices));
+  if (!call->grads[SOURCE]) return GANN_OK;
+  GANN_TRY(gann_gather(call->grads[SOURCE], call->grad, to->axis, indices));
   if (to->add) return GANN_OK;
   GANN_TRY(surviving_writes(&survives, call->grad, to->axis, indices));
-  return gann_binary_in_place(call->grads[1], GANN_MASK, &survives, 1);
+  return gann_binary_in_place(call->grads[SOURCE], GANN_MASK, &survives, 1);
 }
 
-static const gann_op SCATTER = {.name = "scatter", .backward = scatter_backward};
-
-gann_status gann_scatter(gann_tensor *out, const gann_tensor *x, int axis,
-                         const gann_tensor *indices, const gann_tensor *source, bool add) {
-  GANN_TRY(check_indices("scatter", x, axis, indices));
+static gann_status infer_scatter(const gann_call *call) {
+  const indexing *to = call->attributes;
+  const gann_tensor *x = call->inputs[TARGET], *source = call->inputs[SOURCE];
+  const gann_tensor *indices = call->inputs[INDICES];
+  GANN_TRY(check_indices("scatter", x, to->axis, indices));
   GANN_TRY(gann_check_alike("scatter", x, source));
   GANN_CHECK(gann_broadcasts_to(&source->shape, &indices->shape),
              "scatter: the source is %s, but the indices are %s", GANN_SIZES(source),
              GANN_SIZES(indices));
-  gann_tensor before = gann_borrow(x), values = gann_borrow_expanded(source, &indices->shape);
-  GANN_TRY(gann_clone(out, &before));
-  GANN_TRY(GANN_RUN(x->device, gann_scatter_kernel, out, &values, axis, indices, add));
-  scatter_context to = {axis, add};
-  return GANN_RECORD(out, &SCATTER, GANN_INPUTS(x, source), GANN_SAVED(indices), GANN_CONTEXT(to));
+  return gann_lay_out(call->outputs[0], x, &x->shape);
+}
+
+static gann_status scatter_forward(const gann_call *call) {
+  const indexing *to = call->attributes;
+  const gann_tensor *out = call->outputs[0], *indices = call->inputs[INDICES];
+  gann_tensor values = gann_borrow_expanded(call->inputs[SOURCE], &indices->shape);
+  gann_save_input(call, INDICES);
+  GANN_TRY(GANN_RUN(out->device, gann_copy_kernel, out, call->inputs[TARGET]));
+  return GANN_RUN(out->device, gann_scatter_kernel, out, &values, to->axis, indices, to->add);
+}
+
+GANN_OP(SCATTER) = {.name = "scatter",
+                    .attributes = GANN_ATTRIBUTES(indexing, axis, add),
+                    .infer = infer_scatter,
+                    .forward = scatter_forward,
+                    .backward = scatter_backward,
+                    .records_backward = true};
+
+gann_status gann_scatter(gann_tensor *out, const gann_tensor *x, int axis,
+                         const gann_tensor *indices, const gann_tensor *source, bool add) {
+  indexing to = {axis, add};
+  return GANN_APPLY(out, &SCATTER, &to, x, source, indices);
 }
 
 gann_status gann_spread_indices(gann_tensor *out, const gann_tensor *x, int axis,
@@ -111,43 +147,4 @@ gann_status gann_index(gann_tensor *out, const gann_tensor *x, int axis,
   GANN_TRY(gann_spread_indices(&spread, x, axis, indices));
   GANN_TRY(check_indices("index", x, axis, &spread));
   return gann_gather(out, x, axis, &spread);
-}
-
-// The gradient keeps its own copy of the indices, so the caller may change those it is given.
-static gann_status gather_ordered(gann_tensor *values, const gann_tensor *x, int axis,
-                                  const gann_tensor *indices) {
-  GANN_AUTO gann_tensor copy = {0};
-  if (!GANN_WILL_RECORD(x)) return gann_gather(values, x, axis, indices);
-  GANN_TRY(gann_clone(&copy, indices));
-  return gann_gather(values, x, axis, &copy);
-}
-
-static gann_status extreme_along(gann_tensor *values, gann_tensor *indices, const gann_tensor *x,
-                                 int axis, bool largest) {
-  const char *op = largest ? "max" : "min";
-  GANN_TRY(gann_check_axis(op, x, axis));
-  GANN_CHECK(x->shape.sizes[axis] > 0, "%s: there are no elements to choose from", op);
-  gann_shape shape = x->shape;
-  shape.sizes[axis] = 1;
-  GANN_TRY(gann_empty(indices, &shape, GANN_INT64, x->device));
-  GANN_TRY(GANN_RUN(x->device, gann_arg_extreme_kernel, indices, x, axis, largest));
-  return gather_ordered(values, x, axis, indices);
-}
-
-gann_status gann_extreme(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
-                         bool largest) {
-  if (axis != GANN_ALL_AXES) return extreme_along(values, indices, x, axis, largest);
-  GANN_AUTO gann_tensor flat = {0}, value = {0}, index = {0};
-  GANN_TRY(gann_reshape(&flat, x, GANN_SHAPE(-1)));
-  GANN_TRY(extreme_along(&value, &index, &flat, 0, largest));
-  GANN_TRY(gann_view(values, &value, &(gann_shape){0}));
-  return gann_view(indices, &index, &(gann_shape){0});
-}
-
-gann_status gann_sort(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
-                      bool descending) {
-  GANN_TRY(gann_check_axis("sort", x, axis));
-  GANN_TRY(gann_empty(indices, &x->shape, GANN_INT64, x->device));
-  GANN_TRY(GANN_RUN(x->device, gann_arg_sort_kernel, indices, x, axis, descending));
-  return gather_ordered(values, x, axis, indices);
 }

@@ -1,7 +1,8 @@
 // The matrix product.
 #include <limits.h>
 
-#include "core/autograd.h"
+#include "core/op.h"
+#include "ops/expression.h"
 #include "ops/kernels.h"
 
 // Whether BLAS can take x's matrices with `inner` as their contiguous axis.
@@ -20,43 +21,51 @@ static gann_status as_matrices(gann_tensor *out, const gann_tensor *x) {
   return GANN_OK;
 }
 
-static gann_status matmul_backward(const gann_backward_call *call) {
-  int last = call->grad->shape.ndim - 1;
-  GANN_AUTO gann_tensor a_t = {0}, b_t = {0};
-  if (call->grads[0]) {
-    GANN_TRY(gann_transpose(&b_t, &call->saved[1], last - 1, last));
-    GANN_TRY(gann_matmul(call->grads[0], call->grad, &b_t));
-  }
-  if (call->grads[1]) {
-    GANN_TRY(gann_transpose(&a_t, &call->saved[0], last - 1, last));
-    GANN_TRY(gann_matmul(call->grads[1], &a_t, call->grad));
-  }
-  return GANN_OK;
-}
-
-static const gann_op MATMUL = {.name = "a matrix product", .backward = matmul_backward};
-
 // Two matrices, or two batches of them, whose sizes agree.
-static gann_status multiply(gann_tensor *out, const gann_tensor *a, const gann_tensor *b) {
+static gann_status infer(const gann_call *call) {
+  const gann_tensor *a = call->inputs[0], *b = call->inputs[1];
   int last = a->shape.ndim - 1;
   gann_shape shape = a->shape;
   shape.sizes[last] = b->shape.sizes[last];
-  if (gann_numel(a) == 0 || gann_numel(b) == 0) {
-    GANN_TRY(gann_new_zeros(out, a, &shape));
-  } else {
-    GANN_AUTO gann_tensor left = {0}, right = {0}, product = {0};
-    GANN_CHECK(gann_max(a->shape.sizes[last], gann_max(shape.sizes[last - 1], shape.sizes[last])) <=
-                   INT_MAX,
-               "matrix product: a side of %s or %s is over %d", GANN_SIZES(a), GANN_SIZES(b),
-               INT_MAX);
-    GANN_TRY(gann_new(out, a, &shape));
-    GANN_TRY(as_matrices(&left, a));
-    GANN_TRY(as_matrices(&right, b));
-    GANN_TRY(as_matrices(&product, out));
-    GANN_TRY(GANN_RUN(a->device, gann_matmul_kernel, &product, &left, &right));
-  }
-  return GANN_RECORD(out, &MATMUL, GANN_INPUTS(a, b),
-                     GANN_SAVED(GANN_WILL_RECORD(b) ? a : NULL, GANN_WILL_RECORD(a) ? b : NULL));
+  int64_t longest =
+      gann_max(a->shape.sizes[last], gann_max(shape.sizes[last - 1], shape.sizes[last]));
+  GANN_CHECK(longest <= INT_MAX || gann_numel(a) == 0 || gann_numel(b) == 0,
+             "matrix product: a side of %s or %s is over %d", GANN_SIZES(a), GANN_SIZES(b),
+             INT_MAX);
+  return gann_lay_out(call->outputs[0], a, &shape);
+}
+
+static gann_status forward(const gann_call *call) {
+  const gann_tensor *a = call->inputs[0], *b = call->inputs[1];
+  for (int i = 0; i < 2; i++)
+    if (gann_needs_grad(call, 1 - i)) gann_save_input(call, i);
+  if (gann_numel(a) == 0 || gann_numel(b) == 0) return gann_fill(call->outputs[0], 0);
+  GANN_AUTO gann_tensor left = {0}, right = {0}, product = {0};
+  GANN_TRY(as_matrices(&left, a));
+  GANN_TRY(as_matrices(&right, b));
+  GANN_TRY(as_matrices(&product, call->outputs[0]));
+  return GANN_RUN(a->device, gann_matmul_kernel, &product, &left, &right);
+}
+
+// grad b^T, and a^T grad.
+static gann_status backward(const gann_backward_call *call) {
+  const gann_tensor *a = &call->inputs[0], *b = &call->inputs[1];
+  GANN_EXPRESSION(e);
+  if (call->grads[0])
+    GANN_TRY(ex_result(call->grads[0], e, ex_matmul(e, call->grad, ex_transpose(e, b))));
+  if (call->grads[1])
+    GANN_TRY(ex_result(call->grads[1], e, ex_matmul(e, ex_transpose(e, a), call->grad)));
+  return GANN_OK;
+}
+
+GANN_OP(MATMUL) = {.name = "matmul",
+                   .infer = infer,
+                   .forward = forward,
+                   .backward = backward,
+                   .records_backward = true};
+
+static gann_status multiply(gann_tensor *out, const gann_tensor *a, const gann_tensor *b) {
+  return GANN_APPLY(out, &MATMUL, NULL, a, b);
 }
 
 static bool can_multiply(const gann_shape *a, const gann_shape *b) {

@@ -1,5 +1,5 @@
 // New shapes under which a write either reaches the tensor's storage or is refused.
-#include "core/autograd.h"
+#include "core/op.h"
 #include "ops/kernels.h"
 
 gann_status gann_view_or_copy(gann_tensor *out, const gann_tensor *x, const gann_shape *shape) {

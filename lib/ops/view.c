@@ -1,14 +1,12 @@
 // Operations that rearrange a tensor without touching its elements.
 #include <inttypes.h>
 
-#include "core/autograd.h"
+#include "core/op.h"
 #include "ops/kernels.h"
 
-static gann_status reshape_backward(const gann_backward_call *call) {
-  return gann_reshape(call->grads[0], call->grad, call->context);
-}
-
-static const gann_op RESHAPE = {.name = "view", .backward = reshape_backward};
+typedef struct reshaping {
+  gann_shape shape;
+} reshaping;
 
 // Replaces a size of -1, and checks that the shape holds x's elements.
 static gann_status resolve_shape(gann_shape *shape, const gann_tensor *x) {
@@ -51,29 +49,40 @@ static bool find_strides(int64_t strides[GANN_MAX_DIMS], const gann_tensor *x,
   return true;
 }
 
-static gann_status reshape(gann_tensor *out, const gann_tensor *x, gann_shape shape,
-                           bool may_copy) {
-  GANN_TRY(resolve_shape(&shape, x));
-  gann_tensor view = gann_borrow(x);
-  if (find_strides(view.strides, x, &shape)) {
-    gann_alias(out, &view);
-  } else {
-    GANN_CHECK(may_copy, "view: the layout of %s has no view as %s", GANN_SIZES(x),
-               gann_describe_shape(&shape).text);
-    view = gann_borrow(x);
-    GANN_TRY(gann_clone(out, &view));
-    gann_contiguous_strides(out->strides, &shape);
-  }
-  out->shape = shape;
-  return GANN_RECORD(out, &RESHAPE, GANN_INPUTS(x), GANN_CONTEXT(x->shape));
+static gann_status infer_view(const gann_call *call) {
+  const gann_tensor *x = call->inputs[0];
+  gann_tensor *view = call->outputs[0];
+  *view = gann_layout_of(x);
+  view->shape = ((const reshaping *)call->attributes)->shape;
+  GANN_TRY(resolve_shape(&view->shape, x));
+  GANN_CHECK(find_strides(view->strides, x, &view->shape),
+             "view: the layout of %s has no view as %s", GANN_SIZES(x), GANN_SIZES(view));
+  return GANN_OK;
 }
 
+static gann_status view_backward(const gann_backward_call *call) {
+  return gann_reshape(call->grads[0], call->grad, &call->inputs[0].shape);
+}
+
+GANN_OP(VIEW) = {.name = "view",
+                 .kind = GANN_VIEWS,
+                 .attributes = GANN_ATTRIBUTES(reshaping, shape),
+                 .infer = infer_view,
+                 .backward = view_backward};
+
 gann_status gann_view(gann_tensor *out, const gann_tensor *x, const gann_shape *shape) {
-  return reshape(out, x, *shape, false);
+  return GANN_APPLY(out, &VIEW, &(reshaping){*shape}, x);
 }
 
 gann_status gann_reshape(gann_tensor *out, const gann_tensor *x, const gann_shape *shape) {
-  return reshape(out, x, *shape, true);
+  if (gann_is_contiguous(x)) return gann_view(out, x, shape);
+  gann_shape resolved = *shape;
+  int64_t strides[GANN_MAX_DIMS];
+  GANN_TRY(resolve_shape(&resolved, x));
+  if (find_strides(strides, x, &resolved)) return gann_view(out, x, shape);
+  GANN_AUTO gann_tensor copy = {0};
+  GANN_TRY(gann_clone(&copy, x));
+  return gann_view(out, &copy, shape);
 }
 
 gann_status gann_unsqueeze(gann_tensor *out, const gann_tensor *x, int axis) {
@@ -87,70 +96,107 @@ gann_status gann_unsqueeze(gann_tensor *out, const gann_tensor *x, int axis) {
   return gann_view(out, x, &shape);
 }
 
-typedef struct narrow_context {
-  gann_shape whole;
+typedef struct slice {
   int axis;
-  int64_t start;
-} narrow_context;
+  int64_t start, length;
+} slice;
 
-static gann_status narrow_backward(const gann_backward_call *call) {
-  const narrow_context *cut = call->context;
-  GANN_TRY(gann_new_zeros(call->grads[0], call->grad, &cut->whole));
-  gann_tensor part = gann_borrow_narrowed(call->grads[0], cut->axis, cut->start,
-                                          call->grad->shape.sizes[cut->axis]);
-  return GANN_RUN(part.device, gann_copy_kernel, &part, call->grad);
+static gann_status infer_narrow(const gann_call *call) {
+  const slice *cut = call->attributes;
+  const gann_tensor *x = call->inputs[0];
+  GANN_TRY(gann_check_axis("narrow", x, cut->axis));
+  GANN_CHECK(cut->start >= 0 && cut->length >= 0 &&
+                 cut->length <= x->shape.sizes[cut->axis] - cut->start,
+             "narrow: %" PRId64 " slices from index %" PRId64 " are out of range on axis %d of %s",
+             cut->length, cut->start + 1, cut->axis + 1, GANN_SIZES(x));
+  gann_tensor view = gann_borrow_narrowed(x, cut->axis, cut->start, cut->length);
+  *call->outputs[0] = gann_layout_of(&view);
+  return GANN_OK;
 }
 
-static const gann_op NARROW = {.name = "narrow", .backward = narrow_backward};
+GANN_OP(NARROW) = {.name = "narrow",
+                   .kind = GANN_VIEWS,
+                   .attributes = GANN_ATTRIBUTES(slice, axis, start, length),
+                   .infer = infer_narrow,
+                   .backward = view_backward};
 
 gann_status gann_narrow(gann_tensor *out, const gann_tensor *x, int axis, int64_t start,
                         int64_t length) {
-  GANN_TRY(gann_check_axis("narrow", x, axis));
-  GANN_CHECK(start >= 0 && length >= 0 && length <= x->shape.sizes[axis] - start,
-             "narrow: %" PRId64 " slices from index %" PRId64 " are out of range on axis %d of %s",
-             length, start + 1, axis + 1, GANN_SIZES(x));
-  gann_tensor view = gann_borrow_narrowed(x, axis, start, length);
-  gann_alias(out, &view);
-  narrow_context cut = {x->shape, axis, start};
-  return GANN_RECORD(out, &NARROW, GANN_INPUTS(x), GANN_CONTEXT(cut));
+  slice cut = {axis, start, length};
+  return GANN_APPLY(out, &NARROW, &cut, x);
 }
+
+typedef struct selection {
+  int axis;
+  int64_t index;
+} selection;
+
+static gann_status infer_select(const gann_call *call) {
+  const selection *at = call->attributes;
+  const gann_tensor *x = call->inputs[0];
+  GANN_TRY(gann_check_axis("select", x, at->axis));
+  GANN_CHECK(at->index >= 0 && at->index < x->shape.sizes[at->axis],
+             "index %" PRId64 " is out of range on axis %d of %s", at->index + 1, at->axis + 1,
+             GANN_SIZES(x));
+  gann_tensor view = gann_borrow_narrowed(x, at->axis, at->index, 1);
+  view.shape.ndim--;
+  for (int i = at->axis; i < view.shape.ndim; i++) {
+    view.shape.sizes[i] = view.shape.sizes[i + 1];
+    view.strides[i] = view.strides[i + 1];
+  }
+  *call->outputs[0] = gann_layout_of(&view);
+  return GANN_OK;
+}
+
+GANN_OP(SELECT) = {.name = "select",
+                   .kind = GANN_VIEWS,
+                   .attributes = GANN_ATTRIBUTES(selection, axis, index),
+                   .infer = infer_select,
+                   .backward = view_backward};
 
 gann_status gann_select(gann_tensor *out, const gann_tensor *x, int axis, int64_t index) {
-  GANN_TRY(gann_check_axis("select", x, axis));
-  GANN_CHECK(index >= 0 && index < x->shape.sizes[axis],
-             "index %" PRId64 " is out of range on axis %d of %s", index + 1, axis + 1,
-             GANN_SIZES(x));
-  GANN_AUTO gann_tensor slice = {0};
-  GANN_TRY(gann_narrow(&slice, x, axis, index, 1));
-  gann_shape shape = x->shape;
-  shape.ndim--;
-  for (int i = axis; i < shape.ndim; i++) shape.sizes[i] = shape.sizes[i + 1];
-  return gann_view(out, &slice, &shape);
+  selection at = {axis, index};
+  return GANN_APPLY(out, &SELECT, &at, x);
 }
 
-static gann_status permute_backward(const gann_backward_call *call) {
-  return gann_permute(call->grads[0], call->grad, call->context);
-}
+typedef struct permutation {
+  gann_shape order;
+} permutation;
 
-static const gann_op PERMUTE = {.name = "permute", .backward = permute_backward};
-
-gann_status gann_permute(gann_tensor *out, const gann_tensor *x, const gann_shape *order) {
+static gann_status infer_permute(const gann_call *call) {
+  const gann_shape *order = &((const permutation *)call->attributes)->order;
+  const gann_tensor *x = call->inputs[0];
   GANN_CHECK(order->ndim == x->shape.ndim, "permute: %d axes were named for %s", order->ndim,
              GANN_SIZES(x));
-  gann_tensor view = gann_borrow(x);
-  gann_shape inverse = {.ndim = order->ndim};
+  gann_tensor *view = call->outputs[0];
+  *view = gann_layout_of(x);
   bool named[GANN_MAX_DIMS] = {false};
   for (int i = 0; i < order->ndim; i++) {
     int64_t axis = order->sizes[i];
     GANN_CHECK(axis >= 0 && axis < order->ndim && !named[axis],
                "permute: name each axis from 1 to %d once", order->ndim);
     named[axis] = true;
-    inverse.sizes[axis] = i;
-    view.shape.sizes[i] = x->shape.sizes[axis];
-    view.strides[i] = x->strides[axis];
+    view->shape.sizes[i] = x->shape.sizes[axis];
+    view->strides[i] = x->strides[axis];
   }
-  gann_alias(out, &view);
-  return GANN_RECORD(out, &PERMUTE, GANN_INPUTS(x), GANN_CONTEXT(inverse));
+  return GANN_OK;
+}
+
+static gann_status permute_backward(const gann_backward_call *call) {
+  const gann_shape *order = &((const permutation *)call->attributes)->order;
+  gann_shape inverse = {.ndim = order->ndim};
+  for (int i = 0; i < order->ndim; i++) inverse.sizes[order->sizes[i]] = i;
+  return gann_permute(call->grads[0], call->grad, &inverse);
+}
+
+GANN_OP(PERMUTE) = {.name = "permute",
+                    .kind = GANN_VIEWS,
+                    .attributes = GANN_ATTRIBUTES(permutation, order),
+                    .infer = infer_permute,
+                    .backward = permute_backward};
+
+gann_status gann_permute(gann_tensor *out, const gann_tensor *x, const gann_shape *order) {
+  return GANN_APPLY(out, &PERMUTE, &(permutation){*order}, x);
 }
 
 gann_status gann_transpose(gann_tensor *out, const gann_tensor *x, int first, int second) {
@@ -163,12 +209,25 @@ gann_status gann_transpose(gann_tensor *out, const gann_tensor *x, int first, in
   return gann_permute(out, x, &order);
 }
 
-gann_status gann_expand(gann_tensor *out, const gann_tensor *x, const gann_shape *shape) {
+static gann_status infer_expand(const gann_call *call) {
+  const gann_shape *shape = &((const reshaping *)call->attributes)->shape;
+  const gann_tensor *x = call->inputs[0];
   int64_t count = 0;
   GANN_TRY(gann_count_elements(&count, shape));
   GANN_CHECK(gann_broadcasts_to(&x->shape, shape), "expand: cannot stretch %s to %s", GANN_SIZES(x),
              gann_describe_shape(shape).text);
   gann_tensor view = gann_borrow_expanded(x, shape);
-  gann_alias(out, &view);
-  return GANN_RECORD(out, &gann_identity_op, GANN_INPUTS(x));
+  *call->outputs[0] = gann_layout_of(&view);
+  return GANN_OK;
+}
+
+GANN_OP(EXPAND) = {.name = "expand",
+                   .kind = GANN_REPEATS,
+                   .attributes = GANN_ATTRIBUTES(reshaping, shape),
+                   .infer = infer_expand,
+                   .backward = gann_pass_gradient,
+                   .records_backward = true};
+
+gann_status gann_expand(gann_tensor *out, const gann_tensor *x, const gann_shape *shape) {
+  return GANN_APPLY(out, &EXPAND, &(reshaping){*shape}, x);
 }

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "core/autograd.h"
 #include "core/memory.h"
+#include "core/op.h"
 #include "gann/ops.h"
 
 void gann_spn_run_release(gann_spn_run *run) {
@@ -103,7 +103,6 @@ gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
   GANN_TRY(gather_parameters(&run->parameters, circuit, parameters, count, like));
   GANN_TRY(gann_new(&run->tables, like, GANN_SHAPE(circuit->graph.table_size)));
   GANN_TRY(connect(run, circuit));
-  if (circuit->has_dropout) run->pass.key = gann_next_random_key();
   return GANN_RUN(like->device, gann_spn_prepare_kernel, &run->model);
 }
 
@@ -133,50 +132,69 @@ gann_status gann_spn_run_backward(gann_tensor *statistics, gann_tensor *x_grad_o
                   &run->pass, &run->workspace, &dense);
 }
 
-typedef struct forward_context {
+typedef struct evaluation {
   gann_circuit *circuit;
-  gann_random_key key;
-  gann_shape x_shape;
-} forward_context;
+  gann_random_key key; // for dropout
+} evaluation;
 
 // The inputs are x and then the parameters.
-static gann_status forward_backward(const gann_backward_call *call) {
-  const forward_context *context = call->context;
-  gann_spn_run run = {.parameters = gann_borrow(&call->saved[0]),
-                      .tables = gann_borrow(&call->saved[1]),
-                      .x = gann_borrow(&call->saved[2]),
-                      .workspace = gann_borrow(&call->saved[3])};
-  GANN_TRY(connect(&run, context->circuit));
-  run.pass.key = context->key;
+enum { PARAMETERS, TABLES, ROWS, KERNEL_WORKSPACE, WORKSPACE_COUNT };
+
+static gann_status forward(const gann_call *call) {
+  const evaluation *job = call->attributes;
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(
+      gann_spn_start(&run, job->circuit, call->inputs + 1, call->input_count - 1, call->inputs[0]));
+  run.pass.key = job->key;
+  GANN_TRY(gann_spn_run_forward(call->outputs[0], &run, call->node != NULL));
+  gann_move(&call->workspace[PARAMETERS], &run.parameters);
+  gann_move(&call->workspace[TABLES], &run.tables);
+  gann_move(&call->workspace[ROWS], &run.x);
+  gann_move(&call->workspace[KERNEL_WORKSPACE], &run.workspace);
+  return GANN_OK;
+}
+
+static gann_status backward(const gann_backward_call *call) {
+  const evaluation *job = call->attributes;
+  gann_spn_run run = {.parameters = gann_borrow(&call->workspace[PARAMETERS]),
+                      .tables = gann_borrow(&call->workspace[TABLES]),
+                      .x = gann_borrow(&call->workspace[ROWS]),
+                      .workspace = gann_borrow(&call->workspace[KERNEL_WORKSPACE])};
+  GANN_TRY(connect(&run, job->circuit));
+  run.pass.key = job->key;
 
   GANN_AUTO gann_tensor statistics = {0}, x_grad = {0}, grads = {0};
   GANN_TRY(
       gann_spn_run_backward(&statistics, call->grads[0] ? &x_grad : NULL, NULL, &run, call->grad));
-  if (call->grads[0]) GANN_TRY(gann_view(call->grads[0], &x_grad, &context->x_shape));
+  if (call->grads[0]) GANN_TRY(gann_view(call->grads[0], &x_grad, &call->inputs[0].shape));
 
   GANN_TRY(gann_empty_like(&grads, &run.parameters));
   GANN_TRY(GANN_RUN(grads.device, gann_spn_gradient_kernel, &grads, &run.model, &statistics));
   int64_t offset = 0;
   for (int i = 1; i < call->input_count; i++) {
     GANN_AUTO gann_tensor grad = {0};
-    GANN_TRY(gann_spn_next_parameter(&grad, &grads, context->circuit, i - 1, &offset));
+    GANN_TRY(gann_spn_next_parameter(&grad, &grads, job->circuit, i - 1, &offset));
     if (call->grads[i]) gann_move(call->grads[i], &grad);
   }
   return GANN_OK;
 }
 
-static void retain_context(void *context) {
-  gann_circuit_retain(((forward_context *)context)->circuit);
+static void retain_circuit(const void *attributes) {
+  gann_circuit_retain(((const evaluation *)attributes)->circuit);
 }
 
-static void release_context(void *context) {
-  gann_circuit_release(((forward_context *)context)->circuit);
+static void release_circuit(const void *attributes) {
+  gann_circuit_release(((const evaluation *)attributes)->circuit);
 }
 
-static const gann_op FORWARD = {.name = "spn",
-                                .backward = forward_backward,
-                                .retain_context = retain_context,
-                                .release_context = release_context};
+GANN_OP(CIRCUIT) = {.name = "circuit",
+                    .kind = GANN_ALLOCATES,
+                    .attributes = GANN_ATTRIBUTES(evaluation, circuit, key),
+                    .workspace_count = WORKSPACE_COUNT,
+                    .forward = forward,
+                    .backward = backward,
+                    .retain = retain_circuit,
+                    .release = release_circuit};
 
 gann_status gann_spn_fill_missing(gann_tensor *out, const gann_tensor *x,
                                   const gann_tensor *replacement) {
@@ -206,18 +224,23 @@ gann_status gann_spn_forward(gann_tensor *out, const gann_circuit *circuit,
     x = &thinned;
   }
 
-  GANN_AUTO_RUN gann_spn_run run = {0};
-  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
+  GANN_CHECK(count == circuit->shape_count, "spn: the circuit has %d parameter tensors, not %d",
+             circuit->shape_count, count);
   GANN_AUTO_FREE const gann_tensor **inputs = NULL;
+  GANN_AUTO_FREE gann_tensor *constants = NULL;
   GANN_ALLOC(inputs, count + 1);
-  inputs[0] = gann_is_floating(x->dtype) ? x : NULL;
-  for (int i = 0; i < count; i++)
-    inputs[i + 1] = gann_circuit_learns(circuit, i) ? parameters[i] : NULL;
-  GANN_TRY(gann_spn_run_forward(out, &run, gann_will_record(inputs, count + 1)));
-
-  forward_context context = {(gann_circuit *)circuit, run.pass.key, x->shape};
-  const gann_tensor *workspace = gann_or_null(&run.workspace);
-  return GANN_RECORD(out, &FORWARD, .inputs = inputs, .input_count = count + 1,
-                     GANN_SAVED(&run.parameters, &run.tables, &run.x, workspace),
-                     GANN_CONTEXT(context));
+  GANN_ALLOC(constants, count);
+  inputs[0] = x;
+  for (int i = 0; i < count; i++) {
+    bool is_constant = parameters[i] && !gann_circuit_learns(circuit, i);
+    if (is_constant) constants[i] = gann_borrow(parameters[i]);
+    inputs[i + 1] = is_constant ? &constants[i] : parameters[i];
+  }
+  evaluation job = {.circuit = (gann_circuit *)circuit};
+  if (circuit->has_dropout) job.key = gann_next_random_key();
+  return gann_apply(&(gann_call){.op = &CIRCUIT,
+                                 .attributes = &job,
+                                 .inputs = inputs,
+                                 .input_count = count + 1,
+                                 GANN_OUTPUTS(out)});
 }

@@ -1,41 +1,57 @@
 // Pooling each tree into one vector.
-#include "core/autograd.h"
+#include "core/op.h"
 #include "gann/ops.h"
 #include "tree/forest.h"
 
 typedef struct pooling {
   gann_tree_pool_kind kind;
-  int64_t nodes;
 } pooling;
 
+enum { NODES, STARTS };
+
+static gann_status infer(const gann_call *call) {
+  gann_tree_pool_kind kind = ((const pooling *)call->attributes)->kind;
+  const gann_tensor *x = call->inputs[NODES];
+  GANN_CHECK(kind == GANN_TREE_MAX_POOL || kind == GANN_TREE_AVERAGE_POOL ||
+                 kind == GANN_TREE_SUM_POOL,
+             "there is no tree pooling of kind %d", (int)kind);
+  return gann_lay_out(call->outputs[0], x,
+                      GANN_SHAPE(gann_numel(call->inputs[STARTS]) - 1, gann_size(x, 1)));
+}
+
+static gann_status forward(const gann_call *call) {
+  gann_tree_pool_kind kind = ((const pooling *)call->attributes)->kind;
+  GANN_AUTO gann_tensor x = {0};
+  GANN_TRY(gann_packed(&x, call->inputs[NODES]));
+  gann_save_input(call, STARTS);
+  if (kind == GANN_TREE_MAX_POOL) {
+    gann_save_input_as(call, NODES, &x);
+    gann_save_output(call, 0);
+  }
+  if (gann_numel(&x) == 0) return GANN_OK;
+  return GANN_RUN(x.device, gann_tree_pool_kernel, call->outputs[0], &x, call->inputs[STARTS],
+                  kind);
+}
+
 static gann_status backward(const gann_backward_call *call) {
-  const pooling *pool = call->context;
-  const gann_tensor *x = &call->saved[0], *pooled = &call->saved[1], *starts = &call->saved[2];
+  const gann_tensor *x = &call->inputs[NODES];
   if (gann_numel(call->grad) == 0) return GANN_OK;
   GANN_AUTO gann_tensor grad = {0};
   GANN_TRY(gann_contiguous(&grad, call->grad));
-  GANN_TRY(gann_new(call->grads[0], &grad, GANN_SHAPE(pool->nodes, gann_size(&grad, 1))));
-  return GANN_RUN(grad.device, gann_tree_pool_backward_kernel, call->grads[0], &grad, x, pooled,
-                  starts, pool->kind);
+  GANN_TRY(gann_new(call->grads[NODES], x, &x->shape));
+  return GANN_RUN(grad.device, gann_tree_pool_backward_kernel, call->grads[NODES], &grad, x,
+                  call->outputs, &call->inputs[STARTS], ((const pooling *)call->attributes)->kind);
 }
 
-static const gann_op POOL = {.name = "BinaryTreeAdaptivePooling", .backward = backward};
+GANN_OP(POOL) = {.name = "tree_pool",
+                 .attributes = GANN_ATTRIBUTES(pooling, kind),
+                 .infer = infer,
+                 .forward = forward,
+                 .backward = backward};
 
 gann_status gann_tree_pool(gann_tensor *out, const gann_tensor *x, const gann_forest *forest,
                            gann_tree_pool_kind kind) {
-  bool largest = kind == GANN_TREE_MAX_POOL;
-  GANN_CHECK(largest || kind == GANN_TREE_AVERAGE_POOL || kind == GANN_TREE_SUM_POOL,
-             "there is no tree pooling of kind %d", (int)kind);
   const gann_forest_tables *tables = NULL;
-  GANN_TRY(gann_forest_tables_for(&tables, POOL.name, forest, x));
-
-  GANN_AUTO gann_tensor rows = {0};
-  GANN_TRY(gann_contiguous(&rows, x));
-  GANN_TRY(gann_new(out, x, GANN_SHAPE(forest->trees, gann_size(x, 1))));
-  if (gann_numel(x) > 0)
-    GANN_TRY(GANN_RUN(x->device, gann_tree_pool_kernel, out, &rows, &tables->starts, kind));
-  const pooling pool = {kind, forest->nodes};
-  return GANN_RECORD(out, &POOL, GANN_INPUTS(x),
-                     GANN_SAVED(largest ? &rows : NULL, largest ? out : NULL, &tables->starts),
-                     GANN_CONTEXT(pool));
+  GANN_TRY(gann_forest_tables_for(&tables, "BinaryTreeAdaptivePooling", forest, x));
+  return GANN_APPLY(out, &POOL, &(pooling){kind}, x, &tables->starts);
 }

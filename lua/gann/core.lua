@@ -5,13 +5,16 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local library = require 'gann.library'
+local recording = require 'gann.recording'
 
 local C = library.C
 local Shape = ffi.typeof('gann_shape')
 local InputList, OutputList = ffi.typeof('const gann_tensor *[?]'), ffi.typeof('gann_tensor *[?]')
 
 -- What the generated code calls.
-local runtime = { C = C, ffi = ffi, check = check, handles = handles, tonumber = tonumber, type = type }
+local runtime = {
+  C = C, ffi = ffi, check = check, handles = handles, tonumber = tonumber, type = type, recording = recording,
+}
 
 function runtime.shape(what, sizes)
   check.type(what, sizes, 'table')
@@ -127,6 +130,7 @@ local function generate(shortName)
   local call = ('C.%s(%s)'):format(symbol, table.concat(actuals, ', '))
   local retries = returnType == 'gann_status' and #retry > 0
   if retries then emit('C.gann_random_state(seed, draws)') end
+  if returnType == 'gann_status' then emit('if recording.pauses > 0 then recording.apply() end') end
   emit('local result = %s', call)
   if retries then
     emit('if result == C.GANN_NO_MEMORY then %s prepareRetry() result = %s end', table.concat(retry, ' '), call)

@@ -10,10 +10,18 @@ local release = C.gann_release
 
 handles.ctype = Handle
 
--- The handles made in open scopes, oldest first; false where one was kept.
-local scoped, scopedCount, openScopes = {}, 0, 0
--- The set of tables whose tensors outlive the open scopes.
-local holders = {}
+--- The open scopes of one coroutine.
+---@class gann.Scopes
+---@field depth integer
+---@field made (gann.Tensor|false)[] the handles made in them, oldest first; false where one was kept
+---@field count integer of `made`
+---@field holders table<table, true> the tables whose tensors outlive them
+---@field floor integer how many of them, from the outermost, take no new handles for now
+
+local MAIN, running = {}, coroutine.running
+---@type table<any, gann.Scopes>
+local scopesOf = setmetatable({}, { __mode = 'k' })
+local openScopes = 0 -- in all coroutines
 
 --- Whether a value is a tensor.
 ---@param value any
@@ -26,16 +34,17 @@ function handles.newUnscoped()
   return ffi.gc(Handle(), release) --[[@as gann.Tensor]]
 end
 
-local function track(handle)
-  scopedCount = scopedCount + 1
-  scoped[scopedCount] = handle
+local function track(scopes, handle)
+  scopes.count = scopes.count + 1
+  scopes.made[scopes.count] = handle
 end
 
 --- An empty handle for C to fill.
 ---@return gann.Tensor
 function handles.new()
   local handle = handles.newUnscoped()
-  if openScopes > 0 then track(handle) end
+  local scopes = openScopes > 0 and scopesOf[running() or MAIN]
+  if scopes and scopes.depth > scopes.floor then track(scopes, handle) end
   return handle
 end
 
@@ -81,10 +90,12 @@ end
 ---@param value T
 ---@return T
 function handles.keep(value)
-  if scopedCount == 0 then return value end
+  if openScopes == 0 then return value end
   local kept = tensorsIn { value }
-  for i = 1, scopedCount do
-    if kept[scoped[i]] then scoped[i] = false end
+  for _, scopes in pairs(scopesOf) do
+    for i = 1, scopes.count do
+      if kept[scopes.made[i]] then scopes.made[i] = false end
+    end
   end
   return value
 end
@@ -92,23 +103,26 @@ end
 --- Exempts from the open scopes whatever tensors a table holds when they end.
 ---@param holder table
 function handles.keepAtEnd(holder)
-  if openScopes > 0 then holders[holder] = true end
+  if openScopes == 0 then return end
+  for _, scopes in pairs(scopesOf) do
+    if scopes.depth > 0 then scopes.holders[holder] = true end
+  end
 end
 
 local NOTHING = {}
 
-local function closeScope(first, succeeded, ...)
-  local kept = (select('#', ...) > 0 or next(holders)) and tensorsIn { holders, ... } or NOTHING
-  local last = scopedCount
-  openScopes, scopedCount = openScopes - 1, first - 1
-  if openScopes == 0 and kept ~= NOTHING then holders = {} end
+local function closeScope(scopes, first, succeeded, ...)
+  local kept = (select('#', ...) > 0 or next(scopes.holders)) and tensorsIn { scopes.holders, ... } or NOTHING
+  local made, last = scopes.made, scopes.count
+  openScopes, scopes.depth, scopes.count = openScopes - 1, scopes.depth - 1, first - 1
+  if scopes.depth == 0 and kept ~= NOTHING then scopes.holders = {} end
   for i = first, last do
-    local handle = scoped[i]
-    scoped[i] = false
+    local handle = made[i]
+    made[i] = false
     if handle and not kept[handle] then
       handles.release(handle)
-    elseif handle and openScopes > 0 then
-      track(handle)
+    elseif handle and scopes.depth > scopes.floor then
+      track(scopes, handle)
     end
   end
   return errors.rethrow(succeeded, ...)
@@ -120,8 +134,27 @@ end
 ---@return any ...
 function handles.scope(fn, ...)
   errors.check(type(fn) == 'function', 'gann.scope: needs a function, not a %s', type(fn))
-  openScopes = openScopes + 1
-  return closeScope(scopedCount + 1, pcall(fn, ...))
+  local owner = running() or MAIN
+  local scopes = scopesOf[owner] or { depth = 0, floor = 0, made = {}, count = 0, holders = {} }
+  scopesOf[owner], scopes.depth, openScopes = scopes, scopes.depth + 1, openScopes + 1
+  return closeScope(scopes, scopes.count + 1, pcall(fn, ...))
+end
+
+local function resumeScopes(scopes, outer, ...)
+  scopes.floor = outer
+  return errors.rethrow(...)
+end
+
+--- Calls fn(...) as if no scope were open, and returns its results.
+---@param fn function
+---@param ... any
+---@return any ...
+function handles.unscoped(fn, ...)
+  local scopes = scopesOf[running() or MAIN]
+  if not scopes then return fn(...) end
+  local outer = scopes.floor
+  scopes.floor = scopes.depth
+  return resumeScopes(scopes, outer, pcall(fn, ...))
 end
 
 local MEGABYTE = 2 ^ 20

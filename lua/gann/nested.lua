@@ -36,30 +36,59 @@ end
 ---@return T
 function nested.map(value, fn) return map(value, fn, 0) end
 
-local function list(value, into, depth, walk)
-  if type(value) ~= 'table' or getmetatable(value) then
-    return nested.map(value, function(tensor)
-      into[#into + 1] = tensor
-      return tensor
-    end)
-  end
-  walk = nested.enter(walk, depth)
-  local names = {}
+-- A table's keys in a fixed order: list entries, then names.
+local function orderedKeys(value)
+  local keys, names = {}, {}
+  for i = 1, #value do keys[i] = i end
   for key in pairs(value) do
     if type(key) == 'string' then names[#names + 1] = key end
   end
   table.sort(names)
-  for i = 1, #value do list(value[i], into, depth + 1, walk) end
-  for _, name in ipairs(names) do list(value[name], into, depth + 1, walk) end
+  for _, name in ipairs(names) do keys[#keys + 1] = name end
+  return keys
+end
+
+-- `map` in that order, into `copies` if it is set.
+local function mapInOrder(value, fn, copies, depth, walk)
+  if type(value) ~= 'table' or getmetatable(value) then return nested.map(value, fn) end
+  walk = nested.enter(walk, depth)
+  local copy = copies and {}
+  if copy then
+    for key, item in pairs(value) do copy[key] = item end
+  end
+  for _, key in ipairs(orderedKeys(value)) do
+    local item = mapInOrder(value[key], fn, copies, depth + 1, walk)
+    if copy then copy[key] = item end
+  end
+  return copy
 end
 
 --- The value's tensors: list entries in order, then named ones by name.
 ---@param value any
 ---@return gann.Tensor[]
 function nested.list(value)
+  if handles.isTensor(value) then return { value } end
   local tensors = {}
-  list(value, tensors, 0)
+  mapInOrder(value, function(tensor)
+    tensors[#tensors + 1] = tensor
+    return tensor
+  end, false, 0)
   return tensors
+end
+
+--- A copy of the value's tables that holds `tensors`, in the order of `nested.list`, in place of its own.
+---@generic T
+---@param value T
+---@param tensors gann.Tensor[]
+---@param skipped? integer how many of `tensors` to pass over first
+---@return T
+function nested.fill(value, tensors, skipped)
+  local count = skipped or 0
+  if handles.isTensor(value) then return tensors[count + 1] end
+  return mapInOrder(value, function()
+    count = count + 1
+    return tensors[count]
+  end, true, 0)
 end
 
 return nested

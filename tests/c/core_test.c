@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "core/autograd.h"
+#include "core/op.h"
 #include "core/memory.h"
 #include "core/random.h"
 #include "gann.h"

@@ -28,6 +28,7 @@ struct gann_tensor {
   gann_dtype dtype;
   gann_device device;
   struct gann_node *node; // where its gradient goes, if anywhere
+  int output;             // which of that node's outputs it is
   uint64_t version;       // the storage's version that `node` describes
 };
 #endif

@@ -7,6 +7,8 @@ local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local invoke = require 'gann.nn.invoke'
 local nested = require 'gann.nested'
+local passes = require 'gann.tensor.passes'
+local recording = require 'gann.recording'
 require 'gann.namespace'
 
 local C = core.C
@@ -111,7 +113,7 @@ end
 local function runOutermost(self, compute, count, given)
   local inputs = nested.map(given, core.mark)
   self:forget()
-  local record = { inputs = nested.map(inputs, hold), output = false, recorded = C.gann_is_recording() }
+  local record = { inputs = nested.map(inputs, hold), output = false, recorded = recording.isOn() }
   local output
   if count == 1 then
     output = invoke.compute(self, compute, inputs)
@@ -199,8 +201,8 @@ local function sameTensors(given, marked)
   return true
 end
 
--- The input's gradient. The pass also stops at the `spared` parameters, whose gradients are dropped.
-local function differentiate(self, input, gradOutput, spared)
+-- The input's gradient. `flags` say whether the pass collects the parameters' too.
+local function differentiate(self, input, gradOutput, flags)
   local record = errors.check(self._latest, '%s: backward needs a forward first', self.className)
   errors.check(record.recorded, '%s: the latest forward ran under gann.noGrad', self.className)
   local given, stops = nested.list(input), nested.list(record.inputs)
@@ -208,16 +210,11 @@ local function differentiate(self, input, gradOutput, spared)
   local outputs, seeds = nested.list(record.output), nested.list(gradOutput)
   errors.check(#seeds == #outputs, '%s: backward needs a gradient for each of %d outputs, but has %d',
     self.className, #outputs, #seeds)
-  local gradInput = nested.map(input, handles.new)
-  local gradients = nested.list(gradInput)
-  for _, parameter in ipairs(spared) do stops[#stops + 1], gradients[#stops + 1] = parameter, handles.new() end
-  core.backward_between(gradients, stops, #stops, outputs, seeds, #outputs)
+  local gradInput = nested.fill(input, passes.run(outputs, seeds, stops, passes.STOPS + passes.RETAINS + flags))
   nested.map(record.gradInput, release)
   record.gradInput = nested.map(gradInput, hold)
   return gradInput
 end
-
-local NONE = {}
 
 --- Differentiates the latest `forward`, which must have been of `input`. Adds to the parameters'
 --- gradients, and returns the input's. Several inputs go in a table.
@@ -228,14 +225,14 @@ local NONE = {}
 function Module:backward(input, gradOutput, surplus)
   errors.check(type(surplus) == 'nil' or surplus == 1, '%s: backward takes no scale; multiply gradOutput by it',
     self.className)
-  return differentiate(self, input, gradOutput, NONE)
+  return differentiate(self, input, gradOutput, passes.COLLECTS)
 end
 
 --- As `backward`, but leaves the parameters' gradients as they are.
 ---@param input any
 ---@param gradOutput any
 ---@return any gradInput
-function Module:updateGradInput(input, gradOutput) return differentiate(self, input, gradOutput, self:trainable()) end
+function Module:updateGradInput(input, gradOutput) return differentiate(self, input, gradOutput, 0) end
 
 local function isNode(value) return type(value) == 'table' and value.isGraphNode end
 

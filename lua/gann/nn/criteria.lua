@@ -9,6 +9,8 @@ local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
+local passes = require 'gann.tensor.passes'
+local recording = require 'gann.recording'
 local signatures = require 'gann.signatures'
 
 local C, NONE, gann = core.C, options.NONE, base.gann
@@ -58,9 +60,8 @@ end
 local function gradient(criterion, input, target, sampleWeights)
   local marked = nested.map(nested.map(input, core.detach), core.mark)
   local loss = criterion:loss(marked, nested.map(target, core.detach), sampleWeights)
-  local gradInput, stops = nested.map(input, handles.new), nested.list(marked)
-  core.backward_between(nested.list(gradInput), stops, #stops, { loss }, { loss:clone():detach():fill(1) }, 1)
-  return gradInput
+  local flags = passes.STOPS + passes.RETAINS + passes.COLLECTS
+  return nested.fill(input, passes.run({ loss }, { loss:detach():clone():fill(1) }, nested.list(marked), flags))
 end
 
 --- The loss's gradient with respect to the input.
@@ -69,11 +70,8 @@ end
 ---@param sampleWeights? gann.Tensor
 ---@return any
 function Criterion:backward(input, target, sampleWeights)
-  local recording = C.gann_set_recording(true)
-  local succeeded, gradInput = pcall(gradient, self, input, target, sampleWeights)
-  C.gann_set_recording(recording)
-  self.gradInput = errors.rethrow(succeeded, gradInput)
-  return gradInput
+  self.gradInput = recording.with(true, gradient, self, input, target, sampleWeights)
+  return self.gradInput
 end
 
 -- A criterion computes in its input's dtype and on its device, so converting one changes nothing.

@@ -1,12 +1,14 @@
 -- Differentiation, as users see it.
+local ffi = require 'ffi'
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local options = require 'gann.options'
+local passes = require 'gann.tensor.passes'
+local recording = require 'gann.recording'
 
-local C = core.C
 ---@class gann.Tensor
 local Tensor = base.Tensor
 ---@class gann
@@ -36,80 +38,63 @@ function Tensor:detach() return core.detach(self) end
 function Tensor:backward(gradOutput, settings)
   if type(gradOutput) == 'table' and not settings then return self:backward(nil, gradOutput) end
   local retain = settings and options.read('backward', settings, { retain_graph = false }).retain_graph
-  core.backward(self, gradOutput, retain or false)
+  local seed = type(gradOutput) ~= 'nil' and check.tensor('backward: the gradient', gradOutput)
+  passes.run({ self }, { seed }, {}, passes.COLLECTS + (retain and passes.RETAINS or 0))
 end
 
-local function resume(recording, ...)
-  C.gann_set_recording(recording)
-  return errors.rethrow(...)
+local function asList(what, value)
+  if handles.isTensor(value) then return { value } end
+  if type(value) ~= 'table' or getmetatable(value) or #value == 0 then
+    check.refuse(what, 'a tensor or a list of tensors', value)
+  end
+  local tensors = {}
+  for i, item in ipairs(check.list(what, value)) do tensors[i] = check.tensor(what .. ', item ' .. i .. ',', item) end
+  return tensors
 end
 
---- Calls fn(...) without recording, and returns its results.
+--- The gradient of y with respect to x, or a list of them for a list. It adds to no `:grad()`. With `create_graph` the
+--- result can be differentiated again. y needs a `grad_output` unless it has one element; the gradients of a list of
+--- outputs are summed. What the graph saved is freed, unless `retain_graph` or `create_graph` is set.
+---@generic T: gann.Tensor|gann.Tensor[]
+---@param y gann.Tensor|gann.Tensor[]
+---@param x T
+---@param settings? {grad_output: gann.Tensor|gann.Tensor[]?, create_graph: boolean?, retain_graph: boolean?}
+---@return T
+function gann.grad(y, x, settings)
+  local chosen = options.read('gann.grad', settings,
+    { grad_output = options.TENSOR, create_graph = false, retain_graph = options.NONE })
+  local retains = chosen.retain_graph
+  if retains == nil then retains = chosen.create_graph end
+  check.type('gann.grad: retain_graph', retains, 'boolean')
+  local outputs, seeds = asList('gann.grad: the output', y), {}
+  if chosen.grad_output then seeds = asList('gann.grad: grad_output', chosen.grad_output) end
+  errors.check(#seeds == 0 or #seeds == #outputs,
+    'gann.grad: grad_output has %d tensors, for %d outputs', #seeds, #outputs)
+  for i = #seeds + 1, #outputs do seeds[i] = false end
+  local flags = (retains and passes.RETAINS or 0) + (chosen.create_graph and passes.RECORDS or 0)
+  local gradients = passes.run(outputs, seeds, asList('gann.grad: the input', x), flags)
+  return handles.isTensor(x) and gradients[1] or gradients
+end
+
+--- Calls fn(...) without recording, and returns its results. Other coroutines go on recording.
 ---@param fn function
 ---@param ... any
 ---@return any ...
 function gann.noGrad(fn, ...)
-  check.type('gann.noGrad: the argument', fn, 'function')
-  return resume(C.gann_set_recording(false), pcall(fn, ...))
+  return recording.with(false, check.type('gann.noGrad: the argument', fn, 'function'), ...)
 end
 
--- Central differences of objective() with respect to each element of x.
-local function differences(objective, x, step)
-  local original = x:detach():clone():view(-1)
-  local function valueAt(i, change)
-    local moved = original:clone()
-    moved[i] = original[i] + change
-    x:copy(moved)
-    return objective():item()
-  end
-  local slopes = {}
-  local succeeded, message = pcall(function()
-    for i = 1, x:nElement() do
-      slopes[i] = (handles.scope(valueAt, i, step) - handles.scope(valueAt, i, -step)) / (2 * step)
-    end
-  end)
-  x:copy(original)
+--- Calls fn(...), and lists the operations that ran, each with its attributes and shapes. Axes there count from 0.
+---@param fn function
+---@param ... any
+---@return string[]
+function gann.trace(fn, ...)
+  check.type('gann.trace: the argument', fn, 'function')
+  core.start_trace()
+  local succeeded, message = pcall(fn, ...)
+  local text, lines = core.finish_trace(), {}
   errors.rethrow(succeeded, message)
-  return slopes
-end
-
---- Compares the gradient of fn(inputs...) with finite differences, for each floating input and, if
---- fn is a module, each parameter. All must be float64. Raises on a mismatch, and returns true.
----@param fn function|nn.Module
----@param inputs gann.Tensor|any[]
----@param settings? {step: number?, tolerance: number?}
----@return true
-function gann.gradcheck(fn, inputs, settings)
-  if not (type(fn) == 'table' and fn.trainable) then check.type('gradcheck: what to check', fn, 'function') end
-  local chosen = options.read('gradcheck', settings, { step = 1e-6, tolerance = 1e-5 })
-  check.number('gradcheck: tolerance', chosen.tolerance, 0)
-  local arguments = handles.isTensor(inputs) and { inputs } or check.type('gradcheck: the inputs', inputs, 'table')
-  local seed, draws = core.random_state()
-  local function run()
-    core.set_random_state(seed, draws) -- so that dropout drops the same units each time
-    return check.tensor("gradcheck: the function's result", fn(unpack(arguments --[[@as table]])))
-  end
-  local weights = gann.noGrad(run):clone():uniform(0.5, 1.5)
-  local function objective() return gann.cmul(run(), weights):sum() end
-
-  local subjects, names, grads = {}, {}, {}
-  local function include(x, name)
-    if not handles.isTensor(x) or not x:isFloating() then return end
-    errors.check(x:dtype() == 'float64', 'gradcheck: %s must be float64; convert with :double()', name)
-    subjects[#subjects + 1], names[#names + 1], grads[#grads + 1] = x:requiresGrad(), name, handles.new()
-  end
-  for i, x in ipairs(arguments --[[@as table]]) do include(x, 'input ' .. i) end
-  for i, x in ipairs(type(fn) == 'table' and fn:trainable() or {}) do include(x, 'parameter ' .. i) end
-  errors.check(#subjects > 0, 'gradcheck: there is no floating input or parameter to check')
-  local total = objective()
-  core.backward_between(grads, subjects, #subjects, { total }, { base.operand(total, 1) }, 1)
-
-  for k, x in ipairs(subjects) do
-    local computed = grads[k]:view(-1):totable()
-    for i, slope in ipairs(gann.noGrad(differences, objective, x, check.number('step', chosen.step))) do
-      errors.check(math.abs(computed[i] - slope) <= chosen.tolerance * math.max(1, math.abs(slope)),
-        'gradcheck: element %d of %s has the gradient %.9g, but differences give %.9g', i, names[k], computed[i], slope)
-    end
-  end
-  return true
+  for line in ffi.string(core.C.gann_data(text), core.numel(text)):gmatch('[^\n]+') do lines[#lines + 1] = line end
+  handles.release(text)
+  return lines
 end

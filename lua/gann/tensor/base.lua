@@ -3,6 +3,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local recording = require 'gann.recording'
 
 local C = core.C
 
@@ -86,7 +87,7 @@ end
 ---@param value any
 ---@return boolean
 function base.isLearned(value)
-  return check.isScalar(value) and C.gann_is_recording() and (core.has_history(value) or core.requires_grad(value))
+  return check.isScalar(value) and recording.isOn() and (core.has_history(value) or core.requires_grad(value))
 end
 
 local function isWhole(value)
@@ -126,7 +127,7 @@ end
 ---@param x gann.Tensor
 ---@return gann.Tensor
 function base.written(x)
-  return C.gann_is_recording() and C.gann_is_parameter(x) and core.after_overwrite(x) or x
+  return recording.isOn() and C.gann_is_parameter(x) and core.after_overwrite(x) or x
 end
 
 --- Copies an operation's result into x. An empty x takes the result's shape, as in Torch7.

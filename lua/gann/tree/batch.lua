@@ -4,6 +4,7 @@ local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
+local recording = require 'gann.recording'
 
 ---@class tree.Batch
 ---@field features gann.Tensor (nodes, channels): the nodes of the first tree, then of the next
@@ -141,7 +142,7 @@ local function featuresOf(node, channels, treeNumber, nodeNumber)
     errors.raise('tree.batch: tree %d, node %d: features must be %s, not %s', treeNumber, nodeNumber, expected, value)
   end
   if handles.isTensor(features) then
-    if core.requires_grad(features) and core.C.gann_is_recording() then
+    if core.requires_grad(features) and recording.isOn() then
       refuse('constants', 'a tensor that requires a gradient; give such rows to batch:withFeatures')
     end
     features = features:totable()

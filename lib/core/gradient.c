@@ -1,6 +1,25 @@
 // The gradients that tensors collect.
 #include "core/node.h"
-#include "ops/kernels.h"
+#include "gann/ops.h"
+
+bool gann_requires_grad(const gann_tensor *x) { return x->node && x->node->collects; }
+
+gann_status gann_set_requires_grad(gann_tensor *self, bool on) {
+  if (on == gann_requires_grad(self)) return GANN_OK;
+  if (!on) {
+    self->storage->holds_frozen |= self->node->shows_leaf;
+    self->node->collects = false;
+    gann_end_history(self, NULL);
+    return GANN_OK;
+  }
+  GANN_TRY(gann_check_floating("requiresGrad", self));
+  bool is_leaf = !gann_has_history(self);
+  GANN_TRY(gann_join(self, GANN_LIST(is_leaf ? NULL : self), 1));
+  self->node->collects = true;
+  self->node->shows_leaf |= is_leaf;
+  self->storage->holds_leaf |= is_leaf;
+  return GANN_OK;
+}
 
 static gann_status check_collects(const gann_tensor *x) {
   GANN_CHECK(gann_requires_grad(x), "this tensor collects no gradient; call :requiresGrad() on it");
@@ -35,24 +54,23 @@ gann_status gann_zero_grad(const gann_tensor *x) {
     gann_release(grad);
     return GANN_OK;
   }
-  GANN_TRY(gann_begin_write("zeroGrad", grad));
-  return GANN_RUN(grad->device, gann_fill_kernel, grad, 0.0);
+  return gann_fill(grad, 0);
 }
 
 // The node stays, so that graphs recorded earlier still reach the gradient.
 static gann_status hand_over_node(gann_tensor *heir, gann_node *node) {
   GANN_TRY(gann_check_floating("requiresGrad", heir));
-  GANN_TRY(gann_check_shape("grad", "what replaces a parameter", heir, &node->shape));
+  GANN_TRY(gann_check_shape("grad", "what replaces a parameter", heir, &node->outputs[0].shape));
   GANN_AUTO gann_tensor grad = {0};
   if (gann_is_live(&node->grad))
     GANN_TRY(gann_convert(&grad, &node->grad, heir->dtype, heir->device));
   gann_release(&node->grad);
   gann_move(&node->grad, &grad);
-  node->dtype = heir->dtype;
-  node->device = heir->device;
+  node->outputs[0] = gann_layout_of(heir);
   node->shows_leaf = true;
   gann_node_retain(node);
   heir->node = node;
+  heir->output = 0;
   heir->storage->holds_leaf = true;
   return GANN_OK;
 }

@@ -1,0 +1,44 @@
+-- Whether autograd records, which belongs to each coroutine. C has one switch for the thread, so while any coroutine
+-- has paused, the binding sets that switch before each call.
+local C = require('gann.library').C
+local errors = require 'gann.errors'
+
+local running = coroutine.running
+
+--- `pauses` counts the coroutines that are not recording.
+local recording = { pauses = 0 }
+
+local MAIN = {}
+local paused = setmetatable({}, { __mode = 'k' })
+
+--- Whether the running coroutine records.
+---@return boolean
+function recording.isOn() return recording.pauses == 0 or not paused[running() or MAIN] end
+
+--- Sets C's switch to the running coroutine's state.
+function recording.apply() C.gann_set_recording(recording.isOn()) end
+
+local function set(owner, on)
+  local wasOn = not paused[owner]
+  if on ~= wasOn then recording.pauses = recording.pauses + (on and -1 or 1) end
+  paused[owner] = not on or nil
+  C.gann_set_recording(on)
+  return wasOn
+end
+
+local function restore(owner, on, ...)
+  set(owner, on)
+  return errors.rethrow(...)
+end
+
+--- Calls fn(...) with recording on or off, and returns its results.
+---@param on boolean
+---@param fn function
+---@param ... any
+---@return any ...
+function recording.with(on, fn, ...)
+  local owner = running() or MAIN
+  return restore(owner, set(owner, on), pcall(fn, ...))
+end
+
+return recording
