@@ -109,6 +109,14 @@ function workloads.conv(shape)
   return model, x:permute(1, 4, 2, 3), nil, function(y) return y:mean() end
 end
 
+-- Two 3x3x3 convolutions of 16 quaternions, which is a real width of 64.
+function workloads.quaternion_conv3d()
+  local layers = require('gann.upstride').type2
+  local function conv() return layers.Conv3D(16, 3, { padding = 'same' }) end
+  local model = nn.Sequential(conv(), layers.Activation('relu'), conv(), layers.GlobalAveragePooling3D())
+  return model, gann.randn(4 * 2 * scale, 16, 16, 16, 16):permute(1, 5, 2, 3, 4), nil, function(y) return y:mean() end
+end
+
 local function megabytes(field)
   local status = assert(io.open('/proc/self/status'))
   local kilobytes = status:read('*a'):match(field .. ':%s*(%d+)')

@@ -31,12 +31,12 @@ describe('the tuned linear kernels', function()
   local DRAWS = {
     ['Winograd tiles'] = function(width)
       local options = { padding = either('same', random(2, 4)), dilation_rate = either(1, either(1, { 1, 2 })) }
-      return 'Conv2D', { random(width / 2, width), either(3, random(3, 5)) }, options,
+      return 'Conv2D', { random(width / 2, width), either(3, random(2, 5)) }, options,
         { random(2), random(width / 2, width), random(6, 9), random(6, 11) }
     end,
     ['large kernels'] = function(width)
       local options = { padding = either('same', random(2, 4)), strides = either(random(2), { 1, 2 }) }
-      return 'Conv2D', { random(width / 2, width), random(5, 10) }, options,
+      return 'Conv2D', { random(width / 2, width), random(4, 10) }, options,
         { 1, random(2, width / 2), random(8, 12), random(8, 12) }
     end,
     ['windows'] = function(width)
@@ -69,6 +69,18 @@ describe('the tuned linear kernels', function()
       }
       return 'Conv2DTranspose', { groups * random(width / 2), either(3, { random(4), random(4) }) }, options,
         { random(2), groups * random(width / 2), random(6), random(6) }
+    end,
+    ['volumes'] = function(width)
+      local groups, size = either(1, either(1, 2)), either(3, random(2, 4))
+      local options = {
+        strides = either(1, either(1, { random(2), 1, random(2) })),
+        dilation_rate = { either(1, 2), 1, 1 },
+        padding = either('same', { { random(0, 3), random(0, 3) }, 1, 1 }),
+        groups = groups,
+      }
+      return either('Conv3D', either('Conv3D', 'Conv3DTranspose')),
+        { groups * random(math.ceil(width / 4), width / 2), { random(3), size, size } }, options,
+        { random(2), groups * random(math.ceil(width / 4), width / 2), random(7, 8), 4, random(4, 5) }
     end,
     ['dense layers'] = function(width)
       return 'Dense', { random(2 * width) }, {}, { either(random(8), random(40)), random(4 * width) }
@@ -109,6 +121,10 @@ describe('the tuned linear kernels', function()
     { 'a halved kernel', upstride.type0, 'Conv2D', { 48, 7, { padding = 'same' } }, { 2, 17, 16, 19 } },
     { 'a halved stride', upstride.type1, 'Conv2D', { 64, 5, { strides = 2, groups = 2 } }, { 2, 32, 33, 30 } },
     { 'a halved transpose', upstride.type0, 'Conv2DTranspose', { 16, 6, { strides = 2 } }, { 2, 48, 15, 16 } },
+    { 'tiles of 2x2 kernels', upstride.type1, 'Conv2D', { 35, 2, { padding = 'same' } }, { 3, 33, 14, 15 } },
+    { 'a halved 4x4 transpose', upstride.type0, 'Conv2DTranspose', { 16, 4, { strides = 2 } }, { 3, 64, 15, 16 } },
+    { 'one volume', upstride.type0, 'Conv3D', { 16, 3, { padding = 'same' } }, { 1, 16, 9, 11, 12 } },
+    { 'volumes', upstride.type1, 'Conv3D', { 16, 3, { padding = { 0, 1, 1 } } }, { 6, 14, 9, 4, 7 } },
     { 'deep rows', upstride.type1, 'Dense', { 18 }, { 70, 300 } },
     { 'a few wide rows', upstride.type2, 'Dense', { 50 }, { 3, 130 } },
   }

@@ -12,6 +12,8 @@ local CASES = {
   ['Winograd tiles'] = { upstride.type0, 'Conv2D', { 16, 3, SAME }, { 2, 16, 11, 10 } },
   ['dilated tiles'] = { upstride.type0, 'Conv2D', { 16, 3, { dilation_rate = 2 } }, { 1, 16, 20, 20 } },
   ['tiles of quaternions'] = { upstride.type2, 'Conv2D', { 16, 3, SAME }, { 1, 14, 8, 8 } },
+  ['tiles of 2x2 kernels'] = { upstride.type0, 'Conv2D', { 32, 2 }, { 2, 32, 13, 13 } },
+  ['tiles of a volume'] = { upstride.type0, 'Conv3D', { 16, 3, { padding = { 0, 1, 1 } } }, { 1, 16, 9, 8, 8 } },
   ['a transpose'] = { upstride.type0, 'Conv2DTranspose', { 16, 3 }, { 2, 16, 10, 10 } },
   ['a halved kernel'] = { upstride.type0, 'Conv2D', { 32, 7, SAME }, { 1, 8, 16, 16 } },
   ['a halved stride'] = { upstride.type0, 'Conv2D', { 48, 5, { strides = 2, padding = 1 } }, { 1, 16, 25, 25 } },

@@ -119,6 +119,13 @@ describe('activations', function()
     assert.is_true(gann.gradcheck(quaternion.ModReLU { bias = -1.5 }:double(), randn(8, 3, 2)))
     assert.is_true(gann.gradcheck(channelsLast(complex).ModReLU { bias = 0.5 }:double(), randn(2, 2, 2, 3)))
   end)
+
+  it('ZReLU keeps the multivectors that have no negative blade', function()
+    local x = column { 3, -3, 3, 0, 0 / 0, 4, 4, -4, 2, -1 }
+    assertClose(column { 3, 0, 0, 0, 0 / 0, 4, 0, 0, 2, -1 }, complex.ZReLU()(x))
+    assertClose(column { 1, 0, 2, 0, 3, 0, 4, 0 }, quaternion.ZReLU()(column { 1, 1, 2, 2, 3, 3, 4, -4 }))
+    assert.is_true(gann.gradcheck(quaternion.ZReLU(), randn(8, 3, 4) + 1))
+  end)
 end)
 
 describe('Dropout', function()

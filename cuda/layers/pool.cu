@@ -171,7 +171,23 @@ gann_status pool_backward_as(const gann_tensor *grad_x, const gann_pool_call *ca
   });
 }
 
-} // namespace
+template <typename T>
+gann_status pick_as(const gann_tensor *out, const gann_pool_call *call, const gann_tensor *x,
+                    const gann_tensor *winners) {
+  Windows windows(call, out, 1);
+  T *picked = data<T>(out);
+  const T *values = data<T>(x), *cells = data<T>(winners);
+  return for_each(gann_numel(out), [=] __device__(int64_t i) {
+    Windows::Window w = windows.locate(i);
+    int64_t down = int64_t(cells[i]), across = split_off(down, windows.call.columns.size);
+    picked[i] = values[w.origin + windows.offset(w.rows.start + down, w.columns.start + across)];
+  });
+}
+
+gann_status pick(const gann_tensor *out, const gann_pool_call *call, const gann_tensor *x,
+                 const gann_tensor *winners) {
+  return GANN_BY_REAL(x->dtype, pick_as, out, call, x, winners);
+}
 
 gann_status pool(const gann_tensor *out, const gann_tensor *winners, const gann_pool_call *call,
                  const gann_tensor *x, const gann_tensor *keys) {
@@ -185,6 +201,9 @@ gann_status pool_backward(const gann_tensor *grad_x, const gann_pool_call *call,
   return GANN_BY_PACK(grad->dtype, wide, pool_backward_as, grad_x, call, grad, winners);
 }
 
+} // namespace
+
+GANN_KERNEL(GANN_CUDA, gann_pool_pick_kernel, pick);
 GANN_KERNEL(GANN_CUDA, gann_pool_kernel, pool);
 GANN_KERNEL(GANN_CUDA, gann_pool_backward_kernel, pool_backward);
 

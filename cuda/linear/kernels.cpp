@@ -8,37 +8,45 @@ namespace {
 // The real convolution of a call, and the memory of its three tensors.
 class Lowered {
 public:
-  Lowered(const gann_convolution *conv, const Lowering *lowering, gann_dtype dtype)
-      : conv(conv), lowering(lowering), real{dtype,
-                                             conv->batch,
-                                             lowering->parts * conv->groups,
-                                             lowering->x_forms * conv->inputs,
-                                             lowering->y_forms * conv->outputs,
-                                             conv->rows,
-                                             conv->columns} {}
+  Lowered(const gann_convolution *conv, const Lowering *lowering, const Factors &factors)
+      : conv(conv), lowering(lowering),
+        factors(factors), real{(factors.x ? factors.x : factors.grad_y)->dtype,
+                               conv->batch,
+                               lowering->parts * conv->groups,
+                               lowering->x_forms * conv->inputs,
+                               lowering->y_forms * conv->outputs,
+                               conv->rows,
+                               conv->columns} {}
 
   Operand operand(gann_role role, const gann_tensor *blades) const {
     return {conv, lowering, role, real.dtype, gann_data(blades)};
   }
 
-  // Makes a tensor a factor of the results that follow. `y` is as for mix_to_forms.
-  gann_status read(gann_role role, const gann_tensor *blades, const gann_tensor *y = nullptr) {
-    Operand source = operand(role, blades);
+  // Makes a tensor a factor of the results that follow.
+  gann_status read(gann_role role) {
+    const gann_tensor *tensors[] = {factors.x, factors.weight, factors.grad_y};
+    const void *y = role == GANN_ROLE_Y ? data<void>(factors.y) : nullptr;
+    Operand source = operand(role, tensors[role]);
     GANN_TRY(place(source, !y && is_real_already(source)));
+    if (lowering->unsafe && !alarm.data) {
+      GANN_TRY(alarm.allocate(1));
+      GANN_TRY(clear(alarm.data, 1));
+    }
     return forms(role) == source.blades ? GANN_OK
-                                        : mix_to_forms(forms(role), source, data<void>(y));
+                                        : mix_to_forms(forms(role), source, y, alarm.data);
   }
 
   // Computes the tensor with this role from the other two.
-  gann_status write(gann_role role, const gann_tensor *blades, const gann_tensor *bias = nullptr,
-                    double slope = 1) {
+  gann_status write(gann_role role, const gann_tensor *blades) {
     const Convolution::Result results[] = {Convolution::X, Convolution::WEIGHT, Convolution::Y};
     Operand target = operand(role, blades);
     GANN_TRY(place(target, is_real_already(target)));
     real.result = results[role];
     GANN_TRY(convolve(real));
-    if (forms(role) == target.blades && !bias && slope == 1) return GANN_OK;
-    return mix_to_blades(target, forms(role), data<void>(bias), slope);
+    if (forms(role) != target.blades || factors.bias ||
+        (role == GANN_ROLE_Y && conv->step_count > 0))
+      GANN_TRY(mix_to_blades(target, forms(role), data<void>(factors.bias)));
+    return alarm.data ? repair(target, gann_numel(blades), factors, alarm.data) : GANN_OK;
   }
 
 private:
@@ -58,36 +66,40 @@ private:
 
   const gann_convolution *conv;
   const Lowering *lowering;
+  Factors factors;
   Convolution real;
+  Scratch<int> alarm; // whether a factor had a value that is unsafe for the lowering
   Scratch<char> scratch[GANN_ROLES];
 };
 
 gann_status forward(const gann_tensor *y, const gann_convolution *conv, const gann_tensor *x,
                     const gann_tensor *weight, const gann_tensor *bias_or_null) {
+  if (gann_has_depth(conv)) return GANN_UNSUPPORTED;
   const Lowering *lowering = nullptr;
   GANN_TRY(lower(&lowering, conv));
-  Lowered lowered(conv, lowering, y->dtype);
-  GANN_TRY(lowered.read(GANN_ROLE_W, weight));
-  GANN_TRY(lowered.read(GANN_ROLE_X, x));
-  return lowered.write(GANN_ROLE_Y, y, bias_or_null, conv->slope);
+  Lowered lowered(conv, lowering, {x, weight, bias_or_null, nullptr, nullptr});
+  GANN_TRY(lowered.read(GANN_ROLE_W));
+  GANN_TRY(lowered.read(GANN_ROLE_X));
+  return lowered.write(GANN_ROLE_Y, y);
 }
 
 gann_status backward(const gann_conv_grads *grads, const gann_convolution *conv,
                      const gann_tensor *grad_y, const gann_tensor *x, const gann_tensor *weight,
                      const gann_tensor *y) {
+  if (gann_has_depth(conv)) return GANN_UNSUPPORTED;
   const Lowering *lowering = nullptr;
   GANN_TRY(lower(&lowering, conv));
-  Lowered lowered(conv, lowering, grad_y->dtype);
+  Lowered lowered(conv, lowering, {grads->weight ? x : nullptr, weight, nullptr, grad_y, y});
   if (grads->bias)
     GANN_TRY(sum_bias_gradient(gann_data(grads->bias), lowered.operand(GANN_ROLE_Y, grad_y),
                                data<void>(y)));
-  if (grads->x || grads->weight) GANN_TRY(lowered.read(GANN_ROLE_Y, grad_y, y));
+  if (grads->x || grads->weight) GANN_TRY(lowered.read(GANN_ROLE_Y));
   if (grads->x) {
-    GANN_TRY(lowered.read(GANN_ROLE_W, weight));
+    GANN_TRY(lowered.read(GANN_ROLE_W));
     GANN_TRY(lowered.write(GANN_ROLE_X, grads->x));
   }
   if (!grads->weight) return GANN_OK;
-  GANN_TRY(lowered.read(GANN_ROLE_X, x));
+  GANN_TRY(lowered.read(GANN_ROLE_X));
   return lowered.write(GANN_ROLE_W, grads->weight);
 }
 

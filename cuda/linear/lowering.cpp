@@ -103,8 +103,23 @@ gann_status make_mix(Mix *mix, const std::vector<Form> &forms, bool to_forms) {
   return keep_on_device(&mix->terms, terms);
 }
 
-gann_status make_lowering(Lowering *lowering, const Forms &forms) {
-  *lowering = {forms.parts, forms.x_forms, forms.y_forms, {}, {}};
+// A reduced scheme leaves a blade's rounding error, about 1e-7 of it, in the other blades. A block
+// matrix with zeros turns an infinity into NaN there.
+float least_unsafe(const gann_convolution *conv, bool reduced, int term_count) {
+  constexpr float LEAST_MARKER = 4096;
+  if (reduced) return LEAST_MARKER;
+  return term_count < conv->x_blades * conv->y_blades ? INFINITY : 0;
+}
+
+gann_status make_lowering(Lowering *lowering, const gann_convolution *conv, bool reduced) {
+  Forms forms(conv, reduced);
+  std::vector<gann_blade_term> terms(GANN_MAX_BLADE_TERMS);
+  int term_count = gann_conv_terms(terms.data(), conv);
+  terms.resize(term_count);
+  *lowering = {
+      forms.parts, forms.x_forms, forms.y_forms, {}, {}, least_unsafe(conv, reduced, term_count),
+      nullptr,     term_count};
+  GANN_TRY(keep_on_device(&lowering->terms, terms));
   for (int role = 0; role < GANN_ROLES; role++) {
     GANN_TRY(make_mix(&lowering->to_forms[role], forms.of[role], true));
     GANN_TRY(make_mix(&lowering->to_blades[role], forms.of[role], false));
@@ -112,7 +127,7 @@ gann_status make_lowering(Lowering *lowering, const Forms &forms) {
   return GANN_OK;
 }
 
-// By the algebra's table, since its address may come to hold another.
+// Cached by the algebra's product table, since a new algebra may take a freed one's address.
 gann_status find_lowering(const Lowering **out, const gann_convolution *conv, bool reduced) {
   static std::mutex lock;
   static std::map<std::string, Lowering> known;
@@ -124,7 +139,7 @@ gann_status find_lowering(const Lowering **out, const gann_convolution *conv, bo
   auto found = known.find(key);
   if (found == known.end()) {
     Lowering made;
-    GANN_TRY(make_lowering(&made, Forms(conv, reduced)));
+    GANN_TRY(make_lowering(&made, conv, reduced));
     found = known.emplace(key, made).first;
   }
   *out = &found->second;

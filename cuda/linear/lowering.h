@@ -42,6 +42,10 @@ struct Mix {
 struct Lowering {
   int parts, x_forms, y_forms;
   Mix to_forms[GANN_ROLES], to_blades[GANN_ROLES]; // each is the other's transpose
+  // Magnitudes from this one up would reach blades that do not depend on them; 0 if none would.
+  float unsafe;
+  const gann_blade_term *terms; // of the product table, in device memory
+  int term_count;
 };
 
 // Chooses the scheme. The lowering is made on first use, and lasts as long as the process.

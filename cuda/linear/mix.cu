@@ -1,8 +1,8 @@
 #include "cuda/linear/mix.h"
 
-#include "cuda/common/pack.cuh"
 #include "cuda/common/reduce.cuh"
 #include "cuda/common/walk.cuh"
+#include "cuda/linear/steps.cuh"
 
 namespace gann::linear {
 namespace {
@@ -68,14 +68,17 @@ template <typename P> struct Mixing {
   Layout layout;
   P *out;
   const P *in, *signs, *bias; // the last two may be null
-  typename P::Real slope;     // of the input where `signs` is given, and else of the output
+  typename P::Real slope, unsafe;
+  int *alarm; // may be null
+  Steps steps;
 };
 
 // A warp takes neighbouring sites and one row at a time. A block's warps take different rows of the
 // same sites, and share their reads through the cache.
-template <typename P, Side FROM, Side TO>
+template <typename P, Side FROM, Side TO, bool ANY_FUNCTION>
 __global__ void mix_kernel(const __grid_constant__ Mixing<P> mixing) {
-  const auto &[mix, layout, out, in, signs, bias, slope] = mixing;
+  const auto &[mix, layout, out, in, signs, bias, slope, unsafe, alarm, steps] = mixing;
+  bool safe = true;
   for (int64_t site = thread_index(); site < layout.sites.count; site += thread_count()) {
     Offsets<SIDES> start = layout.sites.at(site);
     for (int r = threadIdx.y; r < mix.row_count; r += blockDim.y) {
@@ -87,37 +90,58 @@ __global__ void mix_kernel(const __grid_constant__ Mixing<P> mixing) {
         int64_t at = start.of[FROM] + layout.offset(FROM, term.slot);
         P value = in[at];
         if (FROM == BLADES && signs) value = rectified(value, signs[at], slope);
+        if (FROM == BLADES)
+          for (auto lane : value.of) safe &= fabs(lane) < unsafe;
         sum = sum + value * term.factor;
       }
-      out[start.of[TO] + layout.offset(TO, row.slot)] =
-          TO == BLADES ? rectified(sum, sum, slope) : sum;
+      int64_t to = start.of[TO] + layout.offset(TO, row.slot);
+      if (TO == BLADES)
+        steps.template store<ANY_FUNCTION>(out, to, sum);
+      else
+        out[to] = sum;
     }
   }
+  if (alarm && !safe) atomicExch(alarm, 1);
 }
 
-template <Side FROM, Side TO, typename P> gann_status run(const Mixing<P> &mixing) {
+template <Side FROM, Side TO, bool ANY_FUNCTION = false, typename P>
+gann_status run(const Mixing<P> &mixing) {
   unsigned rows_at_once = 1;
   while (rows_at_once < BLOCK / WARP && 2 * int(rows_at_once) <= mixing.mix.row_count)
     rows_at_once *= 2;
   dim3 threads(BLOCK / rows_at_once, rows_at_once);
-  return launch(mix_kernel<P, FROM, TO>,
+  return launch(mix_kernel<P, FROM, TO, ANY_FUNCTION>,
                 {blocks_for(mixing.layout.sites.count, threads.x), threads}, mixing);
 }
 
-template <typename P> gann_status to_forms_as(void *forms, const Operand &operand, const void *y) {
-  return run<BLADES, FORMS>(
-      Mixing<P>{operand.lowering->to_forms[operand.role], layout_of(operand, P::WIDTH),
-                static_cast<P *>(forms), static_cast<const P *>(operand.blades),
-                static_cast<const P *>(y), nullptr, typename P::Real(operand.conv->slope)});
+template <typename P>
+gann_status to_forms_as(void *forms, const Operand &operand, const void *y, int *alarm) {
+  return run<BLADES, FORMS>(Mixing<P>{operand.lowering->to_forms[operand.role],
+                                      layout_of(operand, P::WIDTH),
+                                      static_cast<P *>(forms),
+                                      static_cast<const P *>(operand.blades),
+                                      static_cast<const P *>(y),
+                                      nullptr,
+                                      typename P::Real(gann_conv_slope(operand.conv)),
+                                      operand.lowering->unsafe,
+                                      alarm,
+                                      {}});
 }
 
 template <typename P>
 gann_status to_blades_as(const Operand &operand, const void *forms, const void *bias,
-                         double slope) {
-  return run<FORMS, BLADES>(
-      Mixing<P>{operand.lowering->to_blades[operand.role], layout_of(operand, P::WIDTH),
-                static_cast<P *>(operand.blades), static_cast<const P *>(forms), nullptr,
-                static_cast<const P *>(bias), typename P::Real(slope)});
+                         const Steps &steps) {
+  Mixing<P> mixing = {operand.lowering->to_blades[operand.role],
+                      layout_of(operand, P::WIDTH),
+                      static_cast<P *>(operand.blades),
+                      static_cast<const P *>(forms),
+                      nullptr,
+                      static_cast<const P *>(bias),
+                      1,
+                      0,
+                      nullptr,
+                      steps};
+  return steps.need_any_function() ? run<FORMS, BLADES, true>(mixing) : run<FORMS, BLADES>(mixing);
 }
 
 // A result for each blade and filter of the bias. Blades that y lacks get zeros.
@@ -148,7 +172,7 @@ gann_status bias_gradient_as(void *grad_bias, const Operand &grad_y, const void 
   int64_t cells = cells_of(conv, GANN_ROLE_Y), filters = conv.groups * conv.outputs / P::WIDTH;
   return reduce(BiasGradient<P>{static_cast<P *>(grad_bias), static_cast<const P *>(grad_y.blades),
                                 static_cast<const P *>(y), conv.y_blades, cells, filters,
-                                typename P::Real(conv.slope)},
+                                typename P::Real(gann_conv_slope(&conv))},
                 conv.algebra->blades * filters, cells, false);
 }
 
@@ -161,15 +185,15 @@ bool is_real_already(const Operand &operand) {
          (operand.role != GANN_ROLE_W || taps_of(conv) == 1 || conv.inputs == 1);
 }
 
-gann_status mix_to_forms(void *forms, const Operand &operand, const void *y) {
+gann_status mix_to_forms(void *forms, const Operand &operand, const void *y, int *alarm) {
   bool wide = packs_fit(run_of(operand), forms, operand.blades, y);
-  return GANN_BY_PACK(operand.dtype, wide, to_forms_as, forms, operand, y);
+  return GANN_BY_PACK(operand.dtype, wide, to_forms_as, forms, operand, y, alarm);
 }
 
-gann_status mix_to_blades(const Operand &operand, const void *forms, const void *bias,
-                          double slope) {
-  bool wide = packs_fit(run_of(operand), forms, operand.blades, bias);
-  return GANN_BY_PACK(operand.dtype, wide, to_blades_as, operand, forms, bias, slope);
+gann_status mix_to_blades(const Operand &operand, const void *forms, const void *bias) {
+  Steps steps(*operand.conv, operand.role);
+  bool wide = packs_fit(run_of(operand), forms, operand.blades, bias) && steps.fit_packs();
+  return GANN_BY_PACK(operand.dtype, wide, to_blades_as, operand, forms, bias, steps);
 }
 
 gann_status sum_bias_gradient(void *grad_bias, const Operand &grad_y, const void *y) {

@@ -4,12 +4,18 @@
 #include "gann/autograd.h"
 #include "gann/ops.h"
 
+const char *gann_spatial_axis_names(int spatial_axes) {
+  return spatial_axes == 1   ? "length"
+         : spatial_axes == 2 ? "height, width"
+                             : "depth, height, width";
+}
+
 gann_status gann_check_image(const char *op, const gann_tensor *x, int blades, int spatial_axes) {
   GANN_CHECK(blades >= 1 && blades <= GANN_MAX_BLADES, "%s: cannot work on %d blades", op, blades);
   GANN_TRY(gann_check_floating(op, x));
   GANN_CHECK(spatial_axes < 0 || x->shape.ndim == spatial_axes + 2,
-             "%s: the input is %s, but must have %d axes: batch, channels and %s", op,
-             GANN_SIZES(x), spatial_axes + 2, spatial_axes == 1 ? "length" : "height and width");
+             "%s: the input is %s, but must have %d axes: batch, channels, %s", op, GANN_SIZES(x),
+             spatial_axes + 2, gann_spatial_axis_names(spatial_axes));
   GANN_CHECK(x->shape.ndim >= 2, "%s: the input is %s, but needs a batch axis and a channel axis",
              op, GANN_SIZES(x));
   return gann_check_stacked(op, x, blades);
@@ -25,12 +31,28 @@ static gann_shape moving(int ndim, int from, int to) {
   return order;
 }
 
+static gann_status move_axis(gann_tensor *out, const gann_tensor *x, int from, int to) {
+  if (from == to) {
+    gann_alias(out, x);
+    return GANN_OK;
+  }
+  gann_shape order = moving(x->shape.ndim, from, to);
+  return gann_permute(out, x, &order);
+}
+
+gann_status gann_to_channels_last(gann_tensor *out, const gann_tensor *x, bool channels_last) {
+  return move_axis(out, x, gann_channel_axis(&x->shape, channels_last), x->shape.ndim - 1);
+}
+
+gann_status gann_from_channels_last(gann_tensor *out, const gann_tensor *x, bool channels_last) {
+  return move_axis(out, x, x->shape.ndim - 1, gann_channel_axis(&x->shape, channels_last));
+}
+
 gann_status gann_as_image(gann_tensor *image, const gann_tensor *x, bool channels_last) {
   int last = x->shape.ndim - 1;
-  gann_shape order = moving(last + 1, gann_channel_axis(&x->shape, channels_last), last);
   gann_tensor view = gann_borrow(x);
   GANN_AUTO gann_tensor moved = {0}, packed = {0};
-  GANN_TRY(gann_permute(&moved, &view, &order));
+  GANN_TRY(gann_to_channels_last(&moved, &view, channels_last));
   GANN_TRY(gann_contiguous(&packed, &moved));
   const int64_t *sizes = moved.shape.sizes;
   int64_t height = 1, width = last > 1 ? sizes[last - 1] : 1;

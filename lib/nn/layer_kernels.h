@@ -9,8 +9,11 @@
 #include "gann/layers.h"
 
 // How windows slide along one axis of `extent` cells, with padding before and after them.
+// Adaptive windows have no stride or padding: window i of n covers the cells from
+// floor(i extent / n) up to ceil((i + 1) extent / n), and `size` is the most that one may have.
 typedef struct gann_slide {
   int64_t extent, size, stride, before, after;
+  int64_t adaptive_windows; // or 0
 } gann_slide;
 
 // A window starts at `start`, perhaps in the padding, and covers the image from `first` up to
@@ -30,6 +33,10 @@ GANN_FORMULA bool gann_pool_selects(gann_pool_kind kind) {
 
 GANN_FORMULA gann_pool_window gann_window_span(gann_slide slide, int64_t window) {
   int64_t start = window * slide.stride - slide.before, end = start + slide.size;
+  if (slide.adaptive_windows) {
+    start = window * slide.extent / slide.adaptive_windows;
+    end = ((window + 1) * slide.extent - 1) / slide.adaptive_windows + 1;
+  }
   gann_pool_window span = {start, start > 0 ? start : 0, end < slide.extent ? end : slide.extent};
   return span;
 }
@@ -37,13 +44,17 @@ GANN_FORMULA gann_pool_window gann_window_span(gann_slide slide, int64_t window)
 // This axis's factor of an average's divisor.
 GANN_FORMULA int64_t gann_window_cells(gann_pool_kind kind, gann_slide slide, int64_t window) {
   gann_pool_window span = gann_window_span(slide, window);
-  if (kind != GANN_POOL_PADDED_AVERAGE) return span.end - span.first;
+  if (kind != GANN_POOL_PADDED_AVERAGE || slide.adaptive_windows) return span.end - span.first;
   int64_t room = slide.extent + slide.after - span.start;
   return slide.size < room ? slide.size : room;
 }
 
 // Which of the axis's `windows` cover a cell: those from `first` up to `end`, perhaps none.
 GANN_FORMULA gann_pool_window gann_windows_over(gann_slide slide, int64_t windows, int64_t cell) {
+  if (slide.adaptive_windows) { // the same rule, with cells and windows swapped
+    gann_slide inverse = {windows, 0, 0, 0, 0, slide.extent};
+    return gann_window_span(inverse, cell);
+  }
   int64_t padded = cell + slide.before, end = padded / slide.stride + 1;
   int64_t first = padded < slide.size ? 0 : (padded - slide.size) / slide.stride + 1;
   gann_pool_window span = {first, first, end < windows ? end : windows};
@@ -86,6 +97,10 @@ typedef gann_status gann_pool_kernel(const gann_tensor *out, const gann_tensor *
                                      const gann_tensor *keys);
 typedef gann_status gann_pool_backward_kernel(const gann_tensor *grad_x, const gann_pool_call *call,
                                               const gann_tensor *grad, const gann_tensor *winners);
+
+// Copies each window's given winner from x.
+typedef gann_status gann_pool_pick_kernel(const gann_tensor *out, const gann_pool_call *call,
+                                          const gann_tensor *x, const gann_tensor *winners);
 
 // `out` is one blade of the image x: the root of the sum of their squares.
 typedef gann_status gann_modulus_kernel(const gann_tensor *out, const gann_tensor *x);

@@ -3,24 +3,44 @@
 
 #include "nn/linear_kernels.h"
 
-// Checks the operands' dtypes and devices and the stacking of x, and fills in the algebra, the
-// blades and the slope of a convolution that so far has 1x1 images and one group.
-gann_status gann_begin_linear(gann_convolution *conv, const char *op, const gann_algebra *algebra,
+// A call of a linear layer.
+typedef struct gann_linear_call {
+  const char *op;                       // for messages
+  gann_convolution conv;                // without steps
+  const gann_tensor *x, *weight, *bias; // in the kernels' order of axes, with any strides
+  gann_shape shape;                     // of the result, likewise
+  bool channels_first; // the caller sees the result, and gives the steps' operands, in that order
+  gann_step steps[GANN_MAX_CONV_STEPS];
+  int step_count;
+} gann_linear_call;
+
+// Checks the operands' dtypes and devices, the stacking of x and the steps. The convolution so far
+// has 1x1 images and one group.
+gann_status gann_begin_linear(gann_linear_call *call, const char *op, const gann_algebra *algebra,
                               const gann_tensor *x, const gann_tensor *weight,
+                              const gann_tensor *bias_or_null,
                               const gann_linear_fusion *fusion_or_null);
 
-// The `axes` sizes of one blade of a weight.
-gann_status gann_weight_sizes(const int64_t **sizes, const char *op, const gann_tensor *weight,
-                              int blades, int axes);
-gann_status gann_check_bias(const char *op, const gann_tensor *bias_or_null, const gann_tensor *x,
-                            int blades, int64_t outputs);
+// The `axes` sizes of one blade of the weight.
+gann_status gann_weight_sizes(const int64_t **sizes, const gann_linear_call *call, int axes);
+gann_status gann_check_bias(const gann_linear_call *call, int64_t outputs);
 
-// Runs and records a checked convolution, whose result is given `shape`. The operands have their
-// axes in the kernels' order, and any strides.
-gann_status gann_convolve(gann_tensor *out, const gann_shape *shape, const gann_convolution *conv,
-                          const gann_tensor *x, const gann_tensor *weight,
-                          const gann_tensor *bias_or_null);
-// The transpose of that map from x to y, applied to `y`. The slope is 1.
-gann_status gann_convolve_transposed(gann_tensor *out, const gann_shape *shape,
-                                     const gann_convolution *conv, const gann_tensor *y,
-                                     const gann_tensor *weight);
+// Runs and records a checked call, with as many of its steps in the kernel as that can take.
+gann_status gann_convolve(gann_tensor *out, const gann_linear_call *call);
+// Gives `y`, a product in the kernels' order, the caller's order, and runs the steps from `first`
+// on as operations of their own.
+gann_status gann_finish_linear(gann_tensor *out, const gann_linear_call *call, const gann_tensor *y,
+                               int first);
+
+// A convolution is a sum of terms x w y, where y stands for the output's gradient. Its derivative
+// by one role is a product of the other two `factors`: the convolution itself for y, its transpose
+// for x, and the weight's gradient. So the three are each other's gradients.
+gann_status gann_contract(gann_tensor *out, const gann_shape *shape, const gann_convolution *conv,
+                          gann_role role, const gann_tensor *const factors[GANN_ROLES]);
+// The call's product in the kernels' order, after `steps`, whose operands have its shape.
+gann_status gann_convolve_with_steps(gann_tensor *out, const gann_linear_call *call,
+                                     const gann_step *steps, int step_count);
+
+// The kernels, for any convolution.
+gann_convolve_kernel gann_run_convolution;
+gann_convolve_backward_kernel gann_run_convolution_backward;

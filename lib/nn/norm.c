@@ -140,8 +140,8 @@ static bool can_fuse(const gann_tensor *x, const gann_normalization *options,
   int last = pooled->ndim - (options->channels_last ? 2 : 1);
   gann_norm_fuses_pooling_kernel *fuses =
       GANN_FIND_KERNEL(x->device, gann_norm_fuses_pooling_kernel);
-  return fuses && fuses() && pool->kind == GANN_POOL_MAX && gann_coupled_blades(options) == 1 &&
-         options->negative_slope >= 0 &&
+  return fuses && fuses() && pool->kind == GANN_POOL_MAX && pooled->ndim <= 4 &&
+         gann_coupled_blades(options) == 1 && options->negative_slope >= 0 &&
          lies_side_by_side(pool->rows, pooled->ndim == 4 ? pooled->sizes[last - 1] : 1) &&
          lies_side_by_side(pool->columns, pooled->sizes[last]);
 }

@@ -56,6 +56,16 @@ describe('norms on the GPU', function()
       return nn.BatchNormalization(4):to(nil, x:device())(x)
     end, gann.randn(100))
   end)
+
+  it('pool volumes, and adaptively', function()
+    local layers = upstride.type1
+    for _, layer in ipairs {
+      layers.MaxPooling3D(2, { padding = 'same' }), layers.ModulusPooling3D(), layers.GlobalAveragePooling3D(),
+      layers.AdaptiveMaxPooling3D { 2, 3, 4 }, layers.AdaptiveAveragePooling3D { 2, 3, 4 }, layers.ZReLU(),
+    } do
+      cuda.assertModuleMatchesCpu(layer, gann.randn(2, cuda.pick { 3, 4 }, 3, 5, 3))
+    end
+  end)
 end)
 
 describe('pools on the GPU', function()

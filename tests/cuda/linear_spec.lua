@@ -2,6 +2,8 @@ local cuda = require 'tests.cuda.support'
 if not cuda.available then return end
 local gann = require 'gann'
 local nn = require 'gann.nn'
+local outliers = require 'tests.outliers'
+local steps = require 'tests.steps'
 local support = require 'tests.support'
 local upstride = require 'gann.upstride'
 
@@ -52,6 +54,43 @@ describe('linear layers on the GPU', function()
       assertMatches(nn.Sequential(layers.TF2Upstride(), layers.Conv2D(4, 2, { groups = 2 }), layers.Conv2D(4, 1),
         layers.Upstride2TF()), { 2, 4, 3, 3 }, dtype)
     end)
+  end)
+
+  it('convolve volumes', function()
+    local options = { strides = { 2, 1, 1 }, padding = 'same', groups = 2 }
+    assertMatches(upstride.type1.Conv3D(4, { 3, 2, 2 }, options), { 2, 4, 5, 3, 3 }, 'float32')
+    assertMatches(upstride.type1.Conv3DTranspose(4, { 3, 2, 2 }, options), { 2, 4, 2, 3, 2 }, 'float64')
+  end)
+
+  it('run the steps after a product', function()
+    local cases = {
+      { upstride.type0, 'Dense', { 4 }, { 3, 8 } },
+      { upstride.type1, 'Conv2D', { 3, 2 }, { 2, 2, 3, 4 } },
+      { upstride.type2, 'Dense', { 32 }, { 2, 32 } },
+    }
+    for n, case in ipairs(cases) do
+      for _, list in ipairs(steps.LISTS) do
+        local dtype = cuda.REALS[n == 2 and 2 or 1]
+        local actual = steps.run(case, list, true, dtype, 'cuda')
+        for name, tensor in pairs(steps.run(case, list, false, dtype)) do
+          support.assertClose(tensor, actual[name], 2e-5)
+        end
+      end
+    end
+  end)
+
+  it('keep a no-data value from the blades that do not depend on it', function()
+    local dual = upstride.layers(upstride.Algebra { signature = { 0, 0, 1 } })
+    for _, case in ipairs {
+      { upstride.type2, 'Dense', { 32 }, { 2, 32 } },
+      { upstride.type1, 'DepthwiseConv2D', { 3, { padding = 'same', activation = 'relu' } }, { 2, 2, 3, 4 } },
+      { dual, 'Conv2D', { 4, 2, { strides = { 2, 1 }, padding = 'same', groups = 2 } }, { 2, 4, 5, 3 } },
+      { dual, 'Conv2DTranspose', { 2, 2 }, { 1, 2, 2, 3 } },
+    } do
+      for _, trial in ipairs(outliers.trials(unpack(case))) do
+        outliers.assertAlike(support.with({ kernels = 'plain' }, trial), trial('cuda'), case[2])
+      end
+    end
   end)
 
   it('take an input that is not aligned', function()

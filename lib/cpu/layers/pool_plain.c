@@ -79,4 +79,19 @@ static gann_status backward(const gann_tensor *grad_x, const gann_pool_call *cal
   return GANN_OK;
 }
 
+static gann_status pick(const gann_tensor *out, const gann_pool_call *call, const gann_tensor *x,
+                        const gann_tensor *winners) {
+  int64_t count = gann_numel(out), width = call->columns.size;
+#pragma omp parallel for num_threads(gann_team_for(8 * count))
+  for (int64_t index = 0; index < count; index++) {
+    window w = window_of(call, out, index);
+    int64_t cell = (int64_t)gann_load(gann_data(winners), x->dtype, index);
+    int64_t at = index_of(&w, w.rows.start + cell / width, w.columns.start + cell % width);
+    gann_store(gann_data(out), x->dtype, index, gann_load(gann_data(x), x->dtype, at));
+  }
+  return GANN_OK;
+}
+
+GANN_KERNEL(GANN_CPU, gann_pool_pick_kernel, pick);
+
 const gann_pool_passes gann_plain_pool_passes = {forward, backward};

@@ -90,8 +90,8 @@ static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
   const real *keys = images->keys ? images->keys + sample % images->key_samples * image_size : NULL;
   // Windows before this one end in the image, with room for whole vectors there and in the result.
   int64_t travel = pixels_with_room(slide.extent, channels) + slide.before - slide.size;
-  int64_t inner_end =
-      gann_min(travel < 0 ? 0 : travel / slide.stride + 1, pixels_with_room(windows, channels));
+  int64_t inner_end = gann_min(travel < 0 || slide.adaptive_windows ? 0 : travel / slide.stride + 1,
+                               pixels_with_room(windows, channels));
 
   for (int64_t column = 0, count = 0; column < windows; column += count) {
     gann_pool_window columns = gann_window_span(slide, column);
@@ -115,7 +115,7 @@ static void pool_row(const pool_images *images, int64_t sample, int64_t row) {
                    (real)((rows.first - rows.start) * slide.size + columns.first - columns.start),
                .cells_per_row = (real)slide.size,
                .lanes = column < inner_end ? LANES : gann_min(channels, LANES),
-               .ahead = prefetch_distance(call.rows.stride * row_stride)};
+               .ahead = prefetch_distance(gann_max(call.rows.stride, 1) * row_stride)};
     if (p.height == 2 && p.width == 2 && p.lanes == LANES && !run.keys)
       pool_run(run, p); // the usual window, unrolled
     else
@@ -151,16 +151,19 @@ static gann_status forward(const gann_tensor *out, const gann_tensor *winners,
   return GANN_OK;
 }
 
-// The windows over one cell of an axis, and the cell's place in the first of them.
+// The windows over one cell of an axis.
 typedef struct cover {
-  int64_t first, count;
-  real place;
+  int64_t cell, first, count;
 } cover;
 
 static cover cover_of(gann_slide slide, int64_t windows, int64_t cell) {
   gann_pool_window over = gann_windows_over(slide, windows, cell);
-  return (cover){over.first, gann_max(over.end - over.first, 0),
-                 (real)(cell - gann_window_span(slide, over.first).start)};
+  return (cover){cell, over.first, gann_max(over.end - over.first, 0)};
+}
+
+// Where the cell lies in the i-th window over it.
+GANN_INLINE int64_t place_in(gann_slide slide, cover over, int64_t i) {
+  return over.cell - gann_window_span(slide, over.first + i).start;
 }
 
 // What is the same for every row of the backward pass.
@@ -183,8 +186,8 @@ GANN_INLINE void gather_pixel(real *out, const pool_images *images, const gather
         int64_t window = at + (i * images->small_width + j) * channels + c;
         vec grad = vec_load_up_to(images->small + window, lanes);
         if (images->winners) {
-          real cell = (rows.place - (real)(i * call->rows.stride)) * (real)call->columns.size +
-                      (columns.place - (real)(j * call->columns.stride));
+          real cell = (real)(place_in(call->rows, rows, i) * call->columns.size +
+                             place_in(call->columns, columns, j));
           sum += (vec)((vec_load_up_to(images->winners + window, lanes) == cell) & (vec_mask)grad);
         } else {
           sum += grad *
@@ -228,7 +231,7 @@ static void backward_row(pool_images images, gather_tables tables, int64_t sampl
 
   if (rows.count == 1 && slide.size == slide.stride && slide.before == 0 && lanes == LANES) {
     int64_t count = room / slide.size;
-    real first_cell = rows.place * (real)slide.size;
+    real first_cell = (real)(place_in(images.call.rows, rows, 0) * slide.size);
     real share = tables.row_shares[rows.first] * tables.column_shares[0];
     if (slide.size == 2)
       spread_windows(out, &images, row_at, count, 2, first_cell, share);

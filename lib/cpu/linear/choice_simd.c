@@ -2,7 +2,7 @@
 #include "core/memory.h"
 #include "cpu/linear/engine.h"
 
-// In the units of gann_plan_cycles. BLAS copies the weights too, but for a third of the price.
+// In the units of gann_plan_cycles. BLAS copies the weights too, but at a third of the cost.
 static double stacked_cycles(const gann_convolution *conv) {
   int64_t taps = conv->rows.taps * conv->columns.taps;
   double rows = (double)(conv->x_blades * gann_output_cells(conv));
@@ -15,7 +15,7 @@ static double stacked_cycles(const gann_convolution *conv) {
 // The same for the halved path, which writes a new input and its weight one by one.
 static double halved_cycles(const gann_convolution *conv) {
   const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
-  if (rows->taps != columns->taps || rows->taps < 5 || rows->taps > 10 ||
+  if (rows->taps != columns->taps || rows->taps < 4 || rows->taps > 10 ||
       gann_max(rows->stride, columns->stride) > 2 ||
       gann_max(rows->dilation, columns->dilation) > 1)
     return INFINITY;
@@ -38,7 +38,7 @@ static bool pays_to_fold(const gann_convolution *conv) {
   return 4 * folded <= 3 * apart && inputs <= 4096 / outputs && !gann_is_depthwise(conv);
 }
 
-// This variant of a path or, for so few channels that its vectors would only pad them, a narrower.
+// This variant of a path, or the AVX2 one if the channels would fill at most half a vector.
 #if GANN_VECTOR_BYTES == 64
 #define VARIANT_FOR(name, channels) ((channels) <= 8 ? &name##_avx2_f32 : &GANN_VARIANT(name))
 #else
@@ -74,8 +74,7 @@ static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   if (gann_is_depthwise(conv)) return &GANN_VARIANT(gann_depthwise_linear);
   if (gann_is_pointwise(&conv->rows) && gann_is_pointwise(&conv->columns)) {
     conv->batch = gann_output_cells(conv);
-    conv->rows = conv->columns =
-        (gann_conv_axis){.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
+    conv->rows = conv->columns = gann_single_cell();
   }
   double direct = gann_plan_cycles(conv, MACHINE), halved = halved_cycles(conv);
   bool few_cells = conv->groups == 1 && gann_output_cells(conv) <= 512;
@@ -109,6 +108,17 @@ static int64_t groups_to_merge(const gann_convolution *conv) {
   return count;
 }
 
+// Whether the engine should take a volume as it is, rather than with its depth taps unfolded.
+static bool takes_volume(const gann_convolution *conv) {
+  gann_convolution flat = gann_unfolded(conv);
+  if (!gann_suits_volume_tiles(conv) || pays_to_fold(&flat) || groups_to_merge(&flat) > 1)
+    return false;
+  double runs = (double)(flat.x_blades * flat.batch * flat.groups * conv->depth.taps) *
+                (double)(flat.rows.input * flat.columns.input);
+  double copies = runs * (double)(4 + 4 * gann_ceil_div(conv->inputs, LANES));
+  return gann_plan_cycles(conv, MACHINE) < gann_plan_cycles(&flat, MACHINE) + copies;
+}
+
 // Copies a weight to the diagonal blocks of one for `count` merged groups, or back.
 static void copy_diagonal(const gann_convolution *merged, int64_t count, const gann_tensor *wide,
                           const gann_tensor *weight, bool to_weight) {
@@ -132,6 +142,11 @@ static gann_status widen(gann_tensor *wide, const gann_convolution *merged, int6
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
+  if (gann_has_depth(conv)) {
+    if (!takes_volume(conv)) return GANN_UNSUPPORTED;
+    return VARIANT_FOR(gann_scheme_linear, gann_max(conv->inputs, conv->outputs))
+        ->convolve(y, conv, x, weight, bias_or_null);
+  }
   int64_t merged = groups_to_merge(conv);
   if (merged > 1 && !are_finite((factors){.x = x})) merged = 1;
   gann_convolution chosen = merged_by(*conv, merged);
@@ -151,10 +166,11 @@ static gann_status differentiate(const gann_conv_grads *grads, const gann_convol
   if (merged == 1) return path->convolve_backward(grads, &chosen, grad_y, x, weight, y);
 
   GANN_AUTO gann_tensor wide = {0}, wide_grad = {0};
-  GANN_TRY(widen(&wide, &chosen, merged, weight));
-  if (grads->weight) GANN_TRY(gann_new(&wide_grad, &wide, &wide.shape));
+  if (grads->x) GANN_TRY(widen(&wide, &chosen, merged, weight));
+  if (grads->weight)
+    GANN_TRY(gann_new(&wide_grad, grad_y, GANN_SHAPE(merged * gann_numel(grads->weight))));
   gann_conv_grads wide_grads = {grads->x, grads->weight ? &wide_grad : NULL, grads->bias};
-  GANN_TRY(path->convolve_backward(&wide_grads, &chosen, grad_y, x, &wide, y));
+  GANN_TRY(path->convolve_backward(&wide_grads, &chosen, grad_y, x, gann_or_null(&wide), y));
   if (grads->weight) copy_diagonal(&chosen, merged, &wide_grad, grads->weight, true);
   return GANN_OK;
 }
@@ -162,6 +178,11 @@ static gann_status differentiate(const gann_conv_grads *grads, const gann_convol
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
+  if (gann_has_depth(conv)) {
+    if (!takes_volume(conv)) return GANN_UNSUPPORTED;
+    return VARIANT_FOR(gann_scheme_linear, gann_max(conv->inputs, conv->outputs))
+        ->convolve_backward(grads, conv, grad_y, x, weight, y);
+  }
   GANN_TRY(differentiate(grads, conv, grad_y, x, weight, y));
   return grads->weight ? GANN_VARIANT(gann_mend_padded_taps)(grads->weight, conv, grad_y, x, y)
                        : GANN_OK;

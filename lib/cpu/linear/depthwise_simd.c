@@ -1,7 +1,7 @@
-// Depthwise convolution, on vectors of channels. It has no sum over channels to repay a scheme's
+// Depthwise convolution, on vectors of channels. It has no sum over channels to amortise a scheme's
 // mixing, so it runs the product table.
 //
-// A sweep makes one side, y or x's gradient, from the other. The cells of a row fall into runs
+// A sweep computes y from x, or x's gradient from y's. The cells of a row fall into runs
 // that use the same taps, and within a run nothing is checked.
 #include <omp.h>
 
@@ -37,7 +37,7 @@ typedef struct sweep {
   sweep_axis rows, columns;
   run *runs;
   int64_t run_count;
-  tap_offsets *offsets; // room for each thread's taps
+  tap_offsets *offsets; // a buffer of taps for each thread
   int threads;
   int64_t channels, pitch, taps;
   int term_count;
@@ -106,7 +106,7 @@ static gann_status begin_sweep(sweep *s, const gann_convolution *conv, bool back
   return GANN_OK;
 }
 
-// Lists the taps of a run in the calling thread's room, and returns it.
+// Lists the taps of a run in the calling thread's buffer, and returns it.
 static const tap_offsets *list_taps(const sweep *s, int64_t image, reach row, reach column) {
   tap_offsets *list = s->offsets + omp_get_thread_num() * gann_round_up(s->taps + 4, 4);
   tap_offsets *next = list;
@@ -173,7 +173,7 @@ GANN_INLINE int64_t sum_cells(const run_sum *r, real *target, const real *source
   for (; done + cells <= count; done += cells) {
     real *to = target + done * r->target_step;
     const real *from = source + done * r->source_step;
-    // The processor does not foresee a walk across cells, so ask for the next line of each side.
+    // The hardware prefetcher misses this strided access, so prefetch the next row of both images.
     prefetch_run(from + r->next_source, cells * r->source_step);
     prefetch_run(to + r->next_target, cells * r->channels);
     int64_t c = 0;
@@ -199,7 +199,7 @@ static void sweep_line(const sweep *s, real *target, const real *source, const r
                  .next_target = s->columns.targets * s->channels,
                  .weights = weights,
                  .bias = bias_or_null ? bias_or_null + blade * s->channels : NULL,
-                 .slope = s->backward ? 1 : (real)conv->slope};
+                 .slope = s->backward ? 1 : (real)gann_conv_slope(conv)};
     for (const gann_blade_term *term = s->terms; term < s->terms + s->term_count; term++) {
       if (term->blade[to] != blade) continue;
       int64_t signed_blade = 2 * term->blade[GANN_ROLE_W] + (term->sign < 0);
@@ -221,6 +221,9 @@ static void sweep_line(const sweep *s, real *target, const real *source, const r
       sum_cells(&r, start, source, done, cells->count, 1);
     }
   }
+  if (s->backward) return;
+  GANN_VARIANT(gann_finish_cells)
+  (conv, target, (gann_span){line * s->columns.targets, (line + 1) * s->columns.targets});
 }
 
 static gann_status run_sweep(const gann_convolution *conv, bool backward, real *target,

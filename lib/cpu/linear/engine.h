@@ -24,15 +24,11 @@ typedef struct tiling {
   // The sums for the bias are (y_blades, groups, y.pitch).
   void (*read_output)(const gann_plan *plan, real *rows, gann_span tiles,
                       const output_gradient *from);
-  // Points whose values between them depend on every cell of a tile, on x's side and on y's.
-  struct {
-    int count, points[4];
-  } witnesses[GANN_ROLES];
 } tiling;
 
 extern const tiling GANN_VARIANT(gann_window_tiling), GANN_VARIANT(gann_winograd_tiling);
 
-// Winograd's transform of weights, from (taps, length) to 36 points `point_stride` apart, and its
+// Winograd's transform of weights, from (taps, length) to the points, `point_stride` apart, and its
 // transpose. The length is in whole vectors.
 void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const real *taps,
                                        int64_t length, int64_t kernel_size);
@@ -72,7 +68,7 @@ void GANN_VARIANT(gann_pack_weights)(const gann_plan *plan, team everyone, real 
 void GANN_VARIANT(gann_unpack_weights)(const gann_plan *plan, team everyone, real *weight,
                                        real *forms, int copies, int64_t copy_stride, real *scratch);
 
-// Parts of images to fetch from memory, a few lines between one matrix product and the next.
+// Parts of images to prefetch, a few lines between one matrix product and the next.
 typedef struct lookahead {
   struct {
     const char *next, *end;
@@ -87,7 +83,7 @@ typedef struct block {
   team slot_team, panel_team;
   int64_t tiles;
   real *x, *y;             // the rows of its blades
-  real *x_forms, *y_forms; // room for one slot's, with the blades' strides
+  real *x_forms, *y_forms; // buffers for one slot's forms, with the blades' strides
   real *weight_forms;      // NULL if only the weight's gradient is wanted
   real *weight_sums;       // NULL if that is not
   bool first;              // the sums are still to be set

@@ -18,9 +18,9 @@ typedef struct job {
 
   int *parts_taken;
   real *weight_forms;
-  struct room {
+  struct buffers {
     real *data;
-    int64_t size; // of each owner's
+    int64_t size; // of each; there is one for each thread, team or part
   } weight_sums, x_rows, y_rows, x_forms, y_forms, scratch, bias_sums, bias_totals;
 } job;
 
@@ -35,7 +35,7 @@ typedef struct worker {
   magnitude peaks[GANN_ROLES]; // of what it has read from x and from y's gradient
 } worker;
 
-static real *room_of(struct room room, int owner) { return room.data + owner * room.size; }
+static real *buffer_of(struct buffers all, int owner) { return all.data + owner * all.size; }
 
 static void start_worker(worker *w, const job *j, team everyone) {
   const gann_plan *plan = j->plan;
@@ -50,15 +50,15 @@ static void start_worker(worker *w, const job *j, team everyone) {
   w->block = (block){.plan = plan,
                      .slot_team = plan->sharing == GANN_SHARE_SLOTS ? everyone : alone,
                      .panel_team = plan->sharing == GANN_SHARE_PANELS ? everyone : alone,
-                     .x = room_of(j->x_rows, block_owner),
-                     .y = room_of(j->y_rows, block_owner),
-                     .x_forms = room_of(j->x_forms, forms_owner),
-                     .y_forms = room_of(j->y_forms, forms_owner),
+                     .x = buffer_of(j->x_rows, block_owner),
+                     .y = buffer_of(j->y_rows, block_owner),
+                     .x_forms = buffer_of(j->x_forms, forms_owner),
+                     .y_forms = buffer_of(j->y_forms, forms_owner),
                      .weight_forms = j->weight_forms,
                      .ahead = &w->ahead};
 }
 
-// Moves on to a part that no team has had. Which team gets it changes no bit of the result.
+// Claims the next part. The result does not depend on which team gets it.
 static bool take_part(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
@@ -67,17 +67,18 @@ static bool take_part(worker *w) {
   if (w->part >= plan->parts) return false;
   gann_span units = gann_share((gann_span){0, plan->tiles / plan->unit}, w->part, plan->parts);
   w->tiles = (gann_span){units.first * plan->unit, units.end * plan->unit};
-  w->block.weight_sums = j->grad_weight ? room_of(j->weight_sums, w->part) : NULL;
+  w->block.weight_sums = j->grad_weight ? buffer_of(j->weight_sums, w->part) : NULL;
   return true;
 }
 
-// Queues the part of a tensor that goes with some tiles, taking it to be spread evenly over them.
+// Queues a prefetch of the elements of a tensor that some tiles touch, estimated as an even share
+// of it.
 static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann_span tiles) {
   const gann_plan *plan = w->job->plan;
   const gann_convolution *conv = plan->conv;
   tiles = share_of(
       w->team, (gann_span){gann_min(tiles.first, w->tiles.end), gann_min(tiles.end, w->tiles.end)});
-  if (!data_or_null || tiles.first == tiles.end) return;
+  if (!data_or_null || tiles.first == tiles.end || gann_has_depth(conv)) return;
   int64_t size = role == GANN_ROLE_X
                      ? conv->batch * conv->rows.input * conv->columns.input * conv->inputs
                      : gann_output_cells(conv) * conv->outputs;
@@ -100,7 +101,8 @@ static gann_span begin_block(worker *w, int64_t first) {
   w->block.tiles = count;
   w->block.first = first == w->tiles.first;
 
-  // What this block writes and the next one reads. A square reaches a line of tiles further.
+  // Prefetches what this block writes and the next one reads. A Winograd tile covers several image
+  // rows, so it touches memory about one row of tiles ahead of its even share.
   int64_t reach = first + (j->plan->winograd ? j->plan->tile_columns : 0);
   gann_span written = {reach, reach + count}, read = {reach + count, reach + 2 * count};
   w->ahead.count = 0;
@@ -116,18 +118,23 @@ static gann_span begin_block(worker *w, int64_t first) {
 static void pack_weights(const worker *w) {
   const job *j = w->job;
   GANN_VARIANT(gann_pack_weights)
-  (j->plan, w->everyone, j->weight_forms, j->weight, room_of(j->scratch, w->everyone.member));
+  (j->plan, w->everyone, j->weight_forms, j->weight, buffer_of(j->scratch, w->everyone.member));
   wait_for(w->everyone);
 }
 
-// Notes how large `count` tiles are, from rows that were just read and so are in cache.
+// Notes how large `count` tiles are, from rows that were just read and so are in cache. Of
+// Winograd's points, the four corners between them sum every cell of x, and point (3, 3) sums every
+// cell of y.
 static void note_peak(worker *w, gann_role role, const real *rows, int64_t count) {
   const gann_plan *plan = w->job->plan;
   const gann_plan_side *side = role == GANN_ROLE_X ? &plan->x : &plan->y;
   int64_t groups = plan->conv->groups;
-  for (int n = 0; plan->shortcuts && n < w->job->tiling->witnesses[role].count; n++) {
-    int64_t first = w->job->tiling->witnesses[role].points[n] * groups;
-    for (int64_t slot = first; slot < first + groups; slot++) {
+  int64_t span = plan->winograd ? plan->tile_span[0] : 1;
+  int64_t points[] = {0, span - 1, span * (span - 1), span * span - 1};
+  if (plan->winograd && role == GANN_ROLE_Y) points[0] = 3 * span + 3;
+  int point_count = !plan->shortcuts ? 0 : plan->winograd && role == GANN_ROLE_X ? 4 : 1;
+  for (int n = 0; n < point_count; n++) {
+    for (int64_t slot = points[n] * groups; slot < (points[n] + 1) * groups; slot++) {
       for (int64_t blade = 0; blade < plan->roles[role].blades; blade++) {
         const real *start = rows + slot * side->slot_stride + blade * side->blade_stride;
         magnitude peak = GANN_VARIANT(gann_peak)(start, count, side->tile_stride, side->width);
@@ -149,9 +156,9 @@ static void run_part_forward(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
-    gann_span mine = share_of(w->team, begin_block(w, first));
+    gann_span tiles = begin_block(w, first), mine = share_of(w->team, tiles);
     int64_t row = mine.first - first;
-    read_input(w, mine, first);
+    read_input(w, share_of(w->team, (gann_span){first, tiles.end + plan->halo}), first);
     wait_for(w->team);
     GANN_VARIANT(gann_multiply_forward)(&w->block);
     wait_for(w->team);
@@ -164,8 +171,18 @@ static void run_forward(worker *w) {
   while (take_part(w)) run_part_forward(w);
 }
 
-// The lines of x, counted through the batch, from the first that the tiles read to the last.
+static int64_t sample_lines(const gann_convolution *conv) {
+  return conv->depth.input * conv->rows.input;
+}
+
+// The lines of x, counted through the batch, from the first that the tiles read to the last. In
+// volumes, that is rounded out to whole samples.
 static gann_span lines_of(const gann_plan *plan, gann_span tiles) {
+  if (gann_has_depth(plan->conv)) {
+    int64_t lines = sample_lines(plan->conv);
+    return (gann_span){tiles.first / plan->unit * lines,
+                       gann_ceil_div(tiles.end, plan->unit) * lines};
+  }
   const gann_conv_axis *rows = &plan->conv->rows;
   int64_t bounds[2];
   for (int last = 0; last < 2; last++) {
@@ -185,13 +202,13 @@ static int64_t add_block(const worker *w, gann_span tiles, int64_t cleared) {
   const gann_convolution *conv = plan->conv;
   gann_span lines = lines_of(plan, tiles);
   lines.first = gann_min(lines.first, cleared);
-  if (tiles.end == w->tiles.end) lines.end = tiles.end / plan->unit * conv->rows.input;
+  if (tiles.end == w->tiles.end) lines.end = tiles.end / plan->unit * sample_lines(conv);
   gann_span mine = share_of(w->team, lines);
 
   int64_t line_size = conv->columns.input * conv->groups * conv->inputs;
   int64_t fresh = gann_max(mine.first, cleared);
   for (int64_t blade = 0; blade < conv->x_blades && fresh < mine.end; blade++) {
-    memset(j->grad_x + (blade * conv->batch * conv->rows.input + fresh) * line_size, 0,
+    memset(j->grad_x + (blade * conv->batch * sample_lines(conv) + fresh) * line_size, 0,
            (mine.end - fresh) * line_size * sizeof(real));
   }
 
@@ -209,23 +226,30 @@ static int64_t add_block(const worker *w, gann_span tiles, int64_t cleared) {
   return lines.end;
 }
 
-// Into how many shares a block's gradient is cut, whatever the team's size.
+// A block's bias gradient is summed in this many shares whatever the team's size, so that its bits
+// do not depend on that.
 static int shares_of(const gann_plan *plan) {
   return plan->sharing == GANN_SHARE_BLOCKS ? 1 : plan->threads;
 }
 
-// There are totals for each part, or for each share of the only part.
+// Each part has its own totals or, if threads share the only part, each share has.
 static double *bias_totals_of(const job *j, int owner) {
-  return (double *)room_of(j->bias_totals, owner);
+  return (double *)buffer_of(j->bias_totals, owner);
 }
 
 // A block's sums for the bias are short enough for single precision; their total is not.
 static void read_gradient(worker *w, gann_span tiles) {
   const job *j = w->job;
-  real *sums = room_of(j->bias_sums, w->everyone.member);
+  real *sums = buffer_of(j->bias_sums, w->everyone.member);
+  int64_t halo = j->plan->halo;
+  if (halo > 0 && w->team.member == 0) { // its sums belong to the block before
+    memset(sums, 0, j->bias_sums.size * sizeof(real));
+    j->tiling->read_output(j->plan, w->block.y, (gann_span){tiles.first - halo, tiles.first},
+                           &(output_gradient){j->gradient.grad, j->gradient.y, sums});
+  }
   for (int share = w->team.member; share < shares_of(j->plan); share += w->team.size) {
     gann_span mine = gann_share(tiles, share, shares_of(j->plan));
-    real *rows = w->block.y + (mine.first - tiles.first) * j->plan->y.tile_stride;
+    real *rows = w->block.y + (halo + mine.first - tiles.first) * j->plan->y.tile_stride;
     memset(sums, 0, j->bias_sums.size * sizeof(real));
     j->tiling->read_output(j->plan, rows, mine,
                            &(output_gradient){j->gradient.grad, j->gradient.y, sums});
@@ -252,7 +276,7 @@ static void finish_bias(const job *j, int owners) {
 static void run_part_backward(worker *w) {
   const job *j = w->job;
   const gann_plan *plan = j->plan;
-  int64_t cleared = w->tiles.first / plan->unit * plan->conv->rows.input;
+  int64_t cleared = w->tiles.first / plan->unit * sample_lines(plan->conv);
   for (int64_t first = w->tiles.first; first < w->tiles.end; first += w->block.tiles) {
     gann_span tiles = begin_block(w, first);
     read_gradient(w, tiles);
@@ -275,27 +299,27 @@ static void run_backward(worker *w) {
   if (!j->grad_weight) return;
   GANN_VARIANT(gann_unpack_weights)
   (j->plan, w->everyone, j->grad_weight, j->weight_sums.data, j->plan->parts, j->weight_sums.size,
-   room_of(j->scratch, w->everyone.member));
+   buffer_of(j->scratch, w->everyone.member));
 }
 
 static int64_t forms_size(const gann_plan_role *role, const gann_plan_side *side) {
   return role->mixed ? role->forms * side->blade_stride : 0;
 }
 
-// Cuts one block of memory into the job's rooms.
-static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
+// Cuts one block of memory into the job's buffers.
+static gann_status allocate_buffers(real **workspace, job *j, bool backward) {
   const gann_plan *plan = j->plan;
   int threads = plan->threads, teams = plan->sharing == GANN_SHARE_BLOCKS ? threads : 1;
   int slot_teams = plan->sharing == GANN_SHARE_PANELS ? 1 : threads;
   bool packs = !backward || j->grad_x;
   const int64_t line = 64 / sizeof(real);
   int64_t biases = gann_round_up(plan->conv->y_blades * plan->conv->groups * plan->y.pitch, line);
-  struct room packed;
+  struct buffers packed;
   const struct {
-    struct room *room;
+    struct buffers *buffers;
     int owners;
     int64_t size;
-  } rooms[] = {
+  } regions[] = {
       {&packed, packs, plan->weights.size},
       {&j->weight_sums, j->grad_weight ? plan->parts : 0, plan->weights.size},
       {&j->x_rows, teams, plan->slots * plan->x.slot_stride},
@@ -306,15 +330,16 @@ static gann_status allocate_rooms(real **workspace, job *j, bool backward) {
       {&j->bias_sums, threads, biases},
       {&j->bias_totals, backward ? plan->parts * shares_of(plan) : 0, 2 * biases},
   };
-  const size_t count = sizeof rooms / sizeof *rooms;
+  const size_t count = sizeof regions / sizeof *regions;
 
   int64_t total = 0;
-  for (size_t n = 0; n < count; n++) total += rooms[n].owners * gann_round_up(rooms[n].size, line);
+  for (size_t n = 0; n < count; n++)
+    total += regions[n].owners * gann_round_up(regions[n].size, line);
   GANN_ALLOC(*workspace, total);
   real *next = *workspace;
   for (size_t n = 0; n < count; n++) {
-    *rooms[n].room = (struct room){next, gann_round_up(rooms[n].size, line)};
-    next += rooms[n].owners * rooms[n].room->size;
+    *regions[n].buffers = (struct buffers){next, gann_round_up(regions[n].size, line)};
+    next += regions[n].owners * regions[n].buffers->size;
   }
   j->weight_forms = packs ? packed.data : NULL;
   return GANN_OK;
@@ -331,7 +356,7 @@ static gann_status attempt(bool *spoiled, job j, const gann_convolution *conv,
   j.tiling =
       plan.winograd ? &GANN_VARIANT(gann_winograd_tiling) : &GANN_VARIANT(gann_window_tiling);
   GANN_AUTO_FREE real *workspace = NULL;
-  GANN_TRY(allocate_rooms(&workspace, &j, grads_or_null != NULL));
+  GANN_TRY(allocate_buffers(&workspace, &j, grads_or_null != NULL));
 
   magnitude x_peak = 0, y_peak = 0;
 #pragma omp parallel num_threads(gann_team(plan.threads)) reduction(max : x_peak, y_peak)
@@ -351,7 +376,8 @@ static gann_status attempt(bool *spoiled, job j, const gann_convolution *conv,
 static gann_status run(job j, const gann_convolution *conv, const gann_conv_grads *grads_or_null) {
   bool spoiled = false;
   GANN_TRY(attempt(&spoiled, j, conv, grads_or_null, false));
-  return spoiled ? attempt(&spoiled, j, conv, grads_or_null, true) : GANN_OK;
+  if (!spoiled) return GANN_OK;
+  return gann_has_depth(conv) ? GANN_UNSUPPORTED : attempt(&spoiled, j, conv, grads_or_null, true);
 }
 
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
@@ -368,7 +394,7 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
   job j = {.x = grads->weight ? gann_data(x) : NULL,
-           .weight = gann_data(weight),
+           .weight = gann_data_or_null(weight),
            .gradient = {gann_data(grad_y), gann_data_or_null(y), NULL},
            .grad_x = gann_data_or_null(grads->x),
            .grad_weight = gann_data_or_null(grads->weight),

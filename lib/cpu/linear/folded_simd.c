@@ -36,7 +36,8 @@ static folding folding_of(const gann_convolution *conv, gann_role role) {
              : (folding){conv->y_blades, gann_output_cells(conv) * conv->groups, conv->outputs};
 }
 
-// With `spill`, moves whole vectors, and leaves the next cells to overwrite what was too much.
+// With `spill`, moves whole vectors, which may run past the cell. The next cells overwrite the
+// excess.
 GANN_INLINE void move_cells(folding f, real *to, output_gradient from, real slope, gann_span cells,
                             bool to_folded, bool spill) {
   for (int64_t cell = cells.first; cell < cells.end; cell++) {
@@ -62,8 +63,8 @@ GANN_INLINE void move(folding f, real *to, output_gradient from, real slope, boo
   }
 }
 
-// Room for the folded form of `apart`, which is its own if it has one blade.
-static gann_status make_room(gann_tensor *out, folding f, const gann_tensor *apart) {
+// A tensor for the folded form of `apart`: `apart` itself, if it has one blade.
+static gann_status new_folded(gann_tensor *out, folding f, const gann_tensor *apart) {
   if (f.blades > 1) return gann_new(out, apart, &apart->shape);
   gann_alias(out, apart);
   return GANN_OK;
@@ -72,7 +73,7 @@ static gann_status make_room(gann_tensor *out, folding f, const gann_tensor *apa
 // Given the output `y`, it also takes a gradient back through the activation.
 static gann_status fold(gann_tensor *out, folding f, const gann_tensor *apart,
                         const gann_tensor *y_or_null, double slope) {
-  if (f.blades == 1 && !y_or_null) return make_room(out, f, apart);
+  if (f.blades == 1 && !y_or_null) return new_folded(out, f, apart);
   GANN_TRY(gann_new(out, apart, &apart->shape));
   move(f, gann_data(out), (output_gradient){gann_data(apart), gann_data_or_null(y_or_null), NULL},
        (real)slope, true);
@@ -103,10 +104,13 @@ static void add_blocks(const gann_convolution *conv, real *blocks, real *weight,
   }
 }
 
+static int64_t block_matrix_size(const gann_convolution *conv, const gann_tensor *weight) {
+  return gann_numel(weight) / conv->algebra->blades * conv->x_blades * conv->y_blades;
+}
+
 static gann_status expand(gann_tensor *blocks, const gann_convolution *conv,
                           const gann_tensor *weight) {
-  int64_t size = gann_numel(weight) / conv->algebra->blades * conv->x_blades * conv->y_blades;
-  GANN_TRY(gann_new_zeros(blocks, weight, GANN_SHAPE(size)));
+  GANN_TRY(gann_new_zeros(blocks, weight, GANN_SHAPE(block_matrix_size(conv, weight))));
   add_blocks(conv, gann_data(blocks), gann_data(weight), false);
   return GANN_OK;
 }
@@ -122,11 +126,19 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   GANN_TRY(fold(&input, folding_of(conv, GANN_ROLE_X), x, NULL, 1));
   GANN_TRY(expand(&blocks, conv, weight));
   if (bias_or_null) GANN_TRY(fold(&bias, bias_folding(conv), bias_or_null, NULL, 1));
-  GANN_TRY(make_room(&output, folding_of(conv, GANN_ROLE_Y), y));
+  GANN_TRY(new_folded(&output, folding_of(conv, GANN_ROLE_Y), y));
   gann_convolution folded = as_real(conv);
+  // The later steps have operands in y's own layout, so they wait for it.
+  bool defers = conv->y_blades > 1 && gann_has_later_steps(conv);
+  if (defers) folded.step_count = gann_leading_rectifiers(conv);
   GANN_TRY(GANN_RUN(GANN_CPU, gann_convolve_kernel, &output, &folded, &input, &blocks,
                     bias_or_null ? &bias : NULL));
   unfold(y, folding_of(conv, GANN_ROLE_Y), &output);
+  gann_span cells = {0, gann_output_cells(conv)};
+  int64_t pieces = defers ? gann_ceil_div(cells.end, PIECE) : 0;
+  GANN_PARALLEL_FOR(
+      defers ? gann_threads_for(gann_numel(y)) : 1, piece, pieces,
+      GANN_VARIANT(gann_finish_cells)(conv, gann_data(y), gann_share(cells, piece, pieces)));
   return GANN_OK;
 }
 
@@ -140,20 +152,21 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   GANN_AUTO gann_tensor grad = {0}, input = {0}, blocks = {0};
   GANN_AUTO gann_tensor grad_input = {0}, grad_blocks = {0}, grad_bias = {0};
   folding of_x = folding_of(conv, GANN_ROLE_X);
-  GANN_TRY(fold(&grad, folding_of(conv, GANN_ROLE_Y), grad_y, y, conv->slope));
-  GANN_TRY(expand(&blocks, conv, weight));
+  GANN_TRY(fold(&grad, folding_of(conv, GANN_ROLE_Y), grad_y, y, gann_conv_slope(conv)));
+  if (grads->x) GANN_TRY(expand(&blocks, conv, weight));
   if (grads->weight) GANN_TRY(fold(&input, of_x, x, NULL, 1));
-  if (grads->weight) GANN_TRY(gann_new(&grad_blocks, &blocks, &blocks.shape));
-  if (grads->x) GANN_TRY(make_room(&grad_input, of_x, grads->x));
+  if (grads->weight)
+    GANN_TRY(gann_new(&grad_blocks, grad_y, GANN_SHAPE(block_matrix_size(conv, grads->weight))));
+  if (grads->x) GANN_TRY(new_folded(&grad_input, of_x, grads->x));
   if (grads->bias) cleared(grads->bias); // of blades that y lacks
-  if (grads->bias) GANN_TRY(make_room(&grad_bias, bias_folding(conv), grads->bias));
+  if (grads->bias) GANN_TRY(new_folded(&grad_bias, bias_folding(conv), grads->bias));
 
   gann_convolution folded = as_real(conv);
-  folded.slope = 1;
+  folded.step_count = 0;
   gann_conv_grads wanted = {grads->x ? &grad_input : NULL, grads->weight ? &grad_blocks : NULL,
                             grads->bias ? &grad_bias : NULL};
-  GANN_TRY(GANN_RUN(GANN_CPU, gann_convolve_backward_kernel, &wanted, &folded, &grad, &input,
-                    &blocks, NULL));
+  GANN_TRY(GANN_RUN(GANN_CPU, gann_convolve_backward_kernel, &wanted, &folded, &grad,
+                    gann_or_null(&input), gann_or_null(&blocks), NULL));
   if (grads->x) unfold(grads->x, of_x, &grad_input);
   if (grads->weight) add_blocks(conv, gann_data(&grad_blocks), cleared(grads->weight), true);
   if (grads->bias) unfold(grads->bias, bias_folding(conv), &grad_bias);

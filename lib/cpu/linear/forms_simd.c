@@ -49,7 +49,7 @@ typedef struct chunk {
 
 static int64_t chunk_count(const gann_plan *plan) {
   const gann_plan_weights *w = &plan->weights;
-  return plan->conv->groups * w->panels * gann_ceil_div(w->rows, w->chunk);
+  return plan->conv->depth.taps * plan->conv->groups * w->panels * gann_ceil_div(w->rows, w->chunk);
 }
 
 static void find_chunk(chunk *c, const gann_plan *plan, int64_t index) {
@@ -59,12 +59,14 @@ static void find_chunk(chunk *c, const gann_plan *plan, int64_t index) {
   // Neighbouring chunks lie side by side in the weight.
   int64_t row = (w->backward ? index / w->panels % down : index % down) * w->chunk;
   int64_t panel = w->backward ? index % w->panels : index / down % w->panels;
-  int64_t group = index / down / w->panels, column = panel * w->panel_width;
+  int64_t depth_tap = index / down / w->panels / conv->groups;
+  int64_t group = index / down / w->panels % conv->groups, column = panel * w->panel_width;
   int64_t rows = gann_min(w->chunk, w->rows - row);
   int64_t columns = gann_min(w->panel_width, w->columns - column);
 
   c->length = rows * w->panel_width;
-  c->form_offset = group * w->slot_stride + panel * w->panel_stride + row * w->panel_width;
+  c->form_offset = depth_tap * w->tap_stride + group * w->slot_stride + panel * w->panel_stride +
+                   row * w->panel_width;
   c->ragged = columns < w->panel_width;
   c->filters = w->backward ? rows : columns;
   c->depth = w->backward ? columns : rows;
@@ -76,7 +78,7 @@ static void find_chunk(chunk *c, const gann_plan *plan, int64_t index) {
   int64_t first = w->backward ? column : row, taps = conv->rows.taps * conv->columns.taps;
   int64_t tap = first / conv->inputs, input = first % conv->inputs;
   for (int64_t d = 0; d < c->depth; d++) {
-    c->positions[d] = input * taps + tap;
+    c->positions[d] = (input * conv->depth.taps + depth_tap) * taps + tap;
     if (++input < conv->inputs) continue;
     input = 0;
     tap++;
@@ -87,7 +89,7 @@ static void find_chunk(chunk *c, const gann_plan *plan, int64_t index) {
 GANN_INLINE void copy_chunk(const gann_plan *plan, const chunk *c, real *cells, real *weight,
                             bool to_weight) {
   const gann_convolution *conv = plan->conv;
-  int64_t filter_size = conv->inputs * conv->rows.taps * conv->columns.taps;
+  int64_t filter_size = conv->inputs * conv->depth.taps * conv->rows.taps * conv->columns.taps;
   int64_t planes = plan->weights.planes, depth = c->depth, depth_step = c->depth_step;
   bool whole_vectors = filter_size == conv->inputs && depth_step == 1 && depth % LANES == 0;
   for (int64_t blade = 0; blade < conv->algebra->blades; blade++) {

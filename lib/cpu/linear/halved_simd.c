@@ -1,6 +1,7 @@
-// Brings large kernels, and those of stride 2, within reach of Winograd's tiles. The taps along
-// each axis are dealt into two halves, and the input gains channels that hold what each quarter of
-// the kernel sees. That leaves a convolution of half the size, with stride 1 and no padding.
+// Rewrites a large kernel, or one of stride 2, so that Winograd's tiles apply (space to depth). The
+// taps along each axis are split into two halves, and the input gains channels that hold what each
+// quarter of the kernel sees. That leaves a convolution of half the size, with stride 1 and no
+// padding.
 #include "core/memory.h"
 #include "cpu/linear/output.h"
 
@@ -57,8 +58,8 @@ static gann_status new_quarters(gann_tensor *out, const gann_convolution *conv,
   return gann_new(out, like, GANN_SHAPE(all.count, all.lines, all.line_size));
 }
 
-static gann_status deal_input(gann_tensor *out, const gann_convolution *conv,
-                              const gann_tensor *x) {
+static gann_status split_input(gann_tensor *out, const gann_convolution *conv,
+                               const gann_tensor *x) {
   GANN_TRY(new_quarters(out, conv, x));
   images all = images_of(conv);
   real *lines = gann_data(out), *first = gann_data(x);
@@ -84,38 +85,59 @@ static void collect_input(const gann_tensor *x, const gann_convolution *conv,
       collect_image(first + n * all.size, conv, lines + n * all.lines * all.line_size));
 }
 
-// Copies a filter (inputs, taps, taps) to (QUARTERS, inputs, half, half), or back. An odd kernel
-// leaves zeros there.
-static void move_filter(const gann_convolution *conv, real *dealt, real *filter, bool to_filter) {
+enum { MAX_SPLIT_TAPS = QUARTERS * 5 * 5 };
+
+// For each tap of each quarter, its place among the kernel's taps, or -1 past an odd kernel's end.
+static void list_taps(int8_t places[MAX_SPLIT_TAPS], const gann_convolution *conv) {
   int64_t taps = conv->rows.taps, half = gann_ceil_div(taps, 2);
-  for (int quarter = 0; quarter < QUARTERS; quarter++)
-    for (int64_t c = 0; c < conv->inputs; c++)
-      for (int64_t u = 0; u < half; u++)
-        for (int64_t v = 0; v < half; v++, dealt++) {
-          int64_t i = source_of(&conv->rows, quarter / 2, u);
-          int64_t j = source_of(&conv->columns, quarter % 2, v), at = (c * taps + i) * taps + j;
-          if (!to_filter)
-            *dealt = i < taps && j < taps ? filter[at] : 0;
-          else if (i < taps && j < taps)
-            filter[at] = *dealt;
-        }
+  for (int64_t n = 0; n < QUARTERS * half * half; n++) {
+    int quarter = (int)(n / half / half);
+    int64_t i = source_of(&conv->rows, quarter / 2, n / half % half),
+            j = source_of(&conv->columns, quarter % 2, n % half);
+    places[n] = (int8_t)(i < taps && j < taps ? i * taps + j : -1);
+  }
 }
 
-static void move_weight(const gann_convolution *conv, const gann_tensor *dealt,
+// Copies a filter (inputs, taps, taps) to (QUARTERS, inputs, half, half), or back.
+static void move_filter(const gann_convolution *conv, const int8_t *places, real *split,
+                        real *filter, bool to_filter) {
+  int64_t inputs = conv->inputs, size = conv->rows.taps * conv->rows.taps;
+  int64_t half = gann_ceil_div(conv->rows.taps, 2), split_size = half * half;
+  for (int quarter = 0; quarter < QUARTERS; quarter++, split += inputs * split_size) {
+    for (int64_t tap = 0; tap < split_size; tap++) {
+      int64_t place = (int64_t)*places++;
+      if (!to_filter) {
+        for (int64_t c = 0; c < inputs; c++)
+          split[c * split_size + tap] = place < 0 ? 0 : filter[c * size + place];
+      } else if (place >= 0) {
+        for (int64_t c = 0; c < inputs; c++) filter[c * size + place] = split[c * split_size + tap];
+      }
+    }
+  }
+}
+
+static void move_weight(const gann_convolution *conv, const gann_tensor *split,
                         const gann_tensor *weight, bool to_weight) {
-  int64_t filters = gann_size(dealt, 0), dealt_size = gann_size(dealt, 1);
+  int64_t filters = gann_size(split, 0), split_size = gann_size(split, 1);
   int64_t size = gann_numel(weight) / filters;
-  real *to = gann_data(dealt), *from = gann_data(weight);
-  GANN_PARALLEL_FOR(gann_threads_for(4 * gann_numel(dealt)), n, filters,
-                    move_filter(conv, to + n * dealt_size, from + n * size, to_weight));
+  real *to = gann_data(split), *from = gann_data(weight);
+  int8_t places[MAX_SPLIT_TAPS];
+  list_taps(places, conv);
+  GANN_PARALLEL_FOR(gann_threads_for(4 * gann_numel(split)), n, filters,
+                    move_filter(conv, places, to + n * split_size, from + n * size, to_weight));
 }
 
-static gann_status deal_weight(gann_tensor *out, const gann_convolution *conv,
-                               const gann_tensor *weight) {
+static gann_status new_filters(gann_tensor *out, const gann_convolution *conv,
+                               const gann_tensor *like) {
   gann_convolution halved = gann_halved(conv);
-  GANN_TRY(gann_new(out, weight,
-                    GANN_SHAPE(conv->algebra->blades * conv->groups * conv->outputs,
-                               halved.inputs * halved.rows.taps * halved.columns.taps)));
+  return gann_new(out, like,
+                  GANN_SHAPE(conv->algebra->blades * conv->groups * conv->outputs,
+                             halved.inputs * halved.rows.taps * halved.columns.taps));
+}
+
+static gann_status split_weight(gann_tensor *out, const gann_convolution *conv,
+                                const gann_tensor *weight) {
+  GANN_TRY(new_filters(out, conv, weight));
   move_weight(conv, out, weight, false);
   return GANN_OK;
 }
@@ -124,8 +146,8 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
   GANN_AUTO gann_tensor input = {0}, filters = {0};
-  GANN_TRY(deal_input(&input, conv, x));
-  GANN_TRY(deal_weight(&filters, conv, weight));
+  GANN_TRY(split_input(&input, conv, x));
+  GANN_TRY(split_weight(&filters, conv, weight));
   gann_convolution halved = gann_halved(conv);
   return GANN_VARIANT(gann_scheme_linear).convolve(y, &halved, &input, &filters, bias_or_null);
 }
@@ -134,16 +156,17 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
   GANN_AUTO gann_tensor input = {0}, filters = {0}, grad_input = {0}, grad_filters = {0};
-  GANN_TRY(deal_weight(&filters, conv, weight));
-  if (grads->weight) GANN_TRY(deal_input(&input, conv, x));
-  if (grads->weight) GANN_TRY(gann_new(&grad_filters, &filters, &filters.shape));
+  if (grads->x) GANN_TRY(split_weight(&filters, conv, weight));
+  if (grads->weight) GANN_TRY(split_input(&input, conv, x));
+  if (grads->weight) GANN_TRY(new_filters(&grad_filters, conv, grad_y));
   if (grads->x) GANN_TRY(new_quarters(&grad_input, conv, grad_y));
 
   gann_convolution halved = gann_halved(conv);
   gann_conv_grads wanted = {grads->x ? &grad_input : NULL, grads->weight ? &grad_filters : NULL,
                             grads->bias};
   const gann_linear_kernels *engine = &GANN_VARIANT(gann_scheme_linear);
-  GANN_TRY(engine->convolve_backward(&wanted, &halved, grad_y, &input, &filters, y));
+  GANN_TRY(engine->convolve_backward(&wanted, &halved, grad_y, gann_or_null(&input),
+                                     gann_or_null(&filters), y));
   if (grads->x) collect_input(grads->x, conv, &grad_input);
   if (grads->weight) move_weight(conv, &grad_filters, grads->weight, true);
   return GANN_OK;

@@ -97,8 +97,10 @@ bool GANN_VARIANT(gann_has_outlier)(const gann_convolution *conv, gann_role role
                                     magnitude peak) {
   bool is_x = role == GANN_ROLE_X;
   int blades = is_x ? conv->x_blades : conv->y_blades;
-  int64_t size = conv->groups * (is_x ? conv->rows.input * conv->columns.input * conv->inputs
-                                      : conv->rows.output * conv->columns.output * conv->outputs);
+  int64_t size =
+      conv->groups *
+      (is_x ? conv->depth.input * conv->rows.input * conv->columns.input * conv->inputs
+            : conv->depth.output * conv->rows.output * conv->columns.output * conv->outputs);
   int64_t blade_size = conv->batch * size;
   if (exponent_of(peak) >= VAST) return true;
   if (peak == 0 || looks_ordinary(data, blades * blade_size, exponent_of(peak))) return false;

@@ -1,7 +1,33 @@
-// The gradients of the activation and the bias, as a pass of their own.
+// The passes over y that no path does in registers: later steps, and the gradients of the rectifier
+// and the bias.
 #include "cpu/linear/output.h"
 
 #include "core/memory.h"
+#include "cpu/tensor/loops.h"
+
+// Elements `at` to `at + count` of each tensor, through the tensor operations' own loops.
+static void run_step(const gann_conv_step *step, real *input, int64_t at, int64_t count) {
+  gann_run run = {
+      .data = {(real *)step->result + at, input + at}, .step = {1, 1, 1}, .count = count};
+  if (step->kind == GANN_STEP_ADD) {
+    run.data[2] = (real *)step->operand + at;
+    GANN_VARIANT(gann_binary_loops)
+        .value(&run, &(gann_binary_function){.op = GANN_ADD, .alpha = 1});
+  } else {
+    GANN_VARIANT(gann_unary_loops).value(&run, (void *)&step->function);
+  }
+}
+
+void GANN_VARIANT(gann_finish_cells)(const gann_convolution *conv, real *y, gann_span cells) {
+  int64_t filters = conv->groups * conv->outputs, count = (cells.end - cells.first) * filters;
+  int first = gann_leading_rectifiers(conv);
+  for (int64_t blade = 0; first < conv->step_count && blade < conv->y_blades; blade++) {
+    int64_t at = (blade * gann_output_cells(conv) + cells.first) * filters;
+    for (int n = first; n < conv->step_count; n++) {
+      run_step(&conv->steps[n], n == first ? y : conv->steps[n - 1].result, at, count);
+    }
+  }
+}
 
 enum { BLOCK_CELLS = 128 };
 
@@ -10,7 +36,8 @@ static void undo_block(real *block_sums, real *masked_or_null, const gann_convol
                        output_gradient from, int64_t n) {
   int64_t filters = conv->groups * conv->outputs, pitch = gann_round_up(filters, LANES);
   int64_t cells = gann_output_cells(conv), blocks = gann_ceil_div(cells, BLOCK_CELLS);
-  real *sums = memset(block_sums + n * pitch, 0, pitch * sizeof(real)), slope = (real)conv->slope;
+  real *sums = memset(block_sums + n * pitch, 0, pitch * sizeof(real)),
+       slope = (real)gann_conv_slope(conv);
   int64_t first = n % blocks * BLOCK_CELLS;
   for (int64_t cell = first; cell < gann_min(cells, first + BLOCK_CELLS); cell++) {
     int64_t at = (n / blocks * cells + cell) * filters;

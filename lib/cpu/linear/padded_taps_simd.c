@@ -51,7 +51,7 @@ static gann_status differentiate_taps(const gann_tensor *grad_weight, const gann
     single.columns = one_tap(conv->columns, tap % conv->columns.taps);
     keep_inside(&kept, &single, grad);
     GANN_TRY(GANN_VARIANT(gann_scheme_linear)
-                 .convolve_backward(&(gann_conv_grads){.weight = &slice}, &single, &kept, x, &slice,
+                 .convolve_backward(&(gann_conv_grads){.weight = &slice}, &single, &kept, x, NULL,
                                     NULL));
     const real *from = gann_data(&slice);
     real *to = gann_data(grad_weight);

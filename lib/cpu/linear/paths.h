@@ -15,7 +15,8 @@ extern const gann_linear_kernels gann_plain_linear;
 // The fastest of the tuned paths for each convolution.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_tuned_linear);
 
-// A scheme on windows or Winograd tiles, for any convolution.
+// A scheme on windows or Winograd tiles, for any convolution with no depth, and on Winograd tiles
+// for volumes that suit them.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_scheme_linear);
 
 // The product table on vectors of channels, for groups of one input and one output.
@@ -49,16 +50,19 @@ static inline bool gann_is_depthwise(const gann_convolution *conv) {
 
 static inline bool gann_suits_winograd(const gann_convolution *conv) {
   return conv->rows.stride == 1 && conv->columns.stride == 1 &&
-         conv->rows.taps == conv->columns.taps && conv->rows.taps >= 3 && conv->rows.taps <= 5;
+         conv->rows.taps == conv->columns.taps && conv->rows.taps >= 2 && conv->rows.taps <= 5;
 }
 
-// Whether each output cell sees the input cell under it, and no other.
-static inline bool gann_is_pointwise(const gann_conv_axis *axis) {
-  return axis->taps == 1 && axis->stride == 1 && axis->padding == 0 && axis->input == axis->output;
+enum { GANN_MAX_DEPTH_TAPS = 8 };
+
+static inline bool gann_suits_volume_tiles(const gann_convolution *conv) {
+  return gann_suits_winograd(conv) && conv->depth.stride == 1 &&
+         conv->depth.taps <= GANN_MAX_DEPTH_TAPS &&
+         (conv->depth.taps - 1) * conv->depth.dilation <= 2L * GANN_MAX_DEPTH_TAPS;
 }
 
 static inline int64_t gann_output_cells(const gann_convolution *conv) {
-  return conv->batch * conv->rows.output * conv->columns.output;
+  return conv->batch * conv->depth.output * conv->rows.output * conv->columns.output;
 }
 
 typedef struct gann_span {

@@ -3,6 +3,7 @@
 
 #include "core/memory.h"
 #include "cpu/linear/paths.h"
+#include "ops/formulas.h"
 
 // The convolution is a sum of terms sign x[a] w[b] y[c]. Leaving one role out of each term, and
 // adding the rest to that role's element, gives the output or a gradient.
@@ -81,14 +82,10 @@ static int64_t bias_index(const gann_convolution *conv, int64_t index) {
   return index / (gann_output_cells(conv) * filters) * filters + index % filters;
 }
 
-static double rectify(double sign, double value, double slope) {
-  if (sign <= 0) return slope == 0 ? 0 : slope * value;
-  return value;
-}
-
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
+  if (gann_has_depth(conv)) return GANN_UNSUPPORTED;
   GANN_AUTO_FREE double *inputs = NULL, *weights = NULL, *biases = NULL, *sums = NULL;
   GANN_TRY(widen(&inputs, x));
   GANN_TRY(widen(&weights, weight));
@@ -97,9 +94,15 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   contract(&(contraction){conv, GANN_ROLE_Y, {inputs, weights, sums}});
   for (int64_t i = 0, count = gann_numel(y); i < count; i++) {
     if (biases) sums[i] += biases[bias_index(conv, i)];
-    sums[i] = rectify(sums[i], sums[i], conv->slope);
   }
   store_all(y, sums);
+  for (const gann_conv_step *step = conv->steps; step < conv->steps + conv->step_count; step++) {
+    for (int64_t i = 0, count = gann_numel(y); i < count; i++) {
+      sums[i] = step->kind == GANN_STEP_ADD ? sums[i] + gann_load(step->operand, y->dtype, i)
+                                            : gann_unary_value(step->function, sums[i]);
+      gann_store(step->result, y->dtype, i, sums[i]);
+    }
+  }
   return GANN_OK;
 }
 
@@ -116,6 +119,7 @@ static gann_status differentiate(const gann_tensor *grad_or_null, contraction c)
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
+  if (gann_has_depth(conv)) return GANN_UNSUPPORTED;
   GANN_AUTO_FREE double *inputs = NULL, *weights = NULL, *outputs = NULL, *seeds = NULL;
   GANN_AUTO_FREE double *bias_sums = NULL;
   GANN_TRY(widen(&inputs, x));
@@ -125,7 +129,7 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   GANN_TRY(gann_to_doubles(grad_y, seeds));
   if (grads->bias) GANN_TRY(zeros_like(&bias_sums, grads->bias));
   for (int64_t i = 0, count = gann_numel(grad_y); i < count; i++) {
-    if (outputs) seeds[i] = rectify(outputs[i], seeds[i], conv->slope);
+    if (outputs) seeds[i] = gann_unary_gradient(conv->steps->function, seeds[i], outputs[i]);
     if (bias_sums) bias_sums[bias_index(conv, i)] += seeds[i];
   }
   if (bias_sums) store_all(grads->bias, bias_sums);

@@ -1,4 +1,4 @@
-// Chooses the tiles, the blocks and the division of labour of the scheme engine.
+// Chooses the scheme engine's tile size, its block size and how its threads divide the work.
 #include "cpu/linear/plan.h"
 
 #include <math.h>
@@ -11,7 +11,8 @@ enum {
   OWN_BLOCK_BYTES = 256 << 10,  // a thread's own block stays in the second-level cache
   SHARED_BLOCK_BYTES = 4 << 20, // and a shared one in the third
   CACHED_FORM_BYTES = 8 << 20,
-  // Of the parts' sums for the weight's gradient: what they may take, and what they take gladly.
+  // Each part sums the weight's gradient in a copy of its own. Past the first limit on those
+  // copies, threads share one. Below the second, extra parts balance the load.
   MAX_COPIES_BYTES = 16 << 20,
   CHEAP_COPIES_BYTES = 4 << 20,
 };
@@ -98,20 +99,26 @@ static int64_t tiles_along(const gann_conv_axis *axis, int64_t tile_size) {
 static void cut_tiles(gann_plan *plan, bool winograd, gann_plan_machine machine) {
   const gann_convolution *conv = plan->conv;
   plan->winograd = winograd;
-  plan->tile_size = winograd ? GANN_WINOGRAD_SPAN + 1 - conv->rows.taps : 1;
-  plan->tile_span[0] = winograd ? GANN_WINOGRAD_SPAN : conv->rows.taps;
-  plan->tile_span[1] = winograd ? GANN_WINOGRAD_SPAN : conv->columns.taps;
+  int64_t span = gann_winograd_span(conv->rows.taps);
+  plan->tile_size = winograd ? span + 1 - conv->rows.taps : 1;
+  plan->tile_span[0] = winograd ? span : conv->rows.taps;
+  plan->tile_span[1] = winograd ? span : conv->columns.taps;
   plan->tile_rows = tiles_along(&conv->rows, plan->tile_size);
   plan->tile_columns = tiles_along(&conv->columns, plan->tile_size);
-  plan->tiles = conv->batch * plan->tile_rows * plan->tile_columns;
-  plan->slots = conv->groups * (winograd ? GANN_WINOGRAD_POINTS : 1);
+  // The zeros before one stack's planes are also those after the last stack's.
+  const gann_conv_axis *depth = &conv->depth;
+  plan->halo = (depth->taps - 1) * depth->dilation;
+  plan->stack = gann_max(depth->input + depth->padding,
+                         depth->output + gann_max(plan->halo - depth->padding, 0));
+  plan->tiles = conv->batch * plan->tile_rows * plan->tile_columns * plan->stack;
+  plan->slots = conv->groups * (winograd ? span * span : 1);
   plan->x.width = conv->inputs * (winograd ? 1 : conv->rows.taps * conv->columns.taps);
   plan->y.width = conv->outputs;
   plan->x.pitch = gann_round_up(plan->x.width, machine.lanes);
   plan->y.pitch = gann_round_up(plan->y.width, machine.lanes);
 }
 
-// The prices are measured ones, in cycles for a vector, on a processor that does two vector
+// The costs are measured, in cycles per vector, on a processor that does two vector
 // multiply-adds a cycle. A backward pass has two products to three transforms.
 static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
   const gann_convolution *conv = plan->conv;
@@ -119,7 +126,8 @@ static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
   double x_vectors = (double)plan->x.pitch / (double)machine.lanes;
   double y_vectors = (double)plan->y.pitch / (double)machine.lanes;
   double across = plan->weights.backward ? x_vectors : y_vectors;
-  double matrix_vectors = across * (double)(plan->weights.backward ? plan->y.width : plan->x.width);
+  double matrix_vectors = (double)conv->depth.taps * across *
+                          (double)(plan->weights.backward ? plan->y.width : plan->x.width);
   bool mixed = scheme != gann_conv_table_scheme(conv);
 
   double multiply_add = across == 1 ? 0.7 : 0.55, move = plan->winograd ? 5 : 3, mix = 3;
@@ -130,20 +138,21 @@ static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
 
   // Weights are gathered one by one, then written and read as forms: from memory, if they are many.
   double weights = (double)(conv->algebra->blades * conv->groups * conv->outputs) *
-                   (double)(conv->inputs * conv->rows.taps * conv->columns.taps);
+                   (double)(conv->inputs * conv->depth.taps * conv->rows.taps * conv->columns.taps);
   double forms = (double)plan->slots * scheme->forms[GANN_ROLE_W] * matrix_vectors;
   bool cached = forms * (double)(machine.lanes * machine.element_bytes) < CACHED_FORM_BYTES;
   return (double)plan->slots * (double)plan->tiles * tile + 1.5 * weights +
          (cached ? 5 : 15) * forms;
 }
 
-// Settles on the cheapest scheme and tiles, and returns their cycles.
+// Picks the cheapest scheme and tiles, and returns their cycles.
 static double choose_method(gann_plan *plan, bool direct, gann_plan_machine machine) {
   const gann_scheme *schemes[] = {gann_conv_table_scheme(plan->conv), gann_conv_scheme(plan->conv)};
   const gann_scheme *best_scheme = schemes[0];
   bool best_winograd = false;
   double least = INFINITY;
-  for (int winograd = 0; winograd <= (!direct && gann_suits_winograd(plan->conv)); winograd++) {
+  for (int winograd = gann_has_depth(plan->conv);
+       winograd <= (!direct && gann_suits_winograd(plan->conv)); winograd++) {
     cut_tiles(plan, winograd, machine);
     for (int n = 0; n <= !direct; n++) {
       plan->scheme = schemes[n];
@@ -164,7 +173,8 @@ double gann_plan_cycles(const gann_convolution *conv, gann_plan_machine machine)
   return choose_method(&(gann_plan){.conv = conv}, false, machine);
 }
 
-// Rows that are a multiple of many cache lines apart evict one another; one more line cures it.
+// Rows that are a multiple of `many` cache lines apart fall in the same cache sets and evict one
+// another, so such a stride is padded by a line.
 static int64_t odd_lines(int64_t elements, int64_t many, gann_plan_machine machine) {
   int64_t line = LINE_BYTES / machine.element_bytes;
   return elements % (many * line) == 0 ? elements + line : elements;
@@ -181,22 +191,23 @@ static void lay_out_weights(gann_plan *plan, gann_plan_machine machine) {
   w->panel_stride = w->rows * w->panel_width;
   w->form_stride = w->panels * w->panel_stride;
   w->slot_stride = odd_lines(plan->roles[GANN_ROLE_W].forms * w->form_stride, 4, machine);
-  w->size = plan->slots * w->slot_stride;
+  w->tap_stride = plan->slots * w->slot_stride;
+  w->size = plan->conv->depth.taps * w->tap_stride;
   w->planes = plan->winograd ? plan->conv->rows.taps * plan->conv->columns.taps : 1;
   w->chunk = gann_min(w->rows, plan->winograd ? 8 : 64);
 }
 
-// Weights that do not stay in cache are read once a block, which must be deep enough to repay that.
+// Weights that do not stay in cache are read once a block, so a block needs enough tiles to
+// amortise them.
 static int64_t least_tiles(const gann_plan *plan, gann_plan_machine machine) {
   if (plan->weights.size * machine.element_bytes <= OWN_BLOCK_BYTES) return 12;
   if (plan->winograd) return 24;
   return plan->weights.form_stride * machine.element_bytes <= 4L * OWN_BLOCK_BYTES ? 48 : 144;
 }
 
-static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
-                          gann_plan_machine machine) {
+static void divide_work(gann_plan *plan, const gann_conv_grads *grads, gann_plan_machine machine) {
   // Overlapping windows add to the same cells of x's gradient, so an image has one owner.
-  plan->unit = grads && grads->x ? plan->tile_rows * plan->tile_columns : 1;
+  plan->unit = grads && grads->x ? plan->tiles / plan->conv->batch : 1;
   int64_t units = plan->tiles / plan->unit, threads = plan->threads;
   int64_t weight_bytes = plan->weights.size * machine.element_bytes;
   int64_t copies_bytes = grads && grads->weight ? weight_bytes * threads : 1;
@@ -215,11 +226,13 @@ static void divide_labour(gann_plan *plan, const gann_conv_grads *grads,
       (plan->conv->x_blades * plan->x.tile_stride + plan->conv->y_blades * plan->y.tile_stride);
   if (streams_sums) least_block *= 2; // they are written as well as read
   if (!plan->winograd) least_block = gann_max(least_block, 96 / plan->roles[GANN_ROLE_X].forms);
-  // Windows are one slot, so all their forms are in use at once.
+  least_block = gann_max(least_block, 12 * plan->halo);
+  // Without Winograd there is one slot per group, so the whole block is in use at once and must be
+  // smaller.
   int64_t budget = together ? SHARED_BLOCK_BYTES : OWN_BLOCK_BYTES / (plan->winograd ? 1 : 8);
   plan->block = gann_min(plan->tiles, gann_max(least_block, budget / tile_bytes / 12 * 12));
 
-  // With several parts each, a thread that is held up takes fewer.
+  // Several parts for each thread let the others take over from one that is delayed.
   int64_t turns = gann_min(units, plan->tiles / (4 * plan->block)) / threads;
   turns = gann_max(1, gann_min(gann_min(turns, 16), CHEAP_COPIES_BYTES / copies_bytes));
   plan->parts = together || threads == 1 ? 1 : (int)(turns * threads);
@@ -246,9 +259,9 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
   plan->x.tile_stride = odd_lines(gann_round_up(reach, machine.lanes), 8, machine);
   plan->y.tile_stride = odd_lines(plan->y.pitch, 8, machine);
   lay_out_weights(plan, machine);
-  divide_labour(plan, grads_or_null, machine);
-  lay_out_block(&plan->x, plan->block, conv->x_blades, machine);
-  lay_out_block(&plan->y, plan->block, conv->y_blades, machine);
+  divide_work(plan, grads_or_null, machine);
+  lay_out_block(&plan->x, plan->block + plan->halo, conv->x_blades, machine);
+  lay_out_block(&plan->y, plan->block + plan->halo, conv->y_blades, machine);
   return GANN_OK;
 }
 

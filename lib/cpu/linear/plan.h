@@ -1,14 +1,21 @@
 // How the scheme engine lays out and splits one convolution.
 //
-// The output is cut into tiles: single cells, or Winograd's squares. On each side, x and y, a tile
-// has a row of numbers for each blade and slot, a slot being a Winograd point of a group. Within a
-// slot, each product of the scheme is a real matrix product:
+// The output is cut into tiles: single cells, or Winograd's squares. The convolution is then a
+// batch of independent matrix products, one for each group and Winograd point. A `slot` is an index
+// of that batch. In each slot, every product of the scheme (see algebra/scheme.h) is a real matrix
+// product:
 //   y form (tiles, y.width) += x form (tiles, x.width) weight form (x.width, y.width).
+// A block is as many tiles as stay in cache, and a part is a run of blocks that one thread takes.
+//
+// In a volume, the tiles at one place of every plane follow one another, in a `stack`. So depth tap
+// k of tile t reads the x of tile t + k * dilation: each plane is transformed and mixed once, and
+// the taps are more terms of the matrix product. A stack has tiles of zeros for the padding.
 #pragma once
 
 #include "cpu/linear/paths.h"
 
-enum { GANN_WINOGRAD_SPAN = 6, GANN_WINOGRAD_POINTS = GANN_WINOGRAD_SPAN * GANN_WINOGRAD_SPAN };
+// The side of the square of x that a Winograd tile reads. Each of its cells gives one point.
+static inline int gann_winograd_span(int64_t taps) { return taps == 2 ? 5 : 6; }
 
 typedef struct gann_mix_term {
   int column;
@@ -32,23 +39,24 @@ typedef struct gann_plan_role {
   gann_form_product *products;
 } gann_plan_role;
 
-// One side of a block of tiles, as (slots, blades, tiles, width). Sizes count elements.
+// The buffer of a block of tiles for x or for y, as (slots, blades, tiles, width). Sizes count
+// elements.
 typedef struct gann_plan_side {
-  int64_t width, pitch; // of a row, and the same in whole vectors
+  int64_t width, pitch; // elements in a row, and that rounded up to whole vectors
   int64_t tile_stride, blade_stride, slot_stride;
 } gann_plan_side;
 
-// The weight forms, as (slots, forms, panels, rows, panel_width): rows run over x's width and
-// columns over y's, or the other way round in the backward pass.
+// The weight forms, as (depth taps, slots, forms, panels, rows, panel_width): rows run over x's
+// width and columns over y's, or the other way round in the backward pass.
 typedef struct gann_plan_weights {
   bool backward;
   int64_t rows, columns;
-  int64_t panels, panel_width, panel_stride, slot_stride, form_stride, size;
+  int64_t panels, panel_width, panel_stride, slot_stride, form_stride, tap_stride, size;
   int64_t chunk;  // how many rows of a panel are packed together
   int64_t planes; // taps that Winograd's transform takes together, or 1
 } gann_plan_weights;
 
-// What the threads divide among themselves.
+// The level at which threads divide the work.
 typedef enum gann_sharing {
   GANN_SHARE_BLOCKS, // each has blocks of its own, and they never wait for one another
   GANN_SHARE_SLOTS,  // they work on one block, and each has slots of its own
@@ -65,6 +73,8 @@ typedef struct gann_plan {
   bool shortcuts; // Winograd's tiles or a reduced scheme, which outliers.h must approve
   int64_t tile_size, tile_span[2]; // output cells a side; input cells down and across
   int64_t tile_rows, tile_columns, tiles, slots;
+  int64_t stack; // tiles in each; 1 with no depth
+  int64_t halo;  // extra tiles that a block reads: of x after it, or of y's gradient before it
   gann_plan_side x, y;
   gann_plan_weights weights;
 
@@ -101,6 +111,7 @@ typedef struct gann_tile_place {
   int64_t image, row, column;
 } gann_tile_place;
 
+// The place of a tile in an image, or of stack number `tile` in a volume.
 static inline gann_tile_place gann_place_of(const gann_plan *plan, int64_t tile) {
   int64_t line = tile / plan->tile_columns;
   return (gann_tile_place){line / plan->tile_rows, line % plan->tile_rows,

@@ -12,28 +12,51 @@ typedef struct matrices {
   gann_role role;
   real *data;
   int64_t form_stride, row_stride, column_stride, panel_stride;
+  int64_t tap_stride; // from one depth tap to the next
 } matrices;
 
-// One side of a slot. Where the forms are the blades, both point at the same rows.
+// The x or the y of a slot. Where the forms are the blades, both point at the same rows.
 typedef struct slot_side {
   real *blades;
   matrices forms;
+  int64_t rows;
 } slot_side;
 
 static slot_side side_of(const block *b, gann_role role, int64_t slot) {
   bool is_x = role == GANN_ROLE_X;
   const gann_plan_side *side = is_x ? &b->plan->x : &b->plan->y;
   real *blades = (is_x ? b->x : b->y) + slot * side->slot_stride;
-  real *room = is_x ? b->x_forms : b->y_forms;
+  real *forms = is_x ? b->x_forms : b->y_forms;
   return (slot_side){blades,
-                     {role, b->plan->roles[role].mixed ? room : blades, side->blade_stride,
-                      side->tile_stride, 1, TILE_COLUMNS}};
+                     {role, b->plan->roles[role].mixed ? forms : blades, side->blade_stride,
+                      side->tile_stride, 1, TILE_COLUMNS, 0},
+                     b->tiles};
+}
+
+// The forms as the depth taps read them: x's from each tile on, and y's from each tile back.
+static matrices shifted(const block *b, const slot_side *side) {
+  matrices m = side->forms;
+  m.tap_stride = b->plan->conv->depth.dilation * m.row_stride;
+  if (m.role == GANN_ROLE_X) return m;
+  m.data += b->plan->halo * m.row_stride;
+  m.tap_stride *= -1;
+  return m;
+}
+
+static matrices at_tap(matrices m, int64_t tap) {
+  m.data += tap * m.tap_stride;
+  return m;
 }
 
 static matrices weights_of(const block *b, real *data, int64_t slot) {
   const gann_plan_weights *w = &b->plan->weights;
-  return (matrices){GANN_ROLE_W,    data + slot * w->slot_stride, w->form_stride, w->panel_width, 1,
-                    w->panel_stride};
+  return (matrices){GANN_ROLE_W,
+                    data + slot * w->slot_stride,
+                    w->form_stride,
+                    w->panel_width,
+                    1,
+                    w->panel_stride,
+                    w->tap_stride};
 }
 
 static matrices transposed(matrices m) {
@@ -45,7 +68,7 @@ static matrices transposed(matrices m) {
 static void mix(const block *b, const slot_side *side, bool to_forms) {
   const gann_plan_role *role = &b->plan->roles[side->forms.role];
   if (!role->mixed) return;
-  gann_span mine = share_of(b->panel_team, (gann_span){0, b->tiles});
+  gann_span mine = share_of(b->panel_team, (gann_span){0, side->rows});
   int64_t start = mine.first * side->forms.row_stride, stride = side->forms.form_stride;
   real *forms = side->forms.data + start, *blades = side->blades + start;
   GANN_VARIANT(gann_apply_mix)
@@ -68,8 +91,9 @@ static int64_t fetch_rate(const block *b, int64_t forms) {
   return gann_min(MAX_FETCH, lines / calls + 1);
 }
 
-// This member's share of c = a b, where each form of c sums its products of the scheme. `product`
-// gives the rows, the depth and whether to accumulate; the columns are those of the weight forms.
+// This member's share of c = a b, where each form of c sums its products of the scheme, over the
+// depth taps too unless c is the weight. `product` gives the rows, the depth and whether to
+// accumulate; the columns are those of the weight forms.
 static void multiply(const block *blk, matrices c, matrices a, matrices b, tile_product product,
                      int64_t fetch) {
   const gann_plan_role *role = &blk->plan->roles[c.role];
@@ -77,7 +101,8 @@ static void multiply(const block *blk, matrices c, matrices a, matrices b, tile_
   int64_t depth = product.depth;
   bool accumulate = product.accumulate;
   int last_vectors = (int)gann_ceil_div(w->columns - (w->panels - 1) * TILE_COLUMNS, LANES);
-  tile_term terms[GANN_MAX_BLADES];
+  tile_term terms[GANN_MAX_BLADES * GANN_MAX_DEPTH_TAPS];
+  int64_t taps = c.role == GANN_ROLE_W ? 1 : blk->plan->conv->depth.taps;
   product.terms = terms;
   product.a_row_stride = a.row_stride;
   product.a_depth_stride = a.column_stride;
@@ -88,10 +113,14 @@ static void multiply(const block *blk, matrices c, matrices a, matrices b, tile_
   for (int64_t form = 0; form < role->forms; form++) {
     int64_t first = gann_max(0, mine.first - form * w->panels);
     int64_t end = gann_min(w->panels, mine.end - form * w->panels);
-    product.term_count = role->starts[form + 1] - role->starts[form];
-    for (int n = 0; n < product.term_count; n++) {
-      const int16_t *forms = role->products[role->starts[form] + n].form;
-      terms[n] = (tile_term){forms[a.role] * a.form_stride, forms[b.role] * b.form_stride};
+    product.term_count = 0;
+    for (int n = role->starts[form]; n < role->starts[form + 1]; n++) {
+      const int16_t *forms = role->products[n].form;
+      for (int64_t tap = 0; tap < taps; tap++) {
+        terms[product.term_count++] =
+            (tile_term){forms[a.role] * a.form_stride + tap * a.tap_stride,
+                        forms[b.role] * b.form_stride + tap * b.tap_stride};
+      }
     }
     for (int64_t k = 0; k < depth; k += MAX_DEPTH) {
       product.depth = gann_min(MAX_DEPTH, depth - k);
@@ -113,9 +142,10 @@ void GANN_VARIANT(gann_multiply_forward)(const block *b) {
   gann_span slots = share_of(b->slot_team, (gann_span){0, plan->slots});
   for (int64_t slot = slots.first; slot < slots.end; slot++) {
     slot_side x = side_of(b, GANN_ROLE_X, slot), y = side_of(b, GANN_ROLE_Y, slot);
+    x.rows += plan->halo;
     mix(b, &x, true);
     wait_for(b->panel_team);
-    multiply(b, y.forms, x.forms, weights_of(b, b->weight_forms, slot),
+    multiply(b, y.forms, shifted(b, &x), weights_of(b, b->weight_forms, slot),
              (tile_product){.rows = b->tiles, .depth = plan->x.width}, fetch);
     mix(b, &y, false);
   }
@@ -128,16 +158,18 @@ void GANN_VARIANT(gann_multiply_backward)(const block *b) {
   gann_span slots = share_of(b->slot_team, (gann_span){0, plan->slots});
   for (int64_t slot = slots.first; slot < slots.end; slot++) {
     slot_side x = side_of(b, GANN_ROLE_X, slot), y = side_of(b, GANN_ROLE_Y, slot);
+    y.rows += plan->halo;
     mix(b, &y, true);
     if (b->weight_sums) mix(b, &x, true);
     wait_for(b->panel_team);
-    if (b->weight_sums) {
-      multiply(b, weights_of(b, b->weight_sums, slot), transposed(y.forms), x.forms,
+    for (int64_t tap = 0; b->weight_sums && tap < plan->conv->depth.taps; tap++) {
+      multiply(b, at_tap(weights_of(b, b->weight_sums, slot), tap),
+               transposed(at_tap(shifted(b, &y), tap)), x.forms,
                (tile_product){.rows = plan->y.width, .depth = b->tiles, .accumulate = !b->first},
                fetch);
     }
     if (b->weight_forms) {
-      multiply(b, x.forms, y.forms, weights_of(b, b->weight_forms, slot),
+      multiply(b, x.forms, shifted(b, &y), weights_of(b, b->weight_forms, slot),
                (tile_product){.rows = b->tiles, .depth = plan->y.width}, fetch);
       mix(b, &x, false);
     }

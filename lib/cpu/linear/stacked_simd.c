@@ -88,22 +88,29 @@ static void apply_table(const gann_convolution *conv, real *pairs, real *y, bool
   }
 }
 
-GANN_INLINE void finish_row(real *row, const real *bias_or_null, int64_t outputs, real slope) {
-  for (int64_t o = 0; o < outputs; o += LANES) {
-    vec v = vec_load_up_to(row + o, outputs - o);
-    if (bias_or_null) v += vec_load_up_to(bias_or_null + o, outputs - o);
-    vec_store_up_to(row + o, activate(v, slope), outputs - o);
+static void finish_cells(const gann_convolution *conv, real *y, const real *bias_or_null,
+                         gann_span cells) {
+  int64_t outputs = conv->outputs;
+  real slope = (real)gann_conv_slope(conv);
+  for (int64_t blade = 0; (bias_or_null || slope != 1) && blade < conv->y_blades; blade++) {
+    for (int64_t cell = cells.first; cell < cells.end; cell++) {
+      real *row = y + (blade * gann_output_cells(conv) + cell) * outputs;
+      for (int64_t o = 0; o < outputs; o += LANES) {
+        vec v = vec_load_up_to(row + o, outputs - o);
+        if (bias_or_null) v += vec_load_up_to(bias_or_null + blade * outputs + o, outputs - o);
+        vec_store_up_to(row + o, activate(v, slope), outputs - o);
+      }
+    }
   }
+  GANN_VARIANT(gann_finish_cells)(conv, y, cells);
 }
 
 static void finish_output(const gann_convolution *conv, real *y, const real *bias_or_null) {
-  int64_t cells = gann_output_cells(conv), rows = conv->y_blades * cells, outputs = conv->outputs;
-  real slope = (real)conv->slope;
-  if (!bias_or_null && slope == 1) return;
-  GANN_PARALLEL_FOR(gann_threads_for(rows * outputs), n, rows,
-                    finish_row(y + n * outputs,
-                               bias_or_null ? bias_or_null + n / cells * outputs : NULL, outputs,
-                               slope));
+  if (!bias_or_null && conv->step_count == 0) return;
+  gann_span cells = {0, gann_output_cells(conv)};
+  int parts = gann_threads_for(conv->y_blades * cells.end * conv->outputs);
+  GANN_PARALLEL_FOR(parts, part, parts,
+                    finish_cells(conv, y, bias_or_null, gann_share(cells, part, parts)));
 }
 
 static gann_matrix by_rows(void *data, int64_t columns) { return (gann_matrix){data, columns, 1}; }
@@ -154,14 +161,14 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   }
   if (grads->weight) {
     if (windows) move_windows(conv, windows, gann_data(x), false);
-    gann_threaded_gemm(&(gann_gemm){weight->dtype, filters, depth, rows,
+    gann_threaded_gemm(&(gann_gemm){grad_y->dtype, filters, depth, rows,
                                     transpose_of((real *)grad, filters),
                                     by_rows(windows ? windows : gann_data(x), depth),
                                     by_rows(gann_data(grads->weight), depth), false});
   }
   if (grads->x) {
     gann_threaded_gemm(
-        &(gann_gemm){weight->dtype, rows, depth, filters, by_rows((real *)grad, filters),
+        &(gann_gemm){grad_y->dtype, rows, depth, filters, by_rows((real *)grad, filters),
                      by_rows(gann_data(weight), depth),
                      by_rows(windows ? windows : gann_data(grads->x), depth), false});
     if (windows) move_windows(conv, windows, gann_data(grads->x), true);

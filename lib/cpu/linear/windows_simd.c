@@ -63,8 +63,9 @@ static runs find_stretch(const gann_plan *plan, gann_tile_place place, window w,
     if (w.rows.first < w.rows.end) r.count = lines.end - place.image;
     r.image_step = columns->input * cell;
   } else if (w.columns.end - w.columns.first == columns->taps) {
-    int64_t room = columns->input - 1 + columns->padding - (columns->taps - 1) * columns->dilation;
-    r.count = gann_min(columns->output, room / columns->stride + 1) - place.column;
+    int64_t last_start =
+        columns->input - 1 + columns->padding - (columns->taps - 1) * columns->dilation;
+    r.count = gann_min(columns->output, last_start / columns->stride + 1) - place.column;
   }
   return r;
 }
@@ -128,7 +129,7 @@ static void write_output(const gann_plan *plan, real *y, const real *rows, gann_
                          const real *bias_or_null) {
   const gann_convolution *conv = plan->conv;
   int64_t outputs = conv->outputs, cell = conv->groups * outputs, stride = plan->y.tile_stride;
-  real slope = (real)conv->slope;
+  real slope = (real)gann_conv_slope(conv);
   for (int64_t blade = 0; blade < conv->y_blades; blade++) {
     for (int64_t group = 0; group < conv->groups; group++) {
       const real *row = rows + group * plan->y.slot_stride + blade * plan->y.blade_stride;
@@ -143,6 +144,7 @@ static void write_output(const gann_plan *plan, real *y, const real *rows, gann_
       }
     }
   }
+  GANN_VARIANT(gann_finish_cells)(conv, y, tiles);
 }
 
 static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
@@ -150,7 +152,7 @@ static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
   const gann_convolution *conv = plan->conv;
   const output_gradient source = *from;
   int64_t outputs = conv->outputs, cell = conv->groups * outputs, stride = plan->y.tile_stride;
-  real slope = (real)conv->slope;
+  real slope = (real)gann_conv_slope(conv);
   for (int64_t blade = 0; blade < conv->y_blades; blade++) {
     for (int64_t group = 0; group < conv->groups; group++) {
       real *row = rows + group * plan->y.slot_stride + blade * plan->y.blade_stride;
@@ -167,8 +169,5 @@ static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
   }
 }
 
-const tiling GANN_VARIANT(gann_window_tiling) = {read_input,
-                                                 add_to_input,
-                                                 write_output,
-                                                 read_output,
-                                                 {[GANN_ROLE_X] = {1}, [GANN_ROLE_Y] = {1}}};
+const tiling GANN_VARIANT(gann_window_tiling) = {read_input, add_to_input, write_output,
+                                                 read_output};

@@ -1,11 +1,13 @@
-// The tiling by Winograd's F(4x4, 3x3), F(3x3, 4x4) and F(2x2, 5x5): 36 products for a 6x6 square.
+// The tiling by Winograd's F(4x4, 3x3), F(3x3, 4x4) and F(2x2, 5x5), with 36 products for a 6x6
+// square, and by F(4x4, 2x2), with 25 for a 5x5 one.
 //
 // Along one axis, sum_ik grad_i w_k x_(i+k) pairs x with the coefficients of the product of two
 // polynomials, grad and w. That product is fixed by its values at six points: 0, +-A, +-B and
 // infinity. So w and grad are evaluated there, and x is paired with Lagrange's polynomials.
+// A product of one degree less needs no point at infinity, which gives the `span` of 5.
 #include "cpu/linear/engine.h"
 
-enum { SPAN = GANN_WINOGRAD_SPAN };
+enum { MAX_SPAN = 6 };
 
 // These points round about a third as much as the usual 1 and 2, and are exact in binary.
 #define A ((real)0.625)
@@ -14,7 +16,7 @@ enum { SPAN = GANN_WINOGRAD_SPAN };
 #define BB (B * B)
 
 // Pairs six cells with Lagrange's polynomials, whose denominators are left to the weights.
-GANN_INLINE void cells_to_points(vec p[SPAN], const vec x[SPAN]) {
+GANN_INLINE void cells_to_points(vec p[MAX_SPAN], const vec x[MAX_SPAN], int span) {
   vec even_a = x[4] - BB * x[2], odd_a = x[3] - BB * x[1];
   vec even_b = x[4] - AA * x[2], odd_b = x[3] - AA * x[1];
   p[0] = x[4] - (AA + BB) * x[2] + AA * BB * x[0];
@@ -22,23 +24,26 @@ GANN_INLINE void cells_to_points(vec p[SPAN], const vec x[SPAN]) {
   p[2] = even_a - A * odd_a;
   p[3] = even_b + B * odd_b;
   p[4] = even_b - B * odd_b;
-  p[5] = x[5] - (AA + BB) * x[3] + AA * BB * x[1];
+  if (span > 5) p[5] = x[5] - (AA + BB) * x[3] + AA * BB * x[1];
 }
 
 // The transpose of cells_to_points.
-GANN_INLINE void points_to_cells(vec x[SPAN], const vec p[SPAN]) {
+GANN_INLINE void points_to_cells(vec x[MAX_SPAN], const vec p[MAX_SPAN], int span) {
   vec even_a = p[1] + p[2], odd_a = A * (p[1] - p[2]);
   vec even_b = p[3] + p[4], odd_b = B * (p[3] - p[4]);
   x[0] = AA * BB * p[0];
-  x[1] = AA * BB * p[5] - BB * odd_a - AA * odd_b;
+  x[1] = -BB * odd_a - AA * odd_b;
   x[2] = -(AA + BB) * p[0] - BB * even_a - AA * even_b;
-  x[3] = odd_a + odd_b - (AA + BB) * p[5];
+  x[3] = odd_a + odd_b;
   x[4] = p[0] + even_a + even_b;
+  if (span == 5) return;
+  x[1] += AA * BB * p[5];
+  x[3] -= (AA + BB) * p[5];
   x[5] = p[5];
 }
 
 // The values at the points of the polynomial with `count` coefficients, from 2 to 5.
-GANN_INLINE void evaluate(vec p[SPAN], const vec c[SPAN], int count) {
+GANN_INLINE void evaluate(vec p[MAX_SPAN], const vec c[MAX_SPAN], int count) {
   GANN_UNROLL for (int pair = 0; pair < 2; pair++) {
     real point = pair ? B : A, square = point * point;
     vec even = c[0], odd = c[1];
@@ -52,55 +57,57 @@ GANN_INLINE void evaluate(vec p[SPAN], const vec c[SPAN], int count) {
 }
 
 // The transpose of evaluate.
-GANN_INLINE void moments(vec c[SPAN], const vec p[SPAN], int count) {
+GANN_INLINE void moments(vec c[MAX_SPAN], const vec p[MAX_SPAN], int count, int span) {
   vec even_a = p[1] + p[2], odd_a = p[1] - p[2], even_b = p[3] + p[4], odd_b = p[3] - p[4];
   c[0] = p[0] + even_a + even_b;
   c[1] = A * odd_a + B * odd_b;
   c[2] = AA * even_a + BB * even_b;
   c[3] = A * AA * odd_a + B * BB * odd_b;
   c[4] = AA * AA * even_a + BB * BB * even_b;
-  c[count - 1] += p[5];
+  if (span > 5) c[count - 1] += p[5];
 }
 
-GANN_INLINE void divide_by_denominators(vec p[SPAN]) {
+GANN_INLINE void divide_by_denominators(vec p[MAX_SPAN]) {
   p[0] *= 1 / (AA * BB);
   GANN_UNROLL for (int i = 1; i < 5; i++) p[i] *= 1 / (2 * (i < 3 ? AA : -BB) * (AA - BB));
 }
 
 GANN_INLINE void transform_taps(real *points, int64_t point_stride, const real *taps,
                                 int64_t length, int size) {
+  const int span = gann_winograd_span(size);
   for (int64_t n = 0; n < length; n += LANES) {
-    vec half[SPAN][SPAN], line[SPAN], p[SPAN];
+    vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
     GANN_UNROLL for (int j = 0; j < size; j++) {
       GANN_UNROLL for (int i = 0; i < size; i++) line[i] =
           vec_load(taps + (i * size + j) * length + n);
       evaluate(half[j], line, size);
       divide_by_denominators(half[j]);
     }
-    GANN_UNROLL for (int i = 0; i < SPAN; i++) {
+    GANN_UNROLL for (int i = 0; i < span; i++) {
       GANN_UNROLL for (int j = 0; j < size; j++) line[j] = half[j][i];
       evaluate(p, line, size);
       divide_by_denominators(p);
-      GANN_UNROLL for (int j = 0; j < SPAN; j++)
-          vec_store(points + (i * SPAN + j) * point_stride + n, p[j]);
+      GANN_UNROLL for (int j = 0; j < span; j++)
+          vec_store(points + (i * span + j) * point_stride + n, p[j]);
     }
   }
 }
 
 GANN_INLINE void transform_points(real *taps, const real *points, int64_t point_stride,
                                   int64_t length, int size) {
+  const int span = gann_winograd_span(size);
   for (int64_t n = 0; n < length; n += LANES) {
-    vec half[SPAN][SPAN], line[SPAN], p[SPAN];
-    GANN_UNROLL for (int i = 0; i < SPAN; i++) {
-      GANN_UNROLL for (int j = 0; j < SPAN; j++) p[j] =
-          vec_load(points + (i * SPAN + j) * point_stride + n);
+    vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
+    GANN_UNROLL for (int i = 0; i < span; i++) {
+      GANN_UNROLL for (int j = 0; j < span; j++) p[j] =
+          vec_load(points + (i * span + j) * point_stride + n);
       divide_by_denominators(p);
-      moments(half[i], p, size);
+      moments(half[i], p, size, span);
     }
     GANN_UNROLL for (int j = 0; j < size; j++) {
-      GANN_UNROLL for (int i = 0; i < SPAN; i++) p[i] = half[i][j];
+      GANN_UNROLL for (int i = 0; i < span; i++) p[i] = half[i][j];
       divide_by_denominators(p);
-      moments(line, p, size);
+      moments(line, p, size, span);
       GANN_UNROLL for (int i = 0; i < size; i++)
           vec_store(taps + (i * size + j) * length + n, line[i]);
     }
@@ -109,7 +116,9 @@ GANN_INLINE void transform_points(real *taps, const real *points, int64_t point_
 
 void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const real *taps,
                                        int64_t length, int64_t kernel_size) {
-  if (kernel_size == 3) {
+  if (kernel_size == 2) {
+    transform_taps(points, point_stride, taps, length, 2);
+  } else if (kernel_size == 3) {
     transform_taps(points, point_stride, taps, length, 3);
   } else if (kernel_size == 4) {
     transform_taps(points, point_stride, taps, length, 4);
@@ -120,7 +129,9 @@ void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const
 
 void GANN_VARIANT(gann_points_to_taps)(real *taps, const real *points, int64_t point_stride,
                                        int64_t length, int64_t kernel_size) {
-  if (kernel_size == 3) {
+  if (kernel_size == 2) {
+    transform_points(taps, points, point_stride, length, 2);
+  } else if (kernel_size == 3) {
     transform_points(taps, points, point_stride, length, 3);
   } else if (kernel_size == 4) {
     transform_points(taps, points, point_stride, length, 4);
@@ -129,9 +140,10 @@ void GANN_VARIANT(gann_points_to_taps)(real *taps, const real *points, int64_t p
   }
 }
 
-typedef enum step { READ_INPUT, ADD_TO_INPUT, WRITE_OUTPUT, READ_OUTPUT } step;
+typedef enum transfer { READ_INPUT, ADD_TO_INPUT, WRITE_OUTPUT, READ_OUTPUT } transfer;
 
-// One tile's square of an image, and what a step needs to move one vector of channels through it.
+// One tile's square of an image, and what a transfer needs to move one vector of channels through
+// it.
 typedef struct square {
   real *image;
   int64_t row_step, column_step, point_step;
@@ -143,57 +155,58 @@ typedef struct square {
 
 GANN_INLINE bool has(unsigned bits, int index) { return bits >> index & 1; }
 
-GANN_INLINE void read_square(const square *s, int64_t at, real *points, int64_t count) {
-  vec half[SPAN][SPAN], line[SPAN], p[SPAN];
-  for (int i = 0; i < SPAN; i++, at += s->row_step) {
+GANN_INLINE void read_square(const square *s, int64_t at, real *points, int64_t count, int span) {
+  vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
+  for (int i = 0; i < span; i++, at += s->row_step) {
     unsigned inside = has(s->rows, i) ? s->columns : 0;
-    GANN_UNROLL for (int j = 0; j < SPAN; j++) {
+    GANN_UNROLL for (int j = 0; j < span; j++) {
       line[j] =
           has(inside, j) ? vec_load_up_to(s->image + at + j * s->column_step, count) : (vec){0};
     }
-    cells_to_points(half[i], line);
+    cells_to_points(half[i], line, span);
   }
-  for (int j = 0; j < SPAN; j++, points += s->point_step) {
-    GANN_UNROLL for (int i = 0; i < SPAN; i++) line[i] = half[i][j];
-    cells_to_points(p, line);
-    GANN_UNROLL for (int64_t i = 0; i < SPAN; i++)
-        vec_store(points + i * SPAN * s->point_step, p[i]);
+  for (int j = 0; j < span; j++, points += s->point_step) {
+    GANN_UNROLL for (int i = 0; i < span; i++) line[i] = half[i][j];
+    cells_to_points(p, line, span);
+    GANN_UNROLL for (int64_t i = 0; i < span; i++)
+        vec_store(points + i * span * s->point_step, p[i]);
   }
 }
 
-GANN_INLINE void add_square(const square *s, int64_t at, const real *points, int64_t count) {
-  vec half[SPAN][SPAN], line[SPAN], p[SPAN];
-  for (int j = 0; j < SPAN; j++, points += s->point_step) {
-    GANN_UNROLL for (int64_t i = 0; i < SPAN; i++) p[i] =
-        vec_load(points + i * SPAN * s->point_step);
-    points_to_cells(half[j], p);
+GANN_INLINE void add_square(const square *s, int64_t at, const real *points, int64_t count,
+                            int span) {
+  vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
+  for (int j = 0; j < span; j++, points += s->point_step) {
+    GANN_UNROLL for (int64_t i = 0; i < span; i++) p[i] =
+        vec_load(points + i * span * s->point_step);
+    points_to_cells(half[j], p, span);
   }
-  for (int i = 0; i < SPAN; i++, at += s->row_step) {
+  for (int i = 0; i < span; i++, at += s->row_step) {
     if (!has(s->rows, i)) continue;
-    GANN_UNROLL for (int j = 0; j < SPAN; j++) p[j] = half[j][i];
-    points_to_cells(line, p);
+    GANN_UNROLL for (int j = 0; j < span; j++) p[j] = half[j][i];
+    points_to_cells(line, p, span);
     // All loads come first: one that follows a masked store beside it waits for that store.
-    GANN_UNROLL for (int j = 0; j < SPAN; j++) {
+    GANN_UNROLL for (int j = 0; j < span; j++) {
       if (has(s->columns, j)) line[j] += vec_load_up_to(s->image + at + j * s->column_step, count);
     }
-    GANN_UNROLL for (int j = 0; j < SPAN; j++) {
+    GANN_UNROLL for (int j = 0; j < span; j++) {
       if (has(s->columns, j)) vec_store_up_to(s->image + at + j * s->column_step, line[j], count);
     }
   }
 }
 
 GANN_INLINE void write_square(const square *s, int64_t at, const real *points, int64_t filter,
-                              int64_t count, int size) {
-  vec half[SPAN][SPAN], line[SPAN], p[SPAN];
+                              int64_t count, int size, int span) {
+  vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
   vec bias = s->bias ? vec_load_up_to(s->bias + filter, count) : (vec){0};
-  for (int j = 0; j < SPAN; j++, points += s->point_step) {
-    GANN_UNROLL for (int64_t i = 0; i < SPAN; i++) p[i] =
-        vec_load(points + i * SPAN * s->point_step);
-    moments(line, p, size);
+  for (int j = 0; j < span; j++, points += s->point_step) {
+    GANN_UNROLL for (int64_t i = 0; i < span; i++) p[i] =
+        vec_load(points + i * span * s->point_step);
+    moments(line, p, size, span);
     GANN_UNROLL for (int i = 0; i < size; i++) half[i][j] = line[i];
   }
   for (int i = 0; i < size && has(s->rows, i); i++, at += s->row_step) {
-    moments(line, half[i], size);
+    moments(line, half[i], size, span);
     GANN_UNROLL for (int j = 0; j < size; j++) {
       if (!has(s->columns, j)) break;
       vec_store_up_to(s->image + at + j * s->column_step, activate(line[j] + bias, s->slope),
@@ -203,8 +216,8 @@ GANN_INLINE void write_square(const square *s, int64_t at, const real *points, i
 }
 
 GANN_INLINE void read_gradient_square(const square *s, int64_t at, real *points, real *bias_sums,
-                                      int64_t count, int size) {
-  vec half[SPAN][SPAN], line[SPAN], p[SPAN], total = {0};
+                                      int64_t count, int size, int span) {
+  vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN], total = {0};
   for (int i = 0; i < size; i++, at += s->row_step) {
     unsigned inside = has(s->rows, i) ? s->columns : 0;
     vec sum = {0};
@@ -218,22 +231,23 @@ GANN_INLINE void read_gradient_square(const square *s, int64_t at, real *points,
     evaluate(half[i], line, size);
   }
   vec_add_to(bias_sums, total, LANES);
-  for (int j = 0; j < SPAN; j++, points += s->point_step) {
+  for (int j = 0; j < span; j++, points += s->point_step) {
     GANN_UNROLL for (int i = 0; i < size; i++) line[i] = half[i][j];
     evaluate(p, line, size);
-    GANN_UNROLL for (int64_t i = 0; i < SPAN; i++)
-        vec_store(points + i * SPAN * s->point_step, p[i]);
+    GANN_UNROLL for (int64_t i = 0; i < span; i++)
+        vec_store(points + i * span * s->point_step, p[i]);
   }
 }
 
-// Runs a step on `count` channels of a square. The first is the blade's channel number `channel`.
-GANN_INLINE void move_square(const square *s, step kind, int size, int64_t at, real *points,
-                             real *bias_sums, int64_t channel, int64_t count) {
+// Runs a transfer on `count` channels of a square. The first is the blade's channel number
+// `channel`.
+GANN_INLINE void move_square(const square *s, transfer kind, int size, int span, int64_t at,
+                             real *points, real *bias_sums, int64_t channel, int64_t count) {
   switch (kind) {
-  case READ_INPUT: read_square(s, at + channel, points, count); break;
-  case ADD_TO_INPUT: add_square(s, at + channel, points, count); break;
-  case WRITE_OUTPUT: write_square(s, at + channel, points, channel, count, size); break;
-  case READ_OUTPUT: read_gradient_square(s, at + channel, points, bias_sums, count, size);
+  case READ_INPUT: read_square(s, at + channel, points, count, span); break;
+  case ADD_TO_INPUT: add_square(s, at + channel, points, count, span); break;
+  case WRITE_OUTPUT: write_square(s, at + channel, points, channel, count, size, span); break;
+  case READ_OUTPUT: read_gradient_square(s, at + channel, points, bias_sums, count, size, span);
   }
 }
 
@@ -248,16 +262,32 @@ static unsigned bits_inside(int64_t start, int64_t step_size, int count, gann_sp
   return (1U << inside.end) - (1U << inside.first);
 }
 
+// The image that tile `index` covers, counting a volume's planes as images, or -1 if it has none.
+static int64_t image_of(const gann_plan *plan, int64_t index, int64_t sample, bool input) {
+  const gann_conv_axis *depth = &plan->conv->depth;
+  if (!gann_has_depth(plan->conv)) return sample;
+  int64_t plane = index % plan->stack - (input ? depth->padding : 0),
+          planes = input ? depth->input : depth->output;
+  return index < plan->tiles && plane >= 0 && plane < planes ? sample * planes + plane : -1;
+}
+
 static void place_squares(square_place *out, const gann_plan *plan, gann_span tiles, bool input,
                           gann_span lines) {
   const gann_conv_axis *rows = &plan->conv->rows, *columns = &plan->conv->columns;
   int64_t height = input ? rows->input : rows->output;
   int64_t width = input ? columns->input : columns->output;
   int64_t cell = plan->conv->groups * (input ? plan->x.width : plan->y.width);
-  int size = input ? SPAN : (int)plan->tile_size;
-  gann_tile_place place = gann_place_of(plan, tiles.first);
-  for (int64_t t = tiles.first; t < tiles.end; t++, gann_next_place(plan, &place)) {
-    int64_t top = place.image * height;
+  int size = (int)(input ? plan->tile_span[0] : plan->tile_size);
+  gann_tile_place place = gann_place_of(plan, gann_max(tiles.first, 0) / plan->stack);
+  for (int64_t t = tiles.first; t < tiles.end; t++) {
+    if (t > gann_max(tiles.first, 0) && (plan->stack == 1 || t % plan->stack == 0))
+      gann_next_place(plan, &place);
+    int64_t image = t < 0 ? -1 : image_of(plan, t, place.image, input);
+    if (image < 0) {
+      *out++ = (square_place){0};
+      continue;
+    }
+    int64_t top = image * height;
     int64_t line = top + gann_tile_origin(plan, rows, place.row) - (input ? rows->padding : 0);
     int64_t column = gann_tile_origin(plan, columns, place.column) - (input ? columns->padding : 0);
     gann_span bounds = {gann_max(lines.first, top), gann_min(lines.end, top + height)};
@@ -267,17 +297,19 @@ static void place_squares(square_place *out, const gann_plan *plan, gann_span ti
   }
 }
 
-// Runs a step over some tiles, a blade at a time so that an image is walked along its lines. The
-// squares are `size` cells a side.
-GANN_INLINE void move_tiles(const gann_plan *plan, real *rows, gann_span tiles, square s, step kind,
-                            int size, gann_span lines) {
+// Runs a transfer over some tiles, a blade at a time so that an image is walked along its lines.
+// The squares are `size` cells a side in y, and `span` in x.
+GANN_INLINE void move_tiles(const gann_plan *plan, real *rows, gann_span tiles, square s,
+                            transfer kind, int size, int span, gann_span lines) {
   enum { BATCH = 48 };
   const gann_convolution *conv = plan->conv;
   bool input = kind == READ_INPUT || kind == ADD_TO_INPUT;
   const gann_plan_side side = input ? plan->x : plan->y;
   int64_t groups = conv->groups, cell = groups * side.width;
   int64_t line = (input ? conv->columns.input : conv->columns.output) * cell;
-  int64_t blade_size = conv->batch * (input ? conv->rows.input : conv->rows.output) * line;
+  int64_t blade_size =
+      conv->batch * line *
+      (input ? conv->depth.input * conv->rows.input : conv->depth.output * conv->rows.output);
   const real *bias = s.bias;
   s.row_step = conv->rows.dilation * line;
   s.column_step = conv->columns.dilation * cell;
@@ -296,12 +328,13 @@ GANN_INLINE void move_tiles(const gann_plan *plan, real *rows, gann_span tiles, 
       for (int64_t t = 0; t < count; t++, points += side.tile_stride) {
         int64_t at = blade * blade_size + group * side.width + places[t].offset, c = 0;
         s.rows = places[t].rows;
+        if (!s.rows && (kind == ADD_TO_INPUT || kind == WRITE_OUTPUT)) continue;
         s.columns = places[t].columns;
         for (; c + LANES <= side.width; c += LANES) {
-          move_square(&s, kind, size, at, points + c, sums + c, c, LANES);
+          move_square(&s, kind, size, span, at, points + c, sums + c, c, LANES);
         }
         if (c < side.width)
-          move_square(&s, kind, size, at, points + c, sums + c, c, side.width - c);
+          move_square(&s, kind, size, span, at, points + c, sums + c, c, side.width - c);
       }
     }
   }
@@ -309,30 +342,68 @@ GANN_INLINE void move_tiles(const gann_plan *plan, real *rows, gann_span tiles, 
 
 static const gann_span EVERY_LINE = {0, INT64_MAX};
 
+GANN_INLINE void move_input(const gann_plan *plan, real *rows, gann_span tiles, square s,
+                            transfer kind, gann_span lines) {
+  if (plan->tile_span[0] == 5) {
+    move_tiles(plan, rows, tiles, s, kind, 0, 5, lines);
+  } else {
+    move_tiles(plan, rows, tiles, s, kind, 0, 6, lines);
+  }
+}
+
 static void read_input(const gann_plan *plan, real *rows, gann_span tiles, const real *x) {
-  move_tiles(plan, rows, tiles, (square){.image = (real *)x}, READ_INPUT, SPAN, EVERY_LINE);
+  move_input(plan, rows, tiles, (square){.image = (real *)x}, READ_INPUT, EVERY_LINE);
 }
 
 static void add_to_input(const gann_plan *plan, real *grad_x, gann_span lines, const real *rows,
                          gann_span tiles) {
-  move_tiles(plan, (real *)rows, tiles, (square){.image = grad_x}, ADD_TO_INPUT, SPAN, lines);
+  move_input(plan, (real *)rows, tiles, (square){.image = grad_x}, ADD_TO_INPUT, lines);
 }
 
 GANN_INLINE void move_output(const gann_plan *plan, real *rows, gann_span tiles, square s,
-                             step kind) {
-  s.slope = (real)plan->conv->slope;
-  if (plan->tile_size == 4) {
-    move_tiles(plan, rows, tiles, s, kind, 4, EVERY_LINE);
+                             transfer kind) {
+  s.slope = (real)gann_conv_slope(plan->conv);
+  if (plan->tile_span[0] == 5) {
+    move_tiles(plan, rows, tiles, s, kind, 4, 5, EVERY_LINE);
+  } else if (plan->tile_size == 4) {
+    move_tiles(plan, rows, tiles, s, kind, 4, 6, EVERY_LINE);
   } else if (plan->tile_size == 3) {
-    move_tiles(plan, rows, tiles, s, kind, 3, EVERY_LINE);
+    move_tiles(plan, rows, tiles, s, kind, 3, 6, EVERY_LINE);
   } else {
-    move_tiles(plan, rows, tiles, s, kind, 2, EVERY_LINE);
+    move_tiles(plan, rows, tiles, s, kind, 2, 6, EVERY_LINE);
+  }
+}
+
+// Runs the later steps on the cells of `count` tiles, the first at `place`, within one row of
+// tiles.
+static void finish_tiles(const gann_plan *plan, real *y, gann_tile_place place, int64_t count) {
+  const gann_convolution *conv = plan->conv;
+  const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
+  int64_t top = gann_tile_origin(plan, rows, place.row),
+          left = gann_tile_origin(plan, columns, place.column);
+  int64_t bottom = gann_min(rows->output, top + plan->tile_size * rows->dilation);
+  int64_t right = gann_min(columns->output, left + count * plan->tile_size * columns->dilation);
+  int64_t length = columns->dilation == 1 ? right - left : 1;
+  for (int64_t row = top; row < bottom; row += rows->dilation) {
+    for (int64_t column = left; column < right; column += length * columns->dilation) {
+      int64_t cell = (place.image * rows->output + row) * columns->output + column;
+      GANN_VARIANT(gann_finish_cells)(conv, y, (gann_span){cell, cell + length});
+    }
   }
 }
 
 static void write_output(const gann_plan *plan, real *y, const real *rows, gann_span tiles,
                          const real *bias_or_null) {
   move_output(plan, (real *)rows, tiles, (square){.image = y, .bias = bias_or_null}, WRITE_OUTPUT);
+  for (int64_t count; gann_has_later_steps(plan->conv) && tiles.first < tiles.end;
+       tiles.first += count) {
+    gann_tile_place place = gann_place_of(plan, tiles.first / plan->stack);
+    place.image = image_of(plan, tiles.first, place.image, false);
+    count = plan->conv->columns.dilation > 1 || plan->stack > 1
+                ? 1
+                : gann_min(tiles.end - tiles.first, plan->tile_columns - place.column);
+    if (place.image >= 0) finish_tiles(plan, y, place, count);
+  }
 }
 
 static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
@@ -340,11 +411,5 @@ static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
   move_output(plan, rows, tiles, (square){.gradient = *from}, READ_OUTPUT);
 }
 
-// Along an axis of x, point 0 sums the even cells and point 5 the odd ones. Point 3 sums all of
-// y's.
-const tiling GANN_VARIANT(gann_winograd_tiling) = {
-    read_input,
-    add_to_input,
-    write_output,
-    read_output,
-    {[GANN_ROLE_X] = {4, {0, 5, 5 * SPAN, 5 * SPAN + 5}}, [GANN_ROLE_Y] = {1, {3 * SPAN + 3}}}};
+const tiling GANN_VARIANT(gann_winograd_tiling) = {read_input, add_to_input, write_output,
+                                                   read_output};

@@ -17,18 +17,20 @@ typedef enum gann_pool_kind {
 } gann_pool_kind;
 
 typedef enum gann_pool_edges {
-  GANN_POOL_FLOOR, // only windows that fit the padded image
-  GANN_POOL_CEIL,  // also a last one that overhangs it
-  GANN_POOL_SAME   // ceil(extent / stride) windows; the padding follows, with its odd cell after
+  GANN_POOL_FLOOR,   // only windows that fit the padded image
+  GANN_POOL_CEIL,    // also a last one that overhangs it
+  GANN_POOL_SAME,    // ceil(extent / stride) windows; the padding follows, with its odd cell after
+  GANN_POOL_ADAPTIVE // `size` windows that cover the axis as evenly as they can, with no padding
 } gann_pool_edges;
 
-// Pairs are (height, width).
+// Arrays are (depth, height, width), of which the last `spatial_axes` count.
 typedef struct gann_pooling {
   gann_pool_kind kind;
   gann_pool_edges edges;
-  int64_t size[2], stride[2], padding[2];
+  int64_t size[GANN_MAX_SPATIAL_AXES], stride[GANN_MAX_SPATIAL_AXES],
+      padding[GANN_MAX_SPATIAL_AXES];
   int blades;
-  int spatial_axes; // 2, or 1 for a sequence, which is an image of one row
+  int spatial_axes; // 1 for a sequence, 2 for an image, 3 for a volume
   bool channels_last;
 } gann_pooling;
 
@@ -80,6 +82,8 @@ gann_status gann_modulus(gann_tensor *out, const gann_tensor *x, int blades, boo
 // x max(0, |x| + bias) / |x|, with one bias for each channel.
 gann_status gann_mod_relu(gann_tensor *out, const gann_tensor *x, const gann_tensor *bias,
                           int blades, bool channels_last);
+// Zero for each multivector that has a negative blade, and x for the others.
+gann_status gann_zrelu(gann_tensor *out, const gann_tensor *x, int blades);
 // The geometric product a b of each pair of elements. Both have as many axes, and their samples
 // broadcast.
 gann_status gann_geometric_mul(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *a,

@@ -1,6 +1,7 @@
 // Geometric algebras, and the linear layers over them.
 #pragma once
 
+#include "ops.h"
 #include "tensor.h"
 
 enum { GANN_MAX_BLADES = 64, GANN_MAX_VECTORS = 9 };
@@ -26,12 +27,30 @@ gann_status gann_algebra_multiply(int *blade, int *sign, const gann_algebra *alg
 // The linear layers compute y = x W + b over an algebra of N blades. Those of x and y are stacked
 // on the first axis. With one blade, the weight and the bias may leave out their axis of blades.
 
-// Work of neighbouring layers that a linear layer does on the way.
+typedef enum gann_step_kind {
+  GANN_STEP_NONE,     // ends a list that is not full
+  GANN_STEP_ADD,      // y + operand, as gann_add
+  GANN_STEP_ACTIVATE, // op(y) on each blade, as gann_unary
+} gann_step_kind;
+
+// An operation on a product's result y. It gives the values and gradients of the function that it
+// names, but runs on each block of y while that is in cache.
+typedef struct gann_step {
+  gann_step_kind kind;
+  const gann_tensor *operand;
+  gann_unary_op op;
+  double alpha, beta;
+} gann_step;
+
+enum { GANN_MAX_STEPS = 4 };
+
+// Work of neighbouring layers that a linear layer does on the way. Zeros ask for none.
 typedef struct gann_linear_fusion {
   bool real_input;  // x holds the real blade alone, and the others are zero
   bool real_output; // y is to hold the real blade alone
-  bool rectify; // y is scaled by `negative_slope`, which is at least 0, where it is not positive
+  bool rectify;     // last of all, y is scaled by `negative_slope` where it is not positive
   double negative_slope;
+  gann_step after[GANN_MAX_STEPS]; // follow the bias, in this order
 } gann_linear_fusion;
 
 // x (N B, ..., in), weight (N, out, in) and bias (N, out) give (N B, ..., out).
@@ -39,24 +58,28 @@ gann_status gann_dense(gann_tensor *out, const gann_algebra *algebra, const gann
                        const gann_tensor *weight, const gann_tensor *bias_or_null,
                        const gann_linear_fusion *fusion_or_null);
 
-// Each array has an entry for each of the first `axes` spatial axes, the vertical one first.
+enum { GANN_MAX_SPATIAL_AXES = 3 };
+
+// Each array has an entry for each of the `axes` spatial axes, in their order.
 typedef struct gann_conv_options {
-  int axes; // 1 or 2
+  int axes; // 1 to 3
   bool channels_last;
   bool same; // pad as Keras's 'same' does, and ignore `padding`
   int64_t groups;
-  int64_t strides[2], dilation[2];
-  int64_t padding[2][2];     // before and after; a transposed convolution crops this much
-  int64_t output_padding[2]; // cells added after a transposed convolution's output
+  int64_t strides[GANN_MAX_SPATIAL_AXES], dilation[GANN_MAX_SPATIAL_AXES];
+  // Before and after. A transposed convolution crops this much, and then adds `output_padding`.
+  int64_t padding[GANN_MAX_SPATIAL_AXES][2], output_padding[GANN_MAX_SPATIAL_AXES];
 } gann_conv_options;
 
 // x is (N B, in, H, W) or (N B, H, W, in), and weight is (N, out, in / groups, kh, kw); one axis
-// leaves out H and kh. Whatever its shape, the result has its channels last in memory.
+// leaves out H and kh, and three add D and kd before them. Whatever its shape, the result has its
+// channels last in memory.
 gann_status gann_conv(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,
                       const gann_tensor *weight, const gann_tensor *bias_or_null,
                       const gann_conv_options *options, const gann_linear_fusion *fusion_or_null);
 // The same, with weight (N, in, out / groups, kh, kw). With 'same', the output is `strides` times
-// as large as the input.
+// as large as the input. Its fusion has neither `real_input` nor `real_output`.
 gann_status gann_conv_transpose(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,
                                 const gann_tensor *weight, const gann_tensor *bias_or_null,
-                                const gann_conv_options *options);
+                                const gann_conv_options *options,
+                                const gann_linear_fusion *fusion_or_null);

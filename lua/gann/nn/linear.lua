@@ -17,7 +17,7 @@ local ConvOptions = ffi.typeof('gann_conv_options')
 ---@field _fanIn integer
 local RealAffine = Module.class('nn.RealAffine', Affine)
 RealAffine.algebra = Algebra.REAL
-fields.fix(RealAffine, 'algebra', 'inputSize', 'outputSize', 'nInputPlane', 'nOutputPlane', 'kW', 'kH',
+fields.fix(RealAffine, 'algebra', 'inputSize', 'outputSize', 'nInputPlane', 'nOutputPlane', 'kT', 'kW', 'kH',
   'inputFrameSize', 'outputFrameSize')
 
 local function addParameters(self, shape, outputs, fanIn)
@@ -151,8 +151,75 @@ function nn.SpatialFullConvolution:init(nInputPlane, nOutputPlane, kW, kH, dW, d
   addParameters(self, { nInputPlane, nOutputPlane, kH, kW }, nOutputPlane, nInputPlane * kH * kW)
 end
 
-function nn.SpatialFullConvolution:product(x)
-  return onBatch(self, core.conv_transpose, 4, x, self.weight, spatialOptions(self))
+function nn.SpatialFullConvolution:product(x, fusion)
+  return onBatch(self, core.conv_transpose, 4, x, self.weight, spatialOptions(self), fusion)
+end
+
+--- A convolution of (batch, planes, time, height, width), or of one such volume. The weight is
+--- (nOutputPlane, nInputPlane, kT, kH, kW).
+---@class nn.VolumetricConvolution: nn.RealAffine
+---@field [string] any
+---@overload fun(nInputPlane: integer, nOutputPlane: integer, kT: integer, kW: integer, ...: integer): nn.Module
+nn.VolumetricConvolution = Module.class('nn.VolumetricConvolution', RealAffine)
+
+local function keepDepth(self, kT, dT, padT)
+  keep(self, 'kT', kT, 1)
+  keep(self, 'dT', dT or 1, 1)
+  keep(self, 'padT', padT or 0, 0)
+end
+
+local function volumetricOptions(self)
+  return ConvOptions {
+    axes = 3,
+    groups = 1,
+    strides = { self.dT, self.dH, self.dW },
+    dilation = { 1, 1, 1 },
+    padding = { { self.padT, self.padT }, { self.padH, self.padH }, { self.padW, self.padW } },
+    output_padding = { self.adjT or 0, self.adjH or 0, self.adjW or 0 },
+  }
+end
+
+---@param nInputPlane integer
+---@param nOutputPlane integer
+---@param kT integer
+---@param kW integer
+---@param kH integer
+---@param dT? integer the strides, 1 by default
+---@param dW? integer
+---@param dH? integer
+---@param padT? integer zeros on each side, 0 by default
+---@param padW? integer padT by default
+---@param padH? integer padW by default
+function nn.VolumetricConvolution:init(nInputPlane, nOutputPlane, kT, kW, kH, dT, dW, dH, padT, padW, padH)
+  keepDepth(self, kT, dT, padT)
+  keepWindow(self, nInputPlane, nOutputPlane, kW, kH, dW, dH, padW or padT, padH)
+  addParameters(self, { nOutputPlane, nInputPlane, kT, kH, kW }, nOutputPlane, nInputPlane * kT * kH * kW)
+end
+
+function nn.VolumetricConvolution:product(x, fusion)
+  return onBatch(self, core.conv, 5, x, self.weight, volumetricOptions(self), fusion)
+end
+
+--- The transpose of VolumetricConvolution, with three more arguments: adjT, adjW and adjH, cells added to the
+--- output. Each padding is 0 by default. The weight is (nInputPlane, nOutputPlane, kT, kH, kW).
+---@class nn.VolumetricFullConvolution: nn.RealAffine
+---@field [string] any
+---@overload fun(nInputPlane: integer, nOutputPlane: integer, kT: integer, kW: integer, ...: integer): nn.Module
+nn.VolumetricFullConvolution = Module.class('nn.VolumetricFullConvolution', RealAffine)
+nn.VolumetricFullConvolution.transposed = true
+
+function nn.VolumetricFullConvolution:init(nInputPlane, nOutputPlane, kT, kW, kH, dT, dW, dH, padT, padW, padH,
+                                           adjT, adjW, adjH)
+  keepDepth(self, kT, dT, padT)
+  keepWindow(self, nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH or 0)
+  keep(self, 'adjT', adjT or 0, 0)
+  keep(self, 'adjW', adjW or 0, 0)
+  keep(self, 'adjH', adjH or 0, 0)
+  addParameters(self, { nInputPlane, nOutputPlane, kT, kH, kW }, nOutputPlane, nInputPlane * kT * kH * kW)
+end
+
+function nn.VolumetricFullConvolution:product(x, fusion)
+  return onBatch(self, core.conv_transpose, 5, x, self.weight, volumetricOptions(self), fusion)
 end
 
 --- A convolution of (batch, frames, inputFrameSize), or of one such sequence. The weight is

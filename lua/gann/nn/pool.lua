@@ -13,7 +13,7 @@ local Pooling = ffi.typeof('gann_pooling')
 ---@class nn.Pool: nn.Module
 ---@field kind integer
 ---@field edges integer
----@field window integer[] height and width, as are the next two
+---@field window integer[] height and width, after the depth if there is one, as are the next two
 ---@field strides integer[]
 ---@field padding? integer[]
 ---@field blades integer
@@ -24,24 +24,26 @@ local Pool = Module.class('nn.Pool')
 Pool.edges, Pool.blades, Pool.spatialAxes, Pool.channelsLast = C.GANN_POOL_FLOOR, 1, 2, false
 fields.fix(Pool, 'spatialAxes')
 
-local ONES, ZEROS = { 1, 1 }, { 0, 0 }
-
--- A field that the user may have set since the layer was made.
-local function readPair(self, name, default)
-  local pair = self[name] or default
-  if type(pair) ~= 'table' or #pair ~= 2 or type(pair[1]) ~= 'number' or type(pair[2]) ~= 'number' then
-    check.refuse(('%s: the field %s'):format(self.className, name), 'a list {rows, columns}', pair)
+-- Copies a field, which the user may have set since the layer was made, to the end of a C array.
+local function readSizes(self, name, array, default)
+  local sizes, count = self[name], math.max(self.spatialAxes, 2)
+  for i = 1, count do
+    local size = not sizes and default or type(sizes) == 'table' and #sizes == count and sizes[i]
+    if type(size) ~= 'number' then
+      local expected = count == 2 and 'a list {rows, columns}' or 'a list {depth, rows, columns}'
+      check.refuse(('%s: the field %s'):format(self.className, name), expected, sizes)
+    end
+    array[C.GANN_MAX_SPATIAL_AXES - count + i - 1] = size
   end
-  return pair[1], pair[2]
 end
 
 --- The layer as C takes it.
 ---@return ffi.cdata*
 function Pool:pooling()
   local pooling = Pooling(self.kind, self.edges) --[[@as any]]
-  pooling.size[0], pooling.size[1] = readPair(self, 'window', ONES)
-  pooling.stride[0], pooling.stride[1] = readPair(self, 'strides', ONES)
-  pooling.padding[0], pooling.padding[1] = readPair(self, 'padding', ZEROS)
+  readSizes(self, 'window', pooling.size, 1)
+  readSizes(self, 'strides', pooling.stride, 1)
+  readSizes(self, 'padding', pooling.padding, 0)
   pooling.blades, pooling.spatial_axes, pooling.channels_last = self.blades, self.spatialAxes, self.channelsLast
   return pooling
 end
@@ -56,7 +58,8 @@ end
 fusion.declare(Pool, 'pool')
 
 function Pool:addStep(steps, x)
-  if self.kind ~= C.GANN_POOL_MAX or check.tensor('the input', x):dim() ~= self.spatialAxes + 2 then return false end
+  if self.kind ~= C.GANN_POOL_MAX or self.spatialAxes > 2 then return false end
+  if check.tensor('the input', x):dim() ~= self.spatialAxes + 2 then return false end
   -- An image smaller than the window runs unfused, so that the error names this layer.
   local pooling = self:pooling()
   local columns = x:size(self.channelsLast and -2 or -1)

@@ -5,6 +5,7 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 local Norm = require 'gann.nn.norm'
@@ -111,6 +112,42 @@ function nn.SpatialAveragePooling:setCountIncludePad()
   self.kind = C.GANN_POOL_PADDED_AVERAGE
   return self
 end
+
+--- The largest value in each window of (batch, channels, time, height, width), or of one such volume:
+--- VolumetricMaxPooling(kT, kW, kH, dT, dW, dH, padT, padW, padH). The strides default to the window.
+nn.VolumetricMaxPooling = Module.class('nn.VolumetricMaxPooling', nn.SpatialMaxPooling)
+
+--- The mean of each window of a volume, with VolumetricMaxPooling's arguments. The padding counts as zeros.
+nn.VolumetricAveragePooling = Module.class('nn.VolumetricAveragePooling', nn.SpatialAveragePooling)
+
+for _, Class in ipairs { nn.VolumetricMaxPooling, nn.VolumetricAveragePooling } do
+  Class.spatialAxes = 3
+
+  function Class:init(kT, kW, kH, dT, dW, dH, padT, padW, padH)
+    local function sizes(what, least, time, width, height)
+      what = ('%s: %s'):format(self.className, what)
+      return { check.integer(what, time, least), check.integer(what, height, least), check.integer(what, width, least) }
+    end
+    self.window = sizes('the window', 1, kT, kW, kH)
+    self.strides = sizes('the stride', 1, dT or kT, dW or kW, dH or kH)
+    self.padding = sizes('the padding', 0, padT or 0, padW or 0, padH or 0)
+  end
+end
+
+---@class nn.AdaptivePooling: nn.Pool
+local AdaptivePooling = Module.class('nn.AdaptivePooling', Pool)
+AdaptivePooling.edges, AdaptivePooling.takesOneImage = C.GANN_POOL_ADAPTIVE, true
+fields.fix(AdaptivePooling, 'strides', 'padding', 'edges')
+
+function AdaptivePooling:init(W, H) self.window = check.pair(self.className .. ': the size', { H or W, W }, 1) end
+
+--- The largest value in each of W by H windows that cover an image of any size: SpatialAdaptiveMaxPooling(W, H).
+nn.SpatialAdaptiveMaxPooling = Module.class('nn.SpatialAdaptiveMaxPooling', AdaptivePooling)
+nn.SpatialAdaptiveMaxPooling.kind = C.GANN_POOL_MAX
+
+--- The mean of each of those windows: SpatialAdaptiveAveragePooling(W, H).
+nn.SpatialAdaptiveAveragePooling = Module.class('nn.SpatialAdaptiveAveragePooling', AdaptivePooling)
+nn.SpatialAdaptiveAveragePooling.kind = C.GANN_POOL_AVERAGE
 
 --- The largest value in each window of (batch, frames, features), or of one such sequence.
 nn.TemporalMaxPooling = Module.class('nn.TemporalMaxPooling', Pool)

@@ -127,4 +127,13 @@ function ModReLU:updateOutput(x)
   return core.mod_relu(x, self.bias, self.blades, self.channelsLast)
 end
 
+--- Keeps each multivector that has no negative blade, and zeroes the others. For complex numbers, that is the first
+--- quadrant.
+---@class upstride.ZReLU: upstride.Layer
+layers.ZReLU = Module.class('upstride.ZReLU')
+
+function layers.ZReLU:init(space, given) layer.configure(self, space, given) end
+
+function layers.ZReLU:updateOutput(x) return core.zrelu(x, self.blades) end
+
 return layers

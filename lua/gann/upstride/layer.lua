@@ -65,15 +65,20 @@ function layer.leading(key, first, given)
   return merged
 end
 
---- A whole number for each of one or two spatial axes, from one for all or from a list.
+--- A whole number for each spatial axis, from one for all or from a list.
 ---@param what string for messages
 ---@param axes integer
 ---@param value any
 ---@param least integer
 ---@return integer[]
 function layer.perAxis(what, axes, value, least)
-  if axes == 2 then return check.pair(what, value, least) end
-  return { check.integer(what, type(value) == 'table' and #value == 1 and value[1] or value, least) }
+  local isList = type(value) == 'table'
+  if isList and #check.list(what, value) ~= axes then
+    check.refuse(what, ('a number or a list of %s'):format(({ 'one', 'two', 'three' })[axes]), value)
+  end
+  local sizes = {}
+  for axis = 1, axes do sizes[axis] = check.integer(what, isList and value[axis] or value, least) end
+  return sizes
 end
 
 --- The axis of `x` that holds a layer's channels.

@@ -31,8 +31,9 @@ local LINEAR_OPTIONS = {
   activation = NONE, use_bias = true, kernel_initializer = 'glorot_uniform', bias_initializer = 'zeros',
 }
 local DENSE_OPTIONS = extended(LINEAR_OPTIONS, { units = REQUIRED })
-local WINDOW_OPTIONS =
-  extended(LINEAR_OPTIONS, { kernel_size = REQUIRED, strides = 1, padding = 'valid', dilation_rate = 1 })
+local WINDOW_OPTIONS = extended(LINEAR_OPTIONS, {
+  kernel_size = REQUIRED, strides = 1, padding = 'valid', dilation_rate = 1,
+})
 local CONV_OPTIONS = extended(WINDOW_OPTIONS, { filters = REQUIRED, groups = 1 })
 local TRANSPOSE_OPTIONS = extended(CONV_OPTIONS, { output_padding = NONE })
 local DEPTHWISE_OPTIONS = extended(WINDOW_OPTIONS, { depth_multiplier = 1, depthwise_initializer = NONE })
@@ -131,15 +132,18 @@ end
 local function readPadding(self, padding, dilation)
   local what = self.className .. ': padding'
   if type(padding) == 'string' then
-    local causal = self.axes == 1 and { { (self.kernel_size[1] - 1) * dilation[1], 0 } } or nil
+    local causal = self.axes == 1 and not self.transposed and { { (self.kernel_size[1] - 1) * dilation[1], 0 } } or nil
     return check.choice(what, padding:lower(), { valid = {}, same = {}, causal = causal })
   end
   if self.axes == 1 then
     return { check.pair(what, type(padding) == 'table' and #padding == 1 and padding[1] or padding, 0) }
   end
-  if type(padding) ~= 'table' then padding = { padding, padding } end
-  if #padding ~= 2 then check.refuse(what, "'valid', 'same', a number or a list of two", padding) end
-  return { check.pair(what, padding[1], 0), check.pair(what, padding[2], 0) }
+  local isList, sides = type(padding) == 'table', {}
+  if isList and #check.list(what, padding) ~= self.axes then
+    check.refuse(what, "'valid', 'same', a number or a list of " .. (self.axes == 2 and 'two' or 'three'), padding)
+  end
+  for axis = 1, self.axes do sides[axis] = check.pair(what, isList and padding[axis] or padding, 0) end
+  return sides
 end
 
 local function beginConvolution(self, space, given, defaults)
@@ -174,7 +178,7 @@ end
 
 -- The weight's sizes start with `first` and `second`.
 local function addFilters(self, channels, first, second)
-  local taps = self.kernel_size[1] * (self.kernel_size[2] or 1)
+  local taps = self.kernel_size[1] * (self.kernel_size[2] or 1) * (self.kernel_size[3] or 1)
   addParameters(self, { first, second, unpack(self.kernel_size) }, self.filters,
     perGroup(self, channels, 'channels') * taps, perGroup(self, self.filters, 'filters') * taps)
 end
@@ -198,8 +202,8 @@ function Convolution:product(x, fused)
   return core.conv(self.algebra.handle, x, self.weight, self.bias, self._options, fused)
 end
 
---- Conv2D(filters, kernel_size, options). Options: Dense's, and strides, dilation_rate, groups, data_format
---- and padding, which is 'valid', 'same', n, {rows, columns} or {{top, bottom}, {left, right}}.
+--- Conv2D(filters, kernel_size, options). Options: Dense's, and strides, dilation_rate, groups, data_format,
+--- padding, which is 'valid', 'same', n, {rows, columns} or {{top, bottom}, {left, right}}.
 ---@class upstride.Conv2D: upstride.Convolution
 layers.Conv2D = Module.class('upstride.Conv2D', Convolution)
 
@@ -208,6 +212,11 @@ layers.Conv2D = Module.class('upstride.Conv2D', Convolution)
 ---@class upstride.Conv1D: upstride.Convolution
 layers.Conv1D = Module.class('upstride.Conv1D', Convolution)
 layers.Conv1D.axes = 1
+
+--- Conv3D(filters, kernel_size, options): Conv2D over the depth, height and width of volumes.
+---@class upstride.Conv3D: upstride.Convolution
+layers.Conv3D = Module.class('upstride.Conv3D', Convolution)
+layers.Conv3D.axes = 3
 
 --- DepthwiseConv2D(kernel_size, options): `depth_multiplier` filters on each channel alone. It has
 --- Conv2D's options but groups, and depthwise_initializer.
@@ -234,17 +243,15 @@ function layers.DepthwiseConv2D:build(channels)
   addFilters(self, channels, self.filters, 1)
 end
 
---- Conv2DTranspose(filters, kernel_size, options): the transpose of Conv2D, with its options and
---- output_padding. With 'same', the output is `strides` times as large as the input.
----@class upstride.Conv2DTranspose: upstride.Convolution
-layers.Conv2DTranspose = Module.class('upstride.Conv2DTranspose', Convolution)
-layers.Conv2DTranspose.transposed = true
+---@class upstride.Transpose: upstride.Convolution
+local Transpose = Module.class('upstride.Transpose', Convolution)
+Transpose.transposed = true
 
 -- Keras's rules for the size of the output, as cells to crop and to add.
 local function setOutputPadding(self, padding, outputPadding)
   local conv, same = self._options, self._options.same
   local extra = outputPadding and perAxis(self, 'output_padding', outputPadding, 0)
-  for axis = 0, 1 do
+  for axis = 0, self.axes - 1 do
     local extent = (self.kernel_size[axis + 1] - 1) * tonumber(conv.dilation[axis]) + 1
     if extra and same then
       local surplus = extent - extent % 2 - extra[axis + 1]
@@ -263,21 +270,36 @@ end
 ---@param filters integer
 ---@param kernelSize integer|integer[]
 ---@param given? table
-function layers.Conv2DTranspose:init(space, filters, kernelSize, given)
+function Transpose:init(space, filters, kernelSize, given)
   given = beginConvolution(self, space, convolutionOptions(filters, kernelSize, given), TRANSPOSE_OPTIONS)
   setFilters(self, given.filters)
   setOutputPadding(self, given.padding, given.output_padding)
 end
 
-function layers.Conv2DTranspose:sizeOfState(state) return sizeOfAxis(self, 'the weight', state.weight, 5, 2) end
+function Transpose:sizeOfState(state) return sizeOfAxis(self, 'the weight', state.weight, self.axes + 3, 2) end
 
-function layers.Conv2DTranspose:build(channels)
+function Transpose:build(channels)
   addFilters(self, channels, channels, perGroup(self, self.filters, 'filters'))
 end
 
-function layers.Conv2DTranspose:product(x)
-  return core.conv_transpose(self.algebra.handle, x, self.weight, self.bias, self._options)
+function Transpose:product(x, fused)
+  return core.conv_transpose(self.algebra.handle, x, self.weight, self.bias, self._options, fused)
 end
+
+--- Conv2DTranspose(filters, kernel_size, options): the transpose of Conv2D, with its options and
+--- output_padding. With 'same', the output is `strides` times as large as the input.
+---@class upstride.Conv2DTranspose: upstride.Transpose
+layers.Conv2DTranspose = Module.class('upstride.Conv2DTranspose', Transpose)
+
+--- Conv1DTranspose(filters, kernel_size, options): Conv2DTranspose along one axis.
+---@class upstride.Conv1DTranspose: upstride.Transpose
+layers.Conv1DTranspose = Module.class('upstride.Conv1DTranspose', Transpose)
+layers.Conv1DTranspose.axes = 1
+
+--- Conv3DTranspose(filters, kernel_size, options): Conv2DTranspose along three axes.
+---@class upstride.Conv3DTranspose: upstride.Transpose
+layers.Conv3DTranspose = Module.class('upstride.Conv3DTranspose', Transpose)
+layers.Conv3DTranspose.axes = 3
 
 --- SeparableConv2D(filters, kernel_size, options): a DepthwiseConv2D, then a 1x1 Conv2D with the bias
 --- and the activation. It has the former's options, and pointwise_initializer.

@@ -22,7 +22,7 @@ function WindowPool:init(space, size, given)
     { pool_size = 2, strides = options.NONE, padding = 'valid' })
   local function sizes(option, value)
     local list = layer.perAxis(self.className .. ': ' .. option, self.spatialAxes, value, 1)
-    return #list == 2 and list or { 1, list[1] }
+    return #list > 1 and list or { 1, list[1] }
   end
   self.window, self.strides = sizes('pool_size', chosen.pool_size), sizes('strides', chosen.strides or chosen.pool_size)
   self.edges = check.choice(self.className .. ': padding', chosen.padding, EDGES)
@@ -40,6 +40,18 @@ function GlobalPool:updateOutput(x)
   local pooled = core.global_pool(x, self:pooling())
   for _ = 1, self.keepsAxes and self.spatialAxes or 0 do pooled = pooled:unsqueeze(self.channelsLast and 2 or 3) end
   return pooled
+end
+
+---@class upstride.AdaptivePool: nn.Pool, upstride.Layer
+local AdaptivePool = Module.class('upstride.AdaptivePool', Pool)
+AdaptivePool.edges = C.GANN_POOL_ADAPTIVE
+fields.fix(AdaptivePool, 'strides', 'padding', 'edges')
+
+function AdaptivePool:init(space, size, given)
+  local chosen = layer.configure(self, space, layer.leading('output_size', size, given),
+    { output_size = options.REQUIRED })
+  local sizes = layer.perAxis(self.className .. ': output_size', self.spatialAxes, chosen.output_size, 1)
+  self.window = #sizes > 1 and sizes or { 1, sizes[1] }
 end
 
 ---@return any
@@ -61,6 +73,25 @@ layers.MaxPooling1D = define('MaxPooling1D', WindowPool, C.GANN_POOL_MAX)
 layers.AveragePooling1D = define('AveragePooling1D', WindowPool, C.GANN_POOL_AVERAGE)
 --- ModulusPooling2D for sequences.
 layers.ModulusPooling1D = define('ModulusPooling1D', WindowPool, C.GANN_POOL_MODULUS)
+--- MaxPooling2D for volumes.
+layers.MaxPooling3D = define('MaxPooling3D', WindowPool, C.GANN_POOL_MAX)
+--- AveragePooling2D for volumes.
+layers.AveragePooling3D = define('AveragePooling3D', WindowPool, C.GANN_POOL_AVERAGE)
+--- ModulusPooling2D for volumes.
+layers.ModulusPooling3D = define('ModulusPooling3D', WindowPool, C.GANN_POOL_MODULUS)
+
+--- Means over as many windows as `output_size` says, whatever the image's size: AdaptiveAveragePooling2D(output_size).
+layers.AdaptiveAveragePooling2D = define('AdaptiveAveragePooling2D', AdaptivePool, C.GANN_POOL_AVERAGE)
+--- The largest value of each blade in each of AdaptiveAveragePooling2D's windows.
+layers.AdaptiveMaxPooling2D = define('AdaptiveMaxPooling2D', AdaptivePool, C.GANN_POOL_MAX)
+--- AdaptiveAveragePooling2D for sequences.
+layers.AdaptiveAveragePooling1D = define('AdaptiveAveragePooling1D', AdaptivePool, C.GANN_POOL_AVERAGE)
+--- AdaptiveMaxPooling2D for sequences.
+layers.AdaptiveMaxPooling1D = define('AdaptiveMaxPooling1D', AdaptivePool, C.GANN_POOL_MAX)
+--- AdaptiveAveragePooling2D for volumes.
+layers.AdaptiveAveragePooling3D = define('AdaptiveAveragePooling3D', AdaptivePool, C.GANN_POOL_AVERAGE)
+--- AdaptiveMaxPooling2D for volumes.
+layers.AdaptiveMaxPooling3D = define('AdaptiveMaxPooling3D', AdaptivePool, C.GANN_POOL_MAX)
 
 --- The mean of each channel over the image, as (batch, channels) unless `keepdims` is set.
 layers.GlobalAveragePooling2D = define('GlobalAveragePooling2D', GlobalPool, C.GANN_POOL_AVERAGE)
@@ -70,6 +101,10 @@ layers.GlobalMaxPooling2D = define('GlobalMaxPooling2D', GlobalPool, C.GANN_POOL
 layers.GlobalAveragePooling1D = define('GlobalAveragePooling1D', GlobalPool, C.GANN_POOL_AVERAGE)
 --- GlobalMaxPooling2D for sequences.
 layers.GlobalMaxPooling1D = define('GlobalMaxPooling1D', GlobalPool, C.GANN_POOL_MAX)
+--- GlobalAveragePooling2D for volumes.
+layers.GlobalAveragePooling3D = define('GlobalAveragePooling3D', GlobalPool, C.GANN_POOL_AVERAGE)
+--- GlobalMaxPooling2D for volumes.
+layers.GlobalMaxPooling3D = define('GlobalMaxPooling3D', GlobalPool, C.GANN_POOL_MAX)
 
 --- Keras's short name for MaxPooling2D.
 layers.MaxPool2D = layers.MaxPooling2D

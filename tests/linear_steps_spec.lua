@@ -1,0 +1,49 @@
+-- The steps that a product runs on its result, against the operations that they stand for.
+local core = require 'gann.core'
+local gann = require 'gann'
+local steps = require 'tests.steps'
+local support = require 'tests.support'
+local upstride = require 'gann.upstride'
+
+local SAME = { padding = 'same' }
+
+-- One for each path: the layers, a layer's name and arguments, and the shape of one blade of its input.
+local CASES = {
+  ['Winograd tiles'] = { upstride.type1, 'Conv2D', { 19, 3, SAME }, { 2, 16, 11, 10 } },
+  ['dilated tiles'] = { upstride.type0, 'Conv2D', { 16, 3, { dilation_rate = 2 } }, { 2, 16, 21, 19 } },
+  ['windows'] = { upstride.type0, 'Conv2D', { 40, { 1, 3 }, { groups = 2 } }, { 2, 6, 5, 9 } },
+  ['a halved kernel'] = { upstride.type0, 'Conv2D', { 32, 7, SAME }, { 1, 8, 16, 16 } },
+  ['depthwise runs'] = { upstride.type1, 'DepthwiseConv2D', { 3, SAME }, { 2, 19, 5, 6 } },
+  ['folded blades'] = { upstride.type2, 'Conv2D', { 3, 3, SAME }, { 2, 2, 13, 12 } },
+  ['a few rows'] = { upstride.type2, 'Dense', { 35 }, { 2, 90 } },
+  ['tiles of a volume'] = { upstride.type0, 'Conv3D', { 16, 3, SAME }, { 2, 16, 6, 7, 8 } },
+  ['an unfolded volume'] = { upstride.type1, 'Conv3D', { 3, 2 }, { 2, 2, 4, 3, 5 } },
+  ['a transpose'] = { upstride.type1, 'Conv2DTranspose', { 3, 2 }, { 2, 2, 4, 3 } },
+}
+
+describe('steps after a product', function()
+  for subject, case in pairs(CASES) do
+    it('give the values and gradients of separate operations on ' .. subject, function()
+      for n, list in ipairs(steps.LISTS) do
+        local expected = steps.run(case, list, false)
+        local levels = select(2, gann.getKernels())
+        for _, level in ipairs { levels[#levels], levels[n % #levels + 1] } do
+          local actual = support.with({ kernels = level, threads = n % 3 + 1 }, steps.run, case, list, true)
+          for name, tensor in pairs(expected) do support.assertClose(tensor, actual[name], 1e-10) end
+        end
+      end
+    end)
+  end
+
+  it('refuse what the operations refuse', function()
+    local layer, x = upstride.type0.Dense(3), gann.ones(2, 4)
+    layer(x)
+    local function refuses(list, operand, ...)
+      support.assertRaises(function() layer:product(x, steps.fusion(list, operand)) end, ...)
+    end
+    refuses({ 'add' }, gann.ones(2, 2), '2x3', '2x2')
+    refuses({ 'add' }, gann.ones(2, 3):double(), 'float64')
+    refuses({ 'add' }, nil, 'needs an operand')
+    refuses({ { core.C.GANN_SOFTPLUS, 0 } }, nil, 'beta cannot be 0')
+  end)
+end)
