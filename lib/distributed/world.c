@@ -25,11 +25,15 @@ static pid_t member; // a forked child is none
 static greeting latest;
 static bool latest_failed; // and so every rank knows of a failure
 static int section_depth, own_random_depth;
+static _Thread_local gann_batch_role batch_role;
 
 const gann_world *gann_the_world(void) { return &world; }
 int gann_rank_count(void) { return world.size; }
 int gann_rank(void) { return world.rank; }
 int gann_local_rank(void) { return world.local_rank; }
+
+void gann_pool_batches(gann_batch_role role) { batch_role = role; }
+gann_batch_role gann_batch_role_now(void) { return batch_role; }
 
 gann_status gann_end_transfer(gann_status status) {
   if (status != GANN_OK) state = BROKEN;

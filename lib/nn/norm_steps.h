@@ -11,6 +11,7 @@ typedef struct gann_norm_job {
   gann_dtype dtype;
   int n;
   int64_t groups, pixels, channels;
+  double batch_pixels, share; // the pixels that the sums are over, and this rank's share of them
   double *records;
   void *x, *gamma, *beta, *running_mean, *running_spread;
 } gann_norm_job;
@@ -18,19 +19,27 @@ typedef struct gann_norm_job {
 static inline gann_norm_job gann_norm_job_of(const gann_norm_call *call, gann_norm_affine affine,
                                              double *records) {
   int n = gann_coupled_blades(&call->options), blades = call->options.blades;
-  int64_t channels = call->x->shape.sizes[3];
+  int64_t channels = call->x->shape.sizes[3], pixels = gann_numel(call->x) / blades / channels;
   gann_norm_job job = {.options = call->options,
                        .dtype = call->x->dtype,
                        .n = n,
                        .groups = blades / n,
-                       .pixels = gann_numel(call->x) / blades / channels,
+                       .pixels = pixels,
                        .channels = channels,
+                       .batch_pixels = (double)pixels,
+                       .share = 1,
                        .records = records,
                        .x = gann_data(call->x),
                        .gamma = affine.gamma ? gann_data(affine.gamma) : NULL,
                        .beta = affine.beta ? gann_data(affine.beta) : NULL};
   return job;
 }
+
+// Where the batch is the rows of all the ranks, a kernel pools the centres before its forward sums,
+// and each pass's sums after it. `records` is the tensor that holds the job's.
+bool gann_norm_is_pooled(const gann_norm_job *job);
+gann_status gann_norm_pool_centres(const gann_norm_job *job, const gann_tensor *records);
+gann_status gann_norm_pool_sums(gann_norm_job *job, const gann_tensor *records);
 
 // One channel of one group, and its record.
 typedef struct gann_norm_channel {
@@ -105,11 +114,20 @@ GANN_FORMULA void gann_norm_blend(gann_norm_channel c, void *running, int64_t ro
                 momentum * gann_norm_get(c, running, row) + (1 - momentum) * value);
 }
 
+// With room for the unbiased variance, which is at most twice the biased one.
+GANN_FORMULA bool gann_moments_are_finite(gann_norm_channel c) {
+  double total = 0;
+  for (int i = 0, n = c.record.n; i < n; i++)
+    total += fabs(c.record.centre[i]) + 2 * c.record.covariance[i * n + i];
+  return gann_rounded(total, c.job->dtype) <= DBL_MAX;
+}
+
 // The running variance is the unbiased one, and the running covariance the biased one. One pixel
-// says nothing of either.
+// says nothing of either. Moments that are not finite would stay for good, so they are left out.
 GANN_FORMULA void gann_remember_moments(gann_norm_channel c) {
   gann_norm_record r = c.record;
-  double pixels = (double)c.job->pixels;
+  double pixels = c.job->batch_pixels;
+  if (!gann_moments_are_finite(c)) return;
   for (int i = 0; i < r.n; i++) {
     gann_norm_blend(c, c.job->running_mean, gann_blade_row(c, i), r.centre[i]);
     for (int j = i; j < r.n && pixels > 1; j++) {
@@ -123,7 +141,7 @@ GANN_FORMULA void gann_remember_moments(gann_norm_channel c) {
 // After the forward sums, which only training takes.
 GANN_FORMULA void gann_norm_finish(gann_norm_channel c) {
   if (c.job->options.training) {
-    gann_norm_moments(c.record, (double)c.job->pixels);
+    gann_norm_moments(c.record, c.job->batch_pixels);
     gann_remember_moments(c);
   } else {
     gann_recall_moments(c);
@@ -131,15 +149,16 @@ GANN_FORMULA void gann_norm_finish(gann_norm_channel c) {
   gann_norm_prepare(c.record, c.job->options.epsilon, c.job->dtype);
 }
 
-// After the backward sums. An entry of gamma off the diagonal stands in two places.
+// After the backward sums. An entry of gamma off the diagonal stands in two places. The
+// ranks' shares of gamma's and beta's gradients add up to the whole.
 GANN_FORMULA void gann_norm_finish_backward(gann_norm_channel c) {
   const gann_norm_job *job = c.job;
-  const double *t =
-      gann_norm_prepare_backward(c.record, (double)job->pixels, job->options.training);
+  const double *t = gann_norm_prepare_backward(c.record, job->batch_pixels,
+                                               job->options.training && job->share > 0);
   for (int i = 0, n = job->n; i < n; i++) {
-    if (job->beta) gann_norm_set(c, job->beta, gann_blade_row(c, i), c.record.sum[i]);
+    if (job->beta) gann_norm_set(c, job->beta, gann_blade_row(c, i), job->share * c.record.sum[i]);
     for (int j = i; j < n && job->gamma; j++)
       gann_norm_set(c, job->gamma, gann_pair_row(c, i, j),
-                    t[i * n + j] + (i == j ? 0 : t[j * n + i]));
+                    job->share * (t[i * n + j] + (i == j ? 0 : t[j * n + i])));
   }
 }
