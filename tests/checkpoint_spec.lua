@@ -101,6 +101,79 @@ describe('checkpoints', function()
     assertRaises(function() train(2) end, 'is frozen in', 'make them agree')
   end)
 
+  it('hold all that a run changes, in the model and beside it', function()
+    local Ramp = nn.class('test.Ramp')
+    function Ramp:init()
+      self.linear, self.drop, self.steps, self.seen, self.fresh = nn.Linear(2, 2), nn.Dropout(), 0, { sums = {} }, true
+    end
+    function Ramp:forward(x)
+      if self.train then
+        self.steps, self.latest = self.steps + 1, self.linear(x):detach():mean() + (self.latest or 0) / 2
+        table.insert(self.seen.sums, x:sum():item())
+      end
+      return self.linear(self.drop(x)) * (self.steps / 30) + self.latest + #self.seen.sums + (self.fresh and 1 or 0)
+    end
+    local Loss = nn.class('test.Loss')
+    function Loss:init(offset)
+      self._offset = offset
+      self:addParameter('scale', gann.zeros(1))
+    end
+    function Loss:forward(output, y)
+      return gann.pow(output + self._offset - y, 2):mean() * gann.exp(self.scale):sum()
+    end
+
+    local function train(settings)
+      gann.manualSeed(1)
+      local x, model, offset = gann.randn(12, 2), Ramp(), gann.zeros(1):requiresGrad()
+      local criterion = Loss(offset)
+      local optimizer = optim.SGD { model, { offset, criterion, lr = 1e-3 }, momentum = 0.5 }
+      settings.criterion, settings.optimizer, settings.epochs = criterion, optimizer, 4
+      settings.batch_size, settings.accumulate, settings.average = 2, 2, 0.9
+      settings.schedule = optim.plateau { patience = 1, min_delta = 1e9, gamma = 0.5 }
+      function settings.on_epoch(record)
+        if record.epoch == 1 then model.drop.p, model.fresh, optimizer.momentum = 0.25, nil, 0.8 end
+      end
+      gann.fit(model, x, x, settings)
+      return gann.cat { model.linear.weight:view(-1), offset, criterion.scale, gann.Tensor { model.steps } }
+    end
+    train { checkpoint = path, on_batch = function(news) return news.step == 7 and 'stop' end }
+    assertClose(train {}, train { resume = path }, 0)
+  end)
+
+  it('leave settings that the run did not change to the script', function()
+    local function train(rate, epochs)
+      local model, x = nn.Sequential(nn.Linear(2, 2), nn.Dropout(rate)), gann.ones(1, 2)
+      gann.fit(model, x, x, { criterion = nn.MSECriterion(), epochs = epochs, checkpoint = path, resume = true })
+      return model:get(2).p
+    end
+    assert.same({ 0.5, 0.25 }, { train(0.5, 1), train(0.25, 2) })
+  end)
+
+  it('are not resumed on other data, unless it is only rounded otherwise', function()
+    local x, y = gann.randn(70000, 2), gann.LongTensor(70000):random(1, 2)
+    local function train(inputs, targets, resume)
+      gann.fit(nn.Linear(2, 2), inputs, targets,
+        { criterion = nn.CrossEntropyCriterion(), batch_size = 70000, checkpoint = path, resume = resume ~= false })
+    end
+    local other = y:clone()
+    other[69999] = 3 - other[69999]
+    local function dataSet(labels)
+      return { size = function() return 70000 end, index = function(_, _, rows) return labels:index(1, rows) end }
+    end
+    local function iterator(labels)
+      return function() return coroutine.wrap(function() coroutine.yield(x, labels) end) end
+    end
+    for _, case in ipairs {
+      { first = { x, y }, same = { x:double() * (1 + 1e-7), y }, other = { x, other } },
+      { first = { x, dataSet(y) }, same = { x, dataSet(y) }, other = { x, dataSet(-y + 3) } },
+      { first = { iterator(y) }, same = { iterator(y) }, other = { iterator(other) } },
+    } do
+      train(case.first[1], case.first[2], false)
+      train(unpack(case.same))
+      assertRaises(function() train(unpack(case.other)) end, 'on other data', 'resume = false')
+    end
+  end)
+
   it('need a folder before any step is taken', function()
     assertRaises(function() fit { checkpoint = path .. '/absent', on_batch = error } end, 'its folder is absent')
   end)

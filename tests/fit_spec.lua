@@ -200,6 +200,121 @@ describe('gann.fit', function()
     assert.equal(1, #gann.fit(model, x, y, settings))
   end)
 
+  it('takes no step on a gradient or a buffer that is not finite, though the loss is', function()
+    local Peak = nn.class('test.Peak')
+    function Peak:init() self:addBuffer('peak', gann.zeros(1)) end
+    function Peak:forward(input)
+      self.peak = self.peak + input:max()
+      return gann.tanh(input)
+    end
+    for cause, model in pairs {
+      ['a gradient is not finite'] = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.BatchNormalization(4)),
+      ['its peak is not finite'] = nn.Sequential(Peak(), nn.Linear(4, 4)),
+    } do
+      local x, good = gann.randn(8, 4), nil
+      x[6][2] = math.huge
+      local settings = { criterion = MSE, batch_size = 4, shuffle = false }
+      function settings.on_batch() good = copyOfState(model) end
+      assertRaises(function() gann.fit(model, x, gann.randn(8, 4), settings) end, cause, 'batch 2 of epoch 1')
+      assertState(good, model)
+    end
+  end)
+
+  it('keeps a batch that is not finite out of running statistics, in any loop', function()
+    local norm = nn.BatchNormalization(3)
+    norm(gann.Tensor { { 0 / 0, 1e30, 1 }, { 0, -1e30, 3 } })
+    assertClose({ { 0, 0, 0.2 }, { 1, 1, 1.1 } }, { norm.running_mean:totable(), norm.running_var:totable() })
+  end)
+
+  it('batches stacked multivectors by sample, on either side of the model', function()
+    local layers = upstride.type2
+    local x, y, weights = gann.randn(10, 4, 3), gann.randn(10, 4, 2), gann.rand(10)
+    local function stacked(data) return layers.TF2Upstride('stack')(data):detach() end
+    local function train(lifts, projects)
+      gann.manualSeed(1)
+      local model = nn.Sequential(layers.Dense(2))
+      model(stacked(x))
+      if lifts then model:insert(layers.TF2Upstride('stack'), 1) end
+      if projects then model:add(layers.Upstride2TF('unstack')) end
+      local inputs, targets = lifts and x or stacked(x), projects and y or stacked(y)
+      local settings = { criterion = MSE, batch_size = 3, sample_weights = weights, metrics = 'mae' }
+      local scores = gann.evaluate(model, inputs, targets, settings)
+      settings.validation = 0.2
+      local history = gann.fit(model, inputs, targets, settings)
+      assertClose(model(inputs), gann.predict(model, inputs, { batch_size = 3 }))
+      return { scores.loss, scores.mae, history[1].loss, history[1].val_loss }
+    end
+    for _, ends in ipairs { { true, false }, { false, true }, { false, false } } do
+      assertClose(train(true, true), train(unpack(ends)))
+    end
+  end)
+
+  it('accumulates batches into the step of a larger one', function()
+    local x, y = classes(23)
+    local model, weights = nn.Sequential(nn.Linear(4, 4), nn.ConcatTable(nn.Identity(), nn.Tanh())), gann.rand(23)
+    local criterion = nn.ParallelCriterion():add(nn.CrossEntropyCriterion({ 1, 5, 2, 1 }, true, 4)):add(MSE, 0.5)
+    local function train(size, count)
+      gann.manualSeed(2)
+      local copy = model:clone()
+      return copy, gann.fit(copy, x, { y, x }, {
+        criterion = criterion, optimizer = optim.SGD(copy, { lr = 0.5 }), schedule = optim.cosine(), epochs = 2,
+        sample_weights = weights, batch_size = size, accumulate = count,
+      })[2]
+    end
+    local expected, record = train(9, 1)
+    local accumulated, own = train(3, 3)
+    assertState(expected:state(), accumulated, 1e-6)
+    assertClose({ record.loss, record.lr }, { own.loss, own.lr })
+  end)
+
+  it('accumulates the batches of an iterator that fills one tensor', function()
+    local model, buffer = nn.CAdd(1), gann.zeros(1, 1)
+    local function open() return function() return buffer:clone():zero(), buffer:add(1) end end
+    gann.fit(model, open, nil,
+      { criterion = MSE, optimizer = optim.SGD(model, { lr = 0.5 }), accumulate = 3, steps_per_epoch = 1 })
+    assertClose({ 2 }, model.bias)
+  end)
+
+  it('validates on the average of the weights, and ends with it', function()
+    local model, x = nn.CAdd(1), gann.zeros(1, 1)
+    model.bias:detach():zero()
+    local history = gann.fit(model, x, x, {
+      criterion = function(output) return -output:sum() end, optimizer = optim.SGD(model, { lr = 1 }), epochs = 4,
+      validation = { x, x }, average = { decay = 1, start = 2 },
+    })
+    assert.same({ -1, -2.5, -3 }, { history[1].val_loss, history[3].val_loss, history[4].loss })
+    assertClose({ 3 }, model.bias)
+  end)
+
+  it('lowers the rate when the score stays on a plateau', function()
+    local x, rates = gann.zeros(1, 1), {}
+    for i, record in ipairs(gann.fit(nn.CAdd(1), x, x, {
+      criterion = MSE, epochs = 5, metrics = { flat = function() return 1 end },
+      schedule = optim.warmup { after = optim.plateau { monitor = 'flat', mode = 'max', patience = 2, gamma = 0.5 } },
+    })) do rates[i] = record.lr * 1000 end
+    assertClose({ 1, 1, 1, 0.5, 0.5 }, rates)
+  end)
+
+  it('trains with L-BFGS, and moves the running statistics once a step', function()
+    local model, x = nn.Sequential(nn.BatchNormalization(4), nn.Linear(4, 1)):double(), gann.randn(50, 4):double()
+    local history = gann.fit(model, x, x:sum(2), {
+      criterion = MSE, optimizer = optim.LBFGS(model), batch_size = 50, epochs = 2,
+    })
+    assert.is_true(history[2].loss < 1e-6)
+    assertClose(x:mean(1):view(-1) * 0.19, model:get(1).running_mean)
+  end)
+
+  it('goes back to the best epoch in what it trains beside the model too', function()
+    local model, x, offset = nn.CAdd(1), gann.zeros(1, 1), gann.zeros(1):requiresGrad()
+    model.bias:detach():zero()
+    gann.fit(model, x, x, {
+      criterion = function(output) return -(output + offset):sum() end, epochs = 50,
+      optimizer = optim.SGD({ model, offset }, { lr = 1 }),
+      validation = { x, x + 3 }, metrics = 'mae', early_stopping = { monitor = 'val_mae', patience = 2 },
+    })
+    assertClose({ 3 }, offset)
+  end)
+
   it('runs in flat memory', function()
     local model, x, used = nn.Sequential(nn.Linear(64, 64), nn.Tanh()), gann.randn(2000, 64), {}
     collectgarbage()
@@ -208,7 +323,7 @@ describe('gann.fit', function()
       criterion = MSE, batch_size = 20, metrics = 'mse',
       on_batch = function(news) used[news.step] = gann.memoryInUse() end,
     })
-    assert.is_true(used[100] <= used[3])
+    assert.is_true(math.max(unpack(used, 91, 100)) <= math.max(unpack(used, 1, 10))) -- cached blocks vary in size
   end)
 
   it('refuses wrong data and options', function()
@@ -288,5 +403,27 @@ describe('gann.evaluate', function()
       return gann.evaluate(nn.Identity(), scores, targets, { criterion = criterion, metrics = 'accuracy' }).accuracy
     end
     assert.same({ 1, 0.5 }, { accuracy(nn.BCECriterion()), accuracy(nn.BCEWithLogitsCriterion()) })
+    assert.equal(0.5, accuracy(function(output, y) return nn.BCECriterion()(gann.sigmoid(output), y) end))
+    assert.equal(1, accuracy(function(output, y) return MSE(output, y) end))
+  end)
+
+  local function accuracyOf(scores, targets, criterion)
+    local settings = { criterion = criterion, metrics = 'accuracy', batch_size = 1 }
+    return gann.evaluate(nn.Identity(), gann.Tensor(scores), gann.Tensor(targets), settings).accuracy
+  end
+
+  it('reads scores and targets by what all the batches hold', function()
+    assert.equal(1, accuracyOf({ 0.2, -0.3 }, { 1, 0 }))
+    assert.equal(1, accuracyOf({ 0.2, -0.3 }, { 1, -1 }, MSE))
+    assert.equal(1, accuracyOf({ 0.2, -0.3, 1.2 }, { 0, 0, 1 }, MSE))
+    local scores = { { 0.4, 0.3, 0.3 }, { 0.2, 0.7, 0.1 } }
+    assert.equal(0.5, accuracyOf(scores, { { 1, 0, 0 }, { 0, 0, 1 } }, MSE))
+    assertClose(4 / 6, accuracyOf(scores, { { 1, 0, 0 }, { 0, 1, 1 } }, MSE))
+  end)
+
+  it('refuses targets that are no labels', function()
+    assertRaises(function() accuracyOf({ { 1, 2 } }, { 0 }) end, 'a label 0', 'from 1 to 2')
+    assertRaises(function() accuracyOf({ { 1, 2 } }, { 1.5 }) end, 'a label 1.5')
+    assertRaises(function() accuracyOf({ 0.2, 0.9 }, { 1, 2 }) end, 'from 0 to 1')
   end)
 end)

@@ -1,5 +1,6 @@
 -- gann.distributed: one model trained by the ranks of an MPI job, each on its part of every batch.
 -- Without a launcher there is one rank, and everything here still holds.
+local batches = require 'gann.train.batches'
 local check = require 'gann.check'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
@@ -7,6 +8,7 @@ local nested = require 'gann.nested'
 local ranks = require 'gann.train.ranks'
 local rows = require 'gann.train.rows'
 local newStatistics = require 'gann.train.statistics'
+local stacking = require 'gann.train.stacking'
 
 ---@class gann.distributed
 local distributed = {}
@@ -46,32 +48,34 @@ function distributed.broadcast(value)
   return value
 end
 
+local function shardOf(data, samples)
+  local chosen = ranks.shard(samples)
+  if not chosen then return nil, 0 end
+  return rows.pick(data, chosen, samples), chosen:size(1) / samples
+end
+
 --- This rank's rows of a tensor, a data set or a table of them; nil if there are too few for it to get any.
 ---@param data any
 ---@return any part, number share of all the rows
-function distributed.shard(data)
-  local count = rows.count('distributed.shard: the data', data)
-  local chosen = ranks.shard(count)
-  if not chosen then return nil, 0 end
-  return rows.pick(data, chosen), chosen:size(1) / count
-end
+function distributed.shard(data) return shardOf(data, batches.gather('distributed.shard', data).size) end
 
 local function backwardOnShard(model, batch, lossOf, statistics)
-  local part, share = distributed.shard(batch)
+  local samples = batches.gather('distributed.backward', batch, nil, nil, stacking.cautious(model)).size
+  local part, share = shardOf(batch, samples)
+  part = part or samples > 0 and ranks.needsStandIn(model) and rows.pick(batch, ranks.standInRow(), samples)
   local _, gradients = model:parameters()
   if ranks.own > 0 then model:zeroGradParameters() end -- what has gathered so far counts once
-  local value = 0
-  if part then
+  local value = not part and 0 or ranks.poolingBatches(share == 0, function()
     local loss = check.tensor('distributed.backward: the loss', lossOf(part)) * share
     loss:backward()
-    value = loss:item()
-  end
+    return loss:item()
+  end)
   statistics:sumWith(gradients, share)
   return distributed.sum(value)
 end
 
 --- Adds a whole batch's gradient to the model's on every rank, and returns its loss. `lossOf` gets this rank's rows of
---- the batch, and returns their mean loss. Running statistics become the ranks' mean.
+--- the batch, and returns their mean loss. Batch norms see the whole batch.
 ---@param model nn.Module
 ---@param batch any a tensor, a data set or a table of them, the same on every rank
 ---@param lossOf fun(part: any): gann.Tensor

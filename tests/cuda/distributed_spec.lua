@@ -15,7 +15,8 @@ local SCRIPT = ([[
   end
   local function weightAfterTraining(device)
     gann.manualSeed(1)
-    local model, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 3)):to('float64', device), gann.randn(9, 3)
+    local model = nn.Sequential(nn.Linear(3, 4, false), nn.BatchNormalization(4), nn.Tanh(), nn.Linear(4, 3))
+    local x = model:to('float64', device) and gann.randn(9, 3)
     gann.fit(model, x, x:argmax(2), { criterion = nn.CrossEntropyCriterion(), batch_size = 4, verbose = false })
     return model.modules[1].weight
   end

@@ -16,7 +16,7 @@ local ROWS = 25
 local function fit(model, x, y, settings)
   model:double()
   settings.criterion = settings.criterion or nn.CrossEntropyCriterion()
-  settings.optimizer = optim.SGD(model, { lr = 0.1, momentum = 0.9, clip_norm = 2 })
+  settings.optimizer = settings.optimizer or optim.SGD(model, { lr = 0.1, momentum = 0.9, clip_norm = 2 })
   settings.epochs, settings.batch_size, settings.verbose = 2, 8, false
   local history = gann.fit(model, x, y, settings)
   local result = model:state()
@@ -89,8 +89,58 @@ function exact.iterator()
   return fit(dense(), open, nil, { criterion = function(output) return gann.pow(output - 1, 2):mean() end })
 end
 
+local function normalized()
+  return nn.Sequential(nn.Linear(4, 6, false), nn.BatchNormalization(6), nn.ReLU(), nn.Linear(6, 3))
+end
+
+function exact.batchNorm()
+  local weights = gann.rand(ROWS):add(-0.5):clamp(0, 1) -- some ranks' rows all weigh nothing
+  return fit(normalized(), gann.randn(ROWS, 4) + 100, labels(), { sample_weights = weights })
+end
+
+function exact.whitening()
+  local model = nn.Sequential(layers.TF2Upstride('stack'), layers.Conv2D(2, 2), layers.BatchNormalizationH(),
+    layers.Activation('tanh'), layers.BatchNormalization(), layers.Activation('relu'), layers.MaxPooling2D(2),
+    layers.Flatten(), layers.Dense(3), layers.Upstride2TF())
+  return fit(model, gann.randn(ROWS, 4, 2, 5, 5), labels(), {})
+end
+
+function exact.stacked()
+  return fit(nn.Sequential(layers.Dense(2)), gann.randn(4 * ROWS, 3), gann.randn(4 * ROWS, 2),
+    { criterion = nn.MSECriterion() })
+end
+
+function exact.accumulated()
+  return fit(normalized(), gann.randn(ROWS, 4), labels(), {
+    criterion = nn.CrossEntropyCriterion { 1, 5, 2 }, accumulate = 2, average = 0.8, validation = 0.2,
+    schedule = optim.plateau { patience = 1, min_delta = 10 },
+  })
+end
+
+function exact.lbfgs()
+  local model = normalized()
+  return fit(model, gann.randn(24, 4), labels(24), { optimizer = optim.LBFGS(model, { iterations = 2 }) })
+end
+
+-- Three files of three, two and one batches. One process reads their batches joined, and ranks share the files out.
+function exact.files()
+  local x, y = gann.randn(3, 3, 4, 4), labels(36):view(3, 3, 4)
+  local function open()
+    return coroutine.wrap(function()
+      for batch = 1, 3 do
+        local inputs, targets = {}, {}
+        for file = distributed.rank() + 1, 4 - batch, distributed.size() do
+          inputs[#inputs + 1], targets[#targets + 1] = x[file][batch], y[file][batch]
+        end
+        if inputs[1] then coroutine.yield(gann.cat(inputs, 1), gann.cat(targets, 1)) end
+      end
+    end)
+  end
+  return fit(normalized(), open, nil, { validation = open, metrics = 'accuracy' })
+end
+
 function exact.ownLoop()
-  local model, criterion = distributed.broadcast(dense():double()), nn.CrossEntropyCriterion()
+  local model, criterion = distributed.broadcast(normalized():double()), nn.CrossEntropyCriterion()
   local loss = 0
   for _, rows in ipairs { 7, 1 } do -- the gradients gather
     loss = loss + distributed.backward(model, { gann.randn(rows, 4):double(), labels(rows) }, function(part)

@@ -5,7 +5,8 @@ local nn = { Module = require 'gann.nn.module' }
 require 'gann.nn.loading'
 
 local PARTS = {
-  'activations', 'axes', 'container', 'criteria', 'graph', 'linear', 'plumbing', 'spatial', 'tables', 'users',
+  'activations', 'axes', 'container', 'criteria', 'graph', 'linear', 'margins', 'plumbing', 'spatial', 'tables',
+  'users',
 }
 local INTERNAL = { AxisLayer = true }
 

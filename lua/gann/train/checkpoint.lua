@@ -2,20 +2,38 @@
 local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local digest = require 'gann.train.digest'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local nested = require 'gann.nested'
+local plateaus = require 'gann.optim.plateau'
 local ranks = require 'gann.train.ranks'
+local snapshot = require 'gann.train.snapshot'
 
 ffi.cdef 'int access(const char *path, int mode);'
 
 local checkpoint = {}
 
-local FORMAT = 'gann.fit 1'
+local FORMAT = 'gann.fit 2'
 local ENOENT, W_OK = 2, 2
 
 local function planOf(run)
-  return { batch_size = run.options.batch_size, batches = run.source.length, shuffle = run.options.shuffle }
+  local chosen = run.options
+  return {
+    batch_size = chosen.batch_size, batches = run.source.length, shuffle = chosen.shuffle,
+    accumulate = chosen.accumulate,
+  }
 end
+
+-- The first format has no digests, no fields and nothing from beside the model, so those stay as the script made them.
+local function migrate(saved)
+  if rawget(saved, 'format') == 'gann.fit 1' and type(saved.plan) == 'table' then
+    saved.format, saved.data, saved.plateaus, saved.plan.accumulate = FORMAT, {}, {}, 1
+  end
+  return saved
+end
+
+local function plateausOf(run) return plateaus.of({}, run.options.schedule) end
 
 -- The set of the names in a model's state that learn.
 local function learningNames(state)
@@ -36,42 +54,93 @@ end
 --- Replaces the run's checkpoint in one step, unless the model has gone bad since.
 ---@param run gann.Run
 function checkpoint.write(run)
-  local path, state = run.options.checkpoint, run.model:state()
-  for name, tensor in pairs(state) do
-    errors.check(not tensor:ne(tensor):any(), 'gann.fit: %s holds NaN, so %s stays as it was', name, path)
+  local path, saved = run.options.checkpoint, snapshot.take(run)
+  local function refuseNaN(name, tensor)
+    local squares = tensor:isFloating() and core.sum_of_squares({ tensor }, 1) or 0
+    errors.check(squares == squares, 'gann.fit: %s holds NaN, so %s stays as it was', name, path)
   end
-  gann.save(path, {
-    format = FORMAT,
-    state = state,
-    learning = learningNames(state),
-    optimizer = run.optimizer:state(),
-    position = run.position,
-    plan = planOf(run),
-    random = { core.random_state() },
-  })
+  for name, tensor in pairs(saved.state) do refuseNaN(name, tensor) end
+  for _, tensor in ipairs(nested.list(saved.beside)) do refuseNaN('a tensor beside the model', tensor) end
+  saved.format, saved.plan, saved.data, saved.position = FORMAT, planOf(run), run.digests, run.position
+  saved.learning, saved.optimizer = learningNames(saved.state), run.optimizer:state()
+  saved.random, saved.average, saved.plateaus = { core.random_state() }, run.average and run.average:state(), {}
+  for i, plateau in ipairs(plateausOf(run)) do saved.plateaus[i] = plateau:state() end
+  gann.save(path, saved)
+end
+
+--- What tells a run's data from other data.
+---@class gann.DataDigests
+---@field training? gann.Digest
+---@field validation? gann.Digest
+---@field opening? {epoch: integer, random: integer[], digest: gann.Digest} of an iterator's first batch
+
+local function noteOpening(source, digests)
+  local open = source.epoch
+  function source.epoch(number)
+    local random = { core.random_state() }
+    local iterator = open(number)
+    return function()
+      local load = iterator()
+      if load and not digests.opening then
+        digests.opening = { epoch = number, random = random, digest = digest.of(load()) }
+      end
+      return load
+    end
+  end
+end
+
+-- An iterator that does not repeat itself, as a stream does not, has no first batch to be known by.
+local function opensOtherwise(source, opening)
+  local function first()
+    core.set_random_state(unpack(opening.random))
+    local load = source.epoch(opening.epoch)()
+    return load and digest.of(load()) or {}
+  end
+  local own = first()
+  return not digest.same(own, opening.digest) and digest.same(own, first())
+end
+
+local function isOtherData(run, saved)
+  local own = run.digests.training
+  if own then return saved.opening or saved.training and not digest.same(saved.training, own) end
+  return saved.training or saved.opening and opensOtherwise(run.source, saved.opening) and ranks.own == 0
 end
 
 local POSITION_FIELDS = { history = 'table', step = 'number', batch = 'number', seconds = 'number', tally = 'table' }
 
 local function resume(run, path)
   local saved = gann.load(path)
-  errors.check(type(saved) == 'table' and rawget(saved, 'format') == FORMAT, 'gann.fit: %s is no checkpoint', path)
+  errors.check(type(saved) == 'table' and rawget(migrate(saved), 'format') == FORMAT,
+    'gann.fit: %s is no checkpoint', path)
   local function part(holder, name, typeName)
     return check.type(('%s: %s'):format(path, name), holder[name], typeName)
   end
   local position, plan, ownPlan = part(saved, 'position', 'table'), part(saved, 'plan', 'table'), planOf(run)
   for name, typeName in pairs(POSITION_FIELDS) do part(position, name, typeName) end
-  for _, name in ipairs { 'batch_size', 'batches', 'shuffle' } do
+  local data, random = part(saved, 'data', 'table'), { core.random_state() }
+  local isOther = isOtherData(run, data)
+  core.set_random_state(unpack(random))
+  errors.check(not isOther, 'gann.fit: %s is of a run on other data; pass resume = false to start afresh, after '
+    .. 'model:loadState(gann.load(path).state) to keep its weights', path)
+  for _, name in ipairs { 'batch_size', 'batches', 'shuffle', 'accumulate' } do
     errors.check(plan[name] == ownPlan[name], 'gann.fit: %s is of a run with %s = %s, but this one has %s', path, name,
       plan[name], ownPlan[name])
   end
   errors.check(part(saved, 'optimizer', 'table').kind == run.optimizer.className,
     'gann.fit: %s is of a run with %s, but this one has %s', path, saved.optimizer.kind, run.optimizer.className)
-  run.model:loadState(saved.state)
+  snapshot.restore(run, saved, 'gann.fit: ' .. path)
   checkFrozen(run.model:state(), path, part(saved, 'learning', 'table'))
   run.optimizer:loadState(saved.optimizer)
+  if run.average and saved.average then run.average:loadState(saved.average) end
+  for i, plateau in ipairs(plateausOf(run)) do
+    if part(saved, 'plateaus', 'table')[i] then plateau:loadState(saved.plateaus[i]) end
+  end
+  local validation = run.digests.validation
+  if ranks.own == 0 and validation and data.validation and not digest.same(validation, data.validation) then
+    position.goal = nil -- the best score so far is of other data
+  end
   core.set_random_state(unpack(part(saved, 'random', 'table')))
-  run.position = position
+  run.position, run.digests.opening = position, data.opening
 end
 
 local function exists(path)
@@ -99,8 +168,13 @@ function checkpoint.open(run)
   errors.check(not isThere or type(from) == 'boolean' or from == path,
     'gann.fit: %s exists; pass resume = true to go on from it, or resume = false to replace it', path)
   if path then ranks.once(checkWritable, path) end
-  if type(from) == 'string' then resume(run, from) end
-  if from == true and isThere then resume(run, path) end
+  from = from == true and isThere and path or type(from) == 'string' and from
+  if not (path or from) then return end
+  local training, validation = run.source.data, run.validation and run.validation.data
+  run.digests = { training = training and digest.of(training), validation = validation and digest.of(validation) }
+  ranks.together(function() return from and resume(run, from) end)
+  if ranks.any(not run.position.goal) then run.position.goal = nil end
+  if not training then noteOpening(run.source, run.digests) end
 end
 
 return checkpoint

@@ -6,6 +6,7 @@ local errors = require 'gann.errors'
 local metrics = require 'gann.train.metrics'
 local options = require 'gann.options'
 local rows = require 'gann.train.rows'
+local stacking = require 'gann.train.stacking'
 
 ---@class gann
 local gann = require 'gann.namespace'
@@ -16,18 +17,22 @@ local evaluate = {}
 ---@class gann.Scorer
 ---@field model nn.Module
 ---@field place fun(data: any): any
+---@field stacking? gann.Stacking
 ---@field criterion? function
 ---@field sums boolean the criterion sums over a batch, and does not average
 ---@field metrics table<string, function>
 
 ---@param owner string
 ---@param model nn.Module
----@param chosen table the options `criterion` and `metrics`
+---@param chosen table the options `criterion`, `metrics` and `augment`
 ---@return gann.Scorer
 function evaluate.scorer(owner, model, chosen)
+  local place, augment = rows.placer(borrow.placement(owner, model)), chosen.augment
+  local function prepare(inputs, targets) return place(augment and augment(place(inputs), place(targets)) or inputs) end
   return {
     model = model,
-    place = rows.placer(borrow.placement(owner, model)),
+    place = place,
+    stacking = stacking.of(model, prepare),
     criterion = chosen.criterion and metrics.checkCallable(owner .. ': the criterion', chosen.criterion),
     sums = type(chosen.criterion) == 'table' and chosen.criterion.sizeAverage == false,
     metrics = metrics.read(chosen.metrics, chosen.criterion),
@@ -62,12 +67,11 @@ end
 
 --- What a criterion's mean divides by, where class weights or ignored labels have a part in that.
 ---@param criterion any
----@param output any
 ---@param targets any
 ---@param weights? gann.Tensor
 ---@return number?
-function evaluate.divisor(criterion, output, targets, weights)
-  return type(criterion) == 'table' and criterion.divisor and criterion:divisor(output, targets, weights) or nil
+function evaluate.divisor(criterion, targets, weights)
+  return type(criterion) == 'table' and criterion.divisor and criterion:divisor(targets, weights) or nil
 end
 
 --- Adds up the loss and metrics over one epoch of a source.
@@ -82,7 +86,7 @@ function evaluate.tally(scorer, source, epoch, wanted)
     local batch = evaluate.place(scorer, load())
     local output = scorer.model:forward(batch.inputs)
     local loss = scorer.criterion and evaluate.loss(scorer.criterion, output, batch):item() or 0
-    local divisor = evaluate.divisor(scorer.criterion, output, batch.targets, batch.weights)
+    local divisor = evaluate.divisor(scorer.criterion, batch.targets, batch.weights)
     metrics.add(tally, scorer, loss, output, batch, divisor)
   end
   gann.noGrad(borrow.inMode, scorer.model, false, function()
@@ -117,6 +121,7 @@ function gann.evaluate(model, inputs, targets, settings)
   check.integer(owner .. ': batch_size', chosen.batch_size, 1)
   errors.check(chosen.criterion or chosen.metrics, '%s: needs a criterion or metrics', owner)
   local scorer = evaluate.scorer(owner, model, chosen)
+  chosen.stacking = scorer.stacking
   return evaluate.means(scorer, evaluate.tally(scorer, batches.from(owner, inputs, targets, chosen), 1))
 end
 

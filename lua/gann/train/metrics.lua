@@ -1,53 +1,25 @@
 -- Metrics, and their means over an epoch.
+local accuracy = require 'gann.train.accuracy'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
 local ranks = require 'gann.train.ranks'
+local scores = require 'gann.train.scores'
 
 local metrics = {}
-
-local function weightedMean(values, weights)
-  values = values:double()
-  if not weights then return values:mean() end
-  local perRow = values:view(weights:nElement(), -1):mean(2):view(-1)
-  return perRow:dot(weights:double()) / weights:double():sum()
-end
-
-local function alongside(name, output, targets)
-  errors.check(check.tensor(name .. ': the targets', targets):nElement() == output:nElement(),
-    '%s: %s values cannot be compared with targets of %s', name, output:size(), targets:size())
-  return targets:viewAs(output):typeAs(output)
-end
-
--- Scores of (rows, classes, ...) against labels; or, where each score has a target of its own, each
--- against 0 or 1. Also returns the share of the targets that is not ignored.
-local function accuracy(criterion)
-  local takesLogits = type(criterion) == 'table' and criterion.className == 'nn.BCEWithLogitsCriterion'
-  local ignored = type(criterion) == 'table' and criterion.ignoreIndex
-  return function(output, targets, weights)
-    if output:nElement() == check.tensor('accuracy: the targets', targets):nElement() then
-      local answers = alongside('accuracy', output, targets):gt(0.5)
-      return weightedMean(output:gt(takesLogits and 0 or 0.5):eq(answers), weights)
-    end
-    local guesses = output:argmax(2)
-    local labels = alongside('accuracy', guesses, targets)
-    local share = weightedMean(guesses:eq(labels), weights):item()
-    local counted = ignored and weightedMean(labels:ne(ignored), weights):item() or 1
-    return counted > 0 and share / counted or 0, counted
-  end
-end
 
 local function errorMetric(name, measure)
   return function()
     return function(output, targets, weights)
-      return weightedMean(measure(output - alongside(name, output, targets)), weights)
+      output = check.tensor(name .. ': the output', output):isFloating() and output or output:double()
+      return scores.mean(measure(output - scores.alongside(name, output, targets)), weights)
     end
   end
 end
 
 local BUILT_IN = {
-  accuracy = accuracy,
+  accuracy = accuracy.under,
   mae = errorMetric('mae', gann.abs),
   mse = errorMetric('mse', function(difference) return gann.pow(difference, 2) end),
 }
@@ -64,7 +36,7 @@ function metrics.read(given, criterion)
     if type(key) == 'number' then
       byName[value] = check.choice('a metric', value, BUILT_IN)(criterion)
     else
-      errors.check(not RESERVED[key], 'a metric cannot be called %s', key)
+      errors.check(not RESERVED[key] and not tostring(key):find('^val_'), 'a metric cannot be called %s', key)
       local fn = metrics.checkCallable('the metric ' .. key, value)
       byName[key] = function(...) return (fn(...)) end
     end
@@ -97,10 +69,11 @@ end
 local function addMetrics(tally, functions, weight, output, batch)
   output = nested.map(output, function(tensor) return tensor:detach() end)
   for name, fn in pairs(functions) do
-    local value, counted = fn(output, batch.targets, batch.weights)
+    local value, counted, parts = fn(output, batch.targets, batch.weights)
     value = gann.isTensor(value) and value:item() or check.type('the metric ' .. name, value, 'number')
     local own = weight * (counted or 1)
     count(tally, name, own * value, own)
+    for part, mean in pairs(parts or {}) do count(tally, part, own * mean, own) end
   end
 end
 
@@ -136,7 +109,7 @@ end
 ---@param scorer gann.Scorer
 ---@return gann.Tally
 function metrics.sumOverRanks(tally, scorer)
-  local names, numbers = { 'loss' }, {}
+  local names, numbers = { 'loss', unpack(scorer.metrics.accuracy and accuracy.PARTS or {}) }, {}
   for name in pairs(scorer.metrics) do names[#names + 1] = name end
   table.sort(names)
   for i, name in ipairs(names) do
@@ -154,6 +127,7 @@ end
 function metrics.means(tally)
   local means = {}
   for name, sum in pairs(tally.sums) do means[name] = sum / tally.weights[name] end
+  accuracy.resolve(means)
   return means
 end
 

@@ -1,107 +1,105 @@
 -- A run of gann.fit on several ranks: each step is the one that a single process takes on the whole batch.
 local core = require 'gann.core'
+local digest = require 'gann.train.digest'
+local errors = require 'gann.errors'
 local evaluate = require 'gann.train.evaluate'
 local metrics = require 'gann.train.metrics'
 local nested = require 'gann.nested'
-local nn = require 'gann.nn.criteria'
+local objective = require 'gann.train.objective'
 local ranks = require 'gann.train.ranks'
 local Run = require 'gann.train.run'
 
 ---@class gann.ParallelRun: gann.Run
+---@field sharesValidation? boolean all the ranks hold the same rows to validate on
 local ParallelRun = setmetatable({}, Run)
 ParallelRun.__index = ParallelRun
 
 function ParallelRun:train()
   ranks.checkSame(self.position.step,
     'gann.fit: the run resumes at step %d here, but at %d on rank 0; every machine must see the checkpoint')
+  if self.source.data then ranks.checkSameData('gann.fit', self.source.data) end
+  local validation = self.validation and self.validation.data
+  self.sharesValidation = validation and not ranks.any(not ranks.hasFirstsData(validation))
   return Run.train(self)
 end
 
+local function allRows() return true end
+local function noRows() return nil end
+
+local ENDED, RUNNING, EMPTY = 0, 1, 2
+
+-- Where the ranks' iterators give the same batch, they share its rows out. Otherwise their batches together are the
+-- step's, until the last has ended. One that has ended stays on its latest batch, and takes no rows of it.
+local function inStep(iterator, epoch)
+  local latest
+  return function()
+    local load = iterator and iterator()
+    latest, iterator = load or latest, load and iterator
+    local own = load and digest.brief(digest.of(load())) or { 0, 0 }
+    own[3] = load and RUNNING or latest and ENDED or EMPTY
+    local all, running, alike = ranks.gatherNumbers(own), false, true
+    for _, other in ipairs(all) do
+      running = running or other[3] == RUNNING
+      alike = alike and other[3] == RUNNING and digest.same({ all[1][1], all[1][2] }, { other[1], other[2] })
+    end
+    if not running then return nil end
+    for rank, other in ipairs(all) do
+      errors.check(other[3] ~= EMPTY, 'gann.fit: the iterator gave rank %d no batch in epoch %d', rank - 1, epoch)
+    end
+    return { load = latest, choose = alike and ranks.shard or load and allRows or noRows }
+  end
+end
+
+function ParallelRun:batchesOf(epoch)
+  local iterator = self.source.epoch(epoch)
+  if not self.source.data then return inStep(iterator, epoch) end
+  return function()
+    local load = iterator()
+    return load and { load = load, choose = ranks.shard }
+  end
+end
+
 -- A rank may get no row of the first batch, so each builds the model on the whole of it.
-function ParallelRun:nextBatch(load)
+function ParallelRun:nextBatch(part)
   if not self.statistics then
     local random = { core.random_state() }
-    local batch = evaluate.place(self, load())
+    local batch = evaluate.place(self, part.load())
     core.set_random_state(unpack(random)) -- an unbroken run has no such load where this one resumes
-    if self.source.rows then ranks.checkSameData('gann.fit', self.source.rows, batch) end
     self:prepare(self.model:isBuilt() and batch or self:augment(batch))
     ranks.broadcast(nested.list { self.model:state(), self.optimizer:parameters() })
   end
   return ranks.apart(function()
-    local shard = load(ranks.shard)
-    return shard and self:augment(evaluate.place(self, shard))
+    local shard = part.load(part.choose)
+    if shard then return self:augment(evaluate.place(self, shard)) end
+    if not ranks.needsStandIn(self.model) then return { size = 0 } end
+    local standIn = self:augment(evaluate.place(self, part.load(ranks.standInRow)))
+    standIn.size = 0
+    return standIn
   end)
 end
 
--- Calls fn(criterion, factor, output, targets) on each term of a loss. A rank without rows has no output.
-local function eachTerm(fn, criterion, factor, output, targets)
-  if type(criterion) ~= 'table' or criterion.loss ~= nn.ParallelCriterion.loss then
-    return fn(criterion, factor, output, targets)
-  end
-  if output then criterion:checkLists(output, targets) end
-  for i, part in ipairs(criterion.parts) do
-    eachTerm(fn, part.criterion, factor * part.weight, output and output[i],
-      output and (criterion.repeatTarget and targets or targets[i]))
-  end
+function ParallelRun:backward(batch, totals, tally)
+  if not batch.inputs then return 0 end
+  return ranks.poolingBatches(batch.size == 0, Run.backward, self, batch, totals, tally)
 end
 
--- The terms of this rank's loss, each with its value and with what it has been divided by.
-local function termsOf(run, output, batch, weight)
-  local terms = {}
-  eachTerm(function(criterion, factor, part, targets)
-    local isObject = type(criterion) == 'table'
-    local term = { factor = factor, sums = isObject and criterion.sizeAverage == false, divisor = 0 }
-    if weight > 0 then
-      term.loss = evaluate.loss(criterion, part, { targets = targets, weights = batch.weights })
-      term.divisor = evaluate.divisor(criterion, part, targets, batch.weights) or weight
-    end
-    terms[#terms + 1] = term
-  end, run.criterion, 1, output, batch and batch.targets)
-  return terms
-end
-
--- This rank's part of the whole batch's loss, if any; and that batch's rows, and the sum of their weights.
-local function shareOfLoss(run, output, batch)
-  local weight = batch and metrics.weightOf(batch) or 0
-  local terms, totals = termsOf(run, output, batch, weight), { batch and batch.size or 0, weight }
-  for i, term in ipairs(terms) do totals[2 + i] = term.divisor end
-  totals = ranks.sumNumbers(totals)
-  local loss
-  for i, term in ipairs(terms) do
-    if term.divisor > 0 then
-      loss = term.loss * (term.factor * (term.sums and 1 or term.divisor / totals[2 + i])) + (loss or 0)
-    end
-  end
-  return loss, totals[1], totals[2]
-end
-
-local function computeGradients(run, batch)
-  run.optimizer:zeroGrad()
-  local output = batch and run.model:forward(batch.inputs)
-  local loss, rowCount, weight = shareOfLoss(run, output, batch)
-  if loss then (loss * (run:batchShare(weight / rowCount) or 1)):backward() end
-
-  local tally = metrics.newTally()
-  if batch then metrics.add(tally, run, 0, output, batch) end
-  tally.sums.loss = loss and loss:item() or 0
+local function computeGradients(run, group)
+  local totals, ownRows = objective.weigh(run.criterion, group), 0
+  local tally = run:backwardAll(group, totals)
+  for _, batch in ipairs(group) do ownRows = ownRows + batch.size end
   local gradients = {}
   for i, parameter in ipairs(run.optimizer:parameters()) do gradients[i] = parameter:grad() end
-  run.statistics:sumWith(gradients, batch and batch.size / rowCount or 0)
-  return metrics.sumOverRanks(tally, run)
+  run.statistics:sumWith(gradients, ownRows / totals.rows)
+  return metrics.sumOverRanks(tally, run), totals
 end
 
-function ParallelRun:computeGradients(batch)
-  local tally = ranks.apart(computeGradients, self, batch)
-  local loss = tally.sums.loss
-  if not self.sums then tally.sums.loss = loss * tally.weights.loss end
-  metrics.merge(self.position.tally, tally)
-  return loss
-end
+function ParallelRun:computeGradients(group) return ranks.apart(computeGradients, self, group) end
 
--- Each rank scores whole batches, in turn.
+-- The ranks take batches that they share in turn. Any others may differ, so each scores all of its own.
 function ParallelRun:validate(epoch)
+  local function isOwn(number) return number % ranks.count == ranks.own end
   return ranks.together(function()
-    local tally = evaluate.tally(self, self.validation, epoch, function(i) return i % ranks.count == ranks.own end)
+    local tally = evaluate.tally(self, self.validation, epoch, self.sharesValidation and isOwn or nil)
     return evaluate.means(self, metrics.sumOverRanks(tally, self))
   end)
 end

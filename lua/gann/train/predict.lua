@@ -6,6 +6,7 @@ local errors = require 'gann.errors'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
 local rows = require 'gann.train.rows'
+local stacking = require 'gann.train.stacking'
 
 ---@class gann
 local gann = require 'gann.namespace'
@@ -13,7 +14,7 @@ local gann = require 'gann.namespace'
 -- How many blocks of `size` rows an output has: 1, or the blades that a geometric model stacked.
 local function bladesOf(model, output, size)
   local count = output:dim() > 0 and output:size(1) or 0
-  errors.check(count == size or count == size * borrow.blades(model),
+  errors.check(count == size or count > 0 and count % size == 0 and borrow.blades(model) % (count / size) == 0,
     'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined', count, size)
   return count / size
 end
@@ -58,7 +59,9 @@ function gann.predict(model, inputs, settings)
   local place = rows.placer(borrow.placement('gann.predict', model))
   local chosen = options.read('gann.predict', settings, { batch_size = 256 })
   check.integer('gann.predict: batch_size', chosen.batch_size, 1)
-  local data = batches.gather('gann.predict', inputs)
+  local counts = rows.counts('gann.predict: the inputs', inputs)
+  local isCut = counts[#counts] > chosen.batch_size or counts[1] < counts[#counts]
+  local data = batches.gather('gann.predict', inputs, nil, nil, isCut and stacking.of(model, place) or nil)
   if data.size == 0 then return gann.noGrad(borrow.inMode, model, false, model.forward, model, place(inputs)) end
   return gann.noGrad(borrow.inMode, model, false, predictAll, model, batches.ofRows(data, chosen), data.size, place)
 end

@@ -1,13 +1,15 @@
 -- The ranks of an MPI job, as gann's own loops use them. Loading this module joins them.
 local ffi = require 'ffi'
+local class = require 'gann.class'
 local core = require 'gann.core'
+local digest = require 'gann.train.digest'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
-local nested = require 'gann.nested'
+local Norm = require 'gann.nn.norm'
 
 ffi.cdef 'void *freopen(const char *path, const char *mode, void *stream);'
 
-local SAMPLE_ROWS = 64
+local C = core.C
 
 core.join_ranks()
 
@@ -43,6 +45,16 @@ function ranks.sumNumbers(numbers)
   return sums:totable()
 end
 
+--- Every rank's list of numbers, in the ranks' order. The lists are equally long.
+---@param numbers number[]
+---@return number[][]
+function ranks.gatherNumbers(numbers)
+  local all = gann.full({ ranks.count, #numbers }, 0, 'float64')
+  all:select(1, ranks.own + 1):copy(gann.DoubleTensor(numbers))
+  ranks.sum { all }
+  return all:totable()
+end
+
 --- Whether a condition holds on any rank.
 ---@param condition any
 ---@return boolean
@@ -64,12 +76,42 @@ function ranks.shard(count)
   return length > 0 and gann.range(first, first + length - 1, 1, 'int64') or nil
 end
 
+--- Whether a rank without rows must still run the model, on a row that stands in, because its batch norms wait for
+--- every rank.
+---@param model nn.Module
+---@return boolean
+function ranks.needsStandIn(model)
+  local needs = false
+  model:apply(function(module) needs = needs or module.train and class.isInstance(module, Norm) end)
+  return needs
+end
+
+--- The number of the row that stands in.
+---@return gann.Tensor
+function ranks.standInRow() return gann.LongTensor { 1 } end
+
+local function stopPooling(...)
+  core.pool_batches(C.GANN_BATCH_APART)
+  return errors.rethrow(...)
+end
+
+--- Calls fn(...), in which batch norms take their statistics over the rows of all the ranks.
+---@param standsIn boolean this rank's rows count for nothing
+---@param fn function
+---@param ... any
+---@return any ...
+function ranks.poolingBatches(standsIn, fn, ...)
+  if ranks.count == 1 then return fn(...) end
+  core.pool_batches(standsIn and C.GANN_BATCH_STAND_IN or C.GANN_BATCH_POOLED)
+  return stopPooling(pcall(fn, ...))
+end
+
 local function endSection(succeeded, ...)
   if succeeded then
     core.end_section()
     return ...
   end
-  core.C.gann_end_section(tostring((...))) -- whatever that reports, this rank has its own error
+  C.gann_end_section(tostring((...))) -- whatever that reports, this rank has its own error
   error((...), 0)
 end
 
@@ -119,27 +161,27 @@ function ranks.checkSame(number, complaint)
   end)
 end
 
-local function compareWithFirst(complaint, sample)
-  local own, firsts = nested.list(sample), {}
-  for i, tensor in ipairs(own) do
-    own[i] = tensor:detach():cpu():double()
-    firsts[i] = own[i]:clone()
-  end
-  ranks.broadcast(firsts)
-  for i, first in ipairs(firsts) do -- machines may round their preprocessing differently
-    errors.check(not gann.abs(own[i] - first):gt((gann.abs(first) + 1) * 1e-4):any(), '%s', complaint)
-  end
+--- Whether this rank has the first rank's data, to rounding.
+---@param data gann.Batch
+---@return boolean
+function ranks.hasFirstsData(data)
+  local own = digest.of(data)
+  local length = ranks.gatherNumbers({ #own })[1][1]
+  local first = ranks.own == 0 and gann.DoubleTensor(own) or gann.full({ length }, 0, 'float64')
+  ranks.broadcast { first }
+  return digest.same(own, first:totable())
 end
 
---- Raises on every rank unless all seem to hold the same data, going by its length and by a sample of its rows.
+--- Raises on every rank unless all hold the same data.
 ---@param owner string
----@param rowCount integer
----@param sample any
-function ranks.checkSameData(owner, rowCount, sample)
+---@param data gann.Batch
+function ranks.checkSameData(owner, data)
   if ranks.count == 1 then return end
   local remedy = '; give every rank all of it, made under one seed'
-  ranks.checkSame(rowCount, owner .. ': the data has %d rows here, but %d on rank 0' .. remedy)
-  ranks.together(gann.scope, compareWithFirst, owner .. ": the data differs from rank 0's" .. remedy, sample)
+  ranks.checkSame(data.size, owner .. ': the data has %d rows here, but %d on rank 0' .. remedy)
+  ranks.together(function()
+    errors.check(ranks.hasFirstsData(data), "%s: the data differs from rank 0's%s", owner, remedy)
+  end)
 end
 
 --- Starts a run on the rows of `x`: every rank must have the same, and takes the first's values of the tensors.
@@ -147,7 +189,7 @@ end
 ---@param tensors gann.Tensor[]
 ---@param x gann.Tensor
 function ranks.align(owner, tensors, x)
-  ranks.checkSameData(owner, x:size(1), x:narrow(1, 1, math.min(x:size(1), SAMPLE_ROWS)))
+  ranks.checkSameData(owner, { inputs = x, size = x:size(1) })
   ranks.broadcast(tensors)
 end
 

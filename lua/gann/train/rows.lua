@@ -1,7 +1,8 @@
 -- Data with one sample a row: a tensor, a data set object with `size(1)` and `index(1, rows)`, or
--- plain tables of those.
+-- plain tables of those. A part with more rows than there are samples holds stacked multivectors.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 
@@ -16,27 +17,39 @@ local function map(data, fn, depth, walk)
   return copy
 end
 
---- The number of samples, on which all the parts must agree.
+--- A copy of the data's tables with fn(part) in place of each tensor or data set.
+---@param data any
+---@param fn fun(part: any): any
+---@return any
+function rows.map(data, fn) return map(data, fn, 0) end
+
+--- The parts' numbers of rows, in ascending order.
 ---@param what string
 ---@param data any
----@return integer
-function rows.count(what, data)
-  local count
+---@return integer[]
+function rows.counts(what, data)
+  local counts = {}
   map(data, function(part)
     errors.check(not handles.isTensor(part) or part:dim() > 0, '%s need an axis of rows', what)
-    local own = part:size(1)
-    errors.check(own == (count or own), '%s have both %d and %d rows', what, count, own)
-    count = own
+    counts[#counts + 1] = part:size(1)
   end, 0)
-  return errors.check(count, '%s are an empty table', what)
+  errors.check(counts[1], '%s are an empty table', what)
+  table.sort(counts)
+  return counts
 end
 
---- A copy of the rows that an int64 vector on the CPU names.
+--- A copy of the samples, among so many, that an int64 vector on the CPU names.
 ---@param data any
 ---@param indices gann.Tensor
+---@param samples integer
 ---@return any
-function rows.pick(data, indices)
-  return data and map(data, function(part) return part:index(1, indices) end, 0)
+function rows.pick(data, indices, samples)
+  return data and map(data, function(part)
+    local count = part:size(1)
+    if count == samples then return part:index(1, indices) end
+    local blocks = gann.range(0, count - samples, samples, 'int64')
+    return part:index(1, (blocks:view(-1, 1) + indices:view(1, -1)):view(-1))
+  end, 0)
 end
 
 local CONVERSIONS = { float32 = 'float', float64 = 'double' }

@@ -1,4 +1,5 @@
 -- The training loop: one run of gann.fit. train/parallel.lua adapts it to several ranks.
+local Average = require('gann.optim.average').Average
 local batches = require 'gann.train.batches'
 local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
@@ -8,10 +9,15 @@ local errors = require 'gann.errors'
 local evaluate = require 'gann.train.evaluate'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
+local Log = require 'gann.train.log'
 local metrics = require 'gann.train.metrics'
 local newProgress = require 'gann.train.progress'
 local newStatistics = require 'gann.train.statistics'
+local objective = require 'gann.train.objective'
 local optimizers = require 'gann.optim.optimizers'
+local plateaus = require 'gann.optim.plateau'
+local ranks = require 'gann.train.ranks'
+local snapshot = require 'gann.train.snapshot'
 local stopping = require 'gann.train.stopping'
 
 local OWNER = 'gann.fit'
@@ -20,7 +26,7 @@ local OWNER = 'gann.fit'
 ---@class gann.Position
 ---@field history table<string, number>[] a record for each finished epoch
 ---@field step integer
----@field batch integer how many of this epoch's are done
+---@field batch integer how many of this epoch's steps are done
 ---@field tally gann.Tally of those
 ---@field seconds number that they took
 ---@field lr? number of the latest step
@@ -33,7 +39,13 @@ local OWNER = 'gann.fit'
 ---@field optimizer optim.Optimizer
 ---@field source gann.BatchSource
 ---@field validation? gann.BatchSource
+---@field length? integer the steps in an epoch
 ---@field stoppingRule? table
+---@field plateaus table<optim.Plateau, string> and the scores that they watch
+---@field average? optim.Average
+---@field log? gann.Log
+---@field initialFields table
+---@field digests? gann.DataDigests
 ---@field progress gann.Progress
 ---@field position gann.Position
 ---@field statistics? gann.Statistics once the model is built
@@ -48,7 +60,8 @@ function Run:augment(batch)
   if not self.options.augment then return batch end
   local inputs, targets = self.options.augment(batch.inputs, batch.targets)
   errors.check(inputs, '%s: augment must return the inputs, and may return the targets too', OWNER)
-  return evaluate.place(self, batches.gather(OWNER .. ': augment', inputs, targets or batch.targets, batch.weights))
+  return evaluate.place(self,
+    batches.gather(OWNER .. ': augment', inputs, targets or batch.targets, batch.weights, self.stacking))
 end
 
 -- Builds the model on its first batch, and looks at what it then holds.
@@ -69,48 +82,88 @@ end
 
 -- A weighted mean forgets how heavy its batch is among the others. Putting that back makes the
 -- gradient an unbiased estimate of the whole set's, even for batches of one row.
-function Run:batchShare(meanWeight)
-  if self.sums or not self.source.meanWeight then return nil end
-  return meanWeight / self.source.meanWeight
+function Run:batchShare(totals)
+  if self.sums or not self.source.meanWeight then return 1 end
+  return totals.weight / totals.rows / self.source.meanWeight
 end
 
--- Leaves a batch's gradients in the parameters, and returns its loss.
-function Run:computeGradients(batch)
+-- Adds a batch's gradients to the parameters', and returns its part of the step's loss.
+function Run:backward(batch, totals, tally)
+  local output, share = self.model:forward(batch.inputs), self:batchShare(totals)
+  local loss = totals.divisors and objective.part(self.criterion, output, batch, totals)
+    or evaluate.loss(self.criterion, output, batch)
+  local scaled = share == 1 and loss or loss * share
+  scaled:backward()
+  if batch.size > 0 then metrics.add(tally, self, 0, output, batch) end
+  return loss:item()
+end
+
+-- The tally of a step's batches, whose sum of losses is the step's loss. Each lets go of its graph before the next.
+function Run:backwardAll(group, totals)
   self.optimizer:zeroGrad()
-  local output = self.model:forward(batch.inputs)
-  local loss = evaluate.loss(self.criterion, output, batch)
-  local share = self:batchShare(metrics.weightOf(batch) / batch.size)
-  local objective = share and loss * share or loss
-  objective:backward()
-  local value = loss:item()
-  metrics.add(self.position.tally, self, value, output, batch)
-  return value
+  local tally, loss = metrics.newTally(), 0
+  for _, batch in ipairs(group) do
+    local part = group[2] and gann.scope(self.backward, self, batch, totals, tally)
+    loss = loss + (part or self:backward(batch, totals, tally))
+  end
+  tally.sums.loss = loss
+  return tally
 end
 
--- The one place where the gradients are complete, and the step is still to come.
-function Run:learn(batch, factor)
-  local loss = self:computeGradients(batch)
-  errors.check(math.abs(loss) < math.huge,
-    '%s: the loss is %s in batch %d of epoch %d, so that step was not taken; check the data and the learning rate',
-    OWNER, loss, self.position.batch + 1, self:epochNumber())
+-- Leaves a step's gradients in the parameters.
+function Run:computeGradients(group)
+  local totals = group[2] and objective.weigh(self.criterion, group)
+    or { rows = group[1].size, weight = metrics.weightOf(group[1]) }
+  return self:backwardAll(group, totals), totals
+end
+
+function Run:checkLoss(tally)
+  if math.abs(tally.sums.loss) < math.huge then return self.statistics:check() end
+  errors.raise('%s: the loss is %s, so no step was taken', OWNER, tally.sums.loss)
+end
+
+-- For an optimizer that tries several points. Each sees the same dropout masks, and the running statistics move once.
+function Run:search(group, factor)
+  local random, first = { core.random_state() }, nil
+  self.optimizer:step(function()
+    self.statistics:restore()
+    core.set_random_state(unpack(random))
+    local tally, totals = self:computeGradients(group)
+    if not first then self:checkLoss(tally) end
+    first = first or tally
+    return tally.sums.loss * self:batchShare(totals)
+  end, factor)
+  return first
+end
+
+function Run:learn(group, factor)
+  if self.optimizer.reevaluates then return self:search(group, factor) end
+  local tally = self:computeGradients(group)
+  self:checkLoss(tally)
   self.optimizer:step(factor)
-  return loss
+  return tally
 end
 
 -- A step that fails leaves no trace, even in running statistics.
-function Run:step(load)
-  local position, schedule, length = self.position, self.options.schedule, self.source.length
-  local factor = 1
+function Run:step(loads)
+  local position, schedule, length = self.position, self.options.schedule, self.length
+  local factor, group = 1, {}
   if schedule then factor = schedule(position.step, length and length * self.options.epochs, length) end
   position.lr = self.optimizer:learningRate() * check.number(OWNER .. ": the schedule's factor", factor, 0)
-  local batch = self:nextBatch(load)
+  for i, load in ipairs(loads) do group[i] = self:nextBatch(load) end
   self.statistics:backUp()
-  local succeeded, loss = pcall(self.learn, self, batch, factor)
+  local succeeded, tally = pcall(self.learn, self, group, factor)
   if not succeeded then
     self.statistics:restore()
-    error(loss, 0)
+    local place = (' in batch %d of epoch %d; check the data and the learning rate'):format(position.batch + 1,
+      self:epochNumber())
+    error(type(tally) == 'string' and tally:gsub('no step was taken$', '%0' .. place) or tally, 0)
   end
+  local loss = tally.sums.loss
+  if not self.sums then tally.sums.loss = loss * tally.weights.loss end
+  metrics.merge(position.tally, tally)
   position.step, position.batch = position.step + 1, position.batch + 1
+  if self.average and self:epochNumber() >= self.options.average.start then self.average:update() end
   return loss
 end
 
@@ -120,19 +173,36 @@ function Run:notify(callback, ...)
 end
 
 function Run:save()
-  if self.options.checkpoint then gann.scope(checkpoint.write, self) end
+  if not self.options.checkpoint then return end
+  if self.log then self.log:flush() end
+  gann.scope(checkpoint.write, self)
 end
 
--- This epoch's batches that are still to do. A run that resumes in the middle draws the epoch's
--- order again, and skips those that it has seen.
-function Run:remainingBatches()
+function Run:batchesOf(epoch) return self.source.epoch(epoch) end
+
+-- Iterates over an epoch's steps, each a list of batches to load.
+function Run:stepsOf(epoch)
+  local iterator, count = self:batchesOf(epoch), self.options.accumulate
+  return function()
+    local loads = {}
+    while iterator and #loads < count do
+      local load = iterator()
+      if load then loads[#loads + 1] = load else iterator = nil end
+    end
+    return loads[1] and loads
+  end
+end
+
+-- This epoch's steps that are still to do. A run that resumes in the middle draws the epoch's
+-- order again, and skips those that it has taken.
+function Run:remainingSteps()
   local position, random = self.position, { core.random_state() }
   if position.batch == 0 then
     position.epochRandom = random
-    return self.source.epoch(self:epochNumber())
+    return self:stepsOf(self:epochNumber())
   end
   core.set_random_state(unpack(position.epochRandom))
-  local iterator = self.source.epoch(self:epochNumber()) --[[@as function]]
+  local iterator = self:stepsOf(self:epochNumber())
   for _ = 1, position.batch do
     errors.check(iterator(), '%s: the epoch is shorter than it was when the checkpoint was written', OWNER)
   end
@@ -142,17 +212,21 @@ end
 
 function Run:trainEpoch()
   local position, epoch, every = self.position, self:epochNumber(), self.options.checkpoint_every
-  local iterator = self:remainingBatches()
+  local iterator = self:remainingSteps()
   self.modes = borrow.modes(self.model)
   local start = gann.clock() - position.seconds
-  for load in iterator do
-    local loss = gann.scope(self.step, self, load)
+  for loads in iterator do
+    local loss = gann.scope(self.step, self, loads)
     position.seconds = gann.clock() - start
+    if self.log then
+      self.log:scalar('step/loss', loss, position.step)
+      self.log:scalar('step/lr', position.lr, position.step)
+    end
     if self.options.on_batch then
       local news = { epoch = epoch, batch = position.batch, step = position.step, loss = loss, lr = position.lr }
       self:notify(self.options.on_batch, news)
     end
-    self.progress:batch(epoch, position.batch, self.source.length, position.tally)
+    self.progress:batch(epoch, position.batch, self.length, position.tally)
     if self.stopped or every and position.step % every == 0 then self:save() end
     if self.stopped then break end
   end
@@ -161,19 +235,33 @@ end
 
 function Run:validate(epoch) return evaluate.means(self, evaluate.tally(self, self.validation, epoch)) end
 
-function Run:finishEpoch()
-  local position, start = self.position, gann.clock()
-  local record = metrics.means(position.tally)
-  record.epoch, record.lr = self:epochNumber(), position.lr
+-- Completes an epoch's record, and judges the weights that the run would end with now.
+function Run:score(record, start)
+  local position = self.position
   if self.validation then
     for name, value in pairs(self:validate(record.epoch)) do record['val_' .. name] = value end
   end
   record.seconds = position.seconds + gann.clock() - start
+  if self.stoppingRule then position.best = stopping.best(self.stoppingRule, position.best, record, self) end
+end
+
+function Run:finishEpoch()
+  local position, start = self.position, gann.clock()
+  local record = metrics.means(position.tally)
+  record.epoch, record.lr = self:epochNumber(), position.lr
+  if self.average then self.average:use(self.score, self, record, start) else self:score(record, start) end
   table.insert(position.history, record)
   position.batch, position.seconds, position.tally = 0, 0, metrics.newTally()
-  if self.stoppingRule then position.best = stopping.best(self.stoppingRule, position.best, record, self.model) end
+  for plateau, monitor in pairs(self.plateaus) do
+    plateau:observe(check.choice(OWNER .. ': optim.plateau: monitor', monitor, record))
+  end
   self.progress:epoch(record)
   if self.options.on_epoch then self:notify(self.options.on_epoch, record, position.history) end
+  if not self.log then return end
+  for name, value in pairs(record) do
+    if type(value) == 'number' then self.log:scalar('epoch/' .. name, value, position.step) end
+  end
+  self.log:flush()
 end
 
 function Run:isOver()
@@ -191,29 +279,45 @@ function Run:trainEpochs()
     if not cutShort then self:save() end
   end
   local best = self.position.best
-  if self.stoppingRule and best and best.state then self.model:loadState(best.state) end
+  if self.average then self.average:apply() end
+  if self.stoppingRule and best and best.state then snapshot.restore(self, best, OWNER .. ': the best epoch') end
+end
+
+function Run:openLog()
+  local log = self.options.log
+  self.log = type(log) == 'string' and Log(log) or log
+  if self.position.step > 0 then self.log:restart(self.position.step + 1) end
 end
 
 --- Trains to the end, and returns the history.
 ---@return table<string, number>[]
 function Run:train()
+  if self.options.log then ranks.together(self.openLog, self) end
   local succeeded, message = pcall(borrow.inMode, self.model, true, self.trainEpochs, self)
   self.progress:clear()
+  if type(self.options.log) == 'string' then self.log:close() end
   errors.rethrow(succeeded, message)
   return self.position.history
 end
 
 --- A new run of this class.
----@param model nn.Module
+---@param scorer gann.Scorer it becomes the run
 ---@param chosen table<string, any> gann.fit's options, checked
 ---@param source gann.BatchSource
 ---@param validation? gann.BatchSource
 ---@return gann.Run
-function Run:new(model, chosen, source, validation)
-  local run = setmetatable(evaluate.scorer(OWNER, model, chosen), self) --[[@as gann.Run]]
+function Run:new(scorer, chosen, source, validation)
+  local run = setmetatable(scorer, self) --[[@as gann.Run]]
   run.options, run.source, run.validation = chosen, source, validation
-  run.optimizer = chosen.optimizer or optimizers.Adam(model)
+  run.length = source.length and math.ceil(source.length / chosen.accumulate)
+  run.optimizer, run.plateaus = chosen.optimizer or optimizers.Adam(run.model), {}
   run.stoppingRule = chosen.early_stopping and stopping.read(chosen.early_stopping, validation ~= nil, run.metrics)
+  for _, plateau in ipairs(plateaus.of(run.optimizer, chosen.schedule)) do
+    run.plateaus[plateau], plateau.mode = stopping.goal('optim.plateau', plateau, validation ~= nil, run.metrics)
+  end
+  run.average = chosen.average
+    and Average({ run.model, unpack(run.optimizer._sources or {}) }, { decay = chosen.average.decay })
+  if chosen.checkpoint or run.stoppingRule then run.initialFields = snapshot.initialFields(run) end
   run.progress = newProgress(chosen.epochs, chosen.verbose)
   run.position = { history = {}, step = 0, batch = 0, seconds = 0, tally = metrics.newTally() }
   return run

@@ -1,12 +1,15 @@
 -- A model's buffers, such as running statistics, which a forward pass may change or replace.
+local class = require 'gann.class'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
+local Norm = require 'gann.nn.norm'
 local ranks = require 'gann.train.ranks'
 
 ---@class gann.Statistics
----@field [integer] {module: nn.Module, name: string, backup: gann.Tensor}
+---@field [integer] {module: nn.Module, name: string, backup: gann.Tensor, isWatched: boolean}
 local Statistics = {}
 Statistics.__index = Statistics
 
@@ -16,6 +19,8 @@ local function fits(buffer)
   local tensor = tensorOf(buffer)
   return tensor and tensor:isSameSizeAs(buffer.backup) and tensor:dtype() == buffer.backup:dtype()
 end
+
+local function isFinite(tensor) return not tensor:isFloating() or core.sum_of_squares({ tensor }, 1) < math.huge end
 
 --- Notes the present values.
 function Statistics:backUp()
@@ -35,6 +40,16 @@ function Statistics:restore()
       core.copy(tensorOf(each), each.backup)
     elseif tensorOf(each) then
       each.module[each.name] = handles.keep(each.backup:clone())
+    end
+  end
+end
+
+--- Raises if a buffer that was finite no longer is.
+function Statistics:check()
+  for _, each in ipairs(self) do
+    local tensor = each.isWatched and tensorOf(each)
+    if tensor and not isFinite(tensor) then
+      errors.raise('%s: its %s is not finite, so no step was taken', each.module.className, each.name)
     end
   end
 end
@@ -68,7 +83,10 @@ return function(model)
   model:apply(function(module)
     for _, slot in ipairs(module._slots or {}) do
       local tensor = not slot.isParameter and module[slot.name]
-      if tensor then table.insert(statistics, { module = module, name = slot.name, backup = tensor:clone() }) end
+      if tensor then
+        local isWatched = not class.isInstance(module, Norm) and isFinite(tensor) -- a norm guards its own
+        table.insert(statistics, { module = module, name = slot.name, backup = tensor:clone(), isWatched = isWatched })
+      end
     end
   end)
   return statistics
