@@ -104,6 +104,17 @@ describe('a field that is set', function()
     assertRaises(function() nn.Sequential()[1] = nn.Tanh() end, 'neither trained nor saved')
   end)
 
+  it('is checked at the next forward', function()
+    for _, case in ipairs {
+      { nn.SpatialConvolution(1, 1, 1, 1), 'dW', 1.5 }, { nn.SpatialMaxPooling(2, 2), 'strides', 1 },
+      { nn.Dropout(), 'p', -1 }, { nn.SpatialBatchNormalization(1), 'momentum', 'high' },
+    } do
+      local layer, key, value = unpack(case)
+      layer[key] = value
+      assertRaises(function() layer(gann.ones(2, 1, 2, 2)) end, 'fields_spec.lua', 'must be')
+    end
+  end)
+
   it("is kept if it is the user's own note", function()
     local model = nn.Sequential(nn.Linear(2, 2))
     model.dropout, model:get(1).tag = 0.5, 'first'
@@ -195,6 +206,15 @@ describe("a constructor's argument", function()
     assert.same({ 1, 3 }, nn.Squeeze(nil, 3)(gann.ones(1, 1, 3, 1)):size())
     assert.same({ 3 }, nn.Squeeze(nil, 2)(gann.ones(1, 3)):size())
     assert.same({ 6, 4 }, nn.Reshape(4):setNumInputDims(2)(gann.ones(2, 3, 2, 2)):size())
+  end)
+
+  it('is refused if a part of it would be ignored', function()
+    assertRaises(function() Q.Reshape { 2, 2, name = 'square' } end, "no key 'name'")
+    assertRaises(function() Q.Conv1D(2, { 3, padding = 'same' }) end, "no key 'padding'")
+    assertRaises(function() nn.Input { 3, dtype = 'int64' } end, "no key 'dtype'")
+    assertRaises(function() upstride.Algebra { signature = { 3, q = 1 } } end, "no key 'q'")
+    assertRaises(function() Q.BatchNormalization { axis = 1, data_format = 'channels_last' } end, 'contradicts')
+    assertRaises(function() Q.BatchNormalization { axis = 3 }(gann.ones(4, 2, 3)) end, 'needs an input of 4 axes')
   end)
 
   it('is refused if it is no flag', function()

@@ -56,6 +56,27 @@ describe('fusion', function()
       gann.randn(3, 4)))
   end)
 
+  it('adds a residual and activates within the product', function()
+    local x = gann.randn(4, 2, 3, 3)
+    for _, product in ipairs { nn.Linear(3, 3), Q.Conv2D(2, 1, { activation = 'tanh' }), Q.Conv2DTranspose(2, 1) } do
+      assert.equal('', unfused(graph(function(node) return nn.GELU()(Q.Add() { node, product(node) }) end), x))
+      local branches = nn.ConcatTable(nn.Sequential(nn.Abs(), product), nn.Identity())
+      assert.equal('Identity Abs', unfused(nn.Sequential(branches, nn.CAddTable(), nn.ReLU()), x))
+    end
+  end)
+
+  it('keeps the order of several activations and a sum', function()
+    assertSameUnfused(graph(function(x)
+      local branch = nn.Tanh()(Q.Dense(4, { activation = 'leaky_relu' })(x))
+      return nn.LeakyReLU(0.5)(nn.CAddTable() { nn.ReLU()(Q.Dense(4)(nn.ELU()(nn.CAddTable() { branch, x }))), x })
+    end), randn(8, 4))
+    assertSameUnfused(graph(function(x)
+      local stacked = Q.TF2Upstride()(nn.Sigmoid()(x))
+      return Q.Upstride2TF()(Q.Add() { stacked, Q.Dense(4)(Q.TF2Upstride()(x)) })
+    end), randn(2, 4))
+    assertSameUnfused(nn.Sequential(Q.Conv2DTranspose(2, 2), nn.SiLU(), Q.Upstride2TF()), randn(4, 2, 2, 2))
+  end)
+
   it('reads a slope at each forward', function()
     local x = randn(8, 4)
     for _, alpha in ipairs { 0.9, -0.5 } do
@@ -158,11 +179,11 @@ describe('a hook', function()
     end)
   end)
 
-  it('may keep what it is given, even within a scope', function()
+  it('may keep what it is given and what it makes, even within a scope', function()
     local model, kept = nn.Sequential(nn.Abs(), nn.Square(), nn.Exp(), nn.Abs()), nil
-    model:get(2):addHook(function(_, input, output) kept = { input, output } end)
+    model:get(2):addHook(function(_, input, output) kept = { input, output, output + 1 } end)
     gann.scope(function() model(gann.Tensor { -3 }) end)
-    assert.same({ 3, 9 }, { kept[1]:item(), kept[2]:item() })
+    assert.same({ 3, 9, 10 }, { kept[1]:item(), kept[2]:item(), kept[3]:item() })
   end)
 
   it('gets several inputs as a list', function()

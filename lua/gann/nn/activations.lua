@@ -25,11 +25,18 @@ function Activation:updateOutput(x) return core.unary(self.op, x, self.alpha, se
 
 fusion.declare(Activation, 'activation')
 
--- Kernels rectify with a slope of at least 0, since their gradients tell the two sides apart by the output's sign.
+-- A product takes any activation. Other kernels only rectify, with a slope of at least 0, since their gradients tell
+-- the two sides apart by the output's sign.
 function Activation:addStep(steps, _)
-  local rectifies = self.op == C.GANN_RECTIFY and type(self.alpha) == 'number' and self.alpha >= 0
-  if not rectifies or steps.slope then return false end
-  steps.slope = self.alpha
+  local op, alpha, beta = self.op, self.alpha, self.beta
+  if type(alpha) ~= 'number' or type(beta) ~= 'number' then return false end
+  local slope = op == C.GANN_RECTIFY and alpha >= 0 and alpha or nil
+  if steps.after then
+    steps.after[#steps.after + 1] = { op = op, alpha = alpha, beta = beta }
+  elseif not slope then
+    return false
+  end
+  steps.slope = slope
   return true
 end
 

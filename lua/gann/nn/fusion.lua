@@ -36,9 +36,10 @@ end
 ---@field runner? nn.Module
 ---@field closed? boolean no more layers may join
 ---@field operand? any what the layer being asked takes beside the previous one's output
----@field after? table[] what follows a product, as the fields of gann_step
----@field residual? any what the step GANN_STEP_ADD adds
----@field slope? number of a rectifier
+---@field after? table[] what follows a product, in order: {op, alpha, beta} activates, and {} adds the residual
+---@field sums? boolean whether one of those adds
+---@field residual? any
+---@field slope? number if the last step is a rectifier
 ---@field [any] any whatever else a runner and its followers agree on
 
 ---@class nn.Module

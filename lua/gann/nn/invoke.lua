@@ -55,8 +55,8 @@ end
 
 local function runHooks(layer, input, output)
   for _, hook in ipairs(invoke.hooksOf(layer) or {}) do
-    handles.keep { input, output } -- the hook may store them, within gann.fit's scope
-    local replacement = hook(layer, input, output)
+    handles.keep { input, output } -- the hook may store these and what it makes, even within gann.fit's scope
+    local replacement = handles.unscoped(hook, layer, input, output)
     if type(replacement) ~= 'nil' then output = replacement end
   end
   return output

@@ -50,7 +50,7 @@ function RealAffine:restore(description)
   if not description.bias then self:noBias() end
 end
 
--- Checks a whole-number argument, and keeps it in the field that Torch7 does.
+-- Checks a whole-number argument, and stores it under Torch7's name for it.
 local function keep(self, name, value, least)
   self[name] = check.integer(('%s: %s'):format(self.className, name), value, least)
   return self[name]
@@ -91,14 +91,18 @@ local function keepWindow(self, nInputPlane, nOutputPlane, kW, kH, dW, dH, padW,
   keep(self, 'padH', padH or self.padW, 0)
 end
 
+-- A field that the user may have set since the layer was made.
+local function whole(self, name, default) return check.integer(name, self[name] or default) end
+
 local function spatialOptions(self)
+  local padH, padW = whole(self, 'padH'), whole(self, 'padW')
   return ConvOptions {
     axes = 2,
     groups = 1,
-    strides = { self.dH, self.dW },
-    dilation = { self.dilationH or 1, self.dilationW or 1 },
-    padding = { { self.padH, self.padH }, { self.padW, self.padW } },
-    output_padding = { self.adjH or 0, self.adjW or 0 },
+    strides = { whole(self, 'dH'), whole(self, 'dW') },
+    dilation = { whole(self, 'dilationH', 1), whole(self, 'dilationW', 1) },
+    padding = { { padH, padH }, { padW, padW } },
+    output_padding = { whole(self, 'adjH', 0), whole(self, 'adjW', 0) },
   }
 end
 
@@ -242,7 +246,8 @@ end
 
 function nn.TemporalConvolution:product(x, fusion)
   local weight = self.weight:view(self.outputFrameSize, self.kW, self.inputFrameSize):transpose(2, 3)
-  local options = ConvOptions { axes = 1, channels_last = true, groups = 1, strides = { self.dW }, dilation = { 1 } }
+  local strides = { whole(self, 'dW') }
+  local options = ConvOptions { axes = 1, channels_last = true, groups = 1, strides = strides, dilation = { 1 } }
   return onBatch(self, core.conv, 3, x, weight, options, fusion)
 end
 

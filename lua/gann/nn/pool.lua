@@ -33,7 +33,7 @@ local function readSizes(self, name, array, default)
       local expected = count == 2 and 'a list {rows, columns}' or 'a list {depth, rows, columns}'
       check.refuse(('%s: the field %s'):format(self.className, name), expected, sizes)
     end
-    array[C.GANN_MAX_SPATIAL_AXES - count + i - 1] = size
+    array[C.GANN_MAX_SPATIAL_AXES - count + i - 1] = check.integer(name, size)
   end
 end
 

@@ -65,7 +65,8 @@ fusion.declare(nn.CAddTable, 'sum')
 
 function nn.CAddTable.addStep(_, steps, _)
   if not (steps.after and (steps.operand or steps.branch)) then return false end
-  steps.after[#steps.after + 1], steps.sums, steps.residual = { kind = 'GANN_STEP_ADD' }, true, steps.operand
+  steps.after[#steps.after + 1], steps.slope = {}, nil
+  steps.sums, steps.residual = true, steps.operand
   return true
 end
 

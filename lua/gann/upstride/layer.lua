@@ -1,4 +1,4 @@
--- What the geometric layers share: a space, and arguments in Keras's manner.
+-- What the geometric layers share: their algebra and data format, and Keras's way of passing options.
 local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
@@ -7,7 +7,7 @@ local options = require 'gann.options'
 
 local layer = {}
 
---- Where a layer works. Every geometric layer's class takes one first; `upstride.layers` binds it.
+--- A layer's algebra and data format. Every geometric layer's class takes one first; `upstride.layers` binds it.
 ---@class upstride.Space
 ---@field algebra upstride.Algebra
 ---@field data_format 'channels_first'|'channels_last'
@@ -21,7 +21,7 @@ local layer = {}
 
 local CHANNELS_LAST = { channels_first = false, channels_last = true }
 
---- Whether a data format is 'channels_last'. Refuses what is no data format.
+--- Whether a data format is 'channels_last'. Refuses an unknown one.
 ---@param owner string for messages
 ---@param format any
 ---@return boolean

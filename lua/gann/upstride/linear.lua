@@ -120,7 +120,7 @@ function layers.Dense:product(x, fused) return core.dense(self.algebra.handle, x
 ---@field axes integer
 ---@field filters integer
 ---@field kernel_size integer[]
----@field _options any the C library's
+---@field _options any its gann_conv_options
 local Convolution = Module.class('upstride.Convolution', Geometric)
 Convolution.axes = 2
 
@@ -135,6 +135,7 @@ local function readPadding(self, padding, dilation)
     local causal = self.axes == 1 and not self.transposed and { { (self.kernel_size[1] - 1) * dilation[1], 0 } } or nil
     return check.choice(what, padding:lower(), { valid = {}, same = {}, causal = causal })
   end
+  if type(padding) == 'table' then check.list(what, padding) end
   if self.axes == 1 then
     return { check.pair(what, type(padding) == 'table' and #padding == 1 and padding[1] or padding, 0) }
   end
@@ -164,7 +165,7 @@ end
 
 local function groupsOf(self) return tonumber(self._options.groups) --[[@as integer]] end
 
--- The share of each group.
+-- count / groups, which must be whole.
 local function perGroup(self, count, what)
   local groups = groupsOf(self)
   errors.check(count % groups == 0, '%s: %d groups do not divide %d %s', self.className, groups, count, what)
@@ -176,7 +177,7 @@ local function setFilters(self, filters)
   perGroup(self, filters, 'filters')
 end
 
--- The weight's sizes start with `first` and `second`.
+-- The weight is (blades, first, second, kernel sizes...).
 local function addFilters(self, channels, first, second)
   local taps = self.kernel_size[1] * (self.kernel_size[2] or 1) * (self.kernel_size[3] or 1)
   addParameters(self, { first, second, unpack(self.kernel_size) }, self.filters,
