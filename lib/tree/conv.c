@@ -72,5 +72,8 @@ gann_status gann_tree_conv(gann_tensor *out, const gann_tensor *x, const gann_fo
                            const gann_tensor *weight, const gann_tensor *bias_or_null) {
   const gann_forest_tables *tables = NULL;
   GANN_TRY(gann_forest_tables_for(&tables, NAME, forest, x));
-  return GANN_APPLY(out, &CONV, NULL, x, weight, bias_or_null, &tables->links);
+  if (gann_forest_is_binary(forest))
+    return GANN_APPLY(out, &CONV, NULL, x, weight, bias_or_null, &tables->links);
+  GANN_TRY(check_parameters(x, weight, bias_or_null));
+  return gann_tree_wide_conv(out, x, tables, weight, bias_or_null);
 }

@@ -10,11 +10,14 @@ static void release_tables(gann_forest_tables *tables) {
   gann_release(&tables->starts);
   gann_release(&tables->links);
   gann_release(&tables->padded_rows);
+  gann_release(&tables->parent_rows);
+  gann_release(&tables->tap_shares);
 }
 
 void gann_forest_release(gann_forest *self) {
   if (!self) return;
   for (int device = 0; device < GANN_DEVICE_COUNT; device++) release_tables(&self->tables[device]);
+  gann_release(&self->lineage);
   gann_free(self);
 }
 
@@ -71,11 +74,6 @@ static int64_t node_number(const gann_forest *forest, int64_t row) {
   return (padded_rows_of(forest)[row] - 1) % forest->length + 1;
 }
 
-static int64_t parent_of(const int64_t *links, int64_t row) {
-  const int64_t *node = links + row * GANN_LINK_COUNT;
-  return gann_max(node[GANN_LEFT_OF], node[GANN_RIGHT_OF]);
-}
-
 // Links `row` to the children that its tree, of `length` positions, numbers `children`. `rows` maps
 // positions to rows where padding may lie between them.
 static gann_status link_children(gann_forest *forest, int64_t row, const int64_t children[2],
@@ -90,10 +88,10 @@ static gann_status link_children(gann_forest *forest, int64_t row, const int64_t
     int64_t child = rows ? rows[number - 1] : row + number - node_number(forest, row);
     CHECK_NODE(child != GANN_NO_NODE, forest, row, "its %s child, %" PRId64 ", is padding", name,
                number);
-    CHECK_NODE(parent_of(links, child) == GANN_NO_NODE, forest, row,
+    CHECK_NODE(gann_parent_of(links, child) == GANN_NO_NODE, forest, row,
                "its %s child, %" PRId64 ", is already a child of node %" PRId64
                "; a tree has no cycle and no shared node",
-               name, number, node_number(forest, parent_of(links, child)));
+               name, number, node_number(forest, gann_parent_of(links, child)));
     links[row * GANN_LINK_COUNT + GANN_LEFT_CHILD + side] = child;
     links[child * GANN_LINK_COUNT + GANN_LEFT_OF + side] = row;
   }
@@ -109,7 +107,7 @@ static gann_status check_acyclic(const gann_forest *forest) {
   for (int64_t row = 0; row < forest->nodes; row++) climber[row] = GANN_NO_NODE;
   for (int64_t first = 0; first < forest->nodes; first++) {
     int64_t row = first;
-    for (; row != GANN_NO_NODE && climber[row] == GANN_NO_NODE; row = parent_of(links, row))
+    for (; row != GANN_NO_NODE && climber[row] == GANN_NO_NODE; row = gann_parent_of(links, row))
       climber[row] = first;
     CHECK_NODE(row == GANN_NO_NODE || climber[row] != first, forest, row,
                "it is its own descendant, in a cycle");
@@ -117,18 +115,20 @@ static gann_status check_acyclic(const gann_forest *forest) {
   return GANN_OK;
 }
 
-gann_status gann_forest_from_children(gann_forest **out, const gann_tensor *sizes,
-                                      const gann_tensor *children) {
-  GANN_CHECK(sizes->shape.ndim == 1 && children->shape.ndim == 2 && gann_size(children, 1) == 2,
-             "a forest takes sizes (trees) and children (nodes, 2), not %s and %s",
-             GANN_SIZES(sizes), GANN_SIZES(children));
+// A forest without links, from its trees' sizes. `table` has `width` numbers for each node, and
+// comes back on the host.
+static gann_status start_forest(gann_forest **out, gann_tensor *host_table,
+                                const gann_tensor *sizes, const char *what,
+                                const gann_tensor *table, int width) {
+  GANN_CHECK(sizes->shape.ndim == 1 && table->shape.ndim == 2 && gann_size(table, 1) == width,
+             "a forest takes sizes (trees) and %s (nodes, %d), not %s and %s", what, width,
+             GANN_SIZES(sizes), GANN_SIZES(table));
   GANN_AUTO gann_tensor host_sizes = {0};
-  GANN_AUTO gann_tensor host_children = {0};
   GANN_TRY(read_integers(&host_sizes, "sizes", sizes));
-  GANN_TRY(read_integers(&host_children, "children", children));
-  const int64_t *size = gann_data(&host_sizes), *pairs = gann_data(&host_children);
+  GANN_TRY(read_integers(host_table, what, table));
+  const int64_t *size = gann_data(&host_sizes);
 
-  int64_t trees = gann_size(sizes, 0), nodes = gann_size(children, 0), left = nodes, length = 0;
+  int64_t trees = gann_size(sizes, 0), nodes = gann_size(table, 0), left = nodes, length = 0;
   for (int64_t tree = 0; tree < trees; tree++) {
     GANN_CHECK(size[tree] > 0 && size[tree] <= left,
                "tree %" PRId64 " has size %" PRId64 ", outside 1 to the %" PRId64 " nodes left",
@@ -138,17 +138,102 @@ gann_status gann_forest_from_children(gann_forest **out, const gann_tensor *size
   }
   GANN_CHECK(left == 0, "the sizes add up to %" PRId64 " of %" PRId64 " nodes", nodes - left,
              nodes);
+  GANN_TRY(new_forest(out, trees, nodes, length));
+  for (int64_t tree = 0; tree < trees; tree++) lay_out_tree(*out, tree, size[tree]);
+  return GANN_OK;
+}
 
+gann_status gann_forest_from_children(gann_forest **out, const gann_tensor *sizes,
+                                      const gann_tensor *children) {
   AUTO_FOREST gann_forest *forest = NULL;
-  GANN_TRY(new_forest(&forest, trees, nodes, length));
-  const int64_t *starts = starts_of(forest);
-  for (int64_t tree = 0; tree < trees; tree++) {
-    lay_out_tree(forest, tree, size[tree]);
+  GANN_AUTO gann_tensor host = {0};
+  GANN_TRY(start_forest(&forest, &host, sizes, "children", children, 2));
+  const int64_t *starts = starts_of(forest), *pairs = gann_data(&host);
+  for (int64_t tree = 0; tree < forest->trees; tree++)
     for (int64_t row = starts[tree]; row < starts[tree + 1]; row++)
-      GANN_TRY(link_children(forest, row, pairs + 2 * row, NULL, size[tree]));
-  }
+      GANN_TRY(link_children(forest, row, pairs + 2 * row, NULL, starts[tree + 1] - starts[tree]));
   GANN_TRY(check_acyclic(forest));
   return hand_over(out, &forest);
+}
+
+// The columns of a lineage.
+enum { PARENT, POSITION, SIBLINGS, LINEAGE_WIDTH };
+
+// Links `row` to its parent, in the tree of `size` rows from `start` on.
+static gann_status link_parent(gann_forest *forest, int64_t row, const int64_t *own, int64_t start,
+                               int64_t size) {
+  if (own[PARENT] == 0) return GANN_OK;
+  CHECK_NODE(own[PARENT] > 0 && own[PARENT] <= size && own[POSITION] > 0 &&
+                 own[POSITION] <= own[SIBLINGS],
+             forest, row, "it cannot be child %" PRId64 " of the %" PRId64 " of node %" PRId64,
+             own[POSITION], own[SIBLINGS], own[PARENT]);
+  int64_t *links = links_of(forest), parent = start + own[PARENT] - 1;
+  const bool binary = gann_forest_is_binary(forest), right = binary && own[POSITION] == 2;
+  links[row * GANN_LINK_COUNT + GANN_LEFT_OF + right] = parent;
+  if (!binary) return GANN_OK;
+  int64_t *child = &links[parent * GANN_LINK_COUNT + GANN_LEFT_CHILD + right];
+  CHECK_NODE(*child == GANN_NO_NODE, forest, parent, "it has two %s children",
+             right ? "right" : "left");
+  *child = row;
+  return GANN_OK;
+}
+
+static gann_status share_taps(gann_forest *forest) {
+  gann_forest_tables *tables = &forest->tables[GANN_CPU];
+  GANN_TRY(gann_empty(&tables->parent_rows, GANN_SHAPE(forest->nodes), GANN_INT64, GANN_CPU));
+  GANN_TRY(gann_empty(&tables->tap_shares, GANN_SHAPE(forest->nodes, 2), GANN_FLOAT64, GANN_CPU));
+  int64_t *parent_rows = gann_data(&tables->parent_rows);
+  double *shares = gann_data(&tables->tap_shares);
+  const int64_t *own = gann_data(&forest->lineage);
+  for (int64_t row = 0; row < forest->nodes; row++, own += LINEAGE_WIDTH) {
+    const bool is_root = own[PARENT] == 0;
+    double t = is_root ? 0 : (double)(own[POSITION] - 1) / (double)gann_max(own[SIBLINGS] - 1, 1);
+    parent_rows[row] = (is_root ? row : gann_parent_of(links_of(forest), row)) + 1;
+    shares[2 * row] = is_root ? 0 : 1 - t;
+    shares[2 * row + 1] = t;
+  }
+  return GANN_OK;
+}
+
+gann_status gann_forest_from_lineage(gann_forest **out, const gann_tensor *sizes,
+                                     const gann_tensor *lineage) {
+  AUTO_FOREST gann_forest *forest = NULL;
+  GANN_AUTO gann_tensor host = {0};
+  GANN_TRY(start_forest(&forest, &host, sizes, "lineage", lineage, LINEAGE_WIDTH));
+  const int64_t *starts = starts_of(forest), *rows = gann_data(&host);
+  bool binary = true;
+  for (int64_t row = 0; row < forest->nodes; row++)
+    binary &= rows[row * LINEAGE_WIDTH + SIBLINGS] <= 2;
+  if (!binary) GANN_TRY(gann_clone(&forest->lineage, &host));
+  for (int64_t tree = 0; tree < forest->trees; tree++)
+    for (int64_t row = starts[tree]; row < starts[tree + 1]; row++)
+      GANN_TRY(link_parent(forest, row, rows + row * LINEAGE_WIDTH, starts[tree],
+                           starts[tree + 1] - starts[tree]));
+  GANN_TRY(check_acyclic(forest));
+  if (!binary) GANN_TRY(share_taps(forest));
+  return hand_over(out, &forest);
+}
+
+gann_status gann_forest_lineage(gann_tensor *sizes, gann_tensor *lineage,
+                                const gann_forest *forest) {
+  const int64_t *starts = starts_of(forest), *links = links_of(forest);
+  GANN_TRY(gann_empty(sizes, GANN_SHAPE(forest->trees), GANN_INT64, GANN_CPU));
+  for (int64_t tree = 0; tree < forest->trees; tree++)
+    ((int64_t *)gann_data(sizes))[tree] = starts[tree + 1] - starts[tree];
+  if (!gann_forest_is_binary(forest)) return gann_clone(lineage, &forest->lineage);
+
+  GANN_TRY(gann_full(lineage, GANN_SHAPE(forest->nodes, LINEAGE_WIDTH), 0, GANN_INT64, GANN_CPU));
+  int64_t *own = gann_data(lineage);
+  for (int64_t tree = 0; tree < forest->trees; tree++) {
+    for (int64_t row = starts[tree]; row < starts[tree + 1]; row++, own += LINEAGE_WIDTH) {
+      const int64_t parent = gann_parent_of(links, row);
+      if (parent == GANN_NO_NODE) continue;
+      own[PARENT] = parent - starts[tree] + 1;
+      own[POSITION] = links[row * GANN_LINK_COUNT + GANN_RIGHT_OF] == parent ? 2 : 1;
+      own[SIBLINGS] = 2;
+    }
+  }
+  return GANN_OK;
 }
 
 // Adds a tree from its (length, 3) edges. `rows` is scratch space for `length` numbers.
@@ -194,6 +279,8 @@ gann_status gann_forest_from_edges(gann_forest **out, const gann_tensor *edges) 
 }
 
 gann_status gann_forest_edges(gann_tensor *edges, const gann_forest *forest, gann_device device) {
+  GANN_CHECK(gann_forest_is_binary(forest),
+             "padded: only trees of at most two children a node have a padded form");
   GANN_AUTO gann_tensor host = {0};
   GANN_TRY(
       gann_full(&host, GANN_SHAPE(forest->trees, 1, forest->length, 3), 0, GANN_INT64, GANN_CPU));
@@ -233,11 +320,24 @@ static gann_status read_selection(selection *out, const gann_forest *forest,
   return GANN_OK;
 }
 
+static gann_status select_by_lineage(gann_forest **out, const gann_forest *forest,
+                                     const selection *chosen) {
+  GANN_AUTO gann_tensor ends = {0}, firsts = {0}, sizes = {0}, lineage = {0};
+  const gann_tensor *starts = &forest->tables[GANN_CPU].starts;
+  gann_tensor all_ends = gann_borrow_narrowed(starts, 0, 1, forest->trees);
+  GANN_TRY(gann_index(&ends, &all_ends, 0, &chosen->trees));
+  GANN_TRY(gann_index(&firsts, starts, 0, &chosen->trees));
+  GANN_TRY(gann_sub(&sizes, &ends, &firsts));
+  GANN_TRY(gann_tree_select(&lineage, &forest->lineage, forest, &chosen->trees));
+  return gann_forest_from_lineage(out, &sizes, &lineage);
+}
+
 gann_status gann_forest_select(gann_forest **out, const gann_forest *forest,
                                const gann_tensor *trees) {
   AUTO_SELECTION selection chosen = {0};
   AUTO_FOREST gann_forest *part = NULL;
   GANN_TRY(read_selection(&chosen, forest, trees));
+  if (!gann_forest_is_binary(forest)) return select_by_lineage(out, forest, &chosen);
   GANN_TRY(new_forest(&part, gann_size(trees, 0), chosen.nodes, chosen.length));
   const int64_t *numbers = gann_data(&chosen.trees), *starts = starts_of(forest);
   for (int64_t tree = 0; tree < part->trees; tree++) {
@@ -264,7 +364,9 @@ gann_status gann_tree_select(gann_tensor *out, const gann_tensor *x, const gann_
   AUTO_SELECTION selection chosen = {0};
   GANN_AUTO gann_tensor rows = {0};
   GANN_AUTO gann_tensor placed_rows = {0};
-  GANN_TRY(check_rows("index", forest, x));
+  GANN_CHECK(x->shape.ndim > 0 && gann_size(x, 0) == forest->nodes,
+             "index: the features of %" PRId64 " nodes must have a row for each, not %s",
+             forest->nodes, GANN_SIZES(x));
   GANN_TRY(read_selection(&chosen, forest, trees));
   GANN_TRY(gann_empty(&rows, GANN_SHAPE(chosen.nodes), GANN_INT64, GANN_CPU));
   const int64_t *numbers = gann_data(&chosen.trees), *starts = starts_of(forest);
@@ -284,6 +386,10 @@ gann_status gann_forest_tables_on(const gann_forest_tables **out, const gann_for
     release_tables(tables); // of a copy that failed part way
     GANN_TRY(gann_convert(&tables->starts, &host->starts, GANN_INT64, device));
     GANN_TRY(gann_convert(&tables->links, &host->links, GANN_INT64, device));
+    if (!gann_forest_is_binary(forest)) {
+      GANN_TRY(gann_convert(&tables->parent_rows, &host->parent_rows, GANN_INT64, device));
+      GANN_TRY(gann_convert(&tables->tap_shares, &host->tap_shares, GANN_FLOAT64, device));
+    }
     GANN_AUTO gann_tensor padded_rows = {0};
     GANN_TRY(gann_convert(&padded_rows, &host->padded_rows, GANN_INT64, device));
     gann_move(&tables->padded_rows, &padded_rows);

@@ -53,5 +53,6 @@ gann_status gann_tree_pool(gann_tensor *out, const gann_tensor *x, const gann_fo
                            gann_tree_pool_kind kind) {
   const gann_forest_tables *tables = NULL;
   GANN_TRY(gann_forest_tables_for(&tables, "BinaryTreeAdaptivePooling", forest, x));
+  if (kind == GANN_TREE_ROOT_POOL) return gann_tree_roots(out, x, forest);
   return GANN_APPLY(out, &POOL, &(pooling){kind}, x, &tables->starts);
 }

@@ -1,27 +1,39 @@
 -- Trees packed into rows. A batch is also a data set: it has the methods that gann.fit shuffles with.
 local check = require 'gann.check'
+local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
-local handles = require 'gann.handles'
-local recording = require 'gann.recording'
 
 ---@class tree.Batch
 ---@field features gann.Tensor (nodes, channels): the nodes of the first tree, then of the next
+---@field tokens? gann.Tensor int64 (nodes), for tree.Embedding
 ---@field forest ffi.cdata* how the rows are linked
 local Batch = { className = 'tree.Batch' }
 Batch.__index = Batch
 
-local function new(features, forest) return setmetatable({ features = features, forest = forest }, Batch) end
+local function new(features, forest, tokens)
+  return setmetatable({ features = features, forest = forest, tokens = tokens }, Batch)
+end
 
 --- The same trees with other features, one row for each node.
 ---@param features gann.Tensor
 ---@return tree.Batch
-function Batch:withFeatures(features) return new(check.tensor('the features', features), self.forest) end
+function Batch:withFeatures(features)
+  if check.tensor('the features', features):dim() == 0 or features:size(1) ~= self:nodeCount() then
+    errors.raise('the features of %d nodes must have a row for each, not %s', self:nodeCount(), features:size())
+  end
+  return new(features, self.forest, self.tokens)
+end
+
+--- Each tree's row of a tensor, repeated for each of its nodes.
+---@param rows gann.Tensor (trees, ...)
+---@return gann.Tensor
+function Batch:broadcast(rows) return core.tree_broadcast(check.tensor('the rows', rows), self.forest) end
 
 ---@param fn fun(features: gann.Tensor): gann.Tensor
 ---@return tree.Batch
-function Batch:mapTensors(fn) return new(fn(self.features), self.forest) end
+function Batch:mapTensors(fn) return new(fn(self.features), self.forest, self.tokens) end
 
 local function checkTreeAxis(method, d)
   errors.check(d == 1, '%s: a batch of trees has only axis 1, not %s', method, check.show(d))
@@ -46,7 +58,8 @@ function Batch:nodeCount() return core.forest_node_count(self.forest) end
 function Batch:index(d, indices)
   checkTreeAxis('index', d)
   if type(indices) == 'table' then indices = gann.LongTensor(indices) end
-  return new(core.tree_select(self.features, self.forest, indices), core.forest_select(self.forest, indices))
+  return new(core.tree_select(self.features, self.forest, indices), core.forest_select(self.forest, indices),
+    self.tokens and core.tree_select(self.tokens, self.forest, indices))
 end
 
 --- The padded form: vertices (trees, channels, length) and edges (trees, 1, length, 3).
@@ -59,7 +72,9 @@ end
 ---@param dtype? 'float32'|'float64'
 ---@param device? gann.Device
 ---@return tree.Batch
-function Batch:to(dtype, device) return self:withFeatures(self.features:to(dtype, device)) end
+function Batch:to(dtype, device)
+  return new(self.features:to(dtype, device), self.forest, self.tokens and self.tokens:to(nil, device))
+end
 
 --- The batch in float32.
 ---@return tree.Batch
@@ -85,6 +100,15 @@ require('gann.signatures').enforce('tree.Batch:', Batch)
 
 local batch = {}
 
+-- The forests that came from edges, whose padding may lie anywhere.
+local hasOwnPadding = setmetatable({}, { __mode = 'k' })
+
+local function forestOfEdges(edges)
+  local forest = core.forest_from_edges(check.tensor('edges', edges))
+  hasOwnPadding[forest] = true
+  return forest
+end
+
 --- Whether a value is a packed batch.
 ---@param value any
 ---@return boolean
@@ -96,98 +120,46 @@ function batch.isBatch(value) return getmetatable(value) == Batch end
 ---@return tree.Batch
 function batch.pack(vertices, edges)
   check.tensor('vertices', vertices)
-  local forest = core.forest_from_edges(check.tensor('edges', edges))
+  local forest = forestOfEdges(edges)
   return new(core.tree_pack(vertices, forest), forest)
 end
 
----@class tree.Node
----@field features number[]|gann.Tensor
----@field left? tree.Node
----@field right? tree.Node
-
-local MAX_NODES = 2 ^ 25
-
--- The number of nodes in a tree. A table that occurs twice counts twice, but is walked once, so that
--- a cycle or a vast expansion is refused before anything is copied.
-local function countNodes(root, treeNumber)
-  local sizes, openedAt = {}, {}
-  local stack, count = { root }, 0
-  local function push(child, parent)
-    if openedAt[child] then
-      errors.raise('tree.batch: tree %d, node %d: its child is node %d, which makes a cycle', treeNumber,
-        openedAt[parent] + 1, openedAt[child] + 1)
-    end
-    stack[#stack + 1] = child
-  end
-  while #stack > 0 do
-    local node = stack[#stack]
-    if type(node) ~= 'table' then
-      check.refuse(('tree.batch: tree %d, node %d'):format(treeNumber, count + 1), 'a table', node)
-    elseif sizes[node] then
-      stack[#stack], count = nil, count + sizes[node]
-    elseif openedAt[node] then -- its children are done
-      stack[#stack], sizes[node], openedAt[node] = nil, count - openedAt[node], nil
-    else
-      openedAt[node], count = count, count + 1
-      if node.right then push(node.right, node) end
-      if node.left then push(node.left, node) end
-    end
-  end
-  return count
-end
-
-local function featuresOf(node, channels, treeNumber, nodeNumber)
-  local features = node.features
-  local function refuse(expected, value)
-    errors.raise('tree.batch: tree %d, node %d: features must be %s, not %s', treeNumber, nodeNumber, expected, value)
-  end
-  if handles.isTensor(features) then
-    if core.requires_grad(features) and recording.isOn() then
-      refuse('constants', 'a tensor that requires a gradient; give such rows to batch:withFeatures')
-    end
-    features = features:totable()
-  end
-  if type(features) ~= 'table' then refuse('a list of numbers', check.show(features)) end
-  if channels and #features ~= channels then refuse(channels .. ' numbers, as in the first node', #features) end
-  for i = 1, #features do
-    if type(features[i]) ~= 'number' then refuse('numbers', check.show(features[i])) end
-  end
-  return features
-end
-
--- Appends a tree's nodes in preorder: their features to `rows`, and two numbers each to `children`.
-local function appendTree(root, treeNumber, rows, children)
-  local before = #rows
-  local stack, slots = { root }, { 0 } -- where in `children` each waiting node's number goes; the root's, nowhere
-  while #stack > 0 do
-    local node, slot, row = table.remove(stack), table.remove(slots), #rows + 1
-    rows[row] = featuresOf(node, rows[1] and #rows[1], treeNumber, row - before)
-    children[2 * row - 1], children[2 * row] = 0, 0
-    if slot > 0 then children[slot] = row - before end
-    if node.right then stack[#stack + 1], slots[#slots + 1] = node.right, 2 * row end
-    if node.left then stack[#stack + 1], slots[#slots + 1] = node.left, 2 * row - 1 end
-  end
-end
-
---- Packs a list of trees, each a node {features = {...}, left = node, right = node}, without padding.
----@param trees tree.Node[]
----@param dtype? 'float32'|'float64' float32 by default
+--- The trees of several batches, one after another.
+---@param parts tree.Batch[]
 ---@return tree.Batch
-function batch.fromNodes(trees, dtype)
-  local construct = check.choice('tree.batch: the dtype', dtype or 'float32',
-    { float32 = gann.Tensor, float64 = gann.DoubleTensor })
-  check.type('tree.batch: the trees', trees, 'table')
-  errors.check(#trees > 0 or next(trees) == nil, 'tree.batch: takes a list of trees; put a single one in braces')
-  local sizes, total = {}, 0
-  for i = 1, table.maxn(trees) do
-    sizes[i] = countNodes(trees[i] or false, i)
-    total = total + sizes[i]
-    errors.check(total <= MAX_NODES, 'tree.batch: a batch has at most %d nodes; tree %d passes that', MAX_NODES, i)
+function batch.join(parts)
+  local features, sizes, lineages, tokens = {}, {}, {}, {}
+  for i, part in ipairs(parts) do
+    features[i], tokens[i] = part.features, part.tokens
+    sizes[i], lineages[i] = core.forest_lineage(part.forest)
   end
-  local rows, children = {}, {}
-  for i, root in ipairs(trees) do appendTree(root, i, rows, children) end
-  local forest = core.forest_from_children(gann.LongTensor(sizes), gann.LongTensor(children):view(total, 2))
-  return new(total > 0 and construct(rows) or construct(0, 0), forest)
+  return batch.fromLineage(gann.cat(features, 1), gann.cat(sizes, 1), gann.cat(lineages, 1),
+    tokens[1] and gann.cat(tokens, 1))
+end
+
+--- A batch from its rows and the tables of gann_forest_from_lineage; or from edges in place of both.
+---@param features gann.Tensor
+---@param sizes? gann.Tensor
+---@param lineage gann.Tensor
+---@param tokens? gann.Tensor
+---@return tree.Batch
+function batch.fromLineage(features, sizes, lineage, tokens)
+  local forest = sizes and core.forest_from_lineage(sizes, lineage) or forestOfEdges(lineage)
+  return new(nil, forest, tokens and check.tensor('the tokens', tokens)):withFeatures(features)
+end
+
+-- What gann.save, gann.fit and gann.predict ask of a batch.
+Batch.join = batch.join
+class.registry[Batch.className] = setmetatable(Batch, { __call = function(_, ...) return batch.fromLineage(...) end })
+
+--- The arguments from which a file makes the batch again.
+---@return table
+function Batch:constructorArguments()
+  if hasOwnPadding[self.forest] then
+    return { n = 4, self.features, nil, core.forest_edges(self.forest, core.C.GANN_CPU), self.tokens }
+  end
+  local sizes, lineage = core.forest_lineage(self.forest)
+  return { n = 4, self.features, sizes, lineage, self.tokens }
 end
 
 return batch

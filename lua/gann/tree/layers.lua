@@ -37,6 +37,8 @@ end
 -- A batch's rows, for a layer whose channels are an axis of `parameter`. An empty list of trees had
 -- no node to learn its own from.
 local function rowsOf(trees, parameter, axis)
+  errors.check(not trees.tokens or trees.features:nElement() > 0 or trees:size() == 0,
+    'the nodes have tokens and no features; start with a tree.Embedding')
   if trees:size() > 0 then return trees.features end
   return trees.features:view(0, parameter:size(axis))
 end
@@ -46,7 +48,7 @@ end
 local Layer = Module.class('tree.Layer')
 Layer.updateOutput = runPacked
 
---- Convolves each node with its left and right child: BinaryTreeConv(inputs, outputs).
+--- Convolves each node with its children: BinaryTreeConv(inputs, outputs).
 ---@class tree.BinaryTreeConv: tree.Layer
 ---@field weight gann.Tensor (outputs, inputs, 3), for the node, its left child and its right child
 ---@field bias? gann.Tensor
@@ -69,6 +71,27 @@ end
 function Conv:compute(trees)
   self:buildFor(trees)
   return trees:withFeatures(core.tree_conv(rowsOf(trees, self.weight, 2), trees.forest, self.weight, self.bias))
+end
+
+--- Gives each node the learned vector of its token, followed by any features that it has: Embedding(tokens, channels).
+---@class tree.Embedding: tree.Layer
+---@field weight gann.Tensor (tokens, channels)
+---@overload fun(tokens: integer, channels: integer): tree.Embedding
+local Embedding = Module.class('tree.Embedding', Layer)
+tree.Embedding = Embedding
+
+---@param tokens integer how many there are
+---@param channels integer
+function Embedding:init(tokens, channels)
+  self:addParameter('weight', gann.randn(check.integer('tree.Embedding: the number of tokens', tokens, 1),
+    check.integer('tree.Embedding: the channels', channels, 1)))
+end
+
+function Embedding:compute(trees)
+  self:buildFor(trees)
+  if trees:size() == 0 then return trees end
+  local rows = self.weight:index(1, errors.check(trees.tokens, 'tree.Embedding: the nodes have no token'))
+  return trees:withFeatures(trees.features:nElement() == 0 and rows or gann.cat({ rows, trees.features }, 2))
 end
 
 --- Applies a module to every node, as rows of (nodes, channels): BinaryTreeActivation(nn.LeakyReLU()).
@@ -146,16 +169,18 @@ tree.BinaryTreeInstanceNorm.kind = C.GANN_TREE_INSTANCE_NORM
 tree.BinaryTreeLayerNorm = Module.class('tree.BinaryTreeLayerNorm', Norm)
 tree.BinaryTreeLayerNorm.kind = C.GANN_TREE_LAYER_NORM
 
-local POOLINGS = { max = C.GANN_TREE_MAX_POOL, avg = C.GANN_TREE_AVERAGE_POOL, sum = C.GANN_TREE_SUM_POOL }
+local POOLINGS = {
+  max = C.GANN_TREE_MAX_POOL, avg = C.GANN_TREE_AVERAGE_POOL, sum = C.GANN_TREE_SUM_POOL, root = C.GANN_TREE_ROOT_POOL,
+}
 
---- Reduces each tree to one vector, (trees, channels): BinaryTreeAdaptivePooling('max'), 'avg' or 'sum'.
+--- Reduces each tree to one vector, (trees, channels): BinaryTreeAdaptivePooling('max'), 'avg', 'sum' or 'root'.
 ---@class tree.BinaryTreeAdaptivePooling: tree.Layer
 ---@field kind integer
----@overload fun(kind?: 'max'|'avg'|'sum'): tree.BinaryTreeAdaptivePooling
+---@overload fun(kind?: 'max'|'avg'|'sum'|'root'): tree.BinaryTreeAdaptivePooling
 local Pooling = Module.class('tree.BinaryTreeAdaptivePooling', Layer)
 tree.BinaryTreeAdaptivePooling = Pooling
 
----@param kind? 'max'|'avg'|'sum' 'max' by default
+---@param kind? 'max'|'avg'|'sum'|'root' 'max' by default
 function Pooling:init(kind) self.kind = check.choice('BinaryTreeAdaptivePooling: the kind', kind or 'max', POOLINGS) end
 
 function Pooling:compute(trees) return core.tree_pool(trees.features, trees.forest, self.kind) end

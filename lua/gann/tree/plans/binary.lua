@@ -20,6 +20,9 @@ local binary = {}
 local PENALTY = 1e10
 local LARGEST_ESTIMATE = 1e100 -- keeps sums and products finite
 
+-- Marks nodes as objects, whose further fields tree.batch accepts.
+local Node = {}
+
 local SUBPLANS = { InitPlan = true, SubPlan = true }
 -- These run their input once, however often they are read themselves.
 local KEEPS_ROWS = { Hash = true, Materialize = true }
@@ -50,10 +53,10 @@ local function link(nodes, first, last)
   if first >= last then return nodes[last >= first and first] end
   local middle = math.floor((first + last) / 2)
   local left, right = link(nodes, first, middle), link(nodes, middle + 1, last)
-  return {
+  return setmetatable({
     left = left, right = right, startupCost = left.startupCost, totalCost = left.totalCost + right.totalCost,
     ownCost = 0, rows = left.rows + right.rows, width = left.width, loops = left.loops,
-  }
+  }, Node)
 end
 
 -- The outer child goes left and the inner one right. Other inputs, such as an Append's, fill what is
@@ -113,7 +116,7 @@ local function convert(operator, loops, source)
     total, startup = unpenalisedCost(total, withPenalties, withoutPenalties), withoutWholePenalties(startup)
   end
   if #operators > #(operator.Plans or {}) then total = math.max(total, withoutPenalties) end -- remote work is left out
-  return attach({
+  return attach(setmetatable({
     operator = operator,
     startupCost = math.min(startup, total),
     totalCost = total,
@@ -121,7 +124,7 @@ local function convert(operator, loops, source)
     rows = estimate(operator, 'Plan Rows', source),
     width = estimate(operator, 'Plan Width', source, 0),
     loops = loops,
-  }, children, operators)
+  }, Node), children, operators)
 end
 
 --- A run's plan as a binary tree that keeps every operator: outer children left, inner ones right,

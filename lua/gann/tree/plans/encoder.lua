@@ -1,10 +1,10 @@
 -- Turns plans into a batch of trees. A node's features are the logarithms of its work, its scaled
 -- estimates, and a 1 for each word of the vocabulary that describes it. Only what the planner knows
 -- in advance is read, so ANALYZE changes nothing.
-local batch = require 'gann.tree.batch'
 local binary = require 'gann.tree.plans.binary'
 local check = require 'gann.check'
 local interrupt = require 'gann.interrupt'
+local pack = require('gann.tree.nodes').pack
 
 local encoder = {}
 
@@ -134,7 +134,7 @@ function encoder.encode(self, runs, dtype)
     end
     node.features = features
   end
-  return batch.fromNodes(roots, dtype)
+  return pack(roots, dtype)
 end
 
 return encoder
