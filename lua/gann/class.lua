@@ -2,7 +2,8 @@
 --
 -- An instance records its constructor's arguments in `_arguments`. One that changes afterwards also
 -- defines `describe()`, which returns those changes, and `restore(description)`, which repeats them.
--- Both hold only numbers, strings, booleans, tensors, instances and plain tables of them.
+-- Both hold only numbers, strings, booleans, tensors, instances and plain tables of them. An object that is made
+-- some other way can be saved if its registered class has the method `constructorArguments`.
 local C = require('gann.library').C
 local check = require 'gann.check'
 local errors = require 'gann.errors'

@@ -174,8 +174,9 @@ function Encoder:object(object, path)
   if object.describe then record.description = self:value(object:describe(), join(path, 'description')) end
   record.complete = object.isUsers and self.lacking == lacking and not hasHiddenState(object) or nil
   -- A container describes the layers that it has now, which may not be those it was given.
-  for i = 1, object.init == Container.init and 0 or object._arguments.n do
-    record.arguments[i] = self:value(object._arguments[i], join(path, 'argument' .. i))
+  local arguments = object._arguments or object:constructorArguments()
+  for i = 1, object.init == Container.init and 0 or arguments.n do
+    record.arguments[i] = self:value(arguments[i], join(path, 'argument' .. i))
   end
   if record.complete then self.lacking = lacking end
   self.enclosing, self.lacks[object] = enclosing, self.lacking > lacking

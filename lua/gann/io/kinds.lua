@@ -27,6 +27,7 @@ function kinds.of(value)
   local metatable = getmetatable(value)
   if not metatable then return 'table' end
   if metatable == base.Shape then return 'shape' end
+  if type(metatable) == 'table' and rawget(metatable, 'constructorArguments') then return 'object' end
   if rawget(value, '_arguments') then return Module.isModule(value) and 'module' or 'object' end
   if rawget(value, 'parentClass') and class.registry[value.className] then return 'class' end
   return rawget(value, 'space') and kinds.of(rawget(value, 'class')) == 'class' and 'layer' or 'gap'

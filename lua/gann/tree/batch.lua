@@ -21,7 +21,8 @@ end
 ---@return tree.Batch
 function Batch:withFeatures(features)
   if check.tensor('the features', features):dim() == 0 or features:size(1) ~= self:nodeCount() then
-    errors.raise('the features of %d nodes must have a row for each, not %s', self:nodeCount(), features:size())
+    local count = self:nodeCount()
+    errors.raise('the features of %d nodes must be (%d, channels), not %s', count, count, features:size())
   end
   return new(features, self.forest, self.tokens)
 end
