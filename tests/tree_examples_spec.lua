@@ -20,6 +20,11 @@ describe('the examples of trees #slow', function()
     assert.matches('give the same: 1.73', folder:output(command('tree_walkthrough.lua')), 1, true)
   end)
 
+  it('evaluate generated expressions', function()
+    local output = folder:output(command('tree_expressions.lua') .. '--trees 1500 --depth 1 --epochs 6')
+    assert.is_true(tonumber(output:match('([%d.]+)%% of 1000')) > 90, output)
+  end)
+
   it('train on the shipped plans, and pick among candidates', function()
     folder:write('candidates.json', [[
       {"Plan": {"Node Type": "Seq Scan", "Total Cost": 90000, "Plan Rows": 900000}}

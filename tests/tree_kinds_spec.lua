@@ -1,5 +1,7 @@
 -- Trees beyond binary ones of features: any number of children, tokens, roots and targets.
 local gann = require 'gann'
+local nn = require 'gann.nn'
+local optim = require 'gann.optim'
 local support = require 'tests.support'
 local tree = require 'gann.tree'
 
@@ -82,6 +84,28 @@ describe('trees', function()
     assertClose(model(wide).features, model(loaded[1]).features, 0)
     assertClose(edges, select(2, loaded[2]:padded()), 0)
     assert.equal(0, loaded[3]:size(1))
+  end)
+
+  it('learn a target for each node, and predict one', function()
+    local trees, targets = tree.batch(randomTrees(40))
+    local model, criterion = network(3), nn.CrossEntropyCriterion()
+    gann.fit(model, trees, targets, { criterion = criterion, optimizer = optim.Adam(model, { lr = 0.1 }), epochs = 10 })
+    local predicted = gann.predict(model, trees, { batch_size = 7 })
+    assertClose(model(trees).features, predicted.features)
+    assertClose(targets.features, predicted.features:argmax(2):view(-1):float())
+
+    -- Every node counts once, however the trees are cut into batches, and with the weight of its tree.
+    model = network(3)
+    local weights, scores = gann.rand(40), model(trees).features
+    local function evaluate(sampleWeights)
+      return gann.evaluate(model, trees, targets,
+        { criterion = criterion, metrics = 'accuracy', batch_size = 7, sample_weights = sampleWeights })
+    end
+    assertClose(criterion(scores, targets.features), evaluate().loss)
+    assertClose(scores:argmax(2):view(-1):float():eq(targets.features):float():mean(), evaluate().accuracy)
+    assertClose(criterion(scores, targets.features, trees:broadcast(weights)), evaluate(weights).loss)
+    local single = network(1)(trees)
+    assertClose((single.features:view(-1) - targets.features):pow(2):mean(), nn.MSECriterion()(single, targets))
   end)
 
   it('are refused with keys or children that would be passed over', function()

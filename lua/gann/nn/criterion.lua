@@ -7,6 +7,7 @@ local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
 local passes = require 'gann.tensor.passes'
+local ragged = require 'gann.ragged'
 local recording = require 'gann.recording'
 local signatures = require 'gann.signatures'
 
@@ -34,7 +35,15 @@ function Criterion:init(fn)
   self.loss = function(_, ...) return fn(...) end
 end
 
-function Criterion:__call(input, target, sampleWeights) return self:loss(input, target, sampleWeights) end
+-- gann's own losses score the rows of ragged data, such as the nodes of trees. A user's gets the data as it is.
+local function lossOf(criterion, input, target, sampleWeights)
+  if (ragged.is(input) or ragged.is(target)) and not rawget(criterion, 'loss') and signatures.isOwn(criterion.loss) then
+    return criterion:loss(ragged.rows(input, target, sampleWeights))
+  end
+  return criterion:loss(input, target, sampleWeights)
+end
+
+function Criterion:__call(input, target, sampleWeights) return lossOf(self, input, target, sampleWeights) end
 
 function Criterion:__tostring() return self.className end
 
@@ -44,13 +53,13 @@ function Criterion:__tostring() return self.className end
 ---@param sampleWeights? gann.Tensor one for each row
 ---@return number
 function Criterion:forward(input, target, sampleWeights)
-  self.output = gann.noGrad(self.loss, self, input, target, sampleWeights):item()
+  self.output = gann.noGrad(lossOf, self, input, target, sampleWeights):item()
   return self.output
 end
 
 local function gradient(criterion, input, target, sampleWeights)
   local marked = nested.map(nested.map(input, core.detach), core.mark)
-  local loss = criterion:loss(marked, nested.map(target, core.detach), sampleWeights)
+  local loss = lossOf(criterion, marked, nested.map(target, core.detach), sampleWeights)
   local flags = passes.STOPS + passes.RETAINS + passes.COLLECTS
   return nested.fill(input, passes.run({ loss }, { loss:detach():clone():fill(1) }, nested.list(marked), flags))
 end

@@ -37,6 +37,7 @@ local SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
 local INTERNAL = {
   check = true, checkLists = true, class = true, compile = true, convert = true, describe = true, divisor = true,
   ownActivation = true, init = true, isModule = true, pooling = true, restore = true,
+  constructorArguments = true, parameter = true,
 }
 
 local NOTHING = { parameters = {}, returns = {} }

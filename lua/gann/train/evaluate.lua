@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local metrics = require 'gann.train.metrics'
 local options = require 'gann.options'
+local ragged = require 'gann.ragged'
 local rows = require 'gann.train.rows'
 local stacking = require 'gann.train.stacking'
 
@@ -65,13 +66,14 @@ function evaluate.loss(criterion, output, batch)
   return loss
 end
 
---- What a criterion's mean divides by, where class weights or ignored labels have a part in that.
+--- What a criterion's mean divides by, where class weights, ignored labels or ragged targets have a part in that.
 ---@param criterion any
 ---@param targets any
 ---@param weights? gann.Tensor
 ---@return number?
 function evaluate.divisor(criterion, targets, weights)
-  return type(criterion) == 'table' and criterion.divisor and criterion:divisor(targets, weights) or nil
+  local own = type(criterion) == 'table' and criterion.divisor
+  return own and own(criterion, select(2, ragged.rows(nil, targets, weights))) or ragged.weightOf(targets, weights)
 end
 
 --- Adds up the loss and metrics over one epoch of a source.

@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
+local ragged = require 'gann.ragged'
 local ranks = require 'gann.train.ranks'
 local scores = require 'gann.train.scores'
 
@@ -34,7 +35,8 @@ function metrics.read(given, criterion)
   local byName = {}
   for key, value in pairs(type(given) == 'string' and { given } or check.type('metrics', given or {}, 'table')) do
     if type(key) == 'number' then
-      byName[value] = check.choice('a metric', value, BUILT_IN)(criterion)
+      local fn = check.choice('a metric', value, BUILT_IN)(criterion)
+      byName[value] = function(...) return fn(ragged.rows(...)) end
     else
       errors.check(not RESERVED[key] and not tostring(key):find('^val_'), 'a metric cannot be called %s', key)
       local fn = metrics.checkCallable('the metric ' .. key, value)
@@ -90,7 +92,7 @@ function metrics.weightOf(batch) return batch.weights and batch.weights:double()
 ---@param batch gann.Batch
 ---@param divisor? number of the loss's mean, if that is not the batch's weight
 function metrics.add(tally, scorer, loss, output, batch, divisor)
-  local weight = metrics.weightOf(batch)
+  local weight = ragged.weightOf(batch.targets, batch.weights) or metrics.weightOf(batch)
   if weight == 0 then return end
   if next(scorer.metrics) then gann.noGrad(addMetrics, tally, scorer.metrics, weight, output, batch) end
   weight = divisor or weight

@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
+local ragged = require 'gann.ragged'
 local rows = require 'gann.train.rows'
 local stacking = require 'gann.train.stacking'
 
@@ -24,13 +25,36 @@ local function bySample(output, blades, samples)
   return output:view(blades, samples, output:nElement() / output:size(1))
 end
 
+local function holdsRagged(output)
+  if type(output) ~= 'table' or getmetatable(output) then return ragged.is(output) end
+  for _, part in pairs(output) do
+    if holdsRagged(part) then return true end
+  end
+  return false
+end
+
+-- Joins the outputs of all the batches, where the number of rows is not known in advance.
+local function join(outputs)
+  local first = outputs[1]
+  if gann.isTensor(first) then return gann.cat(outputs, 1) end
+  if ragged.is(first) then return first.join(outputs) end
+  if type(first) ~= 'table' or getmetatable(first) then return first end
+  local joined = {}
+  for key in pairs(first) do
+    local parts = {}
+    for i, output in ipairs(outputs) do parts[i] = output[key] end
+    joined[key] = join(parts)
+  end
+  return joined
+end
+
 local function predictAll(model, source, total, place)
   local result, wholes
-  local first = 1
+  local first, raggedOutputs = 1, {}
   local function predictBatch(load)
     local batch = load()
     local output = model:forward(place(batch.inputs))
-    if source.length == 1 then return output end
+    if source.length == 1 or holdsRagged(output) then return output end
     result = result or nested.map(output, function(part)
       local shape = part:size()
       shape[1] = total * bladesOf(model, part, batch.size)
@@ -46,8 +70,11 @@ local function predictAll(model, source, total, place)
     first = first + batch.size
     return result
   end
-  for load in source.epoch(1) do result = gann.scope(predictBatch, load) end
-  return result
+  for load in source.epoch(1) do
+    result = gann.scope(predictBatch, load)
+    if holdsRagged(result) then table.insert(raggedOutputs, result) end
+  end
+  return raggedOutputs[2] and join(raggedOutputs) or result
 end
 
 --- The model's output for every row: in batches of `batch_size` (256), in evaluate mode, recording nothing.

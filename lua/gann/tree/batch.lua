@@ -9,7 +9,7 @@ local gann = require 'gann.namespace'
 ---@field features gann.Tensor (nodes, channels): the nodes of the first tree, then of the next
 ---@field tokens? gann.Tensor int64 (nodes), for tree.Embedding
 ---@field forest ffi.cdata* how the rows are linked
-local Batch = { className = 'tree.Batch' }
+local Batch = { className = 'tree.Batch', isRagged = true }
 Batch.__index = Batch
 
 local function new(features, forest, tokens)
