@@ -153,24 +153,34 @@ bool gann_is_same_view(const gann_tensor *a, const gann_tensor *b) {
   return true;
 }
 
-static bool is_expanded(const gann_tensor *x) {
-  for (int axis = 0; axis < x->shape.ndim; axis++)
-    if (x->shape.sizes[axis] > 1 && x->strides[axis] == 0) return true;
+// Whether elements may share memory, as in an expanded tensor or in overlapping windows.
+static bool overlaps_itself(const gann_tensor *x) {
+  int order[GANN_MAX_DIMS];
+  gann_memory_order(order, x);
+  int64_t reach = 0; // of the axes further in
+  for (int i = x->shape.ndim - 1; i >= 0; i--) {
+    int64_t size = x->shape.sizes[order[i]], stride = x->strides[order[i]];
+    if (size <= 1) continue;
+    if (stride <= reach) return gann_numel(x) > 0;
+    reach += (size - 1) * stride;
+  }
   return false;
 }
 
 bool gann_is_exclusive(const gann_tensor *x) {
-  return x->storage->references == 1 && !x->storage->stands_in && !is_expanded(x);
+  return x->storage->references == 1 && !x->storage->stands_in && !overlaps_itself(x);
 }
 
 gann_status gann_begin_write(const char *op, const gann_tensor *x) {
-  GANN_CHECK(!is_expanded(x),
-             "%s: cannot write to an expanded tensor, whose elements share memory; clone it first",
+  GANN_CHECK(!overlaps_itself(x),
+             "%s: cannot write to an expanded or unfolded tensor, whose elements share memory; "
+             "clone it first",
              op);
-  GANN_CHECK(!x->storage->stands_in || x->storage->holds_leaf,
-             "%s: this came from a view or resize that had to copy, so a write would not reach the "
-             "original; write to that, or call :contiguous() before the view, or :clone() after it",
-             op);
+  GANN_CHECK(
+      !x->storage->stands_in || x->storage->holds_leaf,
+      "%s: this came from a view, range or resize that had to copy, so a write would not reach the "
+      "original; write to that, or call :contiguous() before the view, or :clone() after it",
+      op);
   x->storage->version++;
   return GANN_OK;
 }

@@ -132,17 +132,24 @@ static gann_term weigh_terms(gann_expression *e, gann_term *classes, const gann_
   return ex_reshape(e, ex_mul(e, rows, EX(e, gann_unsqueeze, per_row, 1)), column);
 }
 
-// -sum(t log p) for each term, where the target t is the label, smoothed.
-static gann_status compose_class_loss(const gann_call *call) {
+// -sum(t log p) for each term, where the target t is the label, smoothed; times its weight.
+static gann_term class_terms(gann_expression *e, gann_term *weights, const gann_call *call) {
   const gann_class_loss_options *options = &((const class_loss *)call->attributes)->options;
   double spread = options->smoothing / (double)call->inputs[SCORES]->shape.sizes[1];
-  GANN_EXPRESSION(e);
-  gann_term classes = NULL, weights = weigh_terms(e, &classes, call);
-  gann_term log_p = ex_mask(e, call->inputs[SCORES], weights);
+  gann_term classes = NULL, log_p = call->inputs[SCORES];
+  *weights = weigh_terms(e, &classes, call);
+  if (call->inputs[CLASS_WEIGHTS] || call->inputs[SAMPLE_WEIGHTS] || !isnan(options->ignored_label))
+    log_p = ex_mask(e, log_p, *weights); // a term of weight 0 may hold anything
   if (options->normalizes) log_p = EX(e, gann_softmax, log_p, 1, true);
   gann_term terms = ex_scale(e, EX(e, gann_gather, log_p, 1, classes), options->smoothing - 1);
   if (spread > 0) terms = ex_sub(e, terms, ex_scale(e, ex_sum(e, log_p, 1), spread));
-  gann_term loss = ex_sum(e, ex_mul(e, terms, weights), GANN_ALL_AXES);
+  return ex_mul(e, terms, *weights);
+}
+
+static gann_status compose_class_loss(const gann_call *call) {
+  const gann_class_loss_options *options = &((const class_loss *)call->attributes)->options;
+  GANN_EXPRESSION(e);
+  gann_term weights = NULL, loss = ex_sum(e, class_terms(e, &weights, call), GANN_ALL_AXES);
   if (options->average) loss = ex_div(e, loss, ex_nonzero(e, ex_sum(e, weights, GANN_ALL_AXES)));
   return ex_result(call->outputs[0], e, loss);
 }
@@ -157,9 +164,20 @@ GANN_OP(CLASS_LOSS) = {.name = "class_loss",
                        .backward = loss_backward,
                        .compose = compose_class_loss};
 
-gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const gann_tensor *labels,
-                            const gann_tensor *class_weights, const gann_tensor *sample_weights,
-                            const gann_class_loss_options *options) {
+// Only the kernels refuse a bad label or probability, so this runs one for that alone.
+static gann_status check_values(gann_call call) {
+  GANN_AUTO gann_tensor loss = {0};
+  call.outputs = (gann_tensor *const[]){&loss};
+  bool was_recording = gann_set_recording(false);
+  gann_status status = gann_apply(&call);
+  gann_set_recording(was_recording);
+  return status;
+}
+
+static gann_status apply_class_loss(gann_tensor *out, const gann_tensor *scores,
+                                    const gann_tensor *labels, const gann_tensor *class_weights,
+                                    const gann_tensor *sample_weights,
+                                    const gann_class_loss_options *options, bool each_term) {
   const char *op = class_loss_name(options);
   GANN_TRY(gann_check_floating(op, scores));
   int axis = scores->shape.ndim > 1;
@@ -180,8 +198,29 @@ gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const g
   GANN_TRY(classes_last(&terms, scores, classes));
   gann_tensor constant_labels = gann_borrow(labels);
   class_loss loss = {*options, gann_numel(labels) / gann_max(rows, 1)};
-  return GANN_APPLY(out, &CLASS_LOSS, &loss, &terms, &constant_labels, gann_or_null(&per_class),
-                    gann_or_null(&per_row));
+  gann_call call = {
+      .op = &CLASS_LOSS,
+      .attributes = &loss,
+      GANN_INPUTS(&terms, &constant_labels, gann_or_null(&per_class), gann_or_null(&per_row)),
+      GANN_OUTPUTS(out)};
+  if (!each_term) return gann_apply(&call);
+  if (gann_is_floating(labels->dtype)) GANN_TRY(check_values(call)); // else the gather does
+  GANN_EXPRESSION(e);
+  gann_term weights = NULL;
+  return ex_result(out, e, ex_reshape(e, class_terms(e, &weights, &call), &expected));
+}
+
+gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const gann_tensor *labels,
+                            const gann_tensor *class_weights, const gann_tensor *sample_weights,
+                            const gann_class_loss_options *options) {
+  return apply_class_loss(out, scores, labels, class_weights, sample_weights, options, false);
+}
+
+gann_status gann_class_loss_terms(gann_tensor *out, const gann_tensor *scores,
+                                  const gann_tensor *labels, const gann_tensor *class_weights,
+                                  const gann_tensor *sample_weights,
+                                  const gann_class_loss_options *options) {
+  return apply_class_loss(out, scores, labels, class_weights, sample_weights, options, true);
 }
 
 static const char *const POINTWISE_NAMES[GANN_POINTWISE_KIND_COUNT] = {
@@ -261,19 +300,24 @@ static gann_term pointwise_terms(gann_expression *e, gann_pointwise_kind kind, g
   return ex_mul(e, slope, ex_sub(e, error, ex_scale(e, slope, 0.5)));
 }
 
-static gann_status compose_pointwise(const gann_call *call) {
+static gann_term weighted_terms(gann_expression *e, const gann_call *call) {
   const pointwise_loss *loss = call->attributes;
   gann_term x = call->inputs[INPUT], weights = call->inputs[WEIGHTS];
   const gann_shape *shape = weights ? &weights->shape : &x->shape;
-  GANN_EXPRESSION(e);
   gann_term target = ex_reshape(e, call->inputs[TARGET], shape);
   if (weights) { // a term of weight 0 may hold anything
     x = ex_mask(e, ex_reshape(e, x, shape), weights);
     target = ex_mask(e, target, weights);
   }
   gann_term terms = pointwise_terms(e, loss->kind, x, target);
-  if (weights) terms = ex_mul(e, terms, weights);
-  return ex_result(call->outputs[0], e, ex_scale(e, ex_sum(e, terms, GANN_ALL_AXES), loss->scale));
+  return weights ? ex_mul(e, terms, weights) : terms;
+}
+
+static gann_status compose_pointwise(const gann_call *call) {
+  GANN_EXPRESSION(e);
+  gann_term total = ex_sum(e, weighted_terms(e, call), GANN_ALL_AXES);
+  double scale = ((const pointwise_loss *)call->attributes)->scale;
+  return ex_result(call->outputs[0], e, ex_scale(e, total, scale));
 }
 
 GANN_OP(POINTWISE_LOSS) = {.name = "pointwise_loss",
@@ -284,9 +328,10 @@ GANN_OP(POINTWISE_LOSS) = {.name = "pointwise_loss",
                            .backward = loss_backward,
                            .compose = compose_pointwise};
 
-gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, const gann_tensor *x,
-                                const gann_tensor *target, const gann_tensor *column_weights,
-                                const gann_tensor *sample_weights, bool average) {
+static gann_status apply_pointwise(gann_tensor *out, gann_pointwise_kind kind, const gann_tensor *x,
+                                   const gann_tensor *target, const gann_tensor *column_weights,
+                                   const gann_tensor *sample_weights, bool average,
+                                   bool each_term) {
   GANN_CHECK(kind < GANN_POINTWISE_KIND_COUNT, "there is no pointwise loss %u", kind);
   const char *op = POINTWISE_NAMES[kind];
   GANN_TRY(gann_check_floating(op, x));
@@ -297,5 +342,25 @@ gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, cons
   GANN_TRY(weigh_elements(&weights, &divisor, op, x, column_weights, sample_weights));
   GANN_TRY(gann_convert(&converted, target, x->dtype, x->device));
   pointwise_loss loss = {kind, average && divisor > 0 ? 1 / divisor : 1};
-  return GANN_APPLY(out, &POINTWISE_LOSS, &loss, x, &converted, gann_or_null(&weights));
+  gann_call call = {.op = &POINTWISE_LOSS,
+                    .attributes = &loss,
+                    GANN_INPUTS(x, &converted, gann_or_null(&weights)),
+                    GANN_OUTPUTS(out)};
+  if (!each_term) return gann_apply(&call);
+  if (kind >= GANN_BINARY_ENTROPY) GANN_TRY(check_values(call));
+  GANN_EXPRESSION(e);
+  return ex_result(out, e, ex_reshape(e, weighted_terms(e, &call), &x->shape));
+}
+
+gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, const gann_tensor *x,
+                                const gann_tensor *target, const gann_tensor *column_weights,
+                                const gann_tensor *sample_weights, bool average) {
+  return apply_pointwise(out, kind, x, target, column_weights, sample_weights, average, false);
+}
+
+gann_status gann_pointwise_loss_terms(gann_tensor *out, gann_pointwise_kind kind,
+                                      const gann_tensor *x, const gann_tensor *target,
+                                      const gann_tensor *column_weights,
+                                      const gann_tensor *sample_weights) {
+  return apply_pointwise(out, kind, x, target, column_weights, sample_weights, false, true);
 }

@@ -1,81 +1,8 @@
-// Padding, cropping and upsampling.
+// Upsampling.
 #include "core/memory.h"
 #include "core/op.h"
 #include "gann/ops.h"
 #include "nn/image.h"
-
-typedef struct margins {
-  gann_shape before, after;
-} margins;
-
-static gann_status pad_backward(const gann_backward_call *call) {
-  margins undo = *(const margins *)call->attributes;
-  for (int axis = 0; axis < undo.before.ndim; axis++) {
-    undo.before.sizes[axis] *= -1;
-    undo.after.sizes[axis] *= -1;
-  }
-  return gann_pad(call->grads[0], call->grad, &undo.before, &undo.after);
-}
-
-static gann_status padded_shape(gann_shape *shape, const gann_tensor *x, const gann_shape *before,
-                                const gann_shape *after) {
-  GANN_CHECK(before->ndim == x->shape.ndim && after->ndim == x->shape.ndim,
-             "pad: the input is %s, but must have %d axes", GANN_SIZES(x), before->ndim);
-  *shape = x->shape;
-  for (int axis = 0; axis < shape->ndim; axis++) {
-    int64_t first = before->sizes[axis], second = after->sizes[axis];
-    GANN_CHECK(gann_max(first, second) <= INT32_MAX && gann_min(first, second) >= -INT32_MAX &&
-                   shape->sizes[axis] + gann_min(first, 0) + gann_min(second, 0) >= 0,
-               "pad: cannot add %lld and %lld cells to axis %d of %s", (long long)first,
-               (long long)second, axis + 1, GANN_SIZES(x));
-    shape->sizes[axis] += first + second;
-  }
-  return GANN_OK;
-}
-
-static gann_status infer_pad(const gann_call *call) {
-  const margins *added = call->attributes;
-  const gann_tensor *x = call->inputs[0];
-  gann_shape shape;
-  GANN_TRY(padded_shape(&shape, x, &added->before, &added->after));
-  gann_tensor like = gann_borrow(x);
-  like.shape = shape;
-  for (int axis = 0; axis < shape.ndim; axis++)
-    if (x->shape.sizes[axis] <= 1) like.strides[axis] = 0; // it says nothing of the order
-  return gann_lay_out_like(call->outputs[0], &like);
-}
-
-// Peels the margins off both tensors, an axis at a time, down to the cells that they share.
-static gann_status pad_forward(const gann_call *call) {
-  const margins *added = call->attributes;
-  const gann_shape *before = &added->before, *after = &added->after,
-                   shape = call->outputs[0]->shape;
-  gann_tensor from = gann_borrow(call->inputs[0]), to = gann_borrow(call->outputs[0]);
-  for (int axis = 0; axis < shape.ndim; axis++) {
-    int64_t lead = gann_max(before->sizes[axis], 0), trail = gann_max(after->sizes[axis], 0);
-    int64_t shared = shape.sizes[axis] - lead - trail;
-    gann_tensor leading = gann_borrow_narrowed(&to, axis, 0, lead);
-    gann_tensor trailing = gann_borrow_narrowed(&to, axis, lead + shared, trail);
-    GANN_TRY(gann_fill(&leading, 0));
-    GANN_TRY(gann_fill(&trailing, 0));
-    to = gann_borrow_narrowed(&to, axis, lead, shared);
-    from = gann_borrow_narrowed(&from, axis, gann_max(-before->sizes[axis], 0), shared);
-  }
-  return gann_copy(&to, &from);
-}
-
-GANN_OP(PAD) = {.name = "pad",
-                .attributes = GANN_ATTRIBUTES(margins, before, after),
-                .infer = infer_pad,
-                .forward = pad_forward,
-                .backward = pad_backward,
-                .records_backward = true};
-
-gann_status gann_pad(gann_tensor *out, const gann_tensor *x, const gann_shape *before,
-                     const gann_shape *after) {
-  margins added = {*before, *after};
-  return GANN_APPLY(out, &PAD, &added, x);
-}
 
 // Each cell of the axis moved by `step`, with the edges repeated.
 static gann_status neighbours(gann_tensor *out, const gann_tensor *x, int axis, int step) {

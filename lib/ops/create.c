@@ -88,22 +88,3 @@ gann_status gann_randperm(gann_tensor *out, int64_t count) {
   }
   return GANN_OK;
 }
-
-gann_status gann_nonzero(gann_tensor *out, const gann_tensor *x) {
-  GANN_AUTO gann_tensor host = {0}, positions = {0};
-  GANN_TRY(on_host(&host, x));
-  const void *data = gann_data(&host);
-  int64_t total = gann_numel(x), count = 0;
-  int ndim = x->shape.ndim;
-  for (int64_t i = 0; i < total; i++) count += gann_load(data, x->dtype, i) != 0;
-  GANN_TRY(gann_empty(&positions, GANN_SHAPE(count, ndim), GANN_INT64, GANN_CPU));
-  int64_t *row = gann_data(&positions);
-  for (int64_t i = 0; i < total; i++) {
-    if (gann_load(data, x->dtype, i) == 0) continue;
-    int64_t rest = i;
-    for (int axis = ndim - 1; axis >= 0; rest /= x->shape.sizes[axis--])
-      row[axis] = rest % x->shape.sizes[axis] + 1;
-    row += ndim;
-  }
-  return gann_convert(out, &positions, GANN_INT64, x->device);
-}

@@ -4,6 +4,7 @@
 
 #include "core/node.h"
 #include "ops/elementwise.h"
+#include "ops/in_place.h"
 #include "ops/value.h"
 
 bool gann_is_parameter(const gann_tensor *x) {
@@ -16,14 +17,12 @@ static bool tracks_writes(const gann_tensor *self) {
          (self->node || !self->storage->holds_frozen);
 }
 
-static bool records_write(const gann_tensor *self, const gann_tensor *operand) {
+bool gann_records_write(const gann_tensor *self, const gann_tensor *operand) {
   return tracks_writes(self) && GANN_WILL_RECORD(self, operand);
 }
 
-// Counts a write that needs no recording, and gives `self` the terminal history that results from
-// `first` and `second`, the tensors that its new elements depend on.
-static gann_status begin_plain_write(const char *op, gann_tensor *self, const gann_tensor *target,
-                                     const gann_tensor *first, const gann_tensor *second) {
+gann_status gann_begin_plain_write(const char *op, gann_tensor *self, const gann_tensor *target,
+                                   const gann_tensor *first, const gann_tensor *second) {
   gann_node *terminal = gann_terminal_of(GANN_LIST(first, second), 2);
   GANN_TRY(gann_begin_write(op, target));
   if (!gann_is_recording() || !tracks_writes(self) || self->storage->holds_leaf) return GANN_OK;
@@ -76,7 +75,7 @@ static gann_status write_block(gann_tensor *self, const block *part, const gann_
   gann_tensor target = borrow_block(self, part), view = gann_borrow(source);
   GANN_TRY(gann_convert(&moved, &view, source->dtype, target.device));
   GANN_TRY(prepare_operand(&operand, "copy", &target, &moved));
-  GANN_TRY(begin_plain_write("copy", self, &target, kept, source));
+  GANN_TRY(gann_begin_plain_write("copy", self, &target, kept, source));
   return GANN_RUN(target.device, gann_copy_kernel, &target, &operand);
 }
 
@@ -112,21 +111,28 @@ GANN_OP(ASSIGN) = {.name = "assign",
                    .backward = assign_backward,
                    .records_backward = true};
 
-static gann_status assign(gann_tensor *self, const block *part, const gann_tensor *source) {
-  bool keeps_some = part != &WHOLE;
-  if (!records_write(self, source))
-    return write_block(self, part, keeps_some ? self : NULL, source);
+gann_status gann_record_write(gann_tensor *self, gann_call call) {
   GANN_CHECK(!self->storage->holds_leaf,
              "cannot record a write to the elements of a parameter; :detach() what is written, or "
              "write to a clone");
   GANN_AUTO gann_tensor result = {0};
-  gann_tensor target = keeps_some ? *self : gann_borrow(self);
-  GANN_TRY(GANN_APPLY(&result, &ASSIGN, part, &target, source));
+  call.outputs = (gann_tensor *const[]){&result};
+  call.output_count = 1;
+  GANN_TRY(gann_apply(&call));
   result.version = self->storage->version;
   if (result.node) self->storage->recorded_version = result.version;
   gann_release(self);
   gann_move(self, &result);
   return GANN_OK;
+}
+
+static gann_status assign(gann_tensor *self, const block *part, const gann_tensor *source) {
+  bool keeps_some = part != &WHOLE;
+  if (!gann_records_write(self, source))
+    return write_block(self, part, keeps_some ? self : NULL, source);
+  gann_tensor target = keeps_some ? *self : gann_borrow(self);
+  return gann_record_write(
+      self, (gann_call){.op = &ASSIGN, .attributes = part, GANN_INPUTS(&target, source)});
 }
 
 gann_status gann_copy(gann_tensor *self, const gann_tensor *source) {
@@ -145,12 +151,12 @@ gann_status gann_assign(gann_tensor *self, const gann_shape *corner, const gann_
 
 gann_status gann_fill(gann_tensor *self, double value) {
   GANN_AUTO gann_tensor number = {0};
-  if (records_write(self, NULL)) {
+  if (gann_records_write(self, NULL)) {
     GANN_TRY(gann_full(&number, &(gann_shape){0}, value, self->dtype, self->device));
     return gann_copy(self, &number);
   }
   GANN_TRY(gann_check_value(self->dtype, value));
-  GANN_TRY(begin_plain_write("fill", self, self, NULL, NULL));
+  GANN_TRY(gann_begin_plain_write("fill", self, self, NULL, NULL));
   return GANN_RUN(self->device, gann_fill_kernel, self, value);
 }
 
@@ -174,13 +180,13 @@ gann_status gann_after_overwrite(gann_tensor *out, const gann_tensor *parameter)
 gann_status gann_unary_in_place(gann_tensor *self, gann_unary_op op, double alpha, double beta) {
   gann_unary_function f = {op, alpha, beta};
   GANN_TRY(gann_check_unary(f, self));
-  if (records_write(self, NULL)) {
+  if (gann_records_write(self, NULL)) {
     GANN_AUTO gann_tensor before = {0}, result = {0};
     GANN_TRY(gann_before_overwrite(&before, self));
     GANN_TRY(gann_unary(&result, op, &before, alpha, beta));
     return gann_copy(self, &result);
   }
-  GANN_TRY(begin_plain_write(gann_unary_name(op), self, self, self, NULL));
+  GANN_TRY(gann_begin_plain_write(gann_unary_name(op), self, self, self, NULL));
   return GANN_RUN(self->device, gann_unary_kernel, self, &f, self);
 }
 
@@ -201,8 +207,8 @@ gann_status gann_binary_in_place(gann_tensor *self, gann_binary_op op, const gan
   GANN_CHECK(op < GANN_EQ, "%s: a comparison cannot be made in place", gann_binary_name(op));
   GANN_AUTO gann_tensor operand = {0};
   GANN_TRY(prepare_operand(&operand, gann_binary_name(op), self, b));
-  if (records_write(self, b)) return recorded_binary(self, op, b, alpha);
-  GANN_TRY(begin_plain_write(gann_binary_name(op), self, self, self, b));
+  if (gann_records_write(self, b)) return recorded_binary(self, op, b, alpha);
+  GANN_TRY(gann_begin_plain_write(gann_binary_name(op), self, self, self, b));
   return GANN_RUN(self->device, gann_binary_kernel, self, op, self, &operand, alpha);
 }
 
@@ -232,9 +238,9 @@ static gann_status check_distribution(const gann_tensor *x, gann_distribution di
 
 gann_status gann_randomize(gann_tensor *self, gann_distribution distribution, double a, double b) {
   GANN_TRY(check_distribution(self, distribution, a, b));
-  bool direct = gann_is_contiguous(self) && !records_write(self, NULL);
+  bool direct = gann_is_contiguous(self) && !gann_records_write(self, NULL);
   GANN_AUTO gann_tensor draws = {0};
-  GANN_TRY(direct ? begin_plain_write("random", self, self, NULL, NULL)
+  GANN_TRY(direct ? gann_begin_plain_write("random", self, self, NULL, NULL)
                   : gann_new(&draws, self, &self->shape));
   GANN_TRY(GANN_RUN(self->device, gann_random_kernel, direct ? self : &draws, distribution, a, b,
                     gann_next_random_key()));

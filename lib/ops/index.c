@@ -1,5 +1,5 @@
 // Reading and writing through index tensors.
-#include "core/op.h"
+#include "ops/in_place.h"
 #include "ops/kernels.h"
 
 static gann_status check_indices(const char *op, const gann_tensor *x, int axis,
@@ -92,15 +92,20 @@ static gann_status scatter_backward(const gann_backward_call *call) {
   return gann_binary_in_place(call->grads[SOURCE], GANN_MASK, &survives, 1);
 }
 
-static gann_status infer_scatter(const gann_call *call) {
-  const indexing *to = call->attributes;
-  const gann_tensor *x = call->inputs[TARGET], *source = call->inputs[SOURCE];
-  const gann_tensor *indices = call->inputs[INDICES];
-  GANN_TRY(check_indices("scatter", x, to->axis, indices));
+static gann_status check_scatter(const gann_tensor *x, int axis, const gann_tensor *indices,
+                                 const gann_tensor *source) {
+  GANN_TRY(check_indices("scatter", x, axis, indices));
   GANN_TRY(gann_check_alike("scatter", x, source));
   GANN_CHECK(gann_broadcasts_to(&source->shape, &indices->shape),
              "scatter: the source is %s, but the indices are %s", GANN_SIZES(source),
              GANN_SIZES(indices));
+  return GANN_OK;
+}
+
+static gann_status infer_scatter(const gann_call *call) {
+  const gann_tensor *x = call->inputs[TARGET];
+  GANN_TRY(check_scatter(x, ((const indexing *)call->attributes)->axis, call->inputs[INDICES],
+                         call->inputs[SOURCE]));
   return gann_lay_out(call->outputs[0], x, &x->shape);
 }
 
@@ -126,19 +131,59 @@ gann_status gann_scatter(gann_tensor *out, const gann_tensor *x, int axis,
   return GANN_APPLY(out, &SCATTER, &to, x, source, indices);
 }
 
+// x itself, or a copy if a write to `target` could change it.
+static gann_status apart_from(gann_tensor *out, const gann_tensor *target, const gann_tensor *x) {
+  gann_tensor view = gann_borrow(x);
+  if (x->storage == target->storage) return gann_clone(out, &view);
+  gann_alias(out, &view);
+  return GANN_OK;
+}
+
+static gann_status scatter_over(gann_tensor *self, const indexing *to, const gann_tensor *source,
+                                const gann_tensor *indices) {
+  GANN_AUTO gann_tensor own_source = {0}, own_indices = {0};
+  GANN_TRY(apart_from(&own_source, self, source));
+  GANN_TRY(apart_from(&own_indices, self, indices));
+  GANN_TRY(gann_begin_plain_write("scatter", self, self, self, source));
+  gann_tensor values = gann_borrow_expanded(&own_source, &indices->shape);
+  return GANN_RUN(self->device, gann_scatter_kernel, self, &values, to->axis, &own_indices,
+                  to->add);
+}
+
+static gann_status scatter_over_forward(const gann_call *call) {
+  gann_save_input(call, INDICES);
+  return scatter_over(call->outputs[0], call->attributes, call->inputs[SOURCE],
+                      call->inputs[INDICES]);
+}
+
+GANN_OP(SCATTER_IN_PLACE) = {.name = "scatter_in_place",
+                             .kind = GANN_OVERWRITES,
+                             .attributes = GANN_ATTRIBUTES(indexing, axis, add),
+                             .forward = scatter_over_forward,
+                             .backward = scatter_backward,
+                             .records_backward = true};
+
+gann_status gann_scatter_in_place(gann_tensor *self, int axis, const gann_tensor *indices,
+                                  const gann_tensor *source, bool add) {
+  indexing to = {axis, add};
+  GANN_TRY(check_scatter(self, axis, indices, source));
+  if (!gann_records_write(self, source)) return scatter_over(self, &to, source, indices);
+  return gann_record_write(
+      self,
+      (gann_call){.op = &SCATTER_IN_PLACE, .attributes = &to, GANN_INPUTS(self, source, indices)});
+}
+
 gann_status gann_spread_indices(gann_tensor *out, const gann_tensor *x, int axis,
                                 const gann_tensor *indices) {
   GANN_TRY(gann_check_axis("index", x, axis));
   GANN_CHECK(indices->shape.ndim == 1, "index: needs a vector of indices, not %s",
              GANN_SIZES(indices));
-  gann_tensor view = gann_borrow(indices);
-  view.shape = x->shape;
-  view.shape.sizes[axis] = indices->shape.sizes[0];
-  for (int i = 0; i < x->shape.ndim; i++) view.strides[i] = i == axis ? indices->strides[0] : 0;
-  int64_t count = 0;
-  GANN_TRY(gann_count_elements(&count, &view.shape));
-  gann_alias(out, &view);
-  return GANN_OK;
+  gann_shape line = x->shape, whole = x->shape;
+  for (int i = 0; i < x->shape.ndim; i++) line.sizes[i] = 1;
+  line.sizes[axis] = whole.sizes[axis] = indices->shape.sizes[0];
+  GANN_AUTO gann_tensor upright = {0};
+  GANN_TRY(gann_view(&upright, indices, &line));
+  return gann_expand(out, &upright, &whole);
 }
 
 gann_status gann_index(gann_tensor *out, const gann_tensor *x, int axis,

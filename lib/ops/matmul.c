@@ -68,30 +68,105 @@ static gann_status multiply(gann_tensor *out, const gann_tensor *a, const gann_t
   return GANN_APPLY(out, &MATMUL, NULL, a, b);
 }
 
-static bool can_multiply(const gann_shape *a, const gann_shape *b) {
-  if (a->ndim == 3 && b->ndim == 3) return a->sizes[0] == b->sizes[0] && a->sizes[2] == b->sizes[1];
-  bool flat = a->ndim >= 1 && a->ndim <= 2 && b->ndim >= 1 && b->ndim <= 2;
-  return flat && a->sizes[a->ndim - 1] == b->sizes[0];
+static gann_shape leading_axes(const gann_tensor *x) {
+  gann_shape shape = x->shape;
+  shape.ndim -= 2;
+  return shape;
+}
+
+static int64_t product_of(const gann_shape *shape, int first, int end) {
+  int64_t product = 1;
+  for (int axis = first; axis < end; axis++) product *= shape->sizes[axis];
+  return product;
+}
+
+static int64_t size_from_end(const gann_tensor *x, int place) {
+  return place <= x->shape.ndim ? x->shape.sizes[x->shape.ndim - place] : 1;
+}
+
+static gann_shape with_matrix(gann_shape batch, int64_t rows, int64_t columns) {
+  batch.sizes[batch.ndim++] = rows;
+  batch.sizes[batch.ndim++] = columns;
+  return batch;
+}
+
+// x stretched to `batch`, as a matrix for each entry of the first `kept` axes. The others join its
+// rows.
+static gann_status stack_matrices(gann_tensor *out, const gann_tensor *x, const gann_shape *batch,
+                                  int kept) {
+  int64_t rows = size_from_end(x, 2), columns = size_from_end(x, 1);
+  gann_shape whole = with_matrix(*batch, rows, columns);
+  gann_shape stack = {kept > 0, {product_of(batch, 0, kept)}};
+  stack = with_matrix(stack, product_of(batch, kept, batch->ndim) * rows, columns);
+  if (gann_same_shape(&x->shape, &whole)) return gann_reshape(out, x, &stack);
+  GANN_AUTO gann_tensor stretched = {0};
+  GANN_TRY(gann_expand(&stretched, x, &whole));
+  return gann_reshape(out, &stretched, &stack);
+}
+
+// The last leading axes, as far as b is the same along them, make one taller matrix of a.
+static gann_status multiply_stacks(gann_tensor *out, const gann_tensor *a, const gann_tensor *b,
+                                   const gann_shape *batch) {
+  gann_shape own = *batch;
+  int kept = batch->ndim;
+  while (kept > 0 && size_from_end(b, 3 + batch->ndim - kept) == 1) own.sizes[--kept] = 1;
+  GANN_AUTO gann_tensor left = {0}, right = {0}, product = {0};
+  GANN_TRY(stack_matrices(&left, a, batch, kept));
+  GANN_TRY(stack_matrices(&right, b, &own, kept));
+  GANN_TRY(multiply(&product, &left, &right));
+  gann_shape shape = with_matrix(*batch, size_from_end(a, 2), size_from_end(b, 1));
+  return gann_view(out, &product, &shape);
+}
+
+static gann_status transposed(gann_tensor *out, const gann_tensor *x) {
+  return gann_transpose(out, x, x->shape.ndim - 2, x->shape.ndim - 1);
+}
+
+// Both have at least two axes.
+static gann_status multiply_broadcast(gann_tensor *out, const gann_tensor *a, const gann_tensor *b,
+                                      const gann_shape *batch) {
+  gann_shape of_a = leading_axes(a), of_b = leading_axes(b);
+  if (batch->ndim <= 1 && gann_same_shape(&of_a, &of_b)) return multiply(out, a, b);
+  double m = (double)size_from_end(a, 2), k = (double)size_from_end(a, 1);
+  bool repeats_a = product_of(&of_a, 0, of_a.ndim) == 1 && product_of(&of_b, 0, of_b.ndim) > 1;
+  if (!repeats_a || (double)size_from_end(b, 1) * (m + k) > m * k)
+    return multiply_stacks(out, a, b, batch);
+
+  // Transposing b and the result costs less than reading a for each matrix of b.
+  GANN_AUTO gann_tensor a_t = {0}, b_t = {0}, product_t = {0}, product = {0};
+  GANN_TRY(transposed(&a_t, a));
+  GANN_TRY(transposed(&b_t, b));
+  GANN_TRY(multiply_stacks(&product_t, &b_t, &a_t, batch));
+  GANN_TRY(transposed(&product, &product_t));
+  return gann_contiguous(out, &product);
+}
+
+static bool can_multiply(const gann_tensor *a, const gann_tensor *b) {
+  for (int place = 3; place <= gann_min(a->shape.ndim, b->shape.ndim); place++) {
+    int64_t first = size_from_end(a, place), second = size_from_end(b, place);
+    if (first != second && first != 1 && second != 1) return false;
+  }
+  return a->shape.ndim > 0 && b->shape.ndim > 0 &&
+         size_from_end(a, 1) == size_from_end(b, b->shape.ndim > 1 ? 2 : 1);
 }
 
 gann_status gann_matmul(gann_tensor *out, const gann_tensor *a, const gann_tensor *b) {
   GANN_TRY(gann_check_floating("matrix product", a));
   GANN_TRY(gann_check_alike("matrix product", a, b));
-  GANN_CHECK(can_multiply(&a->shape, &b->shape), "matrix product: cannot multiply %s by %s",
-             GANN_SIZES(a), GANN_SIZES(b));
-  if (a->shape.ndim > 1 && b->shape.ndim > 1) return multiply(out, a, b);
+  GANN_CHECK(can_multiply(a, b), "matrix product: cannot multiply %s by %s", GANN_SIZES(a),
+             GANN_SIZES(b));
 
   // A vector is a row on the left and a column on the right, and the result drops that axis.
   GANN_AUTO gann_tensor row = {0}, column = {0}, product = {0};
-  gann_shape shape = {0};
-  if (a->shape.ndim == 1)
-    GANN_TRY(gann_unsqueeze(&row, a, 0));
-  else
-    shape = *GANN_SHAPE(a->shape.sizes[0]);
-  if (b->shape.ndim == 1)
-    GANN_TRY(gann_unsqueeze(&column, b, 1));
-  else
-    shape = *GANN_SHAPE(b->shape.sizes[1]);
-  GANN_TRY(multiply(&product, gann_is_live(&row) ? &row : a, gann_is_live(&column) ? &column : b));
+  if (a->shape.ndim == 1) GANN_TRY(gann_unsqueeze(&row, a, 0));
+  if (b->shape.ndim == 1) GANN_TRY(gann_unsqueeze(&column, b, 1));
+  const gann_tensor *left = gann_is_live(&row) ? &row : a;
+  const gann_tensor *right = gann_is_live(&column) ? &column : b;
+  gann_shape of_a = leading_axes(left), of_b = leading_axes(right), shape;
+  GANN_TRY(gann_broadcast_shapes(&shape, "matrix product", &of_a, &of_b));
+  if (left == a && right == b) return multiply_broadcast(out, a, b, &shape);
+  GANN_TRY(multiply_broadcast(&product, left, right, &shape));
+  if (left == a) shape.sizes[shape.ndim++] = size_from_end(a, 2);
+  if (right == b) shape.sizes[shape.ndim++] = size_from_end(b, 1);
   return gann_view(out, &product, &shape);
 }

@@ -8,6 +8,11 @@ gann_status gann_view_or_copy(gann_tensor *out, const gann_tensor *x, const gann
   return GANN_OK;
 }
 
+void gann_as_stand_in(gann_tensor *out, const gann_tensor *copy) {
+  gann_alias(out, copy);
+  out->storage->stands_in = true;
+}
+
 static int64_t capacity(const gann_tensor *x) {
   return x->storage->bytes / (int64_t)gann_dtype_size(x->dtype);
 }

@@ -67,10 +67,6 @@ typedef struct gann_dropping {
 
 gann_status gann_dropout(gann_tensor *out, const gann_tensor *x, const gann_dropping *dropping);
 
-// Adds zeros before and after each axis, or crops where the count is negative. The result keeps
-// x's order of axes in memory.
-gann_status gann_pad(gann_tensor *out, const gann_tensor *x, const gann_shape *before,
-                     const gann_shape *after);
 // Enlarges images by whole factors: repeats pixels, or interpolates between their centres.
 gann_status gann_upsample(gann_tensor *out, const gann_tensor *x, int64_t height_factor,
                           int64_t width_factor, bool bilinear, bool channels_last);

@@ -21,6 +21,12 @@ gann_status gann_class_loss(gann_tensor *out, const gann_tensor *scores, const g
                             const gann_tensor *class_weights_or_null,
                             const gann_tensor *sample_weights_or_null,
                             const gann_class_loss_options *options);
+// The weighted terms of its sum, as (rows, ...).
+gann_status gann_class_loss_terms(gann_tensor *out, const gann_tensor *scores,
+                                  const gann_tensor *labels,
+                                  const gann_tensor *class_weights_or_null,
+                                  const gann_tensor *sample_weights_or_null,
+                                  const gann_class_loss_options *options);
 
 typedef enum gann_pointwise_kind {
   GANN_SQUARED_ERROR,
@@ -37,3 +43,8 @@ gann_status gann_pointwise_loss(gann_tensor *out, gann_pointwise_kind kind, cons
                                 const gann_tensor *target,
                                 const gann_tensor *column_weights_or_null,
                                 const gann_tensor *sample_weights_or_null, bool average);
+// The weighted terms of its sum, with x's shape.
+gann_status gann_pointwise_loss_terms(gann_tensor *out, gann_pointwise_kind kind,
+                                      const gann_tensor *x, const gann_tensor *target,
+                                      const gann_tensor *column_weights_or_null,
+                                      const gann_tensor *sample_weights_or_null);

@@ -10,6 +10,8 @@ gann_status gann_view(gann_tensor *out, const gann_tensor *x, const gann_shape *
 gann_status gann_reshape(gann_tensor *out, const gann_tensor *x, const gann_shape *shape);
 // The same, but such a copy refuses writes, since they would not reach x.
 gann_status gann_view_or_copy(gann_tensor *out, const gann_tensor *x, const gann_shape *shape);
+// An alias of a new tensor that stands in for a view, and so refuses writes from now on.
+void gann_as_stand_in(gann_tensor *out, const gann_tensor *copy);
 // Keeps the elements in row-major order as far as they go, and adds zeros. The storage grows under
 // all its views. A tensor that cannot stay in its storage becomes a copy that refuses writes.
 gann_status gann_resize(gann_tensor *self, const gann_shape *shape);
@@ -149,19 +151,22 @@ gann_status gann_gather(gann_tensor *out, const gann_tensor *x, int axis,
 // x with source[i][j] written, or added, at [indices[i][j]][j], for axis 0.
 gann_status gann_scatter(gann_tensor *out, const gann_tensor *x, int axis,
                          const gann_tensor *indices, const gann_tensor *source, bool add);
+// The same in place.
+gann_status gann_scatter_in_place(gann_tensor *self, int axis, const gann_tensor *indices,
+                                  const gann_tensor *source, bool add);
 // The slices along `axis` that a vector of indices names.
 gann_status gann_index(gann_tensor *out, const gann_tensor *x, int axis,
                        const gann_tensor *indices);
 // Such a vector, stretched over x's other axes as gann_gather and gann_scatter take it.
 gann_status gann_spread_indices(gann_tensor *out, const gann_tensor *x, int axis,
                                 const gann_tensor *indices);
-// (count, ndim) positions of the elements that are not 0. Reads x on the host.
-gann_status gann_nonzero(gann_tensor *out, const gann_tensor *x);
 
 // Linear algebra. The factorisations run on the CPU and are not differentiable.
 
-// Matrices, vectors, or equal batches of matrices.
+// Of the matrices in the last two axes, or of a vector. The leading axes broadcast.
 gann_status gann_matmul(gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
+// Along an axis of size 3 in both; the other axes broadcast.
+gann_status gann_cross(gann_tensor *out, const gann_tensor *a, const gann_tensor *b, int axis);
 // Thin: a = q r, and a = u diag(s) v^T.
 gann_status gann_qr(gann_tensor *q, gann_tensor *r, const gann_tensor *a);
 gann_status gann_svd(gann_tensor *u, gann_tensor *s, gann_tensor *v, const gann_tensor *a);

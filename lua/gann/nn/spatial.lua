@@ -180,7 +180,7 @@ function nn.SpatialZeroPadding:init(left, right, top, bottom)
   self.before, self.after = { 0, 0, margin(top), margin(left) }, { 0, 0, margin(bottom), margin(right) }
 end
 
-function nn.SpatialZeroPadding:onBatch(x) return core.pad(x, self.before, self.after) end
+function nn.SpatialZeroPadding:onBatch(x) return core.pad(x, self.before, self.after, core.C.GANN_PAD_ZEROS) end
 
 --- Repeats each pixel `scale` times in both directions: SpatialUpSamplingNearest(scale).
 nn.SpatialUpSamplingNearest = Module.class('nn.SpatialUpSamplingNearest', ImageLayer)

@@ -29,6 +29,9 @@ local base = { Tensor = Tensor, gann = gann }
 base.DTYPES = { float32 = C.GANN_FLOAT32, float64 = C.GANN_FLOAT64, int64 = C.GANN_INT64, uint8 = C.GANN_UINT8 }
 base.DEVICES = { cpu = C.GANN_CPU, cuda = C.GANN_CUDA }
 
+--- The longest list of views that one call makes.
+base.MOST_PIECES = 2 ^ 24
+
 --- Marks a list as a shape, which constructors read as sizes and not as values.
 base.Shape = {
   __tostring = function(shape) return table.concat(shape, 'x') end,
@@ -120,6 +123,16 @@ function base.operands(a, b)
   end
   a = a:to(scalarDtype(a, b), handles.isTensor(b) and b:device() ~= 'cpu' and b:device() or nil)
   return a, base.operand(a, b)
+end
+
+--- Indices for x as a tensor. A list, or a vector on the CPU, names the slices of a tensor on any device.
+---@param x gann.Tensor
+---@param indices gann.Tensor|integer[]
+---@return gann.Tensor
+function base.indicesFor(x, indices)
+  if check.isScalar(indices) then indices = { indices } end
+  if type(indices) == 'table' then indices = gann.LongTensor(indices) end
+  return x:device() ~= 'cpu' and handles.isTensor(indices) and indices:to(nil, x:device()) or indices
 end
 
 --- What arithmetic in place returns: the tensor itself, but for a parameter a handle that refuses

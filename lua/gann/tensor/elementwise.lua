@@ -16,6 +16,8 @@ local gann = base.gann
 -- An operand of an operation whose result will overwrite x.
 local function apartFrom(x, value) return rawequal(x, value) and core.before_overwrite(x) or value end
 
+local function isByte(number) return number >= 0 and number <= 255 and number % 1 == 0 end
+
 local ON_INTEGERS = {
   [C.GANN_NEG] = true, [C.GANN_ABS] = true, [C.GANN_SIGN] = true, [C.GANN_FLOOR] = true, [C.GANN_CEIL] = true,
   [C.GANN_ROUND] = true, [C.GANN_TRUNC] = true,
@@ -36,14 +38,22 @@ local function unary(op)
   end
 end
 
+-- A mask in the dtype of the floats, or of the number beyond its own range, that it multiplies.
+local function asFactor(x, other)
+  if not handles.isTensor(x) or C.gann_dtype_of(x) ~= C.GANN_UINT8 or isScalar(x) then return x end
+  if type(other) == 'number' then return isByte(other) and x or x:float() end
+  return handles.isTensor(other) and other:isFloating() and x:to(other:dtype()) or x
+end
+
 local function combine(op, a, b, alpha)
+  if op == C.GANN_MUL then a, b = asFactor(a, b), asFactor(b, a) end
   a, b = base.operands(a, b)
   if op == C.GANN_POW or op == C.GANN_ATAN2 then a, b = widened(a, 'float64'), widened(b, 'float64') end
   return core.binary(op, a, b, alpha)
 end
 
 local function combineInPlace(x, op, b, alpha)
-  core.binary_in_place(x, op, operand(x, b), alpha)
+  core.binary_in_place(x, op, operand(x, op == C.GANN_MUL and asFactor(b, x) or b), alpha)
   return written(x)
 end
 
@@ -86,9 +96,7 @@ end
 -- An integer tensor may be compared with a number that it could not hold.
 local function ableToHold(x, other)
   if not handles.isTensor(x) or x:isFloating() then return x end
-  if not isScalar(other) then
-    return type(other) == 'number' and not (other >= 0 and other <= 255 and other % 1 == 0) and x:double() or x
-  end
+  if not isScalar(other) then return type(other) == 'number' and not isByte(other) and x:double() or x end
   if other:isFloating() then return x:double() end
   return other:dtype() == 'int64' and x:long() or x
 end
@@ -169,7 +177,7 @@ gann.sigmoid, Tensor.sigmoid = unary(C.GANN_SIGMOID)
 gann.add, Tensor.add = addition(1)
 --- a - b, with the forms of `add`.
 gann.csub, Tensor.csub = addition(-1)
---- The elementwise product.
+--- The elementwise product. A uint8 mask may multiply floats.
 gann.cmul, Tensor.cmul = binary(C.GANN_MUL)
 --- The elementwise quotient; integers round towards zero.
 gann.cdiv, Tensor.cdiv = binary(C.GANN_DIV)

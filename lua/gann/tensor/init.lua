@@ -5,16 +5,21 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
-local indexing = require 'gann.tensor.indexing'
 local format = require 'gann.tensor.print'
 local signatures = require 'gann.signatures'
+local subscripts = require 'gann.tensor.subscripts'
 require 'gann.tensor.autograd'
 require 'gann.tensor.create'
+require 'gann.tensor.einsum'
 require 'gann.tensor.elementwise'
 require 'gann.tensor.function'
 require 'gann.tensor.gradcheck'
+require 'gann.tensor.indexing'
+require 'gann.tensor.lines'
 require 'gann.tensor.matrix'
+require 'gann.tensor.rearrange'
 require 'gann.tensor.reduce'
+require 'gann.tensor.sets'
 require 'gann.tensor.shape'
 
 local Tensor, gann, isTensor = base.Tensor, base.gann, handles.isTensor
@@ -59,11 +64,11 @@ end
 ffi.metatype(handles.ctype, {
   __index = function(x, key)
     if type(key) == 'string' then return key == 'new' and constructorLike(x) or Tensor[key] end
-    return indexing.read(x, key)
+    return subscripts.read(x, key)
   end,
   __newindex = function(x, key, value)
     errors.check(type(key) ~= 'string', 'a tensor has no fields to set')
-    indexing.write(x, key, value)
+    subscripts.write(x, key, value)
   end,
   __add = function(a, b) return gann.add(a, b) end,
   __sub = function(a, b) return gann.csub(a, b) end,

@@ -5,7 +5,7 @@ local core = require 'gann.core'
 local errors = require 'gann.errors'
 local signatures = require 'gann.signatures'
 
-local C, axisOf = core.C, base.axis
+local C, MOST_PIECES, axisOf = core.C, base.MOST_PIECES, base.axis
 ---@class gann.Tensor
 local Tensor = base.Tensor
 ---@class gann
@@ -190,8 +190,6 @@ function Tensor:repeatTensor(...)
   end
   return x:clone()
 end
-
-local MOST_PIECES = 2 ^ 24
 
 --- Views of `size` slices each along axis `d` (1); the last may be shorter.
 ---@param size integer

@@ -44,7 +44,7 @@ function LIFTS.basic(self, x)
   local before, after = {}, {}
   for axis = 1, x:dim() do before[axis], after[axis] = 0, 0 end
   after[1] = (self.blades - 1) * x:size(1)
-  return self.blades > 1 and core.pad(x, before, after) or x
+  return self.blades > 1 and core.pad(x, before, after, core.C.GANN_PAD_ZEROS) or x
 end
 LIFTS.default = LIFTS.basic
 

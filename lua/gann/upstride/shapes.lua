@@ -55,7 +55,9 @@ function layers.ZeroPadding2D:init(space, padding, given)
   end
 end
 
-function layers.ZeroPadding2D:updateOutput(x) return core.pad(x, self.before, self.after) end
+function layers.ZeroPadding2D:updateOutput(x)
+  return core.pad(x, self.before, self.after, core.C.GANN_PAD_ZEROS)
+end
 
 local IS_BILINEAR = { nearest = false, bilinear = true }
 

@@ -1,0 +1,100 @@
+// The inner loops of gathers and scatters.
+#include "cpu/simd/vec.h"
+#include "cpu/tensor/index.h"
+
+enum { PREFETCH_AHEAD = 8, CHUNK = 256 };
+
+typedef enum action { READ, WRITE, ADD } action;
+
+GANN_INLINE void move_vector(action act, real *value, real *place) {
+  if (act == READ)
+    vec_store(value, vec_load(place));
+  else
+    vec_store(place, act == ADD ? vec_load(place) + vec_load(value) : vec_load(value));
+}
+
+// Integer sums wrap.
+GANN_INLINE void move_slice(action act, bool is_real, void *value, void *place, int64_t width) {
+  int64_t j = 0;
+  if (is_real) {
+    real *restrict values = value, *restrict places = place;
+    for (; j + LANES <= width; j += LANES) move_vector(act, values + j, places + j);
+    for (; j < width; j++)
+      *(act == READ ? values + j : places + j) = act == READ  ? places[j]
+                                                 : act == ADD ? places[j] + values[j]
+                                                              : values[j];
+    return;
+  }
+  paired_integer *restrict values = value, *restrict places = place;
+  for (; j < width; j++)
+    *(act == READ ? values + j : places + j) =
+        act == READ ? places[j]
+                    : (paired_integer)((uint64_t)values[j] + (act == ADD ? places[j] : 0));
+}
+
+GANN_INLINE char *place_of(const gann_slices *job, int64_t i, int64_t item_size) {
+  int64_t index = job->indices[i * job->indices_step];
+  return job->indexed + (i * job->indexed_step + (index - 1) * job->stride) * item_size;
+}
+
+GANN_INLINE void move_narrow(action act, bool is_real, gann_slices job, int64_t width) {
+  int64_t item_size = is_real ? sizeof(real) : sizeof(paired_integer);
+  for (int64_t i = 0; i < job.count; i++)
+    move_slice(act, is_real, job.values + i * job.values_step * item_size,
+               place_of(&job, i, item_size), width);
+}
+
+// Lists this thread's slices first, without a branch, so that it can fetch them ahead.
+GANN_INLINE void move_wide(action act, bool is_real, gann_slices job) {
+  int64_t item_size = is_real ? sizeof(real) : sizeof(paired_integer), own[CHUNK];
+  int64_t fetched = gann_min(job.width * item_size, 512);
+  for (int64_t start = 0; start < job.count; start += CHUNK) {
+    int count = 0;
+    for (int64_t i = start; i < gann_min(start + CHUNK, job.count); i++) {
+      int64_t index = job.indices[i * job.indices_step];
+      own[count] = i;
+      count += (index >= job.first_index) & (index <= job.last_index);
+    }
+    for (int k = 0; k < count; k++) {
+      int64_t next = own[gann_min(k + PREFETCH_AHEAD, count - 1)];
+      for (int64_t byte = 0; byte < fetched; byte += 64) {
+        __builtin_prefetch(place_of(&job, next, item_size) + byte);
+        if (act != READ) __builtin_prefetch(job.values + next * job.values_step * item_size + byte);
+      }
+      move_slice(act, is_real, job.values + own[k] * job.values_step * item_size,
+                 place_of(&job, own[k], item_size), job.width);
+    }
+  }
+}
+
+// The commonest short widths get loops of constant length, which unroll.
+GANN_INLINE void move(action act, bool is_real, const gann_slices *job) {
+  if (job->width >= GANN_WIDE_SLICE) return move_wide(act, is_real, *job);
+  switch (job->width) {
+  case 1: return move_narrow(act, is_real, *job, 1);
+  case 2: return move_narrow(act, is_real, *job, 2);
+  case 3: return move_narrow(act, is_real, *job, 3);
+  case 4: return move_narrow(act, is_real, *job, 4);
+  case 8: return move_narrow(act, is_real, *job, 8);
+  default: return move_narrow(act, is_real, *job, job->width);
+  }
+}
+
+static void read_reals(const gann_slices *job) { move(READ, true, job); }
+static void write_reals(const gann_slices *job) { move(WRITE, true, job); }
+static void add_reals(const gann_slices *job) { move(ADD, true, job); }
+static void read_integers(const gann_slices *job) { move(READ, false, job); }
+static void write_integers(const gann_slices *job) { move(WRITE, false, job); }
+static void add_integers(const gann_slices *job) { move(ADD, false, job); }
+
+static bool in_range(const int64_t *indices, int64_t count, int64_t step, int64_t size) {
+  uint64_t signs = 0; // the top bit is set by an index below 1 or above `size`
+  for (int64_t i = 0; i < count; i++)
+    signs |= ((uint64_t)indices[i * step] - 1) | ((uint64_t)size - (uint64_t)indices[i * step]);
+  return signs >> 63 == 0;
+}
+
+const gann_index_loops GANN_VARIANT(gann_index_loops) = {{read_integers, read_reals},
+                                                         {write_integers, write_reals},
+                                                         {add_integers, add_reals},
+                                                         in_range};
