@@ -37,15 +37,20 @@ for _, name in ipairs { 'parameters', 'updateParameters', 'zeroGradParameters' }
   rules.uncalled[name] = 'containers and optimizers find the parameters themselves, and freeze() stops learning'
 end
 
+-- Emptied private handles. Making one, with its finalizer, is a large part of a small model's forward.
+local spare, MOST_SPARE = {}, 16
+
 -- A private handle on a tensor, which no scope releases.
 local function hold(tensor)
-  local held = handles.newUnscoped()
+  local held = spare[#spare] or handles.newUnscoped()
+  spare[#spare] = nil
   C.gann_alias(held, check.tensor('a tensor', tensor))
   return held
 end
 
 local function release(held)
-  handles.release(held)
+  C.gann_release(held)
+  if #spare < MOST_SPARE then spare[#spare + 1] = held end
   return held
 end
 
@@ -83,6 +88,7 @@ function Module.class(name, parent)
   errors.check(type(parent) == 'table' and rawget(parent, 'className') and parent.updateOutput,
     "nn.class: the parent must be a layer's class")
   local Class = class.define(name, parent)
+  Class.isUsers, Class.getters = parent.isUsers or false, parent.getters -- read often, so spare them the search
   -- Parent.forward(self, x), called by a subclass, runs the parent's computation and not the subclass's.
   local function forward(self, ...)
     if getmetatable(self) == Class then return Module.forward(self, ...) end

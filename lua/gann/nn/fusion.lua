@@ -5,6 +5,7 @@
 -- `runSteps` then does the work of all. Nothing is cached, so a field that has changed counts at the next forward.
 local errors = require 'gann.errors'
 local invoke = require 'gann.nn.invoke'
+local newTable = require 'table.new'
 
 local fusion = {}
 
@@ -97,7 +98,7 @@ end
 function fusion.run(layers, position, x, route)
   local state = START[fusion.roleOf(layers[position])]
   if not state then return nil end
-  local steps = {} ---@type nn.Steps
+  local steps = newTable(0, 8) ---@type nn.Steps
   if not ask(layers[position], steps, x) then return nil end
   local after = gather(steps, state, layers, position + 1, x, route)
   if not steps.runner then return nil end
