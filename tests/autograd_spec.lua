@@ -6,62 +6,14 @@ local assertRaises, randn = support.assertRaises, support.randn
 
 local function positive(...) return randn(...):uniform(0.2, 0.9) end
 
-describe('the gradient of', function()
-  before_each(function() gann.manualSeed(1) end)
-
-  for name in ([[neg abs sign floor ceil round trunc sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan
-    sinh cosh tanh erf sigmoid]]):gmatch('%w+') do
-    it(name, function() assert(gann.gradcheck(gann[name], positive(3, 2):t())) end)
-  end
-
-  for name in ('add csub cmul cdiv remainder cmax cmin cpow atan2'):gmatch('%w+') do
-    it(name, function() assert(gann.gradcheck(gann[name], { positive(2, 1, 3), positive(4, 1) })) end)
-  end
-
-  for name in ('sum prod mean var std logsumexp max min cumsum sort median'):gmatch('%w+') do
-    it(name, function()
-      assert(gann.gradcheck(gann[name], randn(3, 4)))
-      assert(gann.gradcheck(gann[name], { randn(2, 3, 4), 2 }))
-    end)
-  end
-
-  for name in ([[ReLU ReLU6 LeakyReLU Tanh HardTanh Sigmoid LogSigmoid SoftSign SoftPlus SiLU GELU ELU SELU Abs Exp
-    Square Identity]]):gmatch('%w+') do
-    it('nn.' .. name, function() assert(gann.gradcheck(nn[name](), randn(4, 5):mul(3))) end)
-  end
-
-  local repeated = gann.LongTensor { { 1, 1, 4 }, { 2, 3, 2 }, { 4, 1, 2 } }
-  for name, fn in pairs {
-    pow = function(x) return x ^ 3 + x ^ 2 end,
-    clamp = function(x) return gann.clamp(x, -0.5, 0.5) end,
-    norm = function(x) return x:norm() + x:norm(1, 1) + x:norm(3, 2) + x:norm(math.huge) end,
-    ['a product with zeros'] = function(x) return gann.cmul(x, gann.eye(3, 4):double():neg():add(1)):prod(2) end,
-    views = function(x) return x:t():view(2, 6):narrow(2, 2, 4):unsqueeze(1):expand(2, 2, 4):permute(3, 1, 2)[2] end,
-    cat = function(x, y) return gann.cat({ x, y, x }, 2) end,
-    index = function(x) return x:index(2, { 4, 1, 4 }) + x:gather(2, repeated) end,
-    scatter = function(x, y) return x:clone():scatter(2, repeated, y:narrow(2, 1, 3)) end,
-    indexAdd = function(x, y) return x:clone():indexAdd(1, { 2, 2, 1 }, y) end,
-    masks = function(x, y) return gann.where(x:gt(0), x, y):maskedFill(y:gt(1), 2):maskedSelect(y:gt(-1)) end,
-    ['matrix products'] = function(x, y) return x * y:t() * x * y[1] + x[1] * y[2] + x[3] * y:t() end,
-    ['batched products'] = function(x, y) return x:view(2, 2, 3) * y:view(2, 3, 2) end,
-    ['diagonals'] = function(x, y) return x:diag():diag() + y:tril():trace() end,
-    ['chains in place'] = function(x, y) return x:clone():cmul(y):exp():add(2, y):tanh():addcmul(x, y) end,
-    ['squaring in place'] = function(x) local z = x:clone() return z:cmul(z) end,
-    assignment = function(x, y)
-      local z = x * 2
-      z[{ { 1, 2 }, 3 }] = y[1]:sum()
-      z[3] = y[2]
-      z[{ 1, 1 }] = 5
-      return z
-    end,
-  } do
-    it(name, function() assert(gann.gradcheck(fn, { randn(3, 4), randn(3, 4) })) end)
-  end
-end)
-
 describe('gradcheck', function()
   it('finds a wrong gradient', function()
     assertRaises(function() gann.gradcheck(function(x) return gann.cmul(x, x:detach()) end, positive(2)) end,
+      'element 1 of input 1')
+  end)
+
+  it('finds one that is small', function()
+    assertRaises(function() gann.gradcheck(function(x) return gann.cmul(x, x:detach()) * 1e-9 end, positive(2)) end,
       'element 1 of input 1')
   end)
 end)
@@ -166,5 +118,176 @@ describe('backward', function()
     for _ = 1, 100000 do y = y + one end
     y:sum():backward()
     assert.same({ 1, 1 }, x:grad():totable())
+  end)
+end)
+
+describe('gann.grad', function()
+  local x
+  before_each(function() x = gann.DoubleTensor { 1, 2 }:requiresGrad() end)
+
+  local function slope(y, input) return gann.grad(y:sum(), input or x, { create_graph = true }) end
+
+  it('gives derivatives of any order, and collects nothing', function()
+    local y = x ^ 4
+    for _, expected in ipairs { { 4, 32 }, { 12, 48 }, { 24, 48 }, { 24, 24 }, { 0, 0 }, { 0, 0 } } do
+      y = slope(y)
+      assert.same(expected, y:totable())
+    end
+    assert.same({ 0, 0 }, x:grad():totable())
+    assert(gann.gradcheck(function(a) return nn.SoftMax()(gann.tanh(a[{ { 1, 2 } }])) end, randn(3), { order = 4 }))
+  end)
+
+  it('takes lists, seeds and intermediate results', function()
+    local unused, middle = gann.ones(3):requiresGrad(), x * 3
+    local gradients = gann.grad({ middle ^ 2, x * 1 }, { x, middle, unused, x },
+      { grad_output = { x:detach(), x:detach() } })
+    assert.same({ { 19, 74 }, { 6, 24 }, { 0, 0, 0 } },
+      { gradients[1]:totable(), gradients[2]:totable(), gradients[3]:totable() })
+    gradients[1]:zero()
+    assert.same({ 19, 74 }, gradients[4]:totable())
+  end)
+
+  it('sees a view that slices were taken from', function()
+    local row = x:view(1, 2)
+    assert.same({ { 0, 4 } }, gann.grad(row:t():select(1, 2):sum() ^ 2, row):totable())
+  end)
+
+  it('gives zeros for a mixed derivative that is zero', function()
+    local t = gann.DoubleTensor { 3, 4 }:requiresGrad()
+    assert.same({ 0, 0 }, slope(slope(x * 2 + t ^ 2), t):totable())
+  end)
+
+  it('refuses an input that the output does not come from', function()
+    local y = (x * 2):sum()
+    assertRaises(function() gann.grad(y, x:view(2)) end, 'not computed from', 'autograd_spec.lua')
+    assertRaises(function() gann.grad(y, x:detach()) end, 'requiresGrad')
+    assertRaises(function() gann.grad(gann.noGrad(gann.sum, x), x) end, 'noGrad')
+    assertRaises(function() gann.grad(x * 2, x) end, 'needs a gradient')
+    assertRaises(function() gann.grad(y, { x, 1 }) end, 'item 2')
+    assertRaises(function() gann.grad(y, x, { grad_output = { y, y } }) end, '2 tensors, for 1 outputs')
+  end)
+
+  it('frees the graph unless it is retained or recorded', function()
+    local y = (x ^ 2):sum()
+    gann.grad(y, x, { retain_graph = true })
+    gann.grad(y, x, { create_graph = true })
+    gann.grad(y, x)
+    assertRaises(function() gann.grad(y, x) end, 'retain_graph')
+  end)
+
+  it('trains a gradient penalty', function()
+    local layer = nn.Linear(2, 1):double()
+    ;(slope(layer(x)) ^ 2):sum():backward()
+    support.assertClose(layer.weight * 2, layer.weight:grad())
+  end)
+
+  it('is finite at the origin of atan2, and near it', function()
+    local y, real = gann.Tensor { 0, 0 }:requiresGrad(), gann.Tensor { 0, 1e-30 }:requiresGrad()
+    support.assertClose({ 0, 1e30 }, gann.grad(gann.atan2(y, real):sum(), y))
+  end)
+end)
+
+describe('a gradient that was not recorded', function()
+  local layer, x
+  before_each(function() layer, x = nn.Linear(3, 1), gann.randn(4, 3) end)
+
+  for name, gradientOf in pairs {
+    backward = function() return layer:backward(x, layer:forward(x):detach()) end,
+    updateGradInput = function() return layer:updateGradInput(x, layer:forward(x):detach()) end,
+    gradInput = function() return layer:backward(x, layer:forward(x):detach()) and layer.gradInput end,
+    ['a criterion'] = function() return nn.MSECriterion():backward(layer(x), gann.zeros(4, 1)) end,
+    ['gann.grad'] = function() return gann.grad(layer(x:requiresGrad()):sum(), x) end,
+  } do
+    it('is refused in a loss, from ' .. name, function()
+      local copied = gann.zeros(1)
+      copied:add(gradientOf():norm())
+      for _, penalty in ipairs { (gradientOf() ^ 2):sum(), copied:sum() } do
+        assertRaises(function() (layer(x):sum() + penalty):backward() end, 'create_graph', 'detach')
+      end
+      ;(layer(x):sum() + gradientOf():detach():sum() + gann.sign(gradientOf()):sum()):backward()
+    end)
+  end
+
+  it('updates inputs and parameters in flat memory', function()
+    local parameters, used = layer:getParameters(), {}
+    for step = 1, 40 do
+      gann.scope(function()
+        local gradient = layer:backward(x, layer:forward(x):detach())
+        x:add(-0.01, gradient):clamp(-1, 1)
+        parameters:add(1e-9, gradient:sum())
+      end)
+      used[step] = gann.memoryInUse()
+    end
+    assert.is_true(used[40] <= used[4])
+  end)
+end)
+
+describe('backward through many small parts of a tensor', function()
+  -- The elements that the pass's operations write, in units of the tensor's size.
+  local function cost(part)
+    local w, total = gann.randn(4, 50, 3):requiresGrad(), 0
+    local x = w * 1
+    for step = 1, 50 do total = gann.exp((part(x, step))):sum() + total end
+    local function differentiate() gann.grad(total, w, { retain_graph = true }) end
+    local whole = 0
+    for _, line in ipairs(gann.listOperations(differentiate)) do
+      local writesAll = line:find('%-> 4x50x3$') or line:find('%-> 50x4x3$') or line:find('%-> 200x3$')
+      whole = whole + (writesAll and not line:find('^add_to_window') and 1 or 0)
+    end
+    return whole
+  end
+
+  for name, part in pairs {
+    select = function(x, t) return x:select(2, t) end,
+    ranges = function(x, t) return x[{ {}, { t, t }, {} }] end,
+    ['a transpose'] = function(x, t) return x:transpose(1, 2)[t] end,
+    ['a reshape'] = function(x, t) return x:view(200, 3):narrow(1, t, 4) end,
+    ['nn.Select'] = function(x, t) return nn.Select(2, t)(x) end,
+    index = function(x, t) return x:index(2, { t }) end,
+  } do
+    it('passes over the whole tensor only a few times, with ' .. name, function() assert.is_true(cost(part) <= 3) end)
+  end
+
+  it('holds for assignments too', function()
+    local w, z = gann.randn(3):requiresGrad(), gann.zeros(50, 3)
+    for step = 1, 50 do z[step] = w * step end
+    local copies = 0
+    for _, line in ipairs(gann.listOperations(function() z:sum():backward() end)) do
+      copies = copies + (line:find('^copy.*50x3$') and 1 or 0)
+    end
+    assert.is_true(copies <= 1)
+    assert.same({ 1275, 1275, 1275 }, w:grad():totable())
+  end)
+end)
+
+describe('coroutines', function()
+  it('each have their own recording', function()
+    local x = gann.ones(2):requiresGrad()
+    local function records() return require('gann.core').has_history(x * 2) end
+    local inner = coroutine.wrap(function()
+      gann.noGrad(function() for _ = 1, 2 do coroutine.yield(records()) end end)
+      return records()
+    end)
+    assert.same({ false, true, false }, { inner(), records(), (inner()) })
+    assert.same({ true, false }, gann.noGrad(function() return { inner(), records() } end))
+  end)
+
+  it('each have their own scopes', function()
+    local inner = coroutine.wrap(function() gann.scope(function() coroutine.yield(gann.ones(2)) end) end)
+    local theirs = gann.scope(function() return { inner() } end)[1]
+    local mine = gann.ones(3)
+    assert.equal(2, theirs:sum():item())
+    inner()
+    assert.equal(3, mine:sum():item())
+    assertRaises(function() theirs:sum() end, 'released')
+  end)
+end)
+
+describe('gann.listOperations', function()
+  it('gives names, attributes and shapes', function()
+    assert.same({ 'narrow{axis=1, start=0, length=2} 2x3 -> 2x2' },
+      gann.listOperations(gann.ones(2, 3).narrow, gann.ones(2, 3), 2, 1, 2))
+    assertRaises(function() gann.listOperations(error, 'stop') end, 'stop')
+    assert.same({}, gann.listOperations(function() end))
   end)
 end)

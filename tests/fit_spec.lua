@@ -23,7 +23,7 @@ local function copyOfState(model)
 end
 
 local function assertState(expected, model, tolerance)
-  for name, tensor in pairs(model:state()) do assertClose(expected[name], tensor, tolerance or 0) end
+  support.assertAllClose(expected, model:state(), tolerance or 0)
 end
 
 describe('gann.fit', function()

@@ -12,7 +12,7 @@ local function normal(features, channels) return spn.Normal { in_features = feat
 -- Trains the model.
 local function learnFrom(model, x)
   local results = { output = model(x) }
-  results.output:backward(gann.range(1, results.output:nElement()):cos():viewAs(results.output):typeAs(x))
+  results.output:backward(gann.range(1, results.output:nElement()):double():cos():viewAs(results.output):typeAs(x))
   for name, gradient in pairs(model:gradients()) do results['gradient of ' .. name] = gradient end
   results.score = gann.noGrad(spn.logLikelihood, model, x:narrow(1, 1, 1))
   results.mean = spn.moments(model, x)
@@ -116,7 +116,8 @@ describe('the tuned kernels of circuits', function()
     local expected = support.passThrough(model, x)
     gann.manualSeed(2)
     local output = support.with({ kernels = 'plain' }, model.forward, model, x)
-    assertClose(expected.gradInput, model:backward(x, gann.range(1, output:nElement()):double():sin():viewAs(output):double()),
+    assertClose(expected.gradInput, model:backward(x,
+      gann.range(1, output:nElement()):double():sin():viewAs(output):double()),
       1e-12)
   end)
 end)

@@ -10,9 +10,7 @@ local function normal(features, multiplicity, dropout)
   return spn.Normal { multiplicity = multiplicity, in_features = features, dropout = dropout }
 end
 
-local function assertAllClose(expected, actual, tolerance)
-  for name, tensor in pairs(expected) do assertClose(tensor, actual[name], tolerance) end
-end
+local assertAllClose = support.assertAllClose
 
 describe('the layers of a circuit', function()
   before_each(function() gann.manualSeed(1) end)

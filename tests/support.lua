@@ -8,23 +8,59 @@ local function asDoubles(value)
   return gann.isTensor(value) and value:detach():cpu():double() or gann.DoubleTensor(value)
 end
 
---- Asserts one shape, and that no element differs by more than `tolerance` (1e-6) times the largest
---- expected magnitude, or 1. Takes tensors, numbers and nested lists; NaN and infinities must match.
-function support.assertClose(expected, actual, tolerance)
+local function largestFinite(values)
+  local largest = 0
+  for _, value in ipairs(values) do
+    if math.abs(value) < math.huge then largest = math.max(largest, math.abs(value)) end
+  end
+  return largest
+end
+
+--- Asserts one shape, and that no element differs by more than `tolerance` (1e-6) times the largest expected magnitude,
+--- plus `slack`. Where only zeros are expected, the tolerance is absolute. Takes tensors, numbers and nested lists; NaN
+--- and infinities must match.
+function support.assertClose(expected, actual, tolerance, slack)
   expected, actual = asDoubles(expected), asDoubles(actual)
   if expected:size() ~= actual:size() then
     error(('expected the shape %s, but got %s'):format(expected:size(), actual:size()), 2)
   end
-  local want, got, scale = expected:view(-1):totable(), actual:view(-1):totable(), 1
-  for _, value in ipairs(want) do
-    if math.abs(value) < math.huge then scale = math.max(scale, math.abs(value)) end
-  end
+  local want, got = expected:view(-1):totable(), actual:view(-1):totable()
+  local scale = largestFinite(want)
+  local limit = (tolerance or 1e-6) * (scale > 0 and scale or 1) + (slack or 0)
   for i, a in ipairs(want) do
     local b = got[i]
-    if not (a == b or (a ~= a and b ~= b) or math.abs(a - b) <= (tolerance or 1e-6) * scale) then
+    if not (a == b or (a ~= a and b ~= b) or math.abs(a - b) <= limit) then
       error(('element %d of %s is %.17g, not %.17g'):format(i, expected:size(), b, a), 2)
     end
   end
+end
+
+local ROUNDING = { float32 = 2 ^ -20, float64 = 2 ^ -46 }
+
+--- assertClose on the results of one computation, by name. A result that cancels, as the gradient of a bias before a
+--- norm does, is left with the rounding of the others, so each may also differ by a few units in their last place.
+function support.assertAllClose(expected, actual, tolerance)
+  assert(next(expected), 'there is nothing to compare')
+  local largest = 0
+  for _, tensor in pairs(expected) do
+    if tensor:isFloating() then largest = math.max(largest, largestFinite(asDoubles(tensor):view(-1):totable())) end
+  end
+  for name, tensor in pairs(expected) do
+    local slack = math.min((ROUNDING[tensor:dtype()] or 0) * largest, tolerance or 1e-6)
+    local succeeded, message = pcall(support.assertClose, tensor, actual[name], tolerance, slack)
+    if not succeeded then error(('%s: %s'):format(name, message), 2) end
+  end
+end
+
+--- A copy of x that lies in memory in a random order of axes, often with gaps and an odd offset.
+function support.scattered(x)
+  local order, sizes = {}, {}
+  for axis = 1, x:dim() do table.insert(order, math.random(axis), axis) end
+  local margin, inverse = math.random(0, 1), {}
+  for place, axis in ipairs(order) do sizes[place], inverse[axis] = x:size(axis) + margin, place end
+  local view = gann.full(sizes, 0, x:dtype(), x:device()):permute(unpack(inverse))
+  for axis = 1, x:dim() do view = view:narrow(axis, 1 + margin, x:size(axis)) end
+  return view:copy(x)
 end
 
 --- Asserts that fn raises an error that holds each of the given pieces of text, and returns it.
@@ -64,14 +100,10 @@ function support.assertTunedMatchesPlain(fn, tolerance, seed)
     return support.with({ kernels = kernels, threads = threads }, fn)
   end
   local expected, _, levels = run('plain', 1), gann.getKernels()
-  assert(next(expected), 'there is nothing to compare')
   for i = 2, #levels do
     local threads = (i + (seed or 1)) % 3 + 1
-    local actual = run(levels[i], threads)
-    for name, tensor in pairs(expected) do
-      local succeeded, message = pcall(support.assertClose, tensor, actual[name], tolerance)
-      if not succeeded then error(('%s (%s, %d threads): %s'):format(name, levels[i], threads, message), 2) end
-    end
+    local succeeded, message = pcall(support.assertAllClose, expected, run(levels[i], threads), tolerance)
+    if not succeeded then error(('%s, %d threads: %s'):format(levels[i], threads, message), 2) end
   end
 end
 

@@ -103,7 +103,9 @@ describe('activations', function()
       tanh = -0.761594, softplus = 0.313262, softsign = -0.5, swish = -0.268941, gelu = -0.158655,
       exponential = 0.367879,
     }
-    for name, value in pairs(AT_MINUS_ONE) do assertClose({ { value } }, real.Activation(name)(column { -1 })) end
+    for name, value in pairs(AT_MINUS_ONE) do
+      assertClose({ { value } }, real.Activation(name)(column { -1 }), 0, 1e-6) -- the table has six decimals
+    end
     assertClose({ { 0.25, 0.75 } }, real.Activation('softmax')(gann.Tensor { { 0, math.log(3) } }))
     assertClose(column { -0.3, 2 }, complex.LeakyReLU()(column { -1, 2 }))
     assertClose(column { 0, 2 }, complex.ReLU()(column { -1, 2 }))
@@ -281,9 +283,7 @@ describe('a whole stack', function()
       model:forward(x)
       for _, mode in ipairs { 'training', 'evaluate' } do
         local fused = support.passThrough(model[mode](model):clone(), x)
-        for name, tensor in pairs(support.with({ fusion = false }, support.passThrough, model:clone(), x)) do
-          assertClose(tensor, fused[name], 1e-9)
-        end
+        support.assertAllClose(support.with({ fusion = false }, support.passThrough, model:clone(), x), fused, 1e-9)
       end
     end
   end)

@@ -62,12 +62,14 @@ static void evict_down_to(int64_t bytes) {
   }
 }
 
-// A cached block of up to twice the size. Failing that, makes room for a new one: memory in use
-// and in the cache together stay within half as much again as the peak in use.
+// A cached block of that size or, past a page, of up to twice it. Failing that, makes room for a
+// new one: memory in use and in the cache together stay within half as much again as the peak in
+// use.
 static block_header *take_cached(int size_class) {
   block_header *block = NULL;
+  int largest = size_class + (class_bytes(size_class) > PAGE ? CLASSES_PER_OCTAVE : 0);
   pthread_mutex_lock(&cache.lock);
-  for (int c = size_class; !block && c <= size_class + CLASSES_PER_OCTAVE; c++)
+  for (int c = size_class; !block && c <= largest; c++)
     if (cache.blocks[c]) block = pop(c);
   if (!block) {
     int64_t in_use = gann_bytes_in_use(GANN_CPU) + class_bytes(size_class);

@@ -39,27 +39,18 @@ function cuda.randomShape(mostAxes, mostElements)
   return shape
 end
 
---- A copy of x that lies in memory in a random order of axes, often with gaps and an odd offset.
-function cuda.scattered(x)
-  local order, sizes = {}, {}
-  for axis = 1, x:dim() do table.insert(order, math.random(axis), axis) end
-  local margin, inverse = math.random(0, 1), {}
-  for place, axis in ipairs(order) do sizes[place], inverse[axis] = x:size(axis) + margin, place end
-  local view = gann.full(sizes, 0, x:dtype(), x:device()):permute(unpack(inverse))
-  for axis = 1, x:dim() do view = view:narrow(axis, 1 + margin, x:size(axis)) end
-  return view:copy(x)
-end
+cuda.scattered = support.scattered
 
 local function assertSame(expected, actual, tolerance)
-  assert(next(expected), 'there is nothing to compare')
+  local byDtype = {}
   for name, tensor in pairs(expected) do
-    local succeeded, message = pcall(function()
-      assert(actual[name]:device() == 'cuda', 'it is not on the GPU')
-      assert(actual[name]:dtype() == tensor:dtype(), 'its dtype differs')
-      support.assertClose(tensor, actual[name], tolerance or TOLERANCES[tensor:dtype()])
-    end)
-    if not succeeded then error(('result %s: %s'):format(name, message), 3) end
+    assert(actual[name]:device() == 'cuda', name .. ' is not on the GPU')
+    assert(actual[name]:dtype() == tensor:dtype(), name .. ' has another dtype')
+    byDtype[tensor:dtype()] = byDtype[tensor:dtype()] or {}
+    byDtype[tensor:dtype()][name] = tensor
   end
+  assert(next(byDtype), 'there is nothing to compare')
+  for dtype, tensors in pairs(byDtype) do support.assertAllClose(tensors, actual, tolerance or TOLERANCES[dtype]) end
 end
 
 -- Runs fn(place) on each device with the same random numbers. `place` copies a tensor to it.

@@ -88,8 +88,8 @@ end
 ---@param fn function
 ---@param ... any
 ---@return string[]
-function gann.trace(fn, ...)
-  check.type('gann.trace: the argument', fn, 'function')
+function gann.listOperations(fn, ...)
+  check.type('gann.listOperations: the argument', fn, 'function')
   core.start_trace()
   local succeeded, message = pcall(fn, ...)
   local text, lines = core.finish_trace(), {}

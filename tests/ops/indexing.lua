@@ -1,0 +1,17 @@
+local cases = require 'tests.cases'
+
+local indices, normal = cases.indices, cases.normal
+
+return {
+  index = { function(x, rows) return x:index(1, rows) end, normal('a', 'b'), indices('a', 'c') },
+  gather = { function(x, at) return x:gather(2, at) + x:gather(2, at) end, normal('a', 'b'), indices('b', 'a', 'c') },
+  scatter = {
+    function(x, at, y) return x:clone():scatter(2, at, y) end, normal('a', 'b'), indices('b', 'a', 'c'),
+    normal('a', 'c'),
+  },
+  indexAdd = {
+    function(x, rows, y) return x:clone():indexAdd(1, rows, y) end, normal('a', 'b'), indices('a', 'c'),
+    normal('c', 'b'),
+  },
+  maskedSelect = { function(x, mask) return x:maskedSelect(mask) end, normal('a', 9), cases.mask('a', 9) },
+}
