@@ -155,6 +155,12 @@ describe('a tensor with no axes', function()
     assert.same({ 1, 0 }, pixels:eq(pixels:max()):totable())
   end)
 
+  it('is converted with the layer that holds it', function()
+    local layer = nn.Identity()
+    layer.scale = number(2)
+    assert.equal('float64', layer:double().scale:dtype())
+  end)
+
   it('is concatenated as a number', function()
     assert.equal('mean: 1.5, 2', 'mean: ' .. gann.Tensor { 1, 2 }:mean() .. ', ' .. number(2, 'int64'))
   end)

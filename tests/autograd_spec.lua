@@ -92,11 +92,16 @@ describe('backward', function()
 
   it('does not record an update of a frozen parameter', function()
     local model = require('gann.nn').Linear(2, 2)
-    local average = model:clone():freeze()
-    average.weight:mul(0.9):add(0.1, model.weight)
-    support.assertClose(model.weight, average.weight)
-    average(gann.ones(2):requiresGrad()):sum():backward()
-    assert.equal(0, model.weight:grad():norm():item())
+    local path = os.tmpname()
+    gann.save(path, model:clone():freeze())
+    local loaded = gann.load(path)
+    os.remove(path)
+    for _, average in ipairs { model:clone():freeze(), loaded, loaded:clone(), loaded:clone():double():float() } do
+      average.weight:mul(0.9):add(0.1, model.weight)
+      support.assertClose(model.weight, average.weight)
+      average(gann.ones(2):requiresGrad()):sum():backward()
+      assert.equal(0, model.weight:grad():norm():item())
+    end
   end)
 
   it('takes no result for a parameter because a leaf shares its elements', function()

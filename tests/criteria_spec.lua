@@ -12,6 +12,30 @@ local function labels(classes, ...) return gann.LongTensor(...):random(classes) 
 describe('criteria', function()
   before_each(function() gann.manualSeed(1) end)
 
+  it('give each term, with its weights and its gradient', function()
+    local x, t, y, w = randn(4, 3):sigmoid(), randn(4, 3):sigmoid(), labels(3, 4), Tensor { 1, 0, 2, 3 }
+    assertClose(gann.pow(x - t, 2), nn.MSECriterion():terms(x, t))
+    assertClose(-x:gather(2, y:view(4, 1)):view(4), nn.ClassNLLCriterion():terms(x, y))
+    local smoothed = { weights = { 1, 2, 3 }, ignore_index = y[1], label_smoothing = 0.1, size_average = false }
+    local cases = {
+      { nn.CrossEntropyCriterion(smoothed), x, y, { 4 } },
+      { nn.CrossEntropyCriterion(nil, false), randn(4, 3, 2), labels(3, 4, 2):float(), { 4, 2 } },
+      { nn.MultiMarginCriterion { size_average = false }, x, y, { 4 } },
+      { nn.DistKLDivCriterion(false), x, t, { 4, 3 } },
+    }
+    for _, name in ipairs(POINTWISE) do cases[#cases + 1] = { nn[name] { size_average = false }, x, t, { 4, 3 } } end
+    for _, case in ipairs(cases) do
+      local criterion, input, target, shape = unpack(case)
+      assert.same(shape, criterion:terms(input, target):size())
+      assertClose(criterion(input, target, w), criterion:terms(input, target, w):sum(), 1e-12)
+      assert(gann.gradcheck(function(a) return criterion:terms(a, target, w) end, input:clone(), { order = 2 }))
+    end
+    assertRaises(function() nn.CrossEntropyCriterion():terms(x, y + 3) end, 'out of range 1 to 3')
+    assertRaises(function() nn.CrossEntropyCriterion():terms(x, y:float() - 0.5) end, 'has the label')
+    assertRaises(function() nn.BCECriterion():terms(x + 1, t) end, 'not from 0 to 1')
+    assertRaises(function() nn.Criterion(gann.dist):terms(x, t) end, 'has no terms')
+  end)
+
   it('give the values of their formulae', function()
     local x, target = Tensor { { 0.5, 3 }, { -1, 0 } }, Tensor { { 0, 1 }, { 1, 0 } }
     assertClose(8.25 / 4, nn.MSECriterion():forward(x, target))

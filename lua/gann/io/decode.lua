@@ -209,6 +209,7 @@ function Decoder:fillSlots(record, module, fields)
       module.className, slot.name)
   end
   module._slots = slots
+  module:_markFrozen()
   return saved
 end
 

@@ -37,10 +37,15 @@ function nn.ClassNLLCriterion:init(...)
   self.labelSmoothing = check.number(self.className .. ': label_smoothing', chosen.label_smoothing or 0, 0, 1)
 end
 
-function nn.ClassNLLCriterion:loss(input, target, sampleWeights)
-  local settings = ClassLossOptions(self.normalizes, self.sizeAverage, self.labelSmoothing, self.ignoreIndex or NAN)
-  return core.class_loss(input, targetFor(self, input, target), self.weights, sampleWeights, settings)
+local function scoringLabels(name)
+  return function(self, input, target, sampleWeights)
+    local settings = ClassLossOptions(self.normalizes, self.sizeAverage, self.labelSmoothing, self.ignoreIndex or NAN)
+    return core[name](input, targetFor(self, input, target), self.weights, sampleWeights, settings)
+  end
 end
+
+nn.ClassNLLCriterion.loss = scoringLabels('class_loss')
+nn.ClassNLLCriterion.eachTerm = scoringLabels('class_loss_terms')
 
 --- What the mean of the terms divides by; nil where that follows from the rows and their weights alone.
 ---@param target gann.Tensor
@@ -70,6 +75,9 @@ local function pointwise(name, kind, argumentNames)
   function Class:loss(input, target, sampleWeights)
     target = targetFor(self, input, target)
     return core.pointwise_loss(kind, input, target, self.weights, sampleWeights, self.sizeAverage)
+  end
+  function Class:eachTerm(input, target, sampleWeights)
+    return core.pointwise_loss_terms(kind, input, targetFor(self, input, target), self.weights, sampleWeights)
   end
   return Class
 end

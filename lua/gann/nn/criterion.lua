@@ -2,6 +2,7 @@
 local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
 local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local nested = require 'gann.nested'
@@ -17,6 +18,7 @@ local NONE = options.NONE
 --- Calling a criterion returns the loss as a tensor; `forward` and `backward` are Torch7's.
 ---@class nn.Criterion: gann.Object
 ---@field loss fun(self: any, input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
+---@field eachTerm? fun(self: any, input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
 ---@field sizeAverage boolean whether the loss is a mean, and not a sum
 ---@field weights? gann.Tensor
 ---@field output? number the latest result of `forward`
@@ -36,11 +38,15 @@ function Criterion:init(fn)
 end
 
 -- gann's own losses score the rows of ragged data, such as the nodes of trees. A user's gets the data as it is.
-local function lossOf(criterion, input, target, sampleWeights)
+local function score(criterion, method, input, target, sampleWeights)
   if (ragged.is(input) or ragged.is(target)) and not rawget(criterion, 'loss') and signatures.isOwn(criterion.loss) then
-    return criterion:loss(ragged.rows(input, target, sampleWeights))
+    return method(criterion, ragged.rows(input, target, sampleWeights))
   end
-  return criterion:loss(input, target, sampleWeights)
+  return method(criterion, input, target, sampleWeights)
+end
+
+local function lossOf(criterion, input, target, sampleWeights)
+  return score(criterion, criterion.loss, input, target, sampleWeights)
 end
 
 function Criterion:__call(input, target, sampleWeights) return lossOf(self, input, target, sampleWeights) end
@@ -55,6 +61,16 @@ function Criterion:__tostring() return self.className end
 function Criterion:forward(input, target, sampleWeights)
   self.output = gann.noGrad(lossOf, self, input, target, sampleWeights):item()
   return self.output
+end
+
+--- The terms whose sum or mean is the loss, each times its weights: one for each label, pair or element.
+---@param input any
+---@param target any
+---@param sampleWeights? gann.Tensor
+---@return gann.Tensor
+function Criterion:terms(input, target, sampleWeights)
+  local method = errors.check(self.eachTerm, '%s has no terms of its own', self.className)
+  return score(self, method, input, target, sampleWeights)
 end
 
 local function gradient(criterion, input, target, sampleWeights)

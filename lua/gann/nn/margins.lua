@@ -53,8 +53,8 @@ local function marginOf(self) return check.number(self.className .. ': margin', 
 
 local function rowDots(a, b) return gann.cmul(a, b):sum(a:dim()) end
 
-local function reduced(self, terms, sampleWeights)
-  if not sampleWeights then return self.sizeAverage and terms:nElement() > 0 and terms:mean() or terms:sum() end
+-- The terms of each row times its weight, and the mean weight.
+local function weighted(self, terms, sampleWeights)
   local rows = terms:dim() > 0 and terms:size(1) or 1
   local weights = check.tensor(self.className .. ': the sample weights', sampleWeights):detach()
   errors.check(weights:nElement() == rows, '%s: needs %d sample weights, not %s', self.className, rows, weights:size())
@@ -62,8 +62,13 @@ local function reduced(self, terms, sampleWeights)
   local total = weights:sum():item()
   errors.check(weights:ge(0):all() and total < math.huge, '%s: sample weights must be finite and not negative',
     self.className)
-  local sum = gann.where(weights:gt(0), terms:view(rows, -1), 0):cmul(weights):sum()
-  return self.sizeAverage and total > 0 and sum / (total * terms:nElement() / rows) or sum
+  return core.reshape(gann.where(weights:gt(0), terms:view(rows, -1), 0):cmul(weights), terms:size()), total / rows
+end
+
+local function reduced(self, terms, sampleWeights)
+  if not sampleWeights then return self.sizeAverage and terms:nElement() > 0 and terms:mean() or terms:sum() end
+  local scaled, meanWeight = weighted(self, terms, sampleWeights)
+  return self.sizeAverage and meanWeight > 0 and scaled:sum() / (meanWeight * terms:nElement()) or scaled:sum()
 end
 
 -- `terms(self, input, target)` returns the terms, with the rows on the first axis.
@@ -76,6 +81,12 @@ local function define(name, argumentNames, margin, terms, configure)
     if configure then configure(self, chosen) end
   end
   function Class:loss(input, target, sampleWeights) return reduced(self, terms(self, input, target), sampleWeights) end
+  function Class:eachTerm(input, target, sampleWeights)
+    local each = terms(self, input, target)
+    if sampleWeights then each = weighted(self, each, sampleWeights) end
+    local wasSummed = each:dim() > 0 and not each:isSameSizeAs(gann.isTensor(input) and input or input[1])
+    return wasSummed and each:squeeze(-1) or each
+  end
   return Class
 end
 

@@ -147,7 +147,7 @@ function Module:clone(...)
       if not NOT_CLONED[key] then rawset(copies[source], copyOf(key), copyOf(value)) end
     end
   end
-  return handles.keep(clone)
+  return handles.keep(clone:apply(Module._markFrozen))
 end
 
 return Module

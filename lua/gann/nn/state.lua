@@ -37,6 +37,16 @@ local stopped = setmetatable({}, { __mode = 'k' })
 
 local function learns(module, tensor) return not module.frozen and not stopped[tensor] end
 
+--- Keeps writes to the layer's own frozen parameters from being recorded, as in a moving average. C knows a frozen
+--- parameter as a tensor that has stopped collecting its gradient, so a new one has to start and stop.
+function Module:_markFrozen()
+  for _, slot in ipairs(self._slots or NONE) do
+    local tensor = slot.isParameter and slot.tensor
+    local isFrozen = tensor and tensor:isFloating() and not core.has_history(tensor)
+    if isFrozen then tensor:requiresGrad():requiresGrad(false) end
+  end
+end
+
 local function addSlot(self, name, tensor, isParameter)
   check.tensor(check.type('a name', name, 'string'), tensor)
   local shared = isParameter and (core.requires_grad(tensor) or stopped[tensor])
@@ -47,6 +57,7 @@ local function addSlot(self, name, tensor, isParameter)
   local position = 1
   while self._slots[position] and self._slots[position].name ~= name do position = position + 1 end
   self[name], self._slots[position] = tensor, { name = name, isParameter = isParameter, tensor = tensor }
+  if isParameter and not learns(self, tensor) then self:_markFrozen() end
   return tensor
 end
 
@@ -226,11 +237,12 @@ function Module:convert(dtype, device)
       local converted = placed(value:detach(), dtype, device)
       if inState[key] then
         core.rebind(value, converted)
-      elseif converted ~= value then
+      elseif not core.is_same_view(converted, value) then
         self[key] = handles.keep(converted)
       end
     end
   end
+  self:_markFrozen()
 end
 
 --- Converts the floating tensors to a dtype, and moves all tensors to a device.
