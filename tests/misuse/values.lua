@@ -91,7 +91,8 @@ return {
   ]],
   others = compile [[
     nil; nil; true; false; ''; 'nonsense'; 'same'; 'max'; 'relu'; {}; {1, 2}; {2, 2}; {3, 0, 0}; {-1, 0/0};
-    {2^40, 2^40}; {2^24, 2^24}; {{}}; {'x'}; {gann.rand(4, 4), gann.rand(4, 4)}; {gann.rand(4, 4), 2};
+    {2^40, 2^40}; {2^24, 2^24}; {{}}; {{4, 1, -2}}; {{2^24, 1}}; {{}, gann.LongTensor{1, 4}};
+    {'x'}; {gann.rand(4, 4), gann.rand(4, 4)}; {gann.rand(4, 4), 2};
     {{features = {1, 2, 3, 4}}}; function() end; function(x) return x end; nn.Linear(4, 4);
     nn.ReLU(); nn.MSECriterion(); nn.Input{4};
     upstride.Algebra{signature = {0, 2, 0}}; tree.batch{{features = {1, 2, 3, 4}, left = {features = {4, 3, 2, 1}}}};

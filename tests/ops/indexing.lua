@@ -13,5 +13,16 @@ return {
     function(x, rows, y) return x:clone():indexAdd(1, rows, y) end, normal('a', 'b'), indices('a', 'c'),
     normal('c', 'b'),
   },
+  scatterAdd = {
+    function(x, at, y) return x:clone():scatterAdd(2, at, y) end, normal('a', 'b'), indices('b', 'a', 'c'),
+    normal('a', 'c'),
+  },
+  ['paired indices'] = {
+    function(x, rows, columns)
+      local y = x:clone()
+      y[{ rows, 1, columns }] = x[{ rows, 2, columns }] * 2
+      return y
+    end, normal('a', 2, 'b'), indices('a', 'c'), indices('b', 'c'),
+  },
   maskedSelect = { function(x, mask) return x:maskedSelect(mask) end, normal('a', 9), cases.mask('a', 9) },
 }

@@ -1,4 +1,5 @@
 local cases = require 'tests.cases'
+local gann = require 'gann'
 local upstride = require 'gann.upstride'
 
 local normal = cases.normal
@@ -17,4 +18,9 @@ return {
     onPair, normal(4, 'a', 'b'), normal(4, 'b', 'c'),
     layer = function() return upstride.type1.GeometricProduct { matrices = true } end,
   },
+  ['broadcast matmul'] = { gann.matmul, normal(2, 1, 'a', 'b'), normal(3, 'b', 'c') },
+  einsum = {
+    function(...) return gann.einsum('ni,ijk,nj->kn', ...) end, normal('a', 'b'), normal('b', 'c', 2), normal('a', 'c'),
+  },
+  cross = { function(a, b) return gann.cross(a, b, 2) end, normal('a', 3, 'b'), normal(3, 'b') },
 }
