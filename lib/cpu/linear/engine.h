@@ -13,17 +13,18 @@
 #define GANN_OPAQUE(variable) __asm__("" : "+r"(variable))
 
 // The linear maps between images and the rows of some tiles, the first of which is at `rows`. They
-// come in transposed pairs.
+// come in transposed pairs. If the plan takes shortcuts, the two that read return the peak of what
+// they read, as gann_has_outlier takes it.
 typedef struct tiling {
-  void (*read_input)(const gann_plan *plan, real *rows, gann_span tiles, const real *x);
+  magnitude (*read_input)(const gann_plan *plan, real *rows, gann_span tiles, const real *x);
   // Touches only the lines in `lines`, which count the rows of all the batch's images.
   void (*add_to_input)(const gann_plan *plan, real *grad_x, gann_span lines, const real *rows,
                        gann_span tiles);
   void (*write_output)(const gann_plan *plan, real *y, const real *rows, gann_span tiles,
                        const real *bias_or_null);
   // The sums for the bias are (y_blades, groups, y.pitch).
-  void (*read_output)(const gann_plan *plan, real *rows, gann_span tiles,
-                      const output_gradient *from);
+  magnitude (*read_output)(const gann_plan *plan, real *rows, gann_span tiles,
+                           const output_gradient *from);
 } tiling;
 
 extern const tiling GANN_VARIANT(gann_window_tiling), GANN_VARIANT(gann_winograd_tiling);

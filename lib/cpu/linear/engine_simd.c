@@ -122,34 +122,15 @@ static void pack_weights(const worker *w) {
   wait_for(w->everyone);
 }
 
-// Notes how large `count` tiles are, from rows that were just read and so are in cache. Of
-// Winograd's points, the four corners between them sum every cell of x, and point (3, 3) sums every
-// cell of y.
-static void note_peak(worker *w, gann_role role, const real *rows, int64_t count) {
-  const gann_plan *plan = w->job->plan;
-  const gann_plan_side *side = role == GANN_ROLE_X ? &plan->x : &plan->y;
-  int64_t groups = plan->conv->groups;
-  int64_t span = plan->winograd ? plan->tile_span[0] : 1;
-  int64_t points[] = {0, span - 1, span * (span - 1), span * span - 1};
-  if (plan->winograd && role == GANN_ROLE_Y) points[0] = 3 * span + 3;
-  int point_count = !plan->shortcuts ? 0 : plan->winograd && role == GANN_ROLE_X ? 4 : 1;
-  for (int n = 0; n < point_count; n++) {
-    for (int64_t slot = points[n] * groups; slot < (points[n] + 1) * groups; slot++) {
-      for (int64_t blade = 0; blade < plan->roles[role].blades; blade++) {
-        const real *start = rows + slot * side->slot_stride + blade * side->blade_stride;
-        magnitude peak = GANN_VARIANT(gann_peak)(start, count, side->tile_stride, side->width);
-        if (peak > w->peaks[role]) w->peaks[role] = peak;
-      }
-    }
-  }
+static void note_peak(worker *w, gann_role role, magnitude peak) {
+  if (peak > w->peaks[role]) w->peaks[role] = peak;
 }
 
 // Reads this thread's share of the block that begins at tile `first`.
 static void read_input(worker *w, gann_span mine, int64_t first) {
   const job *j = w->job;
   real *rows = w->block.x + (mine.first - first) * j->plan->x.tile_stride;
-  j->tiling->read_input(j->plan, rows, mine, j->x);
-  note_peak(w, GANN_ROLE_X, rows, mine.end - mine.first);
+  note_peak(w, GANN_ROLE_X, j->tiling->read_input(j->plan, rows, mine, j->x));
 }
 
 static void run_part_forward(worker *w) {
@@ -241,19 +222,18 @@ static double *bias_totals_of(const job *j, int owner) {
 static void read_gradient(worker *w, gann_span tiles) {
   const job *j = w->job;
   real *sums = buffer_of(j->bias_sums, w->everyone.member);
+  const output_gradient source = {j->gradient.grad, j->gradient.y, sums};
   int64_t halo = j->plan->halo;
   if (halo > 0 && w->team.member == 0) { // its sums belong to the block before
     memset(sums, 0, j->bias_sums.size * sizeof(real));
     j->tiling->read_output(j->plan, w->block.y, (gann_span){tiles.first - halo, tiles.first},
-                           &(output_gradient){j->gradient.grad, j->gradient.y, sums});
+                           &source);
   }
   for (int share = w->team.member; share < shares_of(j->plan); share += w->team.size) {
     gann_span mine = gann_share(tiles, share, shares_of(j->plan));
     real *rows = w->block.y + (halo + mine.first - tiles.first) * j->plan->y.tile_stride;
     memset(sums, 0, j->bias_sums.size * sizeof(real));
-    j->tiling->read_output(j->plan, rows, mine,
-                           &(output_gradient){j->gradient.grad, j->gradient.y, sums});
-    note_peak(w, GANN_ROLE_Y, rows, mine.end - mine.first);
+    note_peak(w, GANN_ROLE_Y, j->tiling->read_output(j->plan, rows, mine, &source));
     double *totals = bias_totals_of(j, w->part + share);
     if (w->block.first) memset(totals, 0, j->bias_sums.size * sizeof(double));
     for (int64_t i = 0; i < j->bias_sums.size; i++) totals[i] += sums[i];

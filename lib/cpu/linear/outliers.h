@@ -11,6 +11,18 @@
 // The bits of a magnitude, which order as magnitudes do, with NaN above infinity.
 typedef real_bits magnitude;
 
+// The largest magnitude so far in each lane.
+GANN_INLINE vec_mask raise_peaks(vec_mask peaks, vec v) {
+  vec_mask bits = (vec_mask)vec_abs(v);
+  return (vec_mask)vec_select(bits > peaks, (vec)bits, (vec)peaks);
+}
+
+GANN_INLINE magnitude highest_peak(vec_mask peaks) {
+  magnitude peak = 0;
+  for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
+  return peak;
+}
+
 // The largest magnitude in `count` rows of `length` elements, `stride` apart.
 magnitude GANN_VARIANT(gann_peak)(const real *rows, int64_t count, int64_t stride, int64_t length);
 

@@ -15,21 +15,14 @@ enum {
   VAST = 2 * EXPONENT_OF_ONE - 24, // from here up, a transform may overflow
 };
 
-GANN_INLINE vec_mask higher(vec_mask peaks, vec v) {
-  vec_mask bits = (vec_mask)vec_abs(v);
-  return (vec_mask)vec_select(bits > peaks, (vec)bits, (vec)peaks);
-}
-
 magnitude GANN_VARIANT(gann_peak)(const real *rows, int64_t count, int64_t stride, int64_t length) {
   vec_mask peaks = {0};
   for (int64_t row = 0; row < count; row++, rows += stride) {
     int64_t i = 0;
-    for (; i + LANES <= length; i += LANES) peaks = higher(peaks, vec_load(rows + i));
-    if (i < length) peaks = higher(peaks, vec_load_up_to(rows + i, length - i));
+    for (; i + LANES <= length; i += LANES) peaks = raise_peaks(peaks, vec_load(rows + i));
+    if (i < length) peaks = raise_peaks(peaks, vec_load_up_to(rows + i, length - i));
   }
-  magnitude peak = 0;
-  for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
-  return peak;
+  return highest_peak(peaks);
 }
 
 static int exponent_of(magnitude value) { return (int)(value >> FRACTION_BITS); }

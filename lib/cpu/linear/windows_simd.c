@@ -116,8 +116,22 @@ GANN_INLINE void move_windows(const gann_plan *plan, real *rows, gann_span tiles
   }
 }
 
-static void read_input(const gann_plan *plan, real *rows, gann_span tiles, const real *x) {
+static magnitude peak_of(const gann_plan *plan, gann_role role, const real *rows, gann_span tiles) {
+  const gann_plan_side *side = role == GANN_ROLE_X ? &plan->x : &plan->y;
+  magnitude peak = 0;
+  for (int64_t slot = 0; plan->shortcuts && slot < plan->slots; slot++) {
+    for (int64_t blade = 0; blade < plan->roles[role].blades; blade++) {
+      const real *first = rows + slot * side->slot_stride + blade * side->blade_stride;
+      peak = (magnitude)gann_max(peak, GANN_VARIANT(gann_peak)(first, tiles.end - tiles.first,
+                                                               side->tile_stride, side->width));
+    }
+  }
+  return peak;
+}
+
+static magnitude read_input(const gann_plan *plan, real *rows, gann_span tiles, const real *x) {
   move_windows(plan, rows, tiles, (real *)x, (gann_span){0, INT64_MAX}, false);
+  return peak_of(plan, GANN_ROLE_X, rows, tiles);
 }
 
 static void add_to_input(const gann_plan *plan, real *grad_x, gann_span lines, const real *rows,
@@ -147,8 +161,8 @@ static void write_output(const gann_plan *plan, real *y, const real *rows, gann_
   GANN_VARIANT(gann_finish_cells)(conv, y, tiles);
 }
 
-static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
-                        const output_gradient *from) {
+static magnitude read_output(const gann_plan *plan, real *rows, gann_span tiles,
+                             const output_gradient *from) {
   const gann_convolution *conv = plan->conv;
   const output_gradient source = *from;
   int64_t outputs = conv->outputs, cell = conv->groups * outputs, stride = plan->y.tile_stride;
@@ -167,6 +181,7 @@ static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
       }
     }
   }
+  return peak_of(plan, GANN_ROLE_Y, rows, tiles);
 }
 
 const tiling GANN_VARIANT(gann_window_tiling) = {read_input, add_to_input, write_output,

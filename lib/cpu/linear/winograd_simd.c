@@ -151,11 +151,12 @@ typedef struct square {
   real slope;
   const real *bias;
   output_gradient gradient;
+  vec_mask peaks; // of points that between them sum every cell that was read
 } square;
 
 GANN_INLINE bool has(unsigned bits, int index) { return bits >> index & 1; }
 
-GANN_INLINE void read_square(const square *s, int64_t at, real *points, int64_t count, int span) {
+GANN_INLINE void read_square(square *s, int64_t at, real *points, int64_t count, int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
   for (int i = 0; i < span; i++, at += s->row_step) {
     unsigned inside = has(s->rows, i) ? s->columns : 0;
@@ -168,6 +169,7 @@ GANN_INLINE void read_square(const square *s, int64_t at, real *points, int64_t 
   for (int j = 0; j < span; j++, points += s->point_step) {
     GANN_UNROLL for (int i = 0; i < span; i++) line[i] = half[i][j];
     cells_to_points(p, line, span);
+    if (j == 0 || j == span - 1) s->peaks = raise_peaks(raise_peaks(s->peaks, p[0]), p[span - 1]);
     GANN_UNROLL for (int64_t i = 0; i < span; i++)
         vec_store(points + i * span * s->point_step, p[i]);
   }
@@ -215,7 +217,7 @@ GANN_INLINE void write_square(const square *s, int64_t at, const real *points, i
   }
 }
 
-GANN_INLINE void read_gradient_square(const square *s, int64_t at, real *points, real *bias_sums,
+GANN_INLINE void read_gradient_square(square *s, int64_t at, real *points, real *bias_sums,
                                       int64_t count, int size, int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN], total = {0};
   for (int i = 0; i < size; i++, at += s->row_step) {
@@ -234,6 +236,7 @@ GANN_INLINE void read_gradient_square(const square *s, int64_t at, real *points,
   for (int j = 0; j < span; j++, points += s->point_step) {
     GANN_UNROLL for (int i = 0; i < size; i++) line[i] = half[i][j];
     evaluate(p, line, size);
+    if (j == 3) s->peaks = raise_peaks(s->peaks, p[3]);
     GANN_UNROLL for (int64_t i = 0; i < span; i++)
         vec_store(points + i * span * s->point_step, p[i]);
   }
@@ -241,8 +244,8 @@ GANN_INLINE void read_gradient_square(const square *s, int64_t at, real *points,
 
 // Runs a transfer on `count` channels of a square. The first is the blade's channel number
 // `channel`.
-GANN_INLINE void move_square(const square *s, transfer kind, int size, int span, int64_t at,
-                             real *points, real *bias_sums, int64_t channel, int64_t count) {
+GANN_INLINE void move_square(square *s, transfer kind, int size, int span, int64_t at, real *points,
+                             real *bias_sums, int64_t channel, int64_t count) {
   switch (kind) {
   case READ_INPUT: read_square(s, at + channel, points, count, span); break;
   case ADD_TO_INPUT: add_square(s, at + channel, points, count, span); break;
@@ -299,8 +302,8 @@ static void place_squares(square_place *out, const gann_plan *plan, gann_span ti
 
 // Runs a transfer over some tiles, a blade at a time so that an image is walked along its lines.
 // The squares are `size` cells a side in y, and `span` in x.
-GANN_INLINE void move_tiles(const gann_plan *plan, real *rows, gann_span tiles, square s,
-                            transfer kind, int size, int span, gann_span lines) {
+GANN_INLINE magnitude move_tiles(const gann_plan *plan, real *rows, gann_span tiles, square s,
+                                 transfer kind, int size, int span, gann_span lines) {
   enum { BATCH = 48 };
   const gann_convolution *conv = plan->conv;
   bool input = kind == READ_INPUT || kind == ADD_TO_INPUT;
@@ -338,21 +341,19 @@ GANN_INLINE void move_tiles(const gann_plan *plan, real *rows, gann_span tiles, 
       }
     }
   }
+  return highest_peak(s.peaks);
 }
 
 static const gann_span EVERY_LINE = {0, INT64_MAX};
 
-GANN_INLINE void move_input(const gann_plan *plan, real *rows, gann_span tiles, square s,
-                            transfer kind, gann_span lines) {
-  if (plan->tile_span[0] == 5) {
-    move_tiles(plan, rows, tiles, s, kind, 0, 5, lines);
-  } else {
-    move_tiles(plan, rows, tiles, s, kind, 0, 6, lines);
-  }
+GANN_INLINE magnitude move_input(const gann_plan *plan, real *rows, gann_span tiles, square s,
+                                 transfer kind, gann_span lines) {
+  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, tiles, s, kind, 0, 5, lines);
+  return move_tiles(plan, rows, tiles, s, kind, 0, 6, lines);
 }
 
-static void read_input(const gann_plan *plan, real *rows, gann_span tiles, const real *x) {
-  move_input(plan, rows, tiles, (square){.image = (real *)x}, READ_INPUT, EVERY_LINE);
+static magnitude read_input(const gann_plan *plan, real *rows, gann_span tiles, const real *x) {
+  return move_input(plan, rows, tiles, (square){.image = (real *)x}, READ_INPUT, EVERY_LINE);
 }
 
 static void add_to_input(const gann_plan *plan, real *grad_x, gann_span lines, const real *rows,
@@ -360,18 +361,13 @@ static void add_to_input(const gann_plan *plan, real *grad_x, gann_span lines, c
   move_input(plan, (real *)rows, tiles, (square){.image = grad_x}, ADD_TO_INPUT, lines);
 }
 
-GANN_INLINE void move_output(const gann_plan *plan, real *rows, gann_span tiles, square s,
-                             transfer kind) {
+GANN_INLINE magnitude move_output(const gann_plan *plan, real *rows, gann_span tiles, square s,
+                                  transfer kind) {
   s.slope = (real)gann_conv_slope(plan->conv);
-  if (plan->tile_span[0] == 5) {
-    move_tiles(plan, rows, tiles, s, kind, 4, 5, EVERY_LINE);
-  } else if (plan->tile_size == 4) {
-    move_tiles(plan, rows, tiles, s, kind, 4, 6, EVERY_LINE);
-  } else if (plan->tile_size == 3) {
-    move_tiles(plan, rows, tiles, s, kind, 3, 6, EVERY_LINE);
-  } else {
-    move_tiles(plan, rows, tiles, s, kind, 2, 6, EVERY_LINE);
-  }
+  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, tiles, s, kind, 4, 5, EVERY_LINE);
+  if (plan->tile_size == 4) return move_tiles(plan, rows, tiles, s, kind, 4, 6, EVERY_LINE);
+  if (plan->tile_size == 3) return move_tiles(plan, rows, tiles, s, kind, 3, 6, EVERY_LINE);
+  return move_tiles(plan, rows, tiles, s, kind, 2, 6, EVERY_LINE);
 }
 
 // Runs the later steps on the cells of `count` tiles, the first at `place`, within one row of
@@ -406,9 +402,9 @@ static void write_output(const gann_plan *plan, real *y, const real *rows, gann_
   }
 }
 
-static void read_output(const gann_plan *plan, real *rows, gann_span tiles,
-                        const output_gradient *from) {
-  move_output(plan, rows, tiles, (square){.gradient = *from}, READ_OUTPUT);
+static magnitude read_output(const gann_plan *plan, real *rows, gann_span tiles,
+                             const output_gradient *from) {
+  return move_output(plan, rows, tiles, (square){.gradient = *from}, READ_OUTPUT);
 }
 
 const tiling GANN_VARIANT(gann_winograd_tiling) = {read_input, add_to_input, write_output,
