@@ -31,6 +31,12 @@ function cases.indices(count, ...)
   return maker(function(x, sizeOf) return x:random(1, sizeOf(count)):long() end)(...)
 end
 
+--- The case of a layer, from its input, its class and its arguments.
+function cases.layer(input, Class, ...)
+  local arguments = { ... }
+  return { false, input, layer = function() return Class(unpack(arguments)) end }
+end
+
 --- Calls fn(name, case) for every case, in order.
 function cases.each(fn)
   local all, names = {}, {}

@@ -81,3 +81,37 @@ describe('3-D convolutions', function()
     assertRaises(function() complex.Conv1DTranspose(2, 3, { padding = 'causal' }) end, 'same, valid')
   end)
 end)
+
+describe('padding_mode', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  local function ones(shape) return gann.ones(unpack(shape)) end
+
+  it('continues the input past its ends', function()
+    local x = gann.Tensor { { { 1, 10, 100 } } }
+    for mode, expected in pairs {
+      zeros = { 11, 111, 110 }, reflect = { 21, 111, 120 }, replicate = { 12, 111, 210 }, circular = { 111, 111, 111 },
+    } do
+      local options = { padding = 'same', padding_mode = mode, kernel_initializer = ones }
+      assertClose({ { expected } }, real.Conv1D(1, 3, options)(x))
+      assertClose({ { expected } }, real.Conv1DTranspose(1, 3, options)(x))
+    end
+    assertRaises(function() real.Conv2D(1, 3, { padding_mode = 'wrap' }) end, 'padding_mode', 'circular')
+  end)
+
+  it("makes every convolution commute with rolling, if it is 'circular'", function()
+    for name, axes in pairs {
+      Conv1D = 1, Conv2D = 2, Conv3D = 3, DepthwiseConv2D = 2, SeparableConv2D = 2,
+      Conv1DTranspose = 1, Conv2DTranspose = 2, Conv3DTranspose = 3,
+    } do
+      local layer = upstride.type2[name] {
+        filters = name ~= 'DepthwiseConv2D' and 2 or nil, kernel_size = 5, strides = 2, padding = 'same',
+        padding_mode = 'circular',
+      }
+      local x = gann.randn(4, 2, unpack({ 6, 4, 4 }, 1, axes))
+      for axis = 3, axes + 2 do
+        assertClose(gann.roll(layer(x), name:find('Transpose') and 4 or 1, axis), layer(gann.roll(x, 2, axis)))
+      end
+    end
+  end)
+end)

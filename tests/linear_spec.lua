@@ -121,6 +121,13 @@ describe('geometric linear layers', function()
     end)
   end
 
+  it('have third and fourth derivatives, through their steps too', function()
+    gann.manualSeed(1)
+    local model = nn.Sequential(complex.Conv1D(1, 2), nn.GELU(), complex.MaxPooling1D(2, { strides = 1 }),
+      complex.Conv1DTranspose(1, 2), nn.Tanh()):double()
+    for order = 3, 4 do assert.is_true(gann.gradcheck(model, randn(2, 1, 4), { order = order, tolerance = 1e-4 })) end
+  end)
+
   it('give the same results when they fuse with conversions and rectifiers', function()
     for _, layers in ipairs { real, quaternion, DUAL } do
       local function run(fusion)

@@ -49,6 +49,11 @@ describe("Torch7's spatial layers", function()
     assertClose({ { { 1, 1, 2, 2 }, { 1, 1, 2, 2 } } }, nn.SpatialUpSamplingNearest(2)(gann.Tensor { { { 1, 2 } } }))
   end)
 
+  it('pad by mirroring and by repeating', function()
+    assertClose({ { { 6, 5, 4, 5 }, { 9, 8, 7, 8 }, { 6, 5, 4, 5 } } }, nn.SpatialReflectionPadding(2, -1, -1, 1)(NINE))
+    assertClose({ { 1, 2, 3, 3 }, { 1, 2, 3, 3 } }, nn.SpatialReplicationPadding(0, 1, 1, -2)(NINE:unsqueeze(1))[1][1])
+  end)
+
   it('drop values, scaling in training or, in the first version, in evaluation', function()
     local x = gann.ones(10000)
     local y = nn.Dropout(0.2)(x)

@@ -14,7 +14,7 @@ steps.LISTS = {
   { RELU, 'add', slope = 0.25 },
   { GELU, 'add' },
   { TANH, 'add', { C.GANN_SILU }, 'add', slope = -0.5 },
-  { { C.GANN_RECTIFY, -2 } },
+  { { C.GANN_RECTIFY, -2 }, 'add' },
   { TANH, 'add', RELU, broadcasts = true },
 }
 

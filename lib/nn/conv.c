@@ -138,6 +138,31 @@ static gann_status size_transposed_output(conv_call *call, int a) {
   return GANN_OK;
 }
 
+// Stores in x the cells beyond its ends that reach the result, unless those are zeros.
+static gann_status extend_input(conv_call *call) {
+  if (call->options->padding_mode == GANN_PAD_ZEROS) return GANN_OK;
+  gann_shape before = {.ndim = call->images.shape.ndim}, after = before;
+  for (int a = 0; a < call->options->axes; a++) {
+    gann_conv_axis *axis = &call->axes[a];
+    int64_t *lead = &before.sizes[a + 1], *trail = &after.sizes[a + 1];
+    if (call->linear.conv.adjoint) {
+      *lead = gann_max(extent_of(axis) - 1 - axis->padding, 0) / axis->stride;
+      *trail = gann_max((axis->input - 1 + axis->padding) / axis->stride + 1 - axis->output, 0);
+      axis->output += *lead + *trail;
+      axis->padding += *lead * axis->stride;
+    } else {
+      *lead = axis->padding;
+      *trail = gann_max(reach_of(axis) - axis->padding - axis->input, 0);
+      axis->input += *lead + *trail;
+      axis->padding = 0;
+    }
+  }
+  GANN_AUTO gann_tensor packed = {0};
+  GANN_TRY(gann_contiguous(&packed, &call->images)); // so that the margins are whole pixels
+  gann_release(&call->images);
+  return gann_pad(&call->images, &packed, &before, &after, call->options->padding_mode);
+}
+
 static void pass_axes(conv_call *call) {
   gann_convolution *conv = &call->linear.conv;
   int axes = call->options->axes;
@@ -173,6 +198,7 @@ gann_status gann_conv(gann_tensor *out, const gann_algebra *algebra, const gann_
                              fusion_or_null));
   GANN_TRY(begin_conv(&call));
   for (int a = 0; a < options->axes; a++) GANN_TRY(size_output(&call, a));
+  GANN_TRY(extend_input(&call));
   pass_axes(&call);
   GANN_TRY(repeat_channels(&call.images, &call.linear.conv));
   return gann_convolve(out, &call.linear);
@@ -203,6 +229,7 @@ gann_status gann_conv_transpose(gann_tensor *out, const gann_algebra *algebra, c
   conv->adjoint = true;
   GANN_TRY(begin_conv(&call));
   for (int a = 0; a < options->axes; a++) GANN_TRY(size_transposed_output(&call, a));
+  GANN_TRY(extend_input(&call));
   pass_axes(&call);
   GANN_AUTO gann_tensor result = {0};
   GANN_TRY(gann_contract(&result, &call.linear.shape, conv, GANN_ROLE_X,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops.h"
+#include "rearrange.h"
 #include "tensor.h"
 
 enum { GANN_MAX_BLADES = 64, GANN_MAX_VECTORS = 9 };
@@ -69,6 +70,7 @@ typedef struct gann_conv_options {
   int64_t strides[GANN_MAX_SPATIAL_AXES], dilation[GANN_MAX_SPATIAL_AXES];
   // Before and after. A transposed convolution crops this much, and then adds `output_padding`.
   int64_t padding[GANN_MAX_SPATIAL_AXES][2], output_padding[GANN_MAX_SPATIAL_AXES];
+  gann_pad_mode padding_mode; // how x goes on beyond its ends, in either direction
 } gann_conv_options;
 
 // x is (N B, in, H, W) or (N B, H, W, in), and weight is (N, out, in / groups, kh, kw); one axis

@@ -171,16 +171,29 @@ function ImageLayer:updateOutput(x)
   return self:onBatch(x)
 end
 
---- Adds zeros around images, or crops where a count is negative:
---- SpatialZeroPadding(left, right, top, bottom). The others default to `left`.
-nn.SpatialZeroPadding = Module.class('nn.SpatialZeroPadding', ImageLayer)
+---@class nn.SpatialPadding: nn.Module
+---@field _mode integer
+local SpatialPadding = Module.class('nn.SpatialPadding', ImageLayer)
 
-function nn.SpatialZeroPadding:init(left, right, top, bottom)
-  local function margin(value) return check.integer('SpatialZeroPadding: the padding', value or left) end
+function SpatialPadding:init(left, right, top, bottom)
+  local function margin(value) return check.integer(self.className .. ': the padding', value or left) end
   self.before, self.after = { 0, 0, margin(top), margin(left) }, { 0, 0, margin(bottom), margin(right) }
 end
 
-function nn.SpatialZeroPadding:onBatch(x) return core.pad(x, self.before, self.after, core.C.GANN_PAD_ZEROS) end
+function SpatialPadding:onBatch(x) return core.pad(x, self.before, self.after, self._mode) end
+
+--- Adds zeros around images, or crops where a count is negative:
+--- SpatialZeroPadding(left, right, top, bottom). The others default to `left`.
+nn.SpatialZeroPadding = Module.class('nn.SpatialZeroPadding', SpatialPadding)
+nn.SpatialZeroPadding._mode = C.GANN_PAD_ZEROS
+
+--- Mirrors images about their edge pixels; the arguments are SpatialZeroPadding's.
+nn.SpatialReflectionPadding = Module.class('nn.SpatialReflectionPadding', SpatialPadding)
+nn.SpatialReflectionPadding._mode = C.GANN_PAD_REFLECT
+
+--- Repeats the edge pixels of images; the arguments are SpatialZeroPadding's.
+nn.SpatialReplicationPadding = Module.class('nn.SpatialReplicationPadding', SpatialPadding)
+nn.SpatialReplicationPadding._mode = C.GANN_PAD_REPLICATE
 
 --- Repeats each pixel `scale` times in both directions: SpatialUpSamplingNearest(scale).
 nn.SpatialUpSamplingNearest = Module.class('nn.SpatialUpSamplingNearest', ImageLayer)

@@ -3,6 +3,7 @@
 local ffi = require 'ffi'
 local Activation = require('gann.upstride.activation').Activation
 local Affine = require 'gann.nn.affine'
+local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
@@ -32,7 +33,7 @@ local LINEAR_OPTIONS = {
 }
 local DENSE_OPTIONS = extended(LINEAR_OPTIONS, { units = REQUIRED })
 local WINDOW_OPTIONS = extended(LINEAR_OPTIONS, {
-  kernel_size = REQUIRED, strides = 1, padding = 'valid', dilation_rate = 1,
+  kernel_size = REQUIRED, strides = 1, padding = 'valid', padding_mode = 'zeros', dilation_rate = 1,
 })
 local CONV_OPTIONS = extended(WINDOW_OPTIONS, { filters = REQUIRED, groups = 1 })
 local TRANSPOSE_OPTIONS = extended(CONV_OPTIONS, { output_padding = NONE })
@@ -159,6 +160,7 @@ local function beginConvolution(self, space, given, defaults)
     strides = perAxis(self, 'strides', given.strides, 1),
     dilation = dilation,
     padding = readPadding(self, given.padding, dilation),
+    padding_mode = check.choice(self.className .. ': padding_mode', given.padding_mode, base.PAD_MODES),
   }
   return given
 end
@@ -204,7 +206,8 @@ function Convolution:product(x, fused)
 end
 
 --- Conv2D(filters, kernel_size, options). Options: Dense's, and strides, dilation_rate, groups, data_format,
---- padding, which is 'valid', 'same', n, {rows, columns} or {{top, bottom}, {left, right}}.
+--- padding, which is 'valid', 'same', n, {rows, columns} or {{top, bottom}, {left, right}}, and padding_mode, which is
+--- 'zeros', 'reflect', 'replicate' or 'circular'.
 ---@class upstride.Conv2D: upstride.Convolution
 layers.Conv2D = Module.class('upstride.Conv2D', Convolution)
 
