@@ -23,6 +23,19 @@ describe('flip and roll', function()
   end)
 end)
 
+describe('cat', function()
+  it('matches the plain kernel on few large parts and on many small ones', function()
+    for seed, shape in ipairs { { 9000, 3, 8 }, { 40, 90, 50 }, { 1, 300, 400 }, { 3, 2, 30000 } } do
+      support.assertTunedMatchesPlain(function()
+        local x, same = gann.randn(shape), {}
+        for d = 1, 3 do same[d] = gann.cat(x:chunk(seed * seed + 1, d), d):equal(x) and 1 or 0 end
+        assert.same({ 1, 1, 1 }, same)
+        return { stacked = gann.stack({ x, x:flip(1), x:transpose(1, 3):clone():transpose(1, 3) }, seed):sum(3) }
+      end, 1e-5, seed)
+    end
+  end)
+end)
+
 describe('pad', function()
   -- Which of n cells lies at position i, counting from 0.
   local SOURCES = {

@@ -87,12 +87,16 @@ static gann_status infer_cat(const gann_call *call) {
   return gann_lay_out_like(call->outputs[0], &joined);
 }
 
+// A back end needs no kernel of its own.
 static gann_status cat_forward(const gann_call *call) {
   int axis = ((const joining *)call->attributes)->axis;
+  gann_tensor *out = call->outputs[0];
+  if (GANN_FIND_KERNEL(out->device, gann_cat))
+    return GANN_RUN(out->device, gann_cat, out, call->inputs, call->input_count, axis);
   int64_t start = 0;
   for (int i = 0; i < call->input_count; i++) {
     int64_t length = call->inputs[i]->shape.sizes[axis];
-    gann_tensor part = gann_borrow_narrowed(call->outputs[0], axis, start, length);
+    gann_tensor part = gann_borrow_narrowed(out, axis, start, length);
     GANN_TRY(GANN_RUN(part.device, gann_copy_kernel, &part, call->inputs[i]));
     start += length;
   }

@@ -70,6 +70,13 @@ GANN_INLINE void move_wide(action act, bool is_real, gann_slices job) {
 // The commonest short widths get loops of constant length, which unroll.
 GANN_INLINE void move(action act, bool is_real, const gann_slices *job) {
   if (job->width >= GANN_WIDE_SLICE) return move_wide(act, is_real, *job);
+  bool is_dense = job->values_step == 1 && job->indices_step == 1 && job->stride == 1;
+  if (job->width == 1 && is_dense && job->indexed_step == 0) {
+    gann_slices line = *job; // along the indexed axis, with steps that are known here
+    line.values_step = line.indices_step = line.stride = 1;
+    line.indexed_step = 0;
+    return move_narrow(act, is_real, line, 1);
+  }
   switch (job->width) {
   case 1: return move_narrow(act, is_real, *job, 1);
   case 2: return move_narrow(act, is_real, *job, 2);
