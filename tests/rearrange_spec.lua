@@ -66,6 +66,17 @@ describe('pad', function()
     end
   end)
 
+  it('matches the plain kernels on a large tensor, as do windows', function()
+    for seed, mode in ipairs { 'zeros', 'replicate', 'circular', 'reflect' } do
+      support.assertTunedMatchesPlain(function()
+        local x = gann.randn(23, 50, 70):requiresGrad()
+        local y = gann.pad(x, { { 3, 0 }, { 2, 5 } }, mode):unfold(3, 5, seed)
+        y:backward(gann.randn(y:size()))
+        return { value = y:sum(4):sum(1), gradient = x:grad():sum(1) }
+      end, 1e-5, seed)
+    end
+  end)
+
   it('names what it cannot do', function()
     local x = counting(3)
     assertRaises(function() gann.pad(x, { 1, 1 }) end, 'too many')

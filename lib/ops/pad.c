@@ -118,21 +118,33 @@ static gann_status lay_out_padded(gann_tensor *out, const gann_tensor *x, const 
   return gann_lay_out_like(out, &like);
 }
 
+// The outermost axis if it has no margins, and otherwise -1.
+static int free_axis(const gann_call *call) {
+  const margins *m = call->attributes;
+  if (call->outputs[0]->shape.ndim == 0) return -1;
+  int axis = gann_outermost_axis(call->outputs[0]);
+  return m->before.sizes[axis] == 0 && m->after.sizes[axis] == 0 ? axis : -1;
+}
+
 static gann_status infer_fold_margins(const gann_call *call) {
   margins undo = negated(*(const margins *)call->attributes);
   return lay_out_padded(call->outputs[0], call->inputs[0], &undo);
 }
 
 // The transpose of padding with repeated cells: adds each cell of a margin to the one it repeats.
-static gann_status fold_margins_forward(const gann_call *call) {
-  const gann_tensor *padded = call->inputs[0];
+static gann_status fold_margins(const gann_tensor *out, const gann_tensor *padded,
+                                const void *attributes) {
   GANN_AUTO gann_tensor sums = {0};
   GANN_TRY(gann_empty_like(&sums, padded));
   GANN_TRY(GANN_RUN(sums.device, gann_copy_kernel, &sums, padded));
   for (int axis = 0; axis < sums.shape.ndim; axis++)
-    GANN_TRY(over_margins(fold_stretch, &sums, call->attributes, axis));
-  gann_tensor inner = borrow_inner(&sums, call->attributes, sums.shape.ndim);
-  return GANN_RUN(sums.device, gann_copy_kernel, call->outputs[0], &inner);
+    GANN_TRY(over_margins(fold_stretch, &sums, attributes, axis));
+  gann_tensor inner = borrow_inner(&sums, attributes, sums.shape.ndim);
+  return GANN_RUN(sums.device, gann_copy_kernel, out, &inner);
+}
+
+static gann_status fold_margins_forward(const gann_call *call) {
+  return gann_run_passes(fold_margins, call, free_axis(call));
 }
 
 static gann_status fold_margins_backward(const gann_backward_call *call) {
@@ -152,15 +164,18 @@ static gann_status infer_pad(const gann_call *call) {
   return lay_out_padded(call->outputs[0], call->inputs[0], call->attributes);
 }
 
-static gann_status pad_forward(const gann_call *call) {
-  const margins *m = call->attributes, crops = negated(*m);
-  const gann_tensor *x = call->inputs[0], *out = call->outputs[0];
+static gann_status pad(const gann_tensor *out, const gann_tensor *x, const void *attributes) {
+  const margins *m = attributes, crops = negated(*m);
   gann_tensor inner = borrow_inner(out, m, x->shape.ndim);
   gann_tensor kept = borrow_inner(x, &crops, x->shape.ndim);
   GANN_TRY(GANN_RUN(x->device, gann_copy_kernel, &inner, &kept));
   for (int axis = x->shape.ndim - 1; axis >= 0; axis--)
     GANN_TRY(over_margins(m->mode == GANN_PAD_ZEROS ? zero_stretch : fill_stretch, out, m, axis));
   return GANN_OK;
+}
+
+static gann_status pad_forward(const gann_call *call) {
+  return gann_run_passes(pad, call, free_axis(call));
 }
 
 static gann_status pad_backward(const gann_backward_call *call) {

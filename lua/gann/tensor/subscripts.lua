@@ -119,12 +119,10 @@ local function merged(x, picks)
   local order, isPicked = {}, {}
   for i, pick in ipairs(picks) do
     local size, own = x:size(pick.axis), pick.indices
-    errors.check(own:dtype() == 'int64', 'indices must be int64, not %s; convert with :long()', own:dtype())
-    for _, index in ipairs(own:nElement() > 0 and { own:min():item(), own:max():item() } or WHOLE) do
-      errors.check(index >= 1 and index <= size, 'index %d is out of range 1 to %d on axis %d of %s', index, size,
-        pick.axis, x:size())
-    end
-    indices, isPicked[pick.axis] = i == 1 and own or gann.add(own, size, indices - 1), true
+    -- Zeros, read so that each index is checked against its own axis.
+    local zeros = gann.full({}, 0, 'int64', x:device()):expand(size):index(1, core.reshape(own, { -1 }))
+    own = core.view(zeros, own:size()):add(own)
+    indices, isPicked[pick.axis] = i == 1 and own or gann.add(own - size, size, indices), true
   end
   local sizes, count = {}, 1
   for d, size in ipairs(x:size()) do

@@ -1,11 +1,35 @@
-// Joining tensors. Parts that are too small to share between threads one at a time, or that
-// interleave in the result, are copied together.
+// Work in bands: an operation that passes over a tensor several times, as `cat` does once for each
+// part, finishes a stretch that fits the cache before it starts the next. Threads share the bands.
 #include "core/memory.h"
 #include "cpu/tensor/kernels.h"
+#include "ops/rearrange.h"
 
 // In elements: a copy of up to MOST_COPIED stays on one thread, and one of LEAST_COPIED repays its
 // setting up. A band of BAND stays in the second-level cache.
 enum { LEAST_COPIED = 2048, MOST_COPIED = 32768, BAND = 32768 };
+
+static gann_status run_band(gann_passes *passes, const gann_tensor *out, const gann_tensor *x,
+                            const void *attributes, int axis, int64_t first, int64_t height) {
+  height = gann_min(height, out->shape.sizes[axis] - first);
+  gann_tensor to = gann_borrow_narrowed(out, axis, first, height);
+  gann_tensor from = gann_borrow_narrowed(x, axis, first, height);
+  return passes(&to, &from, attributes);
+}
+
+static gann_status in_bands(gann_passes *passes, const gann_tensor *out, const gann_tensor *x,
+                            const void *attributes, int axis) {
+  int64_t total = gann_max(gann_numel(out), gann_numel(x)), rows = out->shape.sizes[axis];
+  int threads = gann_threads_for(total);
+  if (gann_kernel_level() == GANN_PLAIN || total <= BAND || rows < 2 * (int64_t)threads)
+    return passes(out, x, attributes);
+  int64_t height = gann_ceil_div(BAND, total / rows);
+  int failures = 0;
+  GANN_PARALLEL_FOR(threads, band, gann_ceil_div(rows, height),
+                    run_band(passes, out, x, attributes, axis, band * height, height) == GANN_OK
+                        ? 0
+                        : __atomic_add_fetch(&failures, 1, __ATOMIC_RELAXED));
+  return failures == 0 ? GANN_OK : GANN_FAIL(GANN_NO_MEMORY, "out of memory");
+}
 
 typedef struct joining {
   const gann_tensor *out, *const *parts;
@@ -36,13 +60,6 @@ static void copy_band(const joining *job, int64_t band) {
   }
 }
 
-static int outermost_axis(const gann_tensor *x) {
-  int order[GANN_MAX_DIMS], i = 0;
-  gann_memory_order(order, x);
-  while (i + 1 < x->shape.ndim && x->shape.sizes[order[i]] == 1) i++;
-  return order[i];
-}
-
 static gann_status cat(gann_tensor *out, const gann_tensor *const *parts, int count, int axis) {
   int64_t total = gann_numel(out), largest = 0;
   if (total == 0) return GANN_OK;
@@ -53,7 +70,7 @@ static gann_status cat(gann_tensor *out, const gann_tensor *const *parts, int co
     starts[i + 1] = starts[i] + parts[i]->shape.sizes[axis];
     largest = gann_max(largest, gann_numel(parts[i]));
   }
-  joining job = {out, parts, starts, count, axis, .outer = outermost_axis(out)};
+  joining job = {out, parts, starts, count, axis, .outer = gann_outermost_axis(out)};
   int64_t rows = out->shape.sizes[job.outer];
   job.height = gann_ceil_div(gann_max(BAND, (int64_t)count * LEAST_COPIED), total / rows);
   job.height = gann_min(job.height, MOST_COPIED / gann_ceil_div(largest, rows));
@@ -68,4 +85,5 @@ static gann_status cat(gann_tensor *out, const gann_tensor *const *parts, int co
   return GANN_OK;
 }
 
+GANN_KERNEL(GANN_CPU, gann_bands_kernel, in_bands);
 GANN_KERNEL(GANN_CPU, gann_cat, cat);
