@@ -1,5 +1,6 @@
 -- The tuned tensor kernels against the plain ones, on seeded random shapes and strides.
 local gann = require 'gann'
+local nn = require 'gann.nn'
 local support = require 'tests.support'
 
 local INF, NAN = math.huge, 0 / 0
@@ -27,7 +28,8 @@ local function randomView(shape, dtype, fill, broadcasts)
     table.insert(order, math.random(3) == 1 and math.random(axis) or axis, axis)
   end
   for place, axis in ipairs(order) do
-    kinds[place], inverse[axis] = pick { 'dense', 'dense', 'dense', 'padded', broadcasts and 'repeated' or 'dense' }, place
+    inverse[axis] = place
+    kinds[place] = pick { 'dense', 'dense', 'dense', 'padded', broadcasts and 'repeated' or 'dense' }
     sizes[place] = kinds[place] == 'repeated' and 1 or shape[axis] + (kinds[place] == 'padded' and 3 or 0)
   end
   sizes[#sizes + 1] = pick { 1, 1, 1, 1, 2, 3 }
@@ -100,17 +102,79 @@ describe('the tuned tensor kernels', function()
     end)
   end)
 
-  it('sum and multiply along any axis', function()
-    sweep(60, DTYPES, 1e-6, function(shape, dtype)
+  it('give the gradients of functions whose operands broadcast', function()
+    local names = { 'cmul', 'cdiv', 'remainder', 'cmax', 'cmin', 'cpow', 'atan2' }
+    sweep(42, { 'float32', 'float64' }, 1e-5, function(shape, dtype)
+      local function positive(x) return x:uniform(0.5, 2) end
+      local thinner, name = { unpack(shape) }, table.remove(names, 1)
+      names[#names + 1], thinner[math.random(#shape + 1)] = name, 1
+      thinner[#shape + 1] = nil
+      local operands = { randomView(shape, dtype, positive), randomView(thinner, dtype, positive) }
+      local seed, first = randomView(shape, dtype, normal, true), math.random(2)
+      return function()
+        local a, b = operands[first]:detach():requiresGrad(), operands[3 - first]:detach():requiresGrad()
+        gann[name](a, b):backward(seed)
+        return { [name .. ' in a'] = a:grad(), [name .. ' in b'] = b:grad() }
+      end
+    end)
+  end)
+
+  it('give the gradient of every function of one operand', function()
+    local functions = { nn.LeakyReLU(), nn.SELU(), nn.SoftPlus(2), nn.SoftSign(), nn.SiLU(), nn.GELU(), nn.HardTanh() }
+    for name in ('neg abs sqrt rsqrt exp tan atan tanh erf sigmoid lgamma'):gmatch('%w+') do
+      functions[#functions + 1] = gann[name]
+    end
+    for _, power in ipairs { -1, 0, 0.5, 1.7, 2, 3 } do
+      functions[#functions + 1] = function(x) return gann.pow(x, power) end
+    end
+    sweep(2, { 'float32', 'float64' }, 1e-5, function(shape, dtype)
+      local values, seed = randomView(shape, dtype, normal), randomView(shape, dtype, normal, true)
+      return function()
+        local results = {}
+        for i, fn in ipairs(functions) do
+          local x = values:detach():requiresGrad()
+          fn(x):backward(seed)
+          results[i] = gann.atan(x:grad()) -- which keeps a pole from hiding the rest
+        end
+        return results
+      end
+    end)
+  end)
+
+  it('reduce over any set of axes', function()
+    sweep(80, DTYPES, 1e-6, function(shape, dtype)
+      local x, axes = randomView(shape, dtype, whole, true), {}
+      for axis = 1, #shape do axes[#axes + 1] = math.random(2) == 1 and axis or nil end
+      local factors = randomView(shape, dtype, function(values) return values:uniform(0.99, 1.01) end)
+      local rare = randomView(shape, dtype, function(values) return values:bernoulli(0.02) end)
+      return function()
+        local results = { total = x:sum(), sums = x:sum(axes), products = factors:prod(axes), any = rare:any(axes) }
+        results.all = x:all(axes)
+        if x:isFloating() then
+          results.var, results.logsumexp = x:var(axes, true), x:logsumexp(axes)
+          for p = 1, 3 do results[p] = x:norm(p, axes) end
+        end
+        return results
+      end
+    end)
+  end)
+
+  it('scan and normalise along any axis', function()
+    sweep(45, { 'float32', 'float64', 'int64' }, 2e-6, function(shape, dtype)
       local x, axis = randomView(shape, dtype, whole, true), math.random(#shape)
       local factors = randomView(shape, dtype, function(values) return values:uniform(0.99, 1.01) end)
+      local seed, odd = randomView(shape, dtype, normal, true), randomView(shape, dtype, withSpecialValues)
       return function()
-        return {
-          total = x:sum(),
-          sums = x:sum(axis),
-          products = factors:prod(axis),
-          running = x:cumsum(axis),
-        }
+        local results = { sums = x:cumsum(axis), products = factors:cumprod(axis) }
+        if not x:isFloating() then return results end
+        for name, fn in pairs { cumsum = gann.cumsum, softmax = nn.SoftMax(axis), log = nn.LogSoftMax(axis) } do
+          local input = x:detach():requiresGrad()
+          results[name] = name == 'cumsum' and fn(input, axis) or fn(input)
+          results[name]:backward(seed)
+          results[name .. ' gradient'] = input:grad()
+        end
+        results.special = nn.SoftMax(axis)(odd)
+        return results
       end
     end)
   end)

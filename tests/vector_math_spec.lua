@@ -25,8 +25,8 @@ local function samples(dtype)
     between(edge - 3, edge + 45),
     gann.range(0, 200):double():mul(0.25),
     gann.range(1, 200):double():mul(math.pi / 2),
-    gann.DoubleTensor { INF, NAN, format.largest, 2 ^ format.least, 2 ^ (format.digits - 1) - 0.5, 2 ^ format.digits - 1 },
-    gann.DoubleTensor { 0.5 - 2 ^ (-format.digits - 1), 1 - 2 ^ -format.digits },
+    gann.DoubleTensor { INF, NAN, format.largest, 2 ^ format.least, 2 ^ (format.digits - 1) - 0.5 },
+    gann.DoubleTensor { 2 ^ format.digits - 1, 0.5 - 2 ^ (-format.digits - 1), 1 - 2 ^ -format.digits },
   }
   return gann.cat(sizes, -sizes):to(dtype)
 end
@@ -97,6 +97,8 @@ for dtype in pairs(FORMATS) do
       it('keep ' .. name .. ' within 4 ulp', function() assertAccurate(name, 4, true, gann[name], x) end)
     end
 
+    it('keep lgamma within 4 ulp', function() assertAccurate('lgamma', 4, false, gann.lgamma, x) end)
+
     for name in ('ELU SoftPlus SoftSign SiLU GELU'):gmatch('%w+') do
       it('keep ' .. name .. ' within 4 ulp', function()
         assertAccurate(name, 4, false, function(input) return nn[name]()(input) end, x)
@@ -118,7 +120,8 @@ for dtype in pairs(FORMATS) do
 
     for _, name in ipairs { 'cpow', 'atan2', 'remainder' } do
       it('keep ' .. name .. ' within 4 ulp', function()
-        local special = gann.DoubleTensor({ 0, -0.0, 1, -1, 0.5, -2.5, 2, 3, -3, 1e-42, 1e38, INF, -INF, NAN }):to(dtype)
+        local special = gann.DoubleTensor { 0, -0.0, 1, -1, 0.5, -2.5, 2, 3, -3, 1e-42, 1e38, INF, -INF, NAN }
+        special = special:to(dtype)
         local n = special:size(1)
         local a = gann.cat { x, x, special:view(n, 1):expand(n, n):reshape(n * n) }
         local b = gann.cat { x:index(1, gann.randperm(x:size(1))), x:clone():normal(0, 3), special:repeatTensor(n) }
@@ -127,3 +130,33 @@ for dtype in pairs(FORMATS) do
     end
   end)
 end
+
+describe('lgamma', function()
+  -- The values are mpmath's.
+  local points = { 0.5, 1, 3.25, 40, 1e-3, -0.3, -7.75 }
+  local DIGAMMA = {
+    -1.96351002602142, -0.577215664901533, 1.01699091106818, 3.67632737403484,
+    -1000.57557193181, 2.1133097796354, -1.03076883283093,
+  }
+  local TRIGAMMA = {
+    4.93480220054468, 1.64493406684823, 0.35979829030958, 0.025315103841291,
+    1000001.6425332, 13.9451602678057, 19.6181443343523,
+  }
+
+  it('has digamma and trigamma as its derivatives', function()
+    local x = gann.DoubleTensor(points):requiresGrad()
+    local slope = gann.grad(gann.lgamma(x):sum(), x, { create_graph = true })
+    support.assertClose(gann.ones(7), gann.cdiv(slope, gann.DoubleTensor(DIGAMMA)), 1e-13)
+    support.assertClose(gann.ones(7), gann.cdiv(gann.grad(slope:sum(), x), gann.DoubleTensor(TRIGAMMA)), 1e-13)
+    support.assertClose(gann.ones(7), gradientOf(gann.lgamma)(gann.Tensor(points)):cdiv(slope:detach():float()), 2e-6)
+  end)
+end)
+
+describe('isnan, isinf and isfinite', function()
+  it('classify floats, and call every integer finite', function()
+    local x, bytes = gann.Tensor { 1, NAN, INF, -INF }, gann.ByteTensor { 0, 255 }
+    assert.same({ { 0, 1, 0, 0 }, { 0, 0 } }, { x:isnan():totable(), bytes:isnan():totable() })
+    assert.same({ { 0, 0, 1, 1 }, { 0, 0 } }, { x:isinf():totable(), bytes:isinf():totable() })
+    assert.same({ { 1, 0, 0, 0 }, { 1, 1 } }, { gann.isfinite(x):totable(), bytes:isfinite():totable() })
+  end)
+end)

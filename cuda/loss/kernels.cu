@@ -1,4 +1,5 @@
 // Softmax and losses. A row of scores gets as many lanes of a warp as it can use.
+#include <algorithm>
 #include <inttypes.h>
 
 #include "cuda/common/reduce.cuh"
@@ -6,6 +7,7 @@
 extern "C" {
 #include "nn/loss_formulas.h"
 #include "nn/loss_kernels.h"
+#include "ops/kernels.h"
 }
 
 namespace gann {
@@ -167,8 +169,26 @@ gann_status pointwise_loss_as(const gann_tensor *loss, const gann_tensor *grad,
   return sum_terms<T>(1, count, true, term, [=] __device__(int64_t, T sum) { *total = sum; });
 }
 
-gann_status softmax(const gann_tensor *out, const gann_tensor *x, bool logarithm) {
-  return GANN_BY_REAL(x->dtype, softmax_as, out, x, logarithm);
+gann_tensor with_axis_last(const gann_tensor *x, int axis) {
+  gann_tensor view = gann_borrow(x);
+  std::rotate(view.shape.sizes + axis, view.shape.sizes + axis + 1,
+              view.shape.sizes + view.shape.ndim);
+  std::rotate(view.strides + axis, view.strides + axis + 1, view.strides + view.shape.ndim);
+  return view;
+}
+
+// The kernel takes contiguous rows, so other layouts are copied with `axis` last.
+gann_status softmax(gann_tensor *out, const gann_tensor *x, int axis, bool logarithm) {
+  if (gann_numel(x) == 0) return GANN_OK;
+  gann_tensor results = with_axis_last(out, axis), scores = with_axis_last(x, axis);
+  Temporary rows;
+  GANN_TRY(gann_packed(&rows, &scores));
+  if (gann_is_contiguous(&results))
+    return GANN_BY_REAL(x->dtype, softmax_as, &results, &rows, logarithm);
+  Temporary packed;
+  GANN_TRY(gann_new(&packed, x, &rows.shape));
+  GANN_TRY(GANN_BY_REAL(x->dtype, softmax_as, &packed, &rows, logarithm));
+  return GANN_RUN(GANN_CUDA, gann_copy_kernel, &results, &packed);
 }
 
 gann_status class_loss(const gann_tensor *loss, const gann_tensor *grad,
@@ -183,7 +203,7 @@ gann_status pointwise_loss(const gann_tensor *loss, const gann_tensor *grad,
 
 } // namespace
 
-GANN_KERNEL(GANN_CUDA, gann_softmax_kernel, softmax);
+GANN_KERNEL(GANN_CUDA, gann_softmax, softmax);
 GANN_KERNEL(GANN_CUDA, gann_class_loss_kernel, class_loss);
 GANN_KERNEL(GANN_CUDA, gann_pointwise_loss_kernel, pointwise_loss);
 

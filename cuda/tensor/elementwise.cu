@@ -32,6 +32,20 @@ gann_status map(const gann_tensor *out, const gann_tensor *a, const gann_tensor 
   });
 }
 
+// out = f(first, a, b).
+template <typename T, typename First, typename F>
+gann_status map_three(const gann_tensor *out, const gann_tensor *first, const gann_tensor *a,
+                      const gann_tensor *b, F f) {
+  Walk<4> walk({out, first, a, b});
+  T *results = data<T>(out);
+  const First *firsts = data<First>(first);
+  const T *left = data<T>(a), *right = data<T>(b);
+  return for_each(walk.count, [=] __device__(int64_t i) {
+    Offsets<4> at = walk.at(i);
+    results[at.of[0]] = f(firsts[at.of[1]], left[at.of[2]], right[at.of[3]]);
+  });
+}
+
 // Floats that are dense and aligned, or one float for every element.
 struct Quads {
   float *values;
@@ -106,6 +120,19 @@ template <typename T, int OP = ANY> struct RealBinary {
   }
 };
 
+struct BinaryGradient {
+  gann_slope slope;
+  template <typename T> GANN_DEVICE T operator()(T grad, T a, T b) const {
+    return gann_binary_gradient(slope, grad, a, b);
+  }
+};
+
+struct Choice {
+  template <typename T> GANN_DEVICE T operator()(uint8_t mask, T a, T b) const {
+    return mask ? a : b;
+  }
+};
+
 struct IntegerBinary {
   gann_binary_op op;
   int64_t alpha;
@@ -164,6 +191,18 @@ gann_status binary_as(const gann_tensor *out, gann_binary_op op, const gann_tens
   }
 }
 
+template <typename T>
+gann_status binary_backward_as(const gann_tensor *out, gann_slope slope, const gann_tensor *grad,
+                               const gann_tensor *a, const gann_tensor *b) {
+  return map_three<T, T>(out, grad, a, b, BinaryGradient{slope});
+}
+
+template <typename T>
+gann_status where_as(const gann_tensor *out, const gann_tensor *mask, const gann_tensor *a,
+                     const gann_tensor *b) {
+  return map_three<T, uint8_t>(out, mask, a, b, Choice{});
+}
+
 // Draws are made in float64 for every dtype, which keeps them the same as the CPU's.
 template <typename T>
 gann_status random_as(const gann_tensor *out, gann_distribution distribution, double a, double b,
@@ -211,6 +250,16 @@ gann_status binary(const gann_tensor *out, gann_binary_op op, const gann_tensor 
   return GANN_BY_DTYPE(out->dtype, binary_as, out, op, a, b, alpha);
 }
 
+gann_status binary_backward(const gann_tensor *out, gann_slope slope, const gann_tensor *grad,
+                            const gann_tensor *a, const gann_tensor *b) {
+  return GANN_BY_REAL(out->dtype, binary_backward_as, out, slope, grad, a, b);
+}
+
+gann_status where(const gann_tensor *out, const gann_tensor *mask, const gann_tensor *a,
+                  const gann_tensor *b) {
+  return GANN_BY_DTYPE(out->dtype, where_as, out, mask, a, b);
+}
+
 gann_status random(const gann_tensor *out, gann_distribution distribution, double a, double b,
                    gann_random_key key) {
   return GANN_BY_DTYPE(out->dtype, random_as, out, distribution, a, b, key);
@@ -221,6 +270,8 @@ GANN_KERNEL(GANN_CUDA, gann_copy_kernel, copy);
 GANN_KERNEL(GANN_CUDA, gann_unary_kernel, unary);
 GANN_KERNEL(GANN_CUDA, gann_unary_backward_kernel, unary_backward);
 GANN_KERNEL(GANN_CUDA, gann_binary_kernel, binary);
+GANN_KERNEL(GANN_CUDA, gann_binary_backward_kernel, binary_backward);
+GANN_KERNEL(GANN_CUDA, gann_where_kernel, where);
 GANN_KERNEL(GANN_CUDA, gann_random_kernel, random);
 
 } // namespace gann::tensor

@@ -5,6 +5,7 @@
 
 extern "C" {
 #include "ops/formulas.h"
+#include "ops/reduce_kernels.h"
 }
 
 namespace gann::tensor {

@@ -1,4 +1,6 @@
-// Sums, products, extremes and running sums.
+// Folds over any set of axes, and extremes.
+#include <type_traits>
+
 #include "cuda/common/reduce.cuh"
 #include "cuda/common/walk.cuh"
 #include "cuda/tensor/kernels.h"
@@ -31,21 +33,46 @@ template <typename Reducer> gann_status run(const Reducer &reducer) {
   return reduce(reducer, results.count, positions.count, runs_inward);
 }
 
-template <typename T, typename Total> struct Accumulation : Reduction {
+template <typename Total> GANN_DEVICE Total identity_of(gann_combiner combiner) {
+  if constexpr (std::is_floating_point_v<Total>)
+    if (combiner == GANN_COMBINE_MAXIMUM) return -INFINITY;
+  return combiner == GANN_COMBINE_PRODUCT;
+}
+
+// On zeros and ones, the maximum says whether there is any one. Neither operand is NaN.
+template <typename Total> GANN_DEVICE Total merge(gann_combiner combiner, Total a, Total b) {
+  if (combiner == GANN_COMBINE_MAXIMUM || combiner == GANN_COMBINE_ANY) return b > a ? b : a;
+  return combiner == GANN_COMBINE_PRODUCT ? a * b : a + b;
+}
+
+template <typename T, typename Total> struct Fold : Reduction {
   using Value = Total;
   const T *x;
-  T *out;
-  bool multiplies;
+  void *out;
+  gann_dtype out_dtype;
+  gann_combiner combiner;
 
-  GANN_DEVICE Value identity() const { return multiplies; }
-  GANN_DEVICE Value load(int64_t first, int64_t i) const { return x[first + offset(i)]; }
-  GANN_DEVICE Value combine(Value a, Value b) const { return multiplies ? a * b : a + b; }
-  GANN_DEVICE void store(int64_t result, Value total) const { out[out_offset(result)] = T(total); }
+  GANN_DEVICE Value identity() const { return identity_of<Total>(combiner); }
+  GANN_DEVICE Value load(int64_t first, int64_t i) const {
+    Value term = x[first + offset(i)];
+    if (combiner == GANN_COMBINE_MAXIMUM && term != term) return identity();
+    return combiner == GANN_COMBINE_SQUARES ? term * term : term;
+  }
+  GANN_DEVICE Value combine(Value a, Value b) const { return merge(combiner, a, b); }
+  GANN_DEVICE void store(int64_t result, Value total) const {
+    if constexpr (std::is_floating_point_v<Total>)
+      gann_store(out, out_dtype, out_offset(result), total);
+    else if (out_dtype == GANN_INT64)
+      static_cast<Total *>(out)[out_offset(result)] = total;
+    else
+      gann_store(out, out_dtype, out_offset(result), double(int64_t(total)));
+  }
 };
 
-template <typename T, typename Total = typename Arithmetic<T>::Type>
-gann_status accumulate_as(const gann_tensor *out, const gann_tensor *x, bool multiplies) {
-  return run(Accumulation<T, Total>{reduction_of(out, x), data<T>(x), data<T>(out), multiplies});
+template <typename T, typename Total = std::conditional_t<std::is_floating_point_v<T>, T, uint64_t>>
+gann_status fold_as(const gann_tensor *out, gann_combiner combiner, const gann_tensor *x) {
+  return run(
+      Fold<T, Total>{reduction_of(out, x), data<T>(x), gann_data(out), out->dtype, combiner});
 }
 
 template <typename T> struct Extreme : Reduction {
@@ -75,65 +102,35 @@ gann_status arg_extreme_as(const gann_tensor *indices, const gann_tensor *x, boo
   return run(Extreme<T>{reduction_of(indices, x), data<T>(x), data<int64_t>(indices), largest});
 }
 
-// Each line gets `width` neighbouring lanes, a power of two. Each lane sums a stretch of the line,
-// learns from its neighbours what came before, and goes over its stretch again to write.
-template <typename T, typename Total>
-__global__ void cumsum_kernel(T *out, const T *x, const __grid_constant__ Lines<2> lines, int width,
-                              bool reverse) {
-  __shared__ Total totals[BLOCK];
-  int64_t line = thread_index() / width, stretch = (lines.length + width - 1) / width;
-  int lane = threadIdx.x % width;
-  int64_t begin = lane * stretch;
-  int64_t end = line < lines.starts.count ? min(begin + stretch, lines.length) : 0;
-  Offsets<2> start = lines.starts.at(line);
-  auto offset = [&](int t, int64_t i) {
-    return start.of[t] + (reverse ? lines.length - 1 - i : i) * lines.steps[t];
-  };
-
-  Total total = 0;
-  for (int64_t i = begin; lane + 1 < width && i < end; i++) total += x[offset(1, i)];
-  totals[threadIdx.x] = total;
-  __syncthreads();
-  total = 0;
-  for (int before = lane; before > 0; before--) total += totals[threadIdx.x - before];
-  for (int64_t i = begin; i < end; i++) out[offset(0, i)] = T(total += x[offset(1, i)]);
-}
-
-template <typename T, typename Total>
-gann_status cumsum_as(const gann_tensor *out, const gann_tensor *x, int axis, bool reverse) {
-  constexpr int LEAST_STRETCH = 8;
-  Lines<2> lines({out, x}, axis);
-  if (lines.elements() == 0) return GANN_OK;
-  int width = 1;
-  while (width < BLOCK && width * LEAST_STRETCH < lines.length &&
-         width * lines.starts.count < BUSY_BLOCKS * BLOCK)
-    width *= 2;
-  return launch(cumsum_kernel<T, Total>, {blocks_for(lines.starts.count * width)}, data<T>(out),
-                data<T>(x), lines, width, reverse);
-}
-
 } // namespace
 
-// A float32 product is kept in float64, since its parts may overflow where the whole does not.
-gann_status accumulate(const gann_tensor *out, gann_reduction reduction, const gann_tensor *x) {
-  bool multiplies = reduction == GANN_REDUCE_PRODUCT;
-  if (multiplies && x->dtype == GANN_FLOAT32) return accumulate_as<float, double>(out, x, true);
-  return GANN_BY_DTYPE(x->dtype, accumulate_as, out, x, multiplies);
+// The terms are stored first. A float32 product is kept in float64, since its parts may overflow
+// where the whole does not, and so is a float32 sum whose result is float64.
+gann_status fold_terms(const gann_tensor *out, gann_combiner combiner, const gann_terms *terms) {
+  const gann_tensor *x = terms->x;
+  Temporary stored;
+  if (terms->other || terms->function) {
+    gann_tensor like = gann_borrow(x);
+    like.dtype = gann_terms_dtype(terms);
+    GANN_TRY(gann_empty_like(&stored, &like));
+    if (terms->other)
+      GANN_TRY(GANN_RUN(GANN_CUDA, gann_binary_kernel, &stored, terms->op, x, terms->other,
+                        terms->alpha));
+    if (terms->function)
+      GANN_TRY(GANN_RUN(GANN_CUDA, gann_unary_kernel, &stored, terms->function,
+                        terms->other ? &stored : x));
+    x = &stored;
+  }
+  if (x->dtype == GANN_FLOAT32 && (combiner == GANN_COMBINE_PRODUCT || out->dtype == GANN_FLOAT64))
+    return fold_as<float, double>(out, combiner, x);
+  return GANN_BY_DTYPE(x->dtype, fold_as, out, combiner, x);
 }
 
 gann_status arg_extreme(const gann_tensor *indices, const gann_tensor *x, int, bool largest) {
   return GANN_BY_DTYPE(x->dtype, arg_extreme_as, indices, x, largest);
 }
 
-// A stretch is summed in sequence, so float32 needs the wider total. Bytes arrive as int64.
-gann_status cumsum(const gann_tensor *out, const gann_tensor *x, int axis, bool reverse) {
-  if (x->dtype == GANN_FLOAT32) return cumsum_as<float, double>(out, x, axis, reverse);
-  if (x->dtype == GANN_FLOAT64) return cumsum_as<double, double>(out, x, axis, reverse);
-  return cumsum_as<uint64_t, uint64_t>(out, x, axis, reverse);
-}
-
-GANN_KERNEL(GANN_CUDA, gann_reduce_kernel, accumulate);
+GANN_KERNEL(GANN_CUDA, gann_reduce_kernel, fold_terms);
 GANN_KERNEL(GANN_CUDA, gann_arg_extreme_kernel, arg_extreme);
-GANN_KERNEL(GANN_CUDA, gann_cumsum_kernel, cumsum);
 
 } // namespace gann::tensor

@@ -1,4 +1,4 @@
-// The back end's kernels for softmax and losses. All tensors are contiguous and, but for labels,
+// The back end's kernels for losses. All tensors are contiguous and, but for labels,
 // of one floating dtype. Shapes and weights have been checked; labels and ranges have not. A loss
 // kernel gives its gradient in the same pass, and a term of weight 0 adds 0 whatever its value.
 #pragma once
@@ -22,9 +22,6 @@ typedef struct gann_pointwise_problem {
   double scale;
 } gann_pointwise_problem;
 
-// Along the last axis, which is not empty. A row of -inf has probabilities of 0.
-typedef gann_status gann_softmax_kernel(const gann_tensor *out, const gann_tensor *x,
-                                        bool logarithm);
 // `grad` may be NULL. Fails with gann_refuse_label on the first label that names no class.
 typedef gann_status gann_class_loss_kernel(const gann_tensor *loss, const gann_tensor *grad,
                                            const gann_class_problem *problem);

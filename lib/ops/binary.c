@@ -2,6 +2,7 @@
 #include "core/op.h"
 #include "ops/elementwise.h"
 #include "ops/expression.h"
+#include "ops/reduce.h"
 #include "ops/value.h"
 
 const char *gann_binary_name(gann_binary_op op) {
@@ -68,10 +69,60 @@ static gann_term gradient(gann_expression *e, binary f, bool second, gann_term g
   }
 }
 
+gann_status gann_times_slope(gann_tensor *out, gann_slope slope, const gann_tensor *grad,
+                             const gann_tensor *a, const gann_tensor *b) {
+  gann_shape shape = {0};
+  GANN_TRY(gann_broadcast_shapes(&shape, "a gradient", &a->shape, &b->shape));
+  gann_tensor left = gann_borrow_expanded(a, &shape), right = gann_borrow_expanded(b, &shape);
+  gann_tensor spread = gann_borrow_expanded(grad, &shape);
+  GANN_TRY(gann_empty_like(out, gann_numel(b) > gann_numel(a) ? &right : &left));
+  return GANN_RUN(out->device, gann_binary_backward_kernel, out, slope, &spread, &left, &right);
+}
+
+// The sum of op(grad, operand) down to the shape of an input that was broadcast.
+static gann_status sum_down(gann_tensor *out, const gann_tensor *input, gann_binary_op op,
+                            const gann_tensor *grad, const gann_tensor *operand) {
+  return gann_accumulate(out, &input->shape, input->dtype, GANN_COMBINE_SUM,
+                         (gann_terms){grad, operand, .op = op});
+}
+
+// `gradient` in one pass, which is not recorded. It leaves `out` empty if that takes one anyway.
+static gann_status fused_gradient(gann_tensor *out, gann_binary_op op, bool second,
+                                  const gann_tensor *grad, const gann_tensor *a,
+                                  const gann_tensor *b) {
+  const gann_tensor *input = second ? b : a;
+  bool broadcast = gann_numel(input) < gann_numel(grad);
+  switch (op) {
+  case GANN_MUL: return broadcast ? sum_down(out, input, op, grad, second ? a : b) : GANN_OK;
+  case GANN_DIV: {
+    if (!second) return broadcast ? sum_down(out, a, op, grad, b) : GANN_OK;
+    if (!broadcast) return gann_times_slope(out, GANN_SLOPE_DIVISOR, grad, a, b);
+    GANN_AUTO gann_tensor total = {0}, one = {0}; // -sum(grad a) / b^2
+    GANN_TRY(sum_down(&total, b, GANN_MUL, grad, a));
+    GANN_TRY(gann_full(&one, &(gann_shape){0}, 1, b->dtype, b->device));
+    return gann_times_slope(out, GANN_SLOPE_DIVISOR, &one, &total, b);
+  }
+  case GANN_MOD: return second ? gann_times_slope(out, GANN_SLOPE_MODULUS, grad, a, b) : GANN_OK;
+  case GANN_MAXIMUM:
+    return gann_times_slope(out, second ? GANN_SLOPE_LESS : GANN_SLOPE_NOT_LESS, grad, a, b);
+  case GANN_MINIMUM:
+    return gann_times_slope(out, second ? GANN_SLOPE_LESS : GANN_SLOPE_NOT_LESS, grad, b, a);
+  case GANN_POW:
+    return gann_times_slope(out, second ? GANN_SLOPE_EXPONENT : GANN_SLOPE_BASE, grad, a, b);
+  case GANN_ATAN2:
+    return gann_times_slope(out, second ? GANN_SLOPE_ABSCISSA : GANN_SLOPE_ORDINATE, grad, a, b);
+  default: return GANN_OK;
+  }
+}
+
 static gann_status backward(const gann_backward_call *call) {
   const binary *f = call->attributes;
   for (int i = 0; i < 2; i++) {
     if (!call->grads[i]) continue;
+    if (!gann_is_recording())
+      GANN_TRY(fused_gradient(call->grads[i], f->op, i == 1, call->grad, &call->inputs[0],
+                              &call->inputs[1]));
+    if (gann_is_live(call->grads[i])) continue;
     GANN_EXPRESSION(e);
     gann_term grad = gradient(e, *f, i == 1, call->grad, &call->inputs[0], &call->inputs[1]);
     GANN_TRY(grad ? ex_result(call->grads[i], e, grad) : e->status);
@@ -168,26 +219,4 @@ gann_status gann_div(gann_tensor *out, const gann_tensor *a, const gann_tensor *
 
 gann_status gann_scale(gann_tensor *out, const gann_tensor *x, double factor) {
   return gann_binary_with(out, GANN_MUL, x, factor);
-}
-
-// x where `mask` compares with 0 as asked, and 0 elsewhere.
-static gann_status keep_where(gann_tensor *out, const gann_tensor *x, const gann_tensor *mask,
-                              gann_binary_op comparison) {
-  GANN_AUTO gann_tensor chosen = {0}, converted = {0};
-  GANN_TRY(gann_binary_with(&chosen, comparison, mask, 0));
-  GANN_TRY(gann_convert(&converted, &chosen, x->dtype, mask->device));
-  return gann_binary(out, GANN_MASK, x, &converted, 1);
-}
-
-gann_status gann_where(gann_tensor *out, const gann_tensor *mask, const gann_tensor *a,
-                       const gann_tensor *b) {
-  gann_shape shape = {0};
-  GANN_TRY(gann_check_alike("where", a, b));
-  GANN_TRY(gann_check_same_device("where", a, mask));
-  GANN_TRY(gann_broadcast_shapes(&shape, "where", &a->shape, &b->shape));
-  GANN_TRY(gann_broadcast_shapes(&shape, "where", &mask->shape, &shape));
-  GANN_AUTO gann_tensor from_a = {0}, from_b = {0};
-  GANN_TRY(keep_where(&from_a, a, mask, GANN_NE));
-  GANN_TRY(keep_where(&from_b, b, mask, GANN_EQ));
-  return gann_add(out, &from_a, &from_b);
 }

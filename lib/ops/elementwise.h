@@ -12,3 +12,7 @@ gann_status gann_check_binary(gann_binary_op op, const gann_tensor *a, const gan
 // grad f'(x), as an operation. `point` is f(x) if gann_slope_uses_output(f), and x otherwise.
 gann_status gann_unary_backward(gann_tensor *out, gann_unary_function f, const gann_tensor *grad,
                                 const gann_tensor *point);
+
+// Unrecorded: grad times a slope at (a, b), all of which broadcast.
+gann_status gann_times_slope(gann_tensor *out, gann_slope slope, const gann_tensor *grad,
+                             const gann_tensor *a, const gann_tensor *b);

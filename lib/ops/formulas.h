@@ -3,6 +3,7 @@
 
 #include "core/real.h"
 #include "ops/kernels.h"
+#include "ops/polygamma.h"
 
 GANN_REAL_FORMULA gann_real gann_sigmoid(gann_real x) {
   gann_real odds = exp(-fabs(x));
@@ -51,6 +52,8 @@ GANN_REAL_FORMULA gann_real gann_unary_value(gann_unary_function f, gann_real x)
   case GANN_SOFTSIGN: return isinf(x) ? gann_sign(x) : x / (1 + fabs(x));
   case GANN_SILU: return x == -INFINITY ? 0 : x * gann_sigmoid(x);
   case GANN_GELU: return x == -INFINITY ? 0 : x * gann_normal_cdf(x);
+  case GANN_LGAMMA: return lgamma(x);
+  case GANN_POLYGAMMA: return (gann_real)gann_polygamma((int)f.alpha, x);
   default: return NAN;
   }
 }
@@ -95,6 +98,9 @@ GANN_REAL_FORMULA gann_real gann_unary_gradient(gann_unary_function f, gann_real
   case GANN_SILU: return grad * gann_sigmoid(p) * (1 + p * gann_sigmoid(-p));
   case GANN_GELU:
     return grad * (gann_normal_cdf(p) + p * exp(-p * p / 2) / (gann_real)sqrt(2 * M_PI));
+  case GANN_LGAMMA:
+  case GANN_POLYGAMMA:
+    return grad * (gann_real)gann_polygamma(f.op == GANN_LGAMMA ? 0 : (int)f.alpha + 1, p);
   default: return 0; // sign and the roundings
   }
 }
@@ -131,7 +137,7 @@ GANN_REAL_FORMULA gann_real gann_angle_slope(gann_real a, gann_real b) {
 }
 
 // grad times a slope. Those of a power, b a^(b - 1) and a^b log a, are 0 where their first factor
-// is.
+// is, and at 0^0.
 GANN_REAL_FORMULA gann_real gann_binary_gradient(gann_slope slope, gann_real grad, gann_real a,
                                                  gann_real b) {
   switch (slope) {
@@ -142,12 +148,11 @@ GANN_REAL_FORMULA gann_real gann_binary_gradient(gann_slope slope, gann_real gra
   case GANN_SLOPE_BASE: return grad * (b == 0 ? 0 : b * pow(a, b - 1));
   case GANN_SLOPE_EXPONENT: {
     gann_real power = pow(a, b);
-    return grad * (power == 0 ? 0 : power * log(a));
+    return grad * (power == 0 || (a == 0 && b == 0) ? 0 : power * log(a));
   }
   case GANN_SLOPE_ORDINATE: return grad * gann_angle_slope(a, b);
   case GANN_SLOPE_ABSCISSA: return -grad * gann_angle_slope(b, a);
-  case GANN_SLOPE_DIFFERENCE: return grad * (a - b);
-  default: return grad * exp(a - b);
+  default: return grad * (a / b);
   }
 }
 

@@ -13,19 +13,16 @@ typedef struct gann_unary_function {
 
 // The derivatives that depend on two tensors, a and b.
 typedef enum gann_slope {
-  GANN_SLOPE_DIVISOR,        // of a / b in b
-  GANN_SLOPE_MODULUS,        // of a mod b in b
-  GANN_SLOPE_NOT_LESS,       // 1 where a >= b: of a maximum in a, which takes a tie
-  GANN_SLOPE_LESS,           // 1 where a < b: of a maximum in b
-  GANN_SLOPE_BASE,           // of a^b in a
-  GANN_SLOPE_EXPONENT,       // of a^b in b
-  GANN_SLOPE_ORDINATE,       // of atan2(a, b) in a
-  GANN_SLOPE_ABSCISSA,       // of atan2(a, b) in b
-  GANN_SLOPE_DIFFERENCE,     // a - b: of a variance
-  GANN_SLOPE_EXP_DIFFERENCE, // e^(a - b): of a log-sum-exp
+  GANN_SLOPE_DIVISOR,  // of a / b in b
+  GANN_SLOPE_MODULUS,  // of a mod b in b
+  GANN_SLOPE_NOT_LESS, // 1 where a >= b: of a maximum in a, which takes a tie
+  GANN_SLOPE_LESS,     // 1 where a < b: of a maximum in b
+  GANN_SLOPE_BASE,     // of a^b in a
+  GANN_SLOPE_EXPONENT, // of a^b in b
+  GANN_SLOPE_ORDINATE, // of atan2(a, b) in a
+  GANN_SLOPE_ABSCISSA, // of atan2(a, b) in b
+  GANN_SLOPE_QUOTIENT, // a / b: of a 2-norm b in its element a
 } gann_slope;
-
-typedef enum gann_reduction { GANN_REDUCE_SUM, GANN_REDUCE_PRODUCT } gann_reduction;
 
 // Elementwise: all tensors have one shape, and `out` may be one of the inputs.
 typedef gann_status gann_fill_kernel(const gann_tensor *out, double value);
@@ -48,17 +45,6 @@ typedef gann_status gann_where_kernel(const gann_tensor *out, const gann_tensor 
 // `out` is contiguous, and element i comes from block i of the key.
 typedef gann_status gann_random_kernel(const gann_tensor *out, gann_distribution distribution,
                                        double a, double b, gann_random_key key);
-
-// `out` is contiguous, with x's dtype and x's axes, of size 1 where they are reduced.
-typedef gann_status gann_reduce_kernel(const gann_tensor *out, gann_reduction reduction,
-                                       const gann_tensor *x);
-// Along one axis; `indices` is int64 and counts from 1.
-typedef gann_status gann_arg_extreme_kernel(const gann_tensor *indices, const gann_tensor *x,
-                                            int axis, bool largest);
-typedef gann_status gann_arg_sort_kernel(const gann_tensor *indices, const gann_tensor *x, int axis,
-                                         bool descending);
-typedef gann_status gann_cumsum_kernel(const gann_tensor *out, const gann_tensor *x, int axis,
-                                       bool reverse);
 
 // `indices` has the shape of gather's `out` and of scatter's `source`. Both check its values.
 // Of several writes to one place, the last wins.

@@ -1,10 +1,14 @@
 // Extremes and sorting. A kernel finds the positions, and the values are gathered from them.
-#include "core/op.h"
-#include "ops/kernels.h"
+#include <inttypes.h>
+
+#include "ops/reduce.h"
+
+enum { ALL_PLACES = -1 };
 
 typedef struct ordering {
   int axis;
   bool descending;
+  int64_t first, count; // the wanted places in the sorted line
 } ordering;
 
 static gann_status lay_out_indices(gann_tensor *out, const gann_tensor *x,
@@ -36,20 +40,34 @@ GANN_OP(ARG_EXTREME) = {.name = "arg_extreme",
                         .forward = extreme_forward};
 
 static gann_status infer_sort(const gann_call *call) {
+  const ordering *order = call->attributes;
   const gann_tensor *x = call->inputs[0];
-  GANN_TRY(gann_check_axis("sort", x, ((const ordering *)call->attributes)->axis));
-  return lay_out_indices(call->outputs[0], x, &x->shape);
+  GANN_TRY(gann_check_axis("sort", x, order->axis));
+  gann_shape shape = x->shape;
+  GANN_CHECK(order->first >= 0 && order->count >= ALL_PLACES &&
+                 order->first <= shape.sizes[order->axis] - gann_max(order->count, 0),
+             "sort: axis %d of %s has no %" PRId64 " elements after the first %" PRId64,
+             order->axis + 1, GANN_SIZES(x), order->count, order->first);
+  if (order->count != ALL_PLACES) shape.sizes[order->axis] = order->count;
+  return lay_out_indices(call->outputs[0], x, &shape);
 }
 
 static gann_status sort_forward(const gann_call *call) {
   const ordering *order = call->attributes;
-  const gann_tensor *x = call->inputs[0];
-  return GANN_RUN(x->device, gann_arg_sort_kernel, call->outputs[0], x, order->axis,
-                  order->descending);
+  const gann_tensor *x = call->inputs[0], *out = call->outputs[0];
+  gann_arg_select_kernel *select = GANN_FIND_KERNEL(x->device, gann_arg_select_kernel);
+  if (select) return select(out, x, order->axis, order->descending, order->first);
+  if (gann_same_shape(&out->shape, &x->shape))
+    return GANN_RUN(x->device, gann_arg_sort_kernel, out, x, order->axis, order->descending);
+  GANN_AUTO gann_tensor sorted = {0};
+  GANN_TRY(gann_new(&sorted, out, &x->shape));
+  GANN_TRY(GANN_RUN(x->device, gann_arg_sort_kernel, &sorted, x, order->axis, order->descending));
+  gann_tensor wanted = gann_borrow_narrowed(&sorted, order->axis, order->first, order->count);
+  return GANN_RUN(x->device, gann_copy_kernel, out, &wanted);
 }
 
 GANN_OP(ARG_SORT) = {.name = "arg_sort",
-                     .attributes = GANN_ATTRIBUTES(ordering, axis, descending),
+                     .attributes = GANN_ATTRIBUTES(ordering, axis, descending, first, count),
                      .infer = infer_sort,
                      .forward = sort_forward};
 
@@ -66,7 +84,7 @@ static gann_status pick(gann_tensor *values, gann_tensor *indices, const gann_op
 gann_status gann_extreme(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
                          bool largest) {
   if (axis != GANN_ALL_AXES)
-    return pick(values, indices, &ARG_EXTREME, x, (ordering){axis, largest});
+    return pick(values, indices, &ARG_EXTREME, x, (ordering){axis, .descending = largest});
   GANN_AUTO gann_tensor flat = {0}, value = {0}, index = {0};
   GANN_TRY(gann_reshape(&flat, x, GANN_SHAPE(-1)));
   GANN_TRY(gann_extreme(&value, &index, &flat, 0, largest));
@@ -76,5 +94,33 @@ gann_status gann_extreme(gann_tensor *values, gann_tensor *indices, const gann_t
 
 gann_status gann_sort(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
                       bool descending) {
-  return pick(values, indices, &ARG_SORT, x, (ordering){axis, descending});
+  return pick(values, indices, &ARG_SORT, x, (ordering){axis, descending, 0, ALL_PLACES});
+}
+
+gann_status gann_ranked(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
+                        bool descending, int64_t first, int64_t count) {
+  GANN_CHECK(count >= 0, "sort: cannot take %" PRId64 " elements", count);
+  return pick(values, indices, &ARG_SORT, x, (ordering){axis, descending, first, count});
+}
+
+// The axes go from the innermost in memory outwards, which needs no copy of x.
+gann_status gann_extreme_over(gann_tensor *out, const gann_tensor *x, const gann_reducing *over,
+                              bool largest) {
+  GANN_AUTO gann_tensor rest = {0}, indices = {0};
+  if (over->dropped > 0 && gann_is_contiguous(x))
+    return gann_extreme(out, &indices, x, GANN_ALL_AXES, largest);
+  if (over->axes.ndim == 0) return gann_clone(out, x);
+  int order[GANN_MAX_DIMS];
+  gann_memory_order(order, x);
+  gann_alias(&rest, x);
+  for (int place = x->shape.ndim - 1; place >= 0; place--) {
+    for (int i = 0; i < over->axes.ndim; i++) {
+      if (over->axes.sizes[i] != order[place]) continue;
+      GANN_AUTO gann_tensor fewer = {0}, positions = {0};
+      GANN_TRY(gann_extreme(&fewer, &positions, &rest, order[place], largest));
+      gann_release(&rest);
+      gann_move(&rest, &fewer);
+    }
+  }
+  return gann_view(out, &rest, over->dropped > 0 ? &(gann_shape){0} : &rest.shape);
 }

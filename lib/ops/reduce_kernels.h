@@ -4,13 +4,13 @@
 
 #include "ops/kernels.h"
 
-typedef enum gann_fold {
-  GANN_FOLD_SUM,
-  GANN_FOLD_PRODUCT,
-  GANN_FOLD_SQUARES, // their sum; this and the next take floating terms
-  GANN_FOLD_MAXIMUM, // which passes over NaN, and is -inf for no terms
-  GANN_FOLD_ANY,     // of uint8 terms that are 0 or 1
-} gann_fold;
+typedef enum gann_combiner {
+  GANN_COMBINE_SUM,
+  GANN_COMBINE_PRODUCT,
+  GANN_COMBINE_SQUARES, // their sum; this and the next take floating terms
+  GANN_COMBINE_MAXIMUM, // which passes over NaN, and is -inf for no terms
+  GANN_COMBINE_ANY,     // of uint8 terms that are 0 or 1
+} gann_combiner;
 
 // What a reduction folds: function(op(x, other)), so that it need not be stored first.
 typedef struct gann_terms {
@@ -27,13 +27,15 @@ static inline gann_dtype gann_terms_dtype(const gann_terms *terms) {
 
 // `out` has any dtype and x's axes, of size 1 where they are reduced. Integer terms are folded in
 // int64, and floating ones in at least their own precision.
-typedef gann_status gann_fold_kernel(const gann_tensor *out, gann_fold fold,
-                                     const gann_terms *terms);
+typedef gann_status gann_reduce_kernel(const gann_tensor *out, gann_combiner combiner,
+                                       const gann_terms *terms);
 
-// Running sums or products, of any dtype but uint8. `out` may be x.
-typedef gann_status gann_scan_kernel(const gann_tensor *out, gann_fold fold, const gann_tensor *x,
-                                     int axis, bool reverse);
-
+// These three write positions along `axis`, as int64 from 1. A sort is stable and takes NaN as the
+// largest value; the first NaN is both the largest and the smallest extreme.
+typedef gann_status gann_arg_extreme_kernel(const gann_tensor *indices, const gann_tensor *x,
+                                            int axis, bool largest);
+typedef gann_status gann_arg_sort_kernel(const gann_tensor *indices, const gann_tensor *x, int axis,
+                                         bool descending);
 // What a stable sort would put at places `first` onwards, from 0, for as long as `indices` is on
 // that axis. A back end without this kernel sorts whole lines.
 typedef gann_status gann_arg_select_kernel(const gann_tensor *indices, const gann_tensor *x,

@@ -1,6 +1,6 @@
 // Running sums along an axis.
 #include "core/op.h"
-#include "ops/kernels.h"
+#include "gann/ops.h"
 
 typedef struct scan {
   int axis;
@@ -11,13 +11,13 @@ static gann_status infer(const gann_call *call) {
   const scan *along = call->attributes;
   const gann_tensor *x = call->inputs[0];
   GANN_TRY(gann_check_axis(call->op->name, x, along->axis));
-  return gann_lay_out(call->outputs[0], x, &x->shape);
+  return gann_lay_out_like(call->outputs[0], x);
 }
 
 static gann_status forward(const gann_call *call) {
   const scan *along = call->attributes;
   const gann_tensor *x = call->inputs[0];
-  return GANN_RUN(x->device, gann_cumsum_kernel, call->outputs[0], x, along->axis, along->reverse);
+  return GANN_RUN(x->device, gann_cumsum, call->outputs[0], x, along->axis, along->reverse);
 }
 
 // x[i] is a term of every sum from i on, so its gradient is the running sum the other way.

@@ -7,10 +7,10 @@
 
 const char *gann_unary_name(gann_unary_op op) {
   static const char *const names[GANN_UNARY_OP_COUNT] = {
-      "neg", "abs",     "sign",  "floor", "ceil",     "round",    "trunc", "clamp",
-      "pow", "sqrt",    "rsqrt", "exp",   "expm1",    "log",      "log1p", "sin",
-      "cos", "tan",     "asin",  "acos",  "atan",     "sinh",     "cosh",  "tanh",
-      "erf", "sigmoid", "relu",  "elu",   "softplus", "softsign", "silu",  "gelu"};
+      "neg",  "abs",      "sign",     "floor", "ceil", "round",  "trunc",    "clamp",   "pow",
+      "sqrt", "rsqrt",    "exp",      "expm1", "log",  "log1p",  "sin",      "cos",     "tan",
+      "asin", "acos",     "atan",     "sinh",  "cosh", "tanh",   "erf",      "sigmoid", "relu",
+      "elu",  "softplus", "softsign", "silu",  "gelu", "lgamma", "polygamma"};
   return names[op];
 }
 
@@ -19,6 +19,10 @@ gann_status gann_check_unary(gann_unary_function f, const gann_tensor *x) {
   if (f.op > GANN_CLAMP) GANN_TRY(gann_check_floating(gann_unary_name(f.op), x));
   GANN_CHECK(f.op != GANN_SOFTPLUS || (f.alpha != 0 && isfinite(f.alpha)),
              "softplus: beta cannot be %g", f.alpha);
+  GANN_CHECK(f.op != GANN_POLYGAMMA ||
+                 (f.alpha >= 0 && f.alpha <= GANN_MAX_POLYGAMMA_ORDER && f.alpha == floor(f.alpha)),
+             "polygamma: the order must be a whole number from 0 to %d, not %g",
+             GANN_MAX_POLYGAMMA_ORDER, f.alpha);
   if (f.op != GANN_CLAMP) return GANN_OK;
   GANN_CHECK(f.alpha <= f.beta, "clamp: %g to %g is not a range", f.alpha, f.beta);
   if (f.alpha > 0 || f.alpha != floor(f.alpha)) GANN_TRY(gann_check_value(x->dtype, f.alpha));
@@ -85,6 +89,8 @@ static gann_term curvature(gann_expression *e, gann_unary_function f, gann_term 
   case GANN_GELU: // (2 - p^2) times the normal density
     return ex_scale(e, ex_mul(e, ex_shift(e, ex_mul(e, p, p), -2), gaussian(e, p, -0.5)),
                     -1 / sqrt(2 * M_PI));
+  case GANN_LGAMMA: return EX(e, gann_unary, GANN_POLYGAMMA, p, 1, 0);
+  case GANN_POLYGAMMA: return EX(e, gann_unary, GANN_POLYGAMMA, p, f.alpha + 2, 0);
   case GANN_NEG:
   case GANN_ABS:
   case GANN_SIGN:

@@ -35,7 +35,7 @@ describe('elementwise kernels on the GPU', function()
   it('compute every function and its gradient', function()
     local functions = { nn.ReLU(), nn.LeakyReLU(), nn.ELU(), nn.SoftPlus(), nn.SoftSign(), nn.SiLU(), nn.GELU() }
     for name in ([[neg abs sign floor ceil round trunc sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan
-                   sinh cosh tanh erf sigmoid]]):gmatch('%w+') do
+                   sinh cosh tanh erf sigmoid lgamma]]):gmatch('%w+') do
       table.insert(functions, gann[name])
     end
     table.insert(functions, function(x) return gann.clamp(x, -0.3, 0.1) end)
@@ -100,6 +100,21 @@ describe('reductions on the GPU', function()
     end)
   end)
 
+  it('agree over a list of axes', function()
+    cuda.trials(8, function(trial)
+      matches(function(x)
+        x = scattered(x)
+        local results = { x:sum { 1, 3 }, x:mean { 2, 3 }, x:any(2), x:all { 1, 2 }, x:max { 1, 3 }, x:cumprod(2),
+          select(2, x:topk(2, 3, true)) }
+        if x:isFloating() then
+          results.var, results.logsumexp = x:var { 1, 3 }, x:logsumexp { 1, 2 }
+          for p = 1, 3 do results['norm ' .. p] = x:norm(p, { 2, 3 }) end
+        end
+        return results
+      end, random({ 3, 4, 5 }, DTYPES[trial % 4 + 1]))
+    end)
+  end)
+
   it('split long axes over blocks', function()
     for _, shape in ipairs { { 20011, 1 }, { 3, 9001 }, { 1500, 37 } } do
       matches(function(x) return { x:sum(1), x:sum(2), x:argmax(1), x:argmin(2), x:cumsum(1) } end, gann.randn(shape))
@@ -109,7 +124,13 @@ describe('reductions on the GPU', function()
   it('give gradients, over axes that are apart too', function()
     local x = support.randn(5, 6, 40)
     matches(withGradient(function(bias, wide) return gann.cmul(wide, bias) end), support.randn(1, 6, 1), x)
-    for _, name in ipairs { 'cumsum', 'prod', 'var', 'logsumexp', 'max', 'sort' } do
+    for _, name in ipairs { 'cdiv', 'remainder', 'cmax', 'cmin', 'cpow', 'atan2' } do
+      local positive = support.randn(5, 6, 40):abs()
+      matches(withGradient(function(a, b) return gann[name](a, b) end), positive, x)
+      matches(withGradient(function(b, a) return gann[name](a, b) end), x:narrow(3, 1, 1), positive)
+    end
+    for axis = 1, 3 do matches(withGradient(function(input) return nn.LogSoftMax(axis)(input) end), x) end
+    for _, name in ipairs { 'cumsum', 'cumprod', 'norm', 'median', 'prod', 'var', 'logsumexp', 'max', 'sort' } do
       matches(withGradient(function(input) return (input[name](input, 3)) end), x)
     end
   end)

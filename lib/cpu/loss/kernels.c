@@ -1,4 +1,4 @@
-// Softmax and losses on the CPU, and the plain twins of their inner loops. Partial sums are added
+// Losses on the CPU, and the plain twins of their inner loops. Partial sums are added
 // in a fixed order, so the thread count changes no result.
 #include <string.h>
 
@@ -64,21 +64,6 @@ static void *address(const gann_tensor *x, int64_t index) {
 
 // A row of -inf sums to 0, and dividing by 1 instead leaves it impossible.
 static double divisor_of(gann_normalizer row) { return row.sum == 0 ? 1 : row.sum; }
-
-static gann_status softmax(const gann_tensor *out, const gann_tensor *x, bool logarithm) {
-  const gann_loss_runs *runs = runs_for(x->dtype);
-  int64_t count = gann_numel(x), classes = x->shape.sizes[x->shape.ndim - 1];
-#pragma omp parallel for num_threads(gann_team_for(4 * count))
-  for (int64_t first = 0; first < count; first += classes) {
-    void *to = address(out, first), *from = address(x, first);
-    gann_normalizer row = runs->exponentiate(logarithm ? NULL : to, from, classes, x->dtype);
-    if (logarithm)
-      runs->rescale(to, from, classes, x->dtype, row.shift, 1, -log(divisor_of(row)));
-    else
-      runs->rescale(to, to, classes, x->dtype, 0, 1 / divisor_of(row), 0);
-  }
-  return GANN_OK;
-}
 
 typedef struct class_term {
   int64_t label; // from 0
@@ -176,6 +161,5 @@ static gann_status pointwise_loss(const gann_tensor *loss, const gann_tensor *gr
   return isnan(sum) ? check_points(problem) : GANN_OK;
 }
 
-GANN_KERNEL(GANN_CPU, gann_softmax_kernel, softmax);
 GANN_KERNEL(GANN_CPU, gann_class_loss_kernel, class_loss);
 GANN_KERNEL(GANN_CPU, gann_pointwise_loss_kernel, pointwise_loss);

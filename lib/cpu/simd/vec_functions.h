@@ -134,7 +134,32 @@ GANN_INLINE vec vec_gaussian(vec x, real scale) {
   return vec_exp_of_sum(sum, rest - (sum - exact));
 }
 
+// SLEEF bounds only the absolute error for x below 0, so small results there go to libm.
+GANN_INLINE vec sleef_lgamma(vec x) {
+  vec y = VEC_LIBM(lgamma, u10, x);
+  vec_mask inexact = (x < 0) & (vec_abs(y) < (sizeof(real) == 4 ? 0.125F : 8));
+  return VEC_PATCHED(y, inexact | ~(vec_abs(y) <= REAL_MAX), lgamma((double)x[lane]));
+}
+
 #if GANN_REAL_BYTES == 4
+
+// Stirling's series at x + 8, less log(x (x + 1) ... (x + 7)). They cancel near the zeros at 1 and
+// 2, for which float64 has the digits.
+GANN_INLINE vec vec_lgamma(vec x) {
+  wide parts[WIDE_PARTS];
+  _Pragma("GCC unroll 2") for (int i = 0; i < WIDE_PARTS; i++) {
+    wide start = vec_widen(vec_abs(x), i), ends = start * (start + 7), z = start + 8;
+    wide product = ends * (ends + 6) * ((ends + 10) * (ends + 12)), inverse = 1 / z,
+         r = inverse * inverse;
+    wide series = ((r * (1.0 / 156) - 691.0 / 360360) * r + 1.0 / 1188) * r - 1.0 / 1680;
+    series = (((series * r + 1.0 / 1260) * r - 1.0 / 360) * r + 1.0 / 12) * inverse;
+    parts[i] = (z - 0.5) * WIDE_LIBM(log, u35, z) - z + (series + 0.91893853320467274) -
+               WIDE_LIBM(log, u35, product);
+  }
+  vec y = vec_keep((x != 1) & (x != 2), vec_narrow(parts));
+  vec_mask usual = (x > 0) & (x < 1e36F);
+  return vec_any(~usual) ? vec_select(usual, y, sleef_lgamma(x)) : y;
+}
 
 // Minimax fits: erf(x) / x - 1 in x^2 below 1, and log erfc(x) in x - 1 from there to 4.
 GANN_INLINE vec vec_erf(vec x) {
@@ -169,7 +194,8 @@ GANN_INLINE vec vec_normal_cdf(vec x) {
 GANN_INLINE vec vec_gelu(vec x) {
   vec size = vec_min(vec_splat(15), vec_abs(x)), t = size / (size + 3), square = x * x;
   vec far = vec_keep(x >= 0, x) - vec_gaussian(size, 0.5F) * (t * normal_tail_factor(t));
-  vec series = VEC_POLYNOMIAL(square, -9.44465626e-6F, 1.15434688e-4F, -1.18732822e-3F, 9.97355701e-3F, -6.64903801e-2F, 0.39894228F);
+  vec series = VEC_POLYNOMIAL(square, -9.44465626e-6F, 1.15434688e-4F, -1.18732822e-3F,
+                              9.97355701e-3F, -6.64903801e-2F, 0.39894228F);
   return vec_select(size < 0.7F, x / 2 + square * series, far);
 }
 
@@ -201,6 +227,7 @@ GANN_INLINE vec vec_pow(vec x, vec y, double y_low) {
 
 #else
 
+GANN_INLINE vec vec_lgamma(vec x) { return sleef_lgamma(x); }
 GANN_INLINE vec vec_erf(vec x) { return VEC_LIBM(erf, u10, x); }
 
 // SLEEF's erfc is not accurate where its result is subnormal.

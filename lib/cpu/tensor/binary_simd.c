@@ -37,7 +37,7 @@ static void value(const gann_run *run, void *context) {
 
 GANN_INLINE vec exponent_slope(vec a, vec b) {
   vec y = power(a, b, 0);
-  return vec_keep(y != 0, y * vec_log(a));
+  return vec_keep((y != 0) & ((a != 0) | (b != 0)), y * vec_log(a));
 }
 
 GANN_INLINE vec angle_slope(vec a, vec b) {
@@ -58,8 +58,7 @@ static void gradient(const gann_run *run, void *context) {
   case GANN_SLOPE_EXPONENT: STORE_EACH(run, GRAD * exponent_slope(A, B)); break;
   case GANN_SLOPE_ORDINATE: STORE_EACH(run, GRAD * angle_slope(A, B)); break;
   case GANN_SLOPE_ABSCISSA: STORE_EACH(run, -GRAD * angle_slope(B, A)); break;
-  case GANN_SLOPE_DIFFERENCE: STORE_EACH(run, GRAD * (A - B)); break;
-  case GANN_SLOPE_EXP_DIFFERENCE: STORE_EACH(run, GRAD * vec_exp(A - B)); break;
+  case GANN_SLOPE_QUOTIENT: STORE_EACH(run, GRAD * (A / B)); break;
   }
 }
 

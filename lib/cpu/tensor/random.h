@@ -15,7 +15,8 @@ typedef struct gann_draw {
 
 // Only the float32 variants are picked, since they have the widest vectors.
 typedef struct gann_random_loops {
-  // Elements `first` to `first + count` of a draw. It may write the whole batch, which is aligned to 64 bytes.
+  // Elements `first` to `first + count` of a draw. It may write the whole batch, which is aligned
+  // to 64 bytes.
   void (*draw)(double out[GANN_DRAW_BATCH], const gann_draw *draw, int64_t first, int64_t count);
 } gann_random_loops;
 

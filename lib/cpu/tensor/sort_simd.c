@@ -2,7 +2,7 @@
 // drops the keys that cannot have a wanted rank; what is left is sorted by counting each key's rank
 // if it is short, and otherwise by radix.
 #include "cpu/simd/vec_shuffle.h"
-#include "cpu/tensor/along.h"
+#include "cpu/tensor/order.h"
 
 #if GANN_REAL_BYTES == 4
 typedef uint32_t unsigned_key;

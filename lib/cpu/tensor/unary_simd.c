@@ -40,6 +40,17 @@ GANN_INLINE vec silu(vec x) {
                      (x < EXP_LEAST) & (x > EXP_UNDERFLOW - 8), x[lane] * gann_sigmoid(x[lane]));
 }
 
+// Digamma of positive numbers has a vector form: ops/polygamma.h's, with a fixed number of terms.
+static __attribute__((noinline)) vec polygamma(int order, vec x) {
+  vec sum = {0}, shifted = x;
+  for (int k = 0; k < (sizeof(real) == 4 ? 4 : 12); k++, shifted += 1) sum -= 1 / shifted;
+  vec inverse = 1 / shifted, r = inverse * inverse;
+  vec series = VEC_POLYNOMIAL(r, 1.0 / 12, -691.0 / 32760, 1.0 / 132, -1.0 / 240, 1.0 / 252,
+                              -1.0 / 120, 1.0 / 12);
+  return VEC_PATCHED(sum + vec_log(shifted) - (inverse / 2 + r * series),
+                     order == 0 ? x <= 0 : ~(vec_mask){0}, gann_polygamma(order, x[lane]));
+}
+
 static void value(const gann_run *run, void *context) {
   const gann_unary_function f = *(const gann_unary_function *)context;
   const real alpha = (real)f.alpha, beta = (real)f.beta;
@@ -77,6 +88,8 @@ static void value(const gann_run *run, void *context) {
   case GANN_SOFTSIGN: STORE_EACH(run, softsign(X)); break;
   case GANN_SILU: STORE_EACH(run, silu(X)); break;
   case GANN_GELU: STORE_EACH(run, vec_gelu(X)); break;
+  case GANN_LGAMMA: STORE_EACH(run, vec_lgamma(X)); break;
+  case GANN_POLYGAMMA: STORE_EACH(run, polygamma((int)f.alpha, X)); break;
   case GANN_UNARY_OP_COUNT: break;
   }
 }
@@ -130,6 +143,8 @@ static void gradient(const gann_run *run, void *context) {
   case GANN_SOFTSIGN: STORE_EACH(run, GRAD / square(1 + vec_abs(P))); break;
   case GANN_SILU: STORE_EACH(run, GRAD * silu_slope(P)); break;
   case GANN_GELU: STORE_EACH(run, GRAD * gelu_slope(P)); break;
+  case GANN_LGAMMA: STORE_EACH(run, GRAD * polygamma(0, P)); break;
+  case GANN_POLYGAMMA: STORE_EACH(run, GRAD * polygamma((int)f.alpha + 1, P)); break;
   default: memset(run->data[0], 0, run->count * sizeof(real)); // sign and the roundings
   }
 }

@@ -67,6 +67,8 @@ typedef enum gann_unary_op {
   GANN_SOFTSIGN,
   GANN_SILU,
   GANN_GELU,
+  GANN_LGAMMA,    // log |gamma(x)|
+  GANN_POLYGAMMA, // its derivative of order alpha + 1
   GANN_UNARY_OP_COUNT
 } gann_unary_op;
 
@@ -126,6 +128,24 @@ gann_status gann_after_overwrite(gann_tensor *out, const gann_tensor *parameter)
 
 enum { GANN_ALL_AXES = -1 };
 
+typedef enum gann_reduction {
+  GANN_REDUCE_SUM,
+  GANN_REDUCE_PROD,
+  GANN_REDUCE_MEAN,
+  GANN_REDUCE_VAR,  // over the count less the parameter
+  GANN_REDUCE_NORM, // the parameter is p
+  GANN_REDUCE_LOGSUMEXP,
+  GANN_REDUCE_MAX,
+  GANN_REDUCE_MIN,
+  GANN_REDUCE_ANY, // this and the next give a uint8 mask
+  GANN_REDUCE_ALL
+} gann_reduction;
+
+// Over a list of axes, or with NULL over all. The functions below are this over one axis.
+gann_status gann_reduce(gann_tensor *out, gann_reduction reduction, const gann_tensor *x,
+                        const gann_shape *axes_or_null, double parameter);
+// A uint8 with no axes: whether any element of a differs from b's, which broadcasts to it.
+gann_status gann_differ(gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
 // Integers sum to int64.
 gann_status gann_sum(gann_tensor *out, const gann_tensor *x, int axis);
 // Sums over the axes along which `shape` broadcasts to x.
@@ -139,9 +159,13 @@ gann_status gann_logsumexp(gann_tensor *out, const gann_tensor *x, int axis);
 gann_status gann_extreme(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
                          bool largest);
 gann_status gann_cumsum(gann_tensor *out, const gann_tensor *x, int axis, bool reverse);
+gann_status gann_cumprod(gann_tensor *out, const gann_tensor *x, int axis);
 // Stable, with NaN as the largest value.
 gann_status gann_sort(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
                       bool descending);
+// The `count` elements that gann_sort would put from place `first` on, found without a whole sort.
+gann_status gann_ranked(gann_tensor *values, gann_tensor *indices, const gann_tensor *x, int axis,
+                        bool descending, int64_t first, int64_t count);
 
 // Indexing, by int64 tensors that count from 1.
 

@@ -170,6 +170,8 @@ gann.cosh, Tensor.cosh = unary(C.GANN_COSH)
 gann.tanh, Tensor.tanh = unary(C.GANN_TANH)
 --- The error function.
 gann.erf, Tensor.erf = unary(C.GANN_ERF)
+--- The logarithm of the gamma function's magnitude.
+gann.lgamma, Tensor.lgamma = unary(C.GANN_LGAMMA)
 --- 1 / (1 + e^-x).
 gann.sigmoid, Tensor.sigmoid = unary(C.GANN_SIGMOID)
 
@@ -210,6 +212,28 @@ gann.le, Tensor.le = comparison(C.GANN_LE)
 gann.gt, Tensor.gt = comparison(C.GANN_GT)
 --- A new uint8 mask of a >= b.
 gann.ge, Tensor.ge = comparison(C.GANN_GE)
+
+local function magnitude(x) return core.unary(C.GANN_ABS, core.detach(x), 0, 0) end
+
+--- A new uint8 mask of the elements that are NaN.
+---@return gann.Tensor
+function Tensor:isnan() return core.binary(C.GANN_NE, self, self, 1) end
+
+--- A new uint8 mask of the elements that are infinite.
+---@return gann.Tensor
+function Tensor:isinf()
+  if not check.tensor('isinf: the argument', self):isFloating() then return self:isnan() end
+  return magnitude(self):eq(math.huge)
+end
+
+--- A new uint8 mask of the elements that are neither infinite nor NaN.
+---@return gann.Tensor
+function Tensor:isfinite()
+  if not check.tensor('isfinite: the argument', self):isFloating() then return self:eq(self) end
+  return magnitude(self):lt(math.huge)
+end
+
+gann.isnan, gann.isinf, gann.isfinite = Tensor.isnan, Tensor.isinf, Tensor.isfinite
 
 --- x^power.
 ---@param x gann.Operand

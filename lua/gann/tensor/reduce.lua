@@ -1,8 +1,9 @@
--- Reductions and orderings. Along an axis, a reduction keeps it with size 1; without one, the
--- result has no axes. Each is also a function: gann.sum(x) is x:sum().
+-- Reductions and orderings. Along an axis or a list of axes, a reduction keeps them with size 1; without
+-- any, the result has no axes. Each is also a function: gann.sum(x) is x:sum().
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
 local signatures = require 'gann.signatures'
 
 local C, withIndices = core.C, signatures.withIndices
@@ -13,29 +14,44 @@ local gann = base.gann
 
 local function axisOrAll(x, d) return type(d) == 'nil' and C.GANN_ALL_AXES or base.axis(x, d) end
 
+---@alias gann.Axes integer|integer[]
+
+local function reduce(reduction, x, d, parameter)
+  local axes
+  if type(d) == 'table' then
+    axes = {}
+    for i, axis in ipairs(check.list('the axes', d)) do axes[i] = base.axis(x, axis) end
+  elseif type(d) ~= 'nil' then
+    axes = { base.axis(x, d) }
+  end
+  return core.reduce(reduction, x, axes, parameter or 0)
+end
+
 --- The sum; integers sum to int64.
----@param d? integer
+---@param d? gann.Axes
 ---@return gann.Tensor
-function Tensor:sum(d) return core.sum(self, axisOrAll(self, d)) end
+function Tensor:sum(d) return reduce(C.GANN_REDUCE_SUM, self, d) end
 
 --- The product.
----@param d? integer
+---@param d? gann.Axes
 ---@return gann.Tensor
-function Tensor:prod(d) return core.prod(self, axisOrAll(self, d)) end
+function Tensor:prod(d) return reduce(C.GANN_REDUCE_PROD, self, d) end
 
 --- The mean; that of integers is float64.
----@param d? integer
+---@param d? gann.Axes
 ---@return gann.Tensor
-function Tensor:mean(d) return core.mean(self, axisOrAll(self, d)) end
+function Tensor:mean(d) return reduce(C.GANN_REDUCE_MEAN, self, d) end
 
 --- The variance, over n - 1, or over n if `biased`.
----@param d? integer
+---@param d? gann.Axes
 ---@param biased? boolean
 ---@return gann.Tensor
-function Tensor:var(d, biased) return core.var(self, axisOrAll(self, d), biased or false) end
+function Tensor:var(d, biased)
+  return reduce(C.GANN_REDUCE_VAR, self, d, check.flag('var: biased', biased) and 0 or 1)
+end
 
 --- The standard deviation, over n - 1, or over n if `biased`.
----@param d? integer
+---@param d? gann.Axes
 ---@param biased? boolean
 ---@return gann.Tensor
 function Tensor:std(d, biased)
@@ -46,9 +62,9 @@ end
 
 --- The p-norm; `p` is 2 by default, and may be 0 or math.huge.
 ---@param p? number
----@param d? integer
+---@param d? gann.Axes
 ---@return gann.Tensor
-function Tensor:norm(p, d) return core.norm(self, p or 2, axisOrAll(self, d)) end
+function Tensor:norm(p, d) return reduce(C.GANN_REDUCE_NORM, self, d, check.type('norm: p', p or 2, 'number')) end
 
 --- The p-norm of the difference from another tensor.
 ---@param other gann.Tensor
@@ -57,23 +73,23 @@ function Tensor:norm(p, d) return core.norm(self, p or 2, axisOrAll(self, d)) en
 function Tensor:dist(other, p) return gann.csub(self, other):norm(p) end
 
 --- log(sum(exp(x))), without overflow.
----@param d? integer
+---@param d? gann.Axes
 ---@return gann.Tensor
-function Tensor:logsumexp(d) return core.logsumexp(self, axisOrAll(self, d)) end
+function Tensor:logsumexp(d) return reduce(C.GANN_REDUCE_LOGSUMEXP, self, d) end
 
 local function extreme(x, d, largest)
-  local values, indices = core.extreme(x, axisOrAll(x, d), largest)
-  if d then return withIndices(values, indices) end
-  return values:isFloating() and values or values:long()
+  if type(d) ~= 'nil' and type(d) ~= 'table' then return withIndices(core.extreme(x, base.axis(x, d), largest)) end
+  local values = reduce(largest and C.GANN_REDUCE_MAX or C.GANN_REDUCE_MIN, x, d)
+  return (d or values:isFloating()) and values or values:long()
 end
 
---- The largest element; along an axis, also its index.
----@param d? integer
+--- The largest element; along one axis, also its index.
+---@param d? gann.Axes
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:max(d) return extreme(self, d, true) end
 
---- The smallest element; along an axis, also its index.
----@param d? integer
+--- The smallest element; along one axis, also its index.
+---@param d? gann.Axes
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:min(d) return extreme(self, d, false) end
 
@@ -92,6 +108,11 @@ function Tensor:argmin(d) return (select(2, core.extreme(core.detach(self), axis
 ---@return gann.Tensor
 function Tensor:cumsum(d) return core.cumsum(self, base.axis(self, d or 1), false) end
 
+--- The running product along axis `d` (1).
+---@param d? integer
+---@return gann.Tensor
+function Tensor:cumprod(d) return core.cumprod(self, base.axis(self, d or 1)) end
+
 --- Sorted values and their former indices, along axis `d` (the last). Stable; NaN is largest.
 ---@param d? integer
 ---@param descending? boolean
@@ -106,36 +127,56 @@ end
 ---@param largest? boolean
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:topk(k, d, largest)
-  local values, indices = Tensor.sort(self, d, largest)
-  return withIndices(values:narrow(d or -1, 1, k), indices:narrow(d or -1, 1, k))
+  local axis = base.axis(self, d or -1)
+  k = check.integer('topk: k', k, 0, self:size(axis + 1))
+  return withIndices(core.ranked(self, axis, largest or false, 0, k))
+end
+
+--- The kth smallest element along axis `d` (the last), and its index.
+---@param k integer
+---@param d? integer
+---@return gann.Tensor values, gann.Tensor indices
+function Tensor:kthvalue(k, d)
+  local axis = base.axis(self, d or -1)
+  return withIndices(core.ranked(self, axis, false, check.integer('kthvalue: k', k, 1, self:size(axis + 1)) - 1, 1))
 end
 
 --- The lower median along axis `d` (the last), and its index.
 ---@param d? integer
 ---@return gann.Tensor values, gann.Tensor indices
 function Tensor:median(d)
-  local values, indices = Tensor.sort(self, d)
-  local middle = math.ceil(self:size(d or -1) / 2)
-  return withIndices(values:narrow(d or -1, middle, 1), indices:narrow(d or -1, middle, 1))
+  local length = core.size(self, base.axis(self, d or -1))
+  errors.check(length > 0, 'median: there are no elements to choose from')
+  return Tensor.kthvalue(self, math.ceil(tonumber(length) / 2), d)
 end
 
---- Whether any element is not 0.
----@return boolean
-function Tensor:any() return check.tensor('any: the argument', self):ne(0):sum():item() > 0 end
+local function test(reduction, x, d)
+  local mask = reduce(reduction, x, d)
+  if type(d) == 'nil' then return mask:item() ~= 0 end
+  return mask
+end
 
---- Whether no element is 0.
----@return boolean
-function Tensor:all() return not check.tensor('all: the argument', self):eq(0):any() end
+--- Whether any element is not 0: a boolean, or along axes a uint8 mask.
+---@param d? gann.Axes
+---@return any
+function Tensor:any(d) return test(C.GANN_REDUCE_ANY, self, d) end
+
+--- Whether no element is 0: a boolean, or along axes a uint8 mask.
+---@param d? gann.Axes
+---@return any
+function Tensor:all(d) return test(C.GANN_REDUCE_ALL, self, d) end
 
 --- Whether two tensors have the same shape and elements.
 ---@param other gann.Tensor
 ---@return boolean
 function Tensor:equal(other)
-  return check.tensor('equal: the argument', self):isSameSizeAs(other) and self:eq(other):all()
+  if not check.tensor('equal: the argument', self):isSameSizeAs(other) then return false end
+  return core.differ(base.operands(self, other)):item() == 0
 end
 
 gann.sum, gann.prod, gann.mean, gann.var, gann.std = Tensor.sum, Tensor.prod, Tensor.mean, Tensor.var, Tensor.std
 gann.norm, gann.dist, gann.logsumexp, gann.cumsum = Tensor.norm, Tensor.dist, Tensor.logsumexp, Tensor.cumsum
 gann.max, gann.min, gann.argmax, gann.argmin = Tensor.max, Tensor.min, Tensor.argmax, Tensor.argmin
-gann.sort, gann.topk, gann.median = Tensor.sort, Tensor.topk, Tensor.median
+gann.sort, gann.topk, gann.median, gann.kthvalue = Tensor.sort, Tensor.topk, Tensor.median, Tensor.kthvalue
+gann.cumprod = Tensor.cumprod
 gann.any, gann.all, gann.equal = Tensor.any, Tensor.all, Tensor.equal

@@ -1,6 +1,6 @@
 // Reductions over any set of axes. Terms are made a block at a time and folded into totals of
 // float64 or int64, so a reduction needs little memory beyond its result.
-#include "cpu/tensor/fold.h"
+#include "cpu/tensor/reduce.h"
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ enum { CACHED_TOTALS = 8192 };
 enum { TOTALS, X, OTHER }; // the operands of a walk
 
 typedef struct reduction {
-  gann_fold fold;
+  gann_combiner combiner;
   const gann_terms *terms;
   gann_dtype dtype; // of the terms
   bool tuned;
@@ -38,17 +38,18 @@ static void make_terms(const gann_run *run, void *context) {
 
 static bool has_steps(const gann_terms *terms) { return terms->other || terms->function; }
 
-static void merge(gann_fold fold, void *total, const void *term, gann_dtype dtype) {
+static void merge(gann_combiner combiner, void *total, const void *term, gann_dtype dtype) {
   if (gann_is_floating(dtype)) {
     double *sum = total, value = gann_load(term, dtype, 0);
-    *sum = fold == GANN_FOLD_PRODUCT   ? *sum * value
-           : fold == GANN_FOLD_MAXIMUM ? fmax(*sum, value)
-                                       : *sum + (fold == GANN_FOLD_SQUARES ? value * value : value);
+    *sum = combiner == GANN_COMBINE_PRODUCT ? *sum * value
+           : combiner == GANN_COMBINE_MAXIMUM
+               ? fmax(*sum, value)
+               : *sum + (combiner == GANN_COMBINE_SQUARES ? value * value : value);
   } else {
     uint64_t *sum = total, value = gann_load_integer(term, dtype, 0);
-    *sum = fold == GANN_FOLD_PRODUCT ? *sum * value
-           : fold == GANN_FOLD_ANY   ? *sum | value
-                                     : *sum + value;
+    *sum = combiner == GANN_COMBINE_PRODUCT ? *sum * value
+           : combiner == GANN_COMBINE_ANY   ? *sum | value
+                                            : *sum + value;
   }
 }
 
@@ -64,7 +65,7 @@ static void plain_fold(const gann_run *run, void *context) {
     _Alignas(double) char term[sizeof(double)];
     one.data[0] = term;
     if (has_steps(job->terms)) make_terms(&one, context);
-    merge(job->fold, total, has_steps(job->terms) ? term : one.data[X], job->dtype);
+    merge(job->combiner, total, has_steps(job->terms) ? term : one.data[X], job->dtype);
   }
 }
 
@@ -93,8 +94,8 @@ static void tuned_fold(const reduction *job,
     } else if (buffered) {
       gann_pack_operand(&block, X, &buffers);
     }
-    GANN_PICK_BY_SIZE(gann_fold_loops, term_size)
-        ->fold(job->fold, &totals, terms, gann_is_floating(job->dtype), block.size);
+    GANN_PICK_BY_SIZE(gann_reduce_loops, term_size)
+        ->fold(job->combiner, &totals, terms, gann_is_floating(job->dtype), block.size);
   }
 }
 
@@ -132,7 +133,8 @@ static void fold_stretch(const reduction *job, const gann_tensor *totals, stretc
     int64_t bits;
   } identity;
   gann_store(&identity, totals->dtype, 0,
-             job->fold == GANN_FOLD_MAXIMUM ? -INFINITY : job->fold == GANN_FOLD_PRODUCT);
+             job->combiner == GANN_COMBINE_MAXIMUM ? -INFINITY
+                                                   : job->combiner == GANN_COMBINE_PRODUCT);
   for (int64_t i = 0, count = gann_numel(totals); i < count; i++)
     memcpy((int64_t *)data + i, &identity, sizeof identity);
   gann_tensor x = cut(job->terms->x, part), spread = gann_borrow_expanded(totals, &x.shape);
@@ -174,10 +176,10 @@ static gann_status fold_in_parts(const reduction *job, const gann_tensor *out, i
                       own.offset = part * room;
                       fold_stretch(job, &own, (stretch){axis, part * length, length});
                     }));
-  gann_fold fold = job->fold == GANN_FOLD_SQUARES ? GANN_FOLD_SUM : job->fold;
+  gann_combiner combiner = job->combiner == GANN_COMBINE_SQUARES ? GANN_COMBINE_SUM : job->combiner;
   for (int64_t part = 1; part < parts; part++)
     for (int64_t i = 0; i < count; i++)
-      merge(fold, memory + i, memory + part * room + i, totals.dtype);
+      merge(combiner, memory + i, memory + part * room + i, totals.dtype);
   return gann_cpu_copy(out, &totals);
 }
 
@@ -208,10 +210,11 @@ static gann_status fold_in_slabs(const reduction *job, const gann_tensor *out, i
   return GANN_OK;
 }
 
-static gann_status fold_terms(const gann_tensor *out, gann_fold fold, const gann_terms *terms) {
+static gann_status fold_terms(const gann_tensor *out, gann_combiner combiner,
+                              const gann_terms *terms) {
   if (gann_numel(out) == 0) return GANN_OK;
-  reduction job = {fold, terms, gann_terms_dtype(terms), gann_kernel_level() != GANN_PLAIN};
-  if (fold == GANN_FOLD_PRODUCT && !gann_is_floating(job.dtype)) job.tuned = false;
+  reduction job = {combiner, terms, gann_terms_dtype(terms), gann_kernel_level() != GANN_PLAIN};
+  if (combiner == GANN_COMBINE_PRODUCT && !gann_is_floating(job.dtype)) job.tuned = false;
   int threads = gann_threads_for(gann_numel(terms->x));
   bool many = gann_numel(out) > CACHED_TOTALS;
   if (!many && threads == 1) return fold_in_parts(&job, out, 1);
@@ -220,10 +223,4 @@ static gann_status fold_terms(const gann_tensor *out, gann_fold fold, const gann
                                     : fold_in_parts(&job, out, threads);
 }
 
-static gann_status reduce(const gann_tensor *out, gann_reduction kind, const gann_tensor *x) {
-  return fold_terms(out, kind == GANN_REDUCE_SUM ? GANN_FOLD_SUM : GANN_FOLD_PRODUCT,
-                    &(gann_terms){.x = x});
-}
-
-GANN_KERNEL(GANN_CPU, gann_fold_kernel, fold_terms);
-GANN_KERNEL(GANN_CPU, gann_reduce_kernel, reduce);
+GANN_KERNEL(GANN_CPU, gann_reduce_kernel, fold_terms);

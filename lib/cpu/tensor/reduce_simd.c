@@ -2,11 +2,11 @@
 // beside float64) in int64. Widening on the way costs less than the loads do.
 #include "cpu/simd/vec_shuffle.h"
 #include "cpu/simd/vec_wide.h"
-#include "cpu/tensor/fold.h"
+#include "cpu/tensor/reduce.h"
 
 // Constant in each copy of the loops below.
 typedef struct method {
-  gann_fold fold;
+  gann_combiner combiner;
   bool floating;
 } method;
 
@@ -22,7 +22,9 @@ GANN_INLINE int64_t term_size(method m) {
 }
 
 GANN_INLINE wide identity(method m) {
-  return wide_splat(m.fold == GANN_FOLD_PRODUCT ? 1 : m.fold == GANN_FOLD_MAXIMUM ? -INFINITY : 0);
+  return wide_splat(m.combiner == GANN_COMBINE_PRODUCT   ? 1
+                    : m.combiner == GANN_COMBINE_MAXIMUM ? -INFINITY
+                                                         : 0);
 }
 
 GANN_INLINE wide load_bytes(const uint8_t *from, int64_t count) {
@@ -44,16 +46,16 @@ GANN_INLINE wide load_bytes(const uint8_t *from, int64_t count) {
 GANN_INLINE wide load(method m, const char *from, int64_t count) {
   if (term_size(m) == 1) return load_bytes((const uint8_t *)from, count);
   wide v = m.floating ? wide_from_reals((const real *)from, count) : wide_load_up_to(from, count);
-  if (m.fold == GANN_FOLD_SQUARES) return v * v;
-  if (m.fold == GANN_FOLD_SUM || count == WIDE_LANES) return v;
+  if (m.combiner == GANN_COMBINE_SQUARES) return v * v;
+  if (m.combiner == GANN_COMBINE_SUM || count == WIDE_LANES) return v;
   return wide_select(wide_first_lanes(count), v, identity(m));
 }
 
 GANN_INLINE wide merge(method m, wide total, wide v) {
-  if (m.fold == GANN_FOLD_ANY) return (wide)((wide_unsigned)total | (wide_unsigned)v);
+  if (m.combiner == GANN_COMBINE_ANY) return (wide)((wide_unsigned)total | (wide_unsigned)v);
   if (!m.floating) return (wide)((wide_unsigned)total + (wide_unsigned)v);
-  if (m.fold == GANN_FOLD_MAXIMUM) return wide_max(v, total);
-  return m.fold == GANN_FOLD_PRODUCT ? total * v : total + v;
+  if (m.combiner == GANN_COMBINE_MAXIMUM) return wide_max(v, total);
+  return m.combiner == GANN_COMBINE_PRODUCT ? total * v : total + v;
 }
 
 // Folds `count` vectors of `lanes` terms that lie `step` bytes apart, in four chains.
@@ -151,18 +153,20 @@ GANN_INLINE void fold_box(method m, const gann_box *totals, const gann_box *term
   }
 }
 
-static void fold(gann_fold kind, const gann_box *totals, const gann_box *terms, bool floating,
+static void fold(gann_combiner kind, const gann_box *totals, const gann_box *terms, bool floating,
                  const int64_t size[GANN_BOX_DIMS]) {
 #define FOLD(constant, is_floating) fold_box((method){constant, is_floating}, totals, terms, size)
   switch (kind) {
-  case GANN_FOLD_SUM: floating ? FOLD(GANN_FOLD_SUM, true) : FOLD(GANN_FOLD_SUM, false); break;
-  case GANN_FOLD_PRODUCT: FOLD(GANN_FOLD_PRODUCT, true); break;
-  case GANN_FOLD_SQUARES: FOLD(GANN_FOLD_SQUARES, true); break;
-  case GANN_FOLD_MAXIMUM: FOLD(GANN_FOLD_MAXIMUM, true); break;
-  case GANN_FOLD_ANY:
-    if (sizeof(real) == 4) FOLD(GANN_FOLD_ANY, false);
+  case GANN_COMBINE_SUM:
+    floating ? FOLD(GANN_COMBINE_SUM, true) : FOLD(GANN_COMBINE_SUM, false);
+    break;
+  case GANN_COMBINE_PRODUCT: FOLD(GANN_COMBINE_PRODUCT, true); break;
+  case GANN_COMBINE_SQUARES: FOLD(GANN_COMBINE_SQUARES, true); break;
+  case GANN_COMBINE_MAXIMUM: FOLD(GANN_COMBINE_MAXIMUM, true); break;
+  case GANN_COMBINE_ANY:
+    if (sizeof(real) == 4) FOLD(GANN_COMBINE_ANY, false);
     break;
   }
 }
 
-const gann_fold_loops GANN_VARIANT(gann_fold_loops) = {fold};
+const gann_reduce_loops GANN_VARIANT(gann_reduce_loops) = {fold};

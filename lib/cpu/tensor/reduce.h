@@ -5,11 +5,11 @@
 #include "ops/reduce_kernels.h"
 
 // Pick by the size of the terms.
-typedef struct gann_fold_loops {
+typedef struct gann_reduce_loops {
   // Folds terms with contiguous rows into totals, which are float64 for floating terms and int64
   // for integers, and have strides of 0 on the reduced axes. Integers are not multiplied here.
-  void (*fold)(gann_fold fold, const gann_box *totals, const gann_box *terms, bool floating,
+  void (*fold)(gann_combiner combiner, const gann_box *totals, const gann_box *terms, bool floating,
                const int64_t size[GANN_BOX_DIMS]);
-} gann_fold_loops;
+} gann_reduce_loops;
 
-GANN_DECLARE_VARIANTS(gann_fold_loops, gann_fold_loops);
+GANN_DECLARE_VARIANTS(gann_reduce_loops, gann_reduce_loops);

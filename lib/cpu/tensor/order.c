@@ -1,6 +1,7 @@
-// Running sums and products, extremes, sorts and selections, with their plain visitors.
-#include "cpu/tensor/along.h"
+// Extremes, sorts and selections, with their plain visitors.
+#include "cpu/tensor/order.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/memory.h"
@@ -8,44 +9,6 @@
 // The tuned visitors hold positions in 32 bits.
 static bool runs_tuned(const gann_tensor *x, int axis) {
   return gann_kernel_level() != GANN_PLAIN && x->shape.sizes[axis] < INT32_MAX - 64;
-}
-
-static void plain_scan(const gann_panel *panel, const void *context) {
-  const gann_scan *scan = context;
-  const bool multiplies = scan->fold == GANN_FOLD_PRODUCT;
-  for (int64_t line = 0; line < panel->width; line++) {
-    double total = multiplies;
-    for (int64_t n = 0; n < panel->length; n++) {
-      int64_t i = scan->reverse ? panel->length - 1 - n : n;
-      double value = gann_panel_load(panel, 1, line, i);
-      gann_panel_store(panel, line, i, total = multiplies ? total * value : total + value);
-    }
-  }
-}
-
-static void integer_scan(const gann_panel *shared, const void *context) {
-  const gann_panel panel = *shared;
-  const gann_scan scan = *(const gann_scan *)context;
-  for (int64_t line = 0; line < panel.width; line++) {
-    uint64_t total = scan.fold == GANN_FOLD_PRODUCT;
-    for (int64_t n = 0; n < panel.length; n++) {
-      int64_t i = scan.reverse ? panel.length - 1 - n : n;
-      uint64_t value = *(const uint64_t *)gann_panel_at(&panel, 1, line, i);
-      total = scan.fold == GANN_FOLD_PRODUCT ? total * value : total + value;
-      *(uint64_t *)gann_panel_at(&panel, 0, line, i) = total;
-    }
-  }
-}
-
-static gann_status scan_lines(const gann_tensor *out, gann_fold fold, const gann_tensor *x,
-                              int axis, bool reverse) {
-  gann_line_job job = {out, x, .axis = axis, .context = &(gann_scan){fold, reverse}, .cost = 4};
-  job.visit = gann_is_floating(x->dtype) ? plain_scan : integer_scan;
-  if (gann_is_floating(x->dtype) && runs_tuned(x, axis)) {
-    job.visit = GANN_PICK(gann_line_loops, x->dtype)->scan;
-    job.form = GANN_ALONG_OR_ACROSS;
-  }
-  return gann_visit_lines(&job);
 }
 
 // The sign of a less b, with NaN above everything.
@@ -80,7 +43,7 @@ static gann_status extremes_of_lines(const gann_tensor *indices, const gann_tens
                                      bool largest) {
   gann_line_job job = {indices, x, .axis = axis, plain_extreme, &largest, .cost = 1};
   if (runs_tuned(x, axis)) {
-    job.visit = GANN_PICK_BY_SIZE(gann_line_loops, gann_dtype_size(x->dtype))->extreme;
+    job.visit = GANN_PICK_BY_SIZE(gann_extreme_loops, gann_dtype_size(x->dtype))->extreme;
     job.form = gann_is_floating(x->dtype) ? GANN_ALONG_OR_ACROSS : GANN_ALONG;
   }
   return gann_visit_lines(&job);
@@ -157,17 +120,5 @@ static gann_status arg_select(const gann_tensor *indices, const gann_tensor *x, 
   return gann_visit_lines(&job);
 }
 
-static gann_status arg_sort(const gann_tensor *indices, const gann_tensor *x, int axis,
-                            bool descending) {
-  return arg_select(indices, x, axis, descending, 0);
-}
-
-static gann_status cumsum(const gann_tensor *out, const gann_tensor *x, int axis, bool reverse) {
-  return scan_lines(out, GANN_FOLD_SUM, x, axis, reverse);
-}
-
-GANN_KERNEL(GANN_CPU, gann_cumsum_kernel, cumsum);
-GANN_KERNEL(GANN_CPU, gann_scan_kernel, scan_lines);
 GANN_KERNEL(GANN_CPU, gann_arg_extreme_kernel, arg_extreme);
-GANN_KERNEL(GANN_CPU, gann_arg_sort_kernel, arg_sort);
 GANN_KERNEL(GANN_CPU, gann_arg_select_kernel, arg_select);
