@@ -99,6 +99,8 @@ describe('a surplus key', function()
     assertRaises(function() gann.stack { x, x, dim = 1 } end, "no key 'dim'")
     assertRaises(function() return x[{ 1, column = 2 }] end, "'column'")
     assertRaises(function() return x[{ { 1, 2, by = 2 } }] end, "no key 'by'")
+    assertRaises(function() nn.CAddTable() { x, x, skip = x } end, "no key 'skip'")
+    assertRaises(function() nn.Linear(1, 1):clone('bias', 'wieght') end, "no layer has a tensor 'wieght'")
     assertRaises(function() upstride.type2.Conv2D(2, { 3, 3, strides = 2 }) end, "'strides'")
   end)
 end)
@@ -163,6 +165,7 @@ describe('a tensor with no axes', function()
 
   it('is concatenated as a number', function()
     assert.equal('mean: 1.5, 2', 'mean: ' .. gann.Tensor { 1, 2 }:mean() .. ', ' .. number(2, 'int64'))
+    assertClose({ 1, 1, 2 }, gann.cat(gann.ones(2), number(2)))
   end)
 
   it('neither wraps nor rounds, and takes the dtype of a tensor with axes', function()
@@ -171,12 +174,14 @@ describe('a tensor with no axes', function()
     for expected, actual in pairs {
       [400] = pixels:max() * 2, [-100] = pixels:min() - pixels:max(), [600] = pixels:max():mul(3), [-200] = -first,
       [40000] = first * first, [0.5] = count * 0.25, [2.5] = count + number(0.5), [8] = count ^ 3, [4] = 2 ^ count,
-      [math.sqrt(2)] = gann.sqrt(count),
+      [math.sqrt(2)] = gann.sqrt(count), [0.25] = gann.div(count, 8),
     } do
       assert.equal(expected, actual:item())
     end
     assert.is_true((pixels - pixels:min()):equal(gann.ByteTensor { 100, 0 }))
     assert.is_true((pixels:float() - pixels:mean()):equal(gann.Tensor { 50, -50 }))
+    assertRaises(function() count:div(8) end, 'int64 cannot hold 0.25')
+    assertRaises(function() first:mul(2) end, 'uint8 cannot hold 400')
     assertRaises(function() return pixels + pixels:sum() end, 'uint8 cannot hold 300')
   end)
 end)

@@ -107,6 +107,8 @@ describe('a mask', function()
     for _, product in ipairs { gann.cmul(x, mask), gann.cmul(mask, x), x:clone():cmul(mask), mask * x:max() } do
       assert.is_true(product:equal(gann.DoubleTensor { 0, 3 }))
     end
+    assertClose(3, gann.einsum('i,i', mask, x))
+    assertClose(400, gann.einsum('i,i', mask * 200, mask * 2))
     assertClose({ 0, -0.5 }, mask * -0.5)
     assert(gann.gradcheck(gann.cmul, { x, mask }))
   end)

@@ -44,11 +44,14 @@ function Object.init() end
 
 local function construct(Class, ...)
   local instance, arguments = setmetatable({}, Class), { n = select('#', ...), ... }
-  for i = 1, signatures.isOwn(Class.init) and arguments.n or 0 do -- as in nn.Linear(8, labels:max())
+  local isOwn = signatures.isOwn(Class.init)
+  for i = 1, isOwn and arguments.n or 0 do -- as in nn.Linear(8, labels:max())
     local value = arguments[i]
     if check.isScalar(value) and not C.gann_requires_grad(value) then arguments[i] = value:item() end
   end
-  instance._arguments = nested.map(arguments, function(tensor) return tensor end)
+  instance._arguments = nested.map(arguments, function(tensor)
+    return isOwn and check.isScalar(tensor) and not tensor:isFloating() and tensor:item() or tensor
+  end)
   class.made = class.made + 1
   instance._serial = class.made
   fields.initialize(instance, unpack(arguments, 1, arguments.n))

@@ -12,6 +12,9 @@ if jit.status() then jit.opt.start('loopunroll=200') end
 
 local OWN_SOURCES = errors.GENERATED:match('^(.*)%(')
 
+--- Parameters that the source cannot call by their plain names.
+signatures.SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
+
 -- The function behind each wrapper.
 local originals = {}
 
@@ -62,7 +65,7 @@ local function refuse(name, fn, first, ...)
   local shown, isMethod = {}, name:find(':') ~= nil
   for i = isMethod and 2 or 1, debug.getinfo(fn, 'u').nparams do
     local parameter = debug.getlocal(fn, i)
-    if parameter ~= 'space' then shown[#shown + 1] = parameter end
+    if parameter ~= 'space' then shown[#shown + 1] = signatures.SHOWN_AS[parameter] or parameter end
   end
   if isMethod and type(first) == 'table' and first.className then name = first.className .. name:match(':.*') end
   name = name:gsub(':init$', ''):gsub(':updateOutput$', ':forward'):gsub(':__call$', '')

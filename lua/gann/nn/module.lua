@@ -118,20 +118,28 @@ fields.rules(Module).setters.frozen = {
   end,
 }
 
+-- Torch7's scripts name these whether or not the layers have them.
+local USUALLY_SHARED = {
+  weight = true, bias = true, gradWeight = true, gradBias = true, running_mean = true, running_var = true,
+}
+
 local NOT_CLONED = { _latest = true, _flat = true }
 
 --- A deep copy. Tensors in the named fields, such as 'weight' and 'bias', are shared instead.
 ---@param ... string
 ---@return self
 function Module:clone(...)
-  local copies, pending, shared = {}, {}, { ... }
+  local copies, pending, shared, found = {}, {}, { ... }, {}
   self:apply(function(module, prefix)
     if #shared > 0 and module.unbuilt then refuseUnbuilt(module, prefix) end
     for _, name in ipairs(shared) do
       local tensor = rawget(module, name)
-      if isTensor(tensor) then copies[tensor] = tensor end
+      if isTensor(tensor) then copies[tensor], found[name] = tensor, true end
     end
   end)
+  for _, name in pairs(shared) do
+    errors.check(found[name] or USUALLY_SHARED[name], 'clone: no layer has a tensor %s to share', check.show(name))
+  end
   local function copyOf(value)
     if not copies[value] and isTensor(value) then
       copies[value] = value:detach():clone():requiresGrad(core.requires_grad(value))

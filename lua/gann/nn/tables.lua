@@ -17,6 +17,7 @@ local nn = {}
 local function listOf(layer, count, first, ...)
   local isList = type(first) == 'table' and not getmetatable(first) and select('#', ...) == 0
   local list = isList and first or { first, ... }
+  check.list('the inputs', list)
   errors.check(#list == (count or math.max(#list, 1)), '%s: needs a list of %s inputs, not of %d', layer.className,
     count or 'one or more', #list)
   return list

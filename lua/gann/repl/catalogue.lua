@@ -31,8 +31,7 @@ local NESTED_SECTIONS = { ['gann.cuda'] = true, ['gann.distributed'] = true, ['u
 local IMPLIED = { self = true, space = true }
 -- An argument that is read only to be refused.
 local SURPLUS = 'surplus'
--- Arguments that the source cannot call by their plain names.
-local SHOWN_AS = { self = 'x', given = 'options', settings = 'options' }
+local SHOWN_AS = signatures.SHOWN_AS
 -- Functions of classes that only gann itself calls.
 local INTERNAL = {
   check = true, checkLists = true, class = true, compile = true, convert = true, describe = true, divisor = true,

@@ -73,9 +73,7 @@ local function reduced(term, isNeeded)
     end
   end
   if #labels == #term.labels then return term end
-  local total = term.tensor
-  for _, d in ipairs(axes) do total = total:sum(d) end -- TEMPORARY
-  return { tensor = core.reshape(total, sizes), labels = labels }
+  return { tensor = core.reshape(#axes > 0 and term.tensor:sum(axes) or term.tensor, sizes), labels = labels }
 end
 
 -- The term's labels from outermost to innermost in memory: neighbours in that order merge without a copy.
@@ -204,7 +202,11 @@ end
 ---@return gann.Tensor
 function gann.einsum(spec, ...)
   local terms, output, sizes = parse(spec, ...)
-  for i, term in ipairs(terms) do -- an axis of size 1 that broadcasts is as good as none
+  local dtype = 'int64' -- for masks, whose products would wrap
+  for _, term in ipairs(terms) do dtype = term.tensor:isFloating() and term.tensor:dtype() or dtype end
+  for i, term in ipairs(terms) do
+    if term.tensor:dtype() == 'uint8' then term.tensor = term.tensor:to(dtype) end
+    -- An axis of size 1 that broadcasts is as good as none.
     terms[i] = reduced(withoutRepeats(term), function(label, size) return size == sizes[label] end)
   end
   for i, term in ipairs(terms) do terms[i] = reduced(term, neededBeside(terms, output, i)) end

@@ -45,14 +45,20 @@ local function asFactor(x, other)
   return handles.isTensor(other) and other:isFloating() and x:to(other:dtype()) or x
 end
 
+local FRACTIONAL = { [C.GANN_DIV] = true, [C.GANN_POW] = true, [C.GANN_ATAN2] = true }
+
 local function combine(op, a, b, alpha)
   if op == C.GANN_MUL then a, b = asFactor(a, b), asFactor(b, a) end
   a, b = base.operands(a, b)
-  if op == C.GANN_POW or op == C.GANN_ATAN2 then a, b = widened(a, 'float64'), widened(b, 'float64') end
+  if FRACTIONAL[op] and isScalar(a) and isScalar(b) then a, b = widened(a, 'float64'), widened(b, 'float64') end
   return core.binary(op, a, b, alpha)
 end
 
 local function combineInPlace(x, op, b, alpha)
+  local dtype = isScalar(x) and core.dtype_of(x)
+  if dtype == C.GANN_UINT8 or dtype == C.GANN_INT64 and op == C.GANN_DIV then
+    return x:fill(combine(op, x, b, alpha):item()) -- which refuses a number that x cannot hold
+  end
   core.binary_in_place(x, op, operand(x, op == C.GANN_MUL and asFactor(b, x) or b), alpha)
   return written(x)
 end
@@ -181,7 +187,7 @@ gann.add, Tensor.add = addition(1)
 gann.csub, Tensor.csub = addition(-1)
 --- The elementwise product. A uint8 mask may multiply floats.
 gann.cmul, Tensor.cmul = binary(C.GANN_MUL)
---- The elementwise quotient; integers round towards zero.
+--- The elementwise quotient; integers with axes round towards zero.
 gann.cdiv, Tensor.cdiv = binary(C.GANN_DIV)
 --- The remainder, with the divisor's sign.
 gann.remainder, Tensor.remainder = binary(C.GANN_MOD)

@@ -31,14 +31,6 @@ local function number(value) return isTensor(value) and value:item() or value en
 
 local function hasAxes(value) return isTensor(value) and core.ndim(value) > 0 end
 
-local function isCount(value) return isTensor(value) and core.ndim(value) == 0 and not value:isFloating() end
-
--- A count, such as mask:sum(), divides as the number that it is in Torch7, and does not round.
-local function asDividing(value, other)
-  if not isCount(value) then return value end
-  return isTensor(other) and not isCount(other) and value or value:double()
-end
-
 local function text(value)
   if not isTensor(value) then return tostring(value) end
   return core.C.gann_is_live(value) and format(value) or '[a tensor that gann.scope released]'
@@ -73,7 +65,7 @@ ffi.metatype(handles.ctype, {
   __add = function(a, b) return gann.add(a, b) end,
   __sub = function(a, b) return gann.csub(a, b) end,
   __mul = function(a, b) return hasAxes(a) and hasAxes(b) and gann.mm(a, b) or gann.cmul(a, b) end,
-  __div = function(a, b) return gann.cdiv(asDividing(a, b), asDividing(b, a)) end,
+  __div = gann.cdiv,
   __mod = gann.remainder,
   __pow = gann.pow,
   __unm = function(x) return gann.neg(x) end,

@@ -212,7 +212,7 @@ function Tensor:chunk(count, d)
 end
 
 --- Joins a list of tensors, or two tensors, along axis `d`, which is the last by default. An empty vector,
---- such as gann.Tensor(), joins anything.
+--- such as gann.Tensor(), joins anything, and a tensor with no axes joins a vector.
 ---@param parts gann.Tensor[]
 ---@param d? integer
 ---@return gann.Tensor
@@ -222,9 +222,8 @@ function gann.cat(parts, d, ...)
   signatures.refuseSurplus('gann.cat(parts, d)', ...)
   local joined = {}
   for i = 1, #check.list('cat: the parts', parts) do
-    if core.ndim(check.tensor('cat: a part', parts[i])) ~= 1 or core.numel(parts[i]) > 0 then
-      joined[#joined + 1] = parts[i]
-    end
+    local count = core.ndim(check.tensor('cat: a part', parts[i]))
+    if count ~= 1 or core.numel(parts[i]) > 0 then joined[#joined + 1] = count > 0 and parts[i] or parts[i]:view(1) end
   end
   if #joined == 0 then joined = parts end
   return core.cat(joined, #joined, axisOf(check.tensor('cat: the first part', joined[1]), d or -1))

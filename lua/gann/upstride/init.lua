@@ -41,7 +41,7 @@ upstride.type3 = upstride.layers(Algebra { signature = { 3, 0, 0 } })
 ---@param factor number
 ---@return integer
 function upstride.width(width, factor)
-  check.integer('upstride.width: the width', width, 1)
+  width = check.integer('upstride.width: the width', width, 1)
   return math.max(math.floor(width / check.number('upstride.width: the factor', factor, 2 ^ -16)), 1)
 end
 

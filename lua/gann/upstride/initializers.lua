@@ -100,7 +100,7 @@ local FANS = {
 ---@param distribution 'uniform'|'truncated_normal'|'untruncated_normal'|'polar'|'independent'
 ---@return upstride.Initializer
 function initializers.varianceScaling(scale, mode, distribution)
-  check.number('varianceScaling: the scale', scale, 0)
+  scale = check.number('varianceScaling: the scale', scale, 0)
   local fan = check.choice('varianceScaling: the mode', mode, FANS)
   local draw = check.choice('varianceScaling: the distribution', distribution, DISTRIBUTIONS)
   return function(shape, fanIn, fanOut, algebra)
@@ -112,7 +112,7 @@ end
 ---@param value number
 ---@return upstride.Initializer
 function initializers.constant(value)
-  check.number('constant: the value', value)
+  value = check.number('constant: the value', value)
   return function(shape) return gann.full(shape, value) end
 end
 
