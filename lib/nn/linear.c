@@ -104,6 +104,8 @@ static gann_status convolve_from(gann_tensor *out, const gann_linear_call *call,
     fused[count] = (gann_step){.kind = GANN_STEP_ADD, .operand = &operand};
     return convolve_from(out, call, fused, count + 1);
   }
+  if (count == call->step_count && !call->channels_first)
+    return gann_convolve_with_steps(out, call, fused, count);
   GANN_TRY(gann_convolve_with_steps(&y, call, fused, count));
   return gann_finish_linear(out, call, &y, count);
 }

@@ -149,12 +149,13 @@ static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
 static double choose_method(gann_plan *plan, bool direct, gann_plan_machine machine) {
   const gann_scheme *schemes[] = {gann_conv_table_scheme(plan->conv), gann_conv_scheme(plan->conv)};
   const gann_scheme *best_scheme = schemes[0];
+  int scheme_count = direct || schemes[1] == schemes[0] ? 1 : 2;
   bool best_winograd = false;
   double least = INFINITY;
   for (int winograd = gann_has_depth(plan->conv);
        winograd <= (!direct && gann_suits_winograd(plan->conv)); winograd++) {
     cut_tiles(plan, winograd, machine);
-    for (int n = 0; n <= !direct; n++) {
+    for (int n = 0; n < scheme_count; n++) {
       plan->scheme = schemes[n];
       double cycles = cycles_of(plan, machine);
       if (cycles >= least) continue;

@@ -49,22 +49,24 @@ GANN_INLINE void dot_filters(real *out, const real *row, const real *filters, in
   GANN_UNROLL for (int f = 0; f < count; f++) out[f] = vec_sum(sums[f]);
 }
 
+// Four columns of the product, from `first` on.
+static void dot_columns(const gann_gemm *p, int64_t first) {
+  const real *rows = p->a.data, *filters = p->b.data;
+  for (int64_t row = 0; row < p->m; row++) {
+    real *to = (real *)p->c.data + row * p->n;
+    if (first + 4 <= p->n) {
+      dot_filters(to + first, rows + row * p->k, filters + first * p->k, p->k, 4);
+      continue;
+    }
+    for (int64_t f = first; f < p->n; f++)
+      dot_filters(to + f, rows + row * p->k, filters + f * p->k, p->k, 1);
+  }
+}
+
 // For so few rows that BLAS would spend most of its time on copying the weights.
 static void multiply_by_dots(const gann_gemm *p) {
-  real *out = p->c.data;
-  const real *rows = p->a.data, *filters = p->b.data;
-#pragma omp parallel for num_threads(gann_team_for(p->m * p->n * p->k / LANES))
-  for (int64_t first = 0; first < p->n; first += 4) {
-    for (int64_t row = 0; row < p->m; row++) {
-      real *to = out + row * p->n;
-      if (first + 4 <= p->n) {
-        dot_filters(to + first, rows + row * p->k, filters + first * p->k, p->k, 4);
-        continue;
-      }
-      for (int64_t f = first; f < p->n; f++)
-        dot_filters(to + f, rows + row * p->k, filters + f * p->k, p->k, 1);
-    }
-  }
+  GANN_PARALLEL_FOR(gann_threads_for(p->m * p->n * p->k / LANES), n, gann_ceil_div(p->n, 4),
+                    dot_columns(p, 4 * n));
 }
 
 // Adds each term's pairs to y, or y's gradient to each term's pairs.
