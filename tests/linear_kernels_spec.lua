@@ -126,6 +126,8 @@ describe('the tuned linear kernels', function()
     { 'one volume', upstride.type0, 'Conv3D', { 16, 3, { padding = 'same' } }, { 1, 16, 9, 11, 12 } },
     { 'volumes', upstride.type1, 'Conv3D', { 16, 3, { padding = { 0, 1, 1 } } }, { 6, 14, 9, 4, 7 } },
     { 'deep rows', upstride.type1, 'Dense', { 18 }, { 70, 300 } },
+    { 'a small layer of whole vectors', upstride.type0, 'Dense', { 80 }, { 13, 48 } },
+    { 'a small layer of complex numbers', upstride.type1, 'Dense', { 24 }, { 5, 32 } },
     { 'a few wide rows', upstride.type2, 'Dense', { 50 }, { 3, 130 } },
   }
   for seed, case in ipairs(LARGE) do

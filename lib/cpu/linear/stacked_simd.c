@@ -6,6 +6,7 @@
 #include "cpu/blas.h"
 #include "cpu/linear/output.h"
 #include "cpu/simd/tile.h"
+#include "cpu/simd/vec_shuffle.h"
 
 static bool is_dense(const gann_convolution *conv) {
   return gann_is_pointwise(&conv->rows) && gann_is_pointwise(&conv->columns);
@@ -67,6 +68,48 @@ static void dot_columns(const gann_gemm *p, int64_t first) {
 static void multiply_by_dots(const gann_gemm *p) {
   GANN_PARALLEL_FOR(gann_threads_for(p->m * p->n * p->k / LANES), n, gann_ceil_div(p->n, 4),
                     dot_columns(p, 4 * n));
+}
+
+enum { SMALL_DEPTH = 128 };
+
+// Copies `vectors` vectors of the columns of b, which are contiguous, to rows of TILE_COLUMNS.
+static void transpose_panel(real *panel, const real *b, int64_t stride, int64_t depth,
+                            int vectors) {
+  for (int64_t column = 0; column < (int64_t)vectors * LANES; column += LANES) {
+    for (int64_t k = 0; k < depth; k += LANES) {
+      vec square[LANES];
+      GANN_UNROLL for (int64_t i = 0; i < LANES; i++) square[i] =
+          vec_load(b + (column + i) * stride + k);
+      vec_transpose(square);
+      GANN_UNROLL for (int64_t i = 0; i < LANES; i++)
+          vec_store(panel + (k + i) * TILE_COLUMNS + column, square[i]);
+    }
+  }
+}
+
+// BLAS takes twice as long as the micro-kernel over a product that fits the first-level cache.
+static void multiply(const gann_gemm *p) {
+  bool by_columns = p->b.column_stride != 1;
+  if (p->k > SMALL_DEPTH || p->n % LANES != 0 || (by_columns && p->k % LANES != 0) ||
+      p->m * p->n * p->k / LANES > 65536) {
+    gann_threaded_gemm(p);
+    return;
+  }
+  _Alignas(vec) real panel[SMALL_DEPTH * TILE_COLUMNS];
+  tile_product product = {.rows = p->m,
+                          .depth = p->k,
+                          .a_row_stride = p->a.row_stride,
+                          .a_depth_stride = p->a.column_stride,
+                          .b_stride = by_columns ? TILE_COLUMNS : p->b.row_stride,
+                          .c_stride = p->c.row_stride,
+                          .terms = &(tile_term){0, 0},
+                          .term_count = 1};
+  for (int64_t first = 0; first < p->n; first += TILE_COLUMNS) {
+    const real *b = (const real *)p->b.data + first * p->b.column_stride;
+    product.vectors = (int)gann_min(TILE_VECTORS, (p->n - first) / LANES);
+    if (by_columns) transpose_panel(panel, b, p->b.column_stride, p->k, product.vectors);
+    tile_multiply(&product, (real *)p->c.data + first, p->a.data, by_columns ? panel : b);
+  }
 }
 
 // Adds each term's pairs to y, or y's gradient to each term's pairs.
@@ -141,7 +184,7 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                        transpose_of(gann_data(weight), depth),
                        by_rows(pairs ? pairs : gann_data(y), filters),
                        false};
-  (rows <= 6 ? multiply_by_dots : gann_threaded_gemm)(&product);
+  (rows <= 6 ? multiply_by_dots : multiply)(&product);
   if (pairs) apply_table(conv, pairs, gann_data(y), false);
   finish_output(conv, gann_data(y), gann_data_or_null(bias_or_null));
   return GANN_OK;
@@ -163,16 +206,14 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   }
   if (grads->weight) {
     if (windows) move_windows(conv, windows, gann_data(x), false);
-    gann_threaded_gemm(&(gann_gemm){grad_y->dtype, filters, depth, rows,
-                                    transpose_of((real *)grad, filters),
-                                    by_rows(windows ? windows : gann_data(x), depth),
-                                    by_rows(gann_data(grads->weight), depth), false});
+    multiply(&(gann_gemm){grad_y->dtype, filters, depth, rows, transpose_of((real *)grad, filters),
+                          by_rows(windows ? windows : gann_data(x), depth),
+                          by_rows(gann_data(grads->weight), depth), false});
   }
   if (grads->x) {
-    gann_threaded_gemm(
-        &(gann_gemm){grad_y->dtype, rows, depth, filters, by_rows((real *)grad, filters),
-                     by_rows(gann_data(weight), depth),
-                     by_rows(windows ? windows : gann_data(grads->x), depth), false});
+    multiply(&(gann_gemm){grad_y->dtype, rows, depth, filters, by_rows((real *)grad, filters),
+                          by_rows(gann_data(weight), depth),
+                          by_rows(windows ? windows : gann_data(grads->x), depth), false});
     if (windows) move_windows(conv, windows, gann_data(grads->x), true);
   }
   return GANN_OK;
