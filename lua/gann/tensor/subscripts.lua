@@ -159,6 +159,8 @@ function subscripts.read(x, key)
     part = x:select(1, key)
   elseif isTensor(key) and key:dtype() == 'uint8' then
     part = x:maskedSelect(key)
+  elseif isTensor(key) and key:dim() == 1 then
+    part = x:index(1, key)
   else
     local selection = readKey(x, isTensor(key) and { key } or key)
     part = selected(blockOf(x, selection), selection)
@@ -203,7 +205,11 @@ function subscripts.write(x, key, value)
     local fills = type(value) == 'number' or check.isScalar(value)
     return (fills and x.maskedFill or x.maskedCopy)(x, key, value)
   end
-  local selection, source = readKey(x, isTensor(key) and { key } or key), base.operand(x, value)
+  local source = base.operand(x, value)
+  if isTensor(key) and key:dim() == 1 and source:dim() == x:dim() and source:dtype() == x:dtype() then
+    return x:indexCopy(1, key, source)
+  end
+  local selection = readKey(x, isTensor(key) and { key } or key)
   if selection.steps or selection.picks then
     local block = blockOf(x, selection)
     local records = recording.isOn() and (core.has_history(x) or core.has_history(source))
