@@ -44,6 +44,7 @@ describe('gathers and scatters', function()
         local dtype, d = ({ 'float32', 'float64', 'int64', 'uint8' })[seed % 4 + 1], seed % 3 + 1
         local shape = L(3):random(seed % 2 == 0 and 5 or 70):totable()
         local x = gann.full(shape, 0, dtype):random(9):permute(gann.randperm(3):totable())
+        if seed > 10 then x, d = x:clone(), 3 end
         local rows = L(seed * 5):random(x:size(d))
         local slices = x:index(d, rows)
         local places = L(slices:size()):random(x:size(d))

@@ -86,6 +86,19 @@ static void widen_slices(indexed_walk *walk, int indexed_axis) {
   }
 }
 
+// Longer lines are left to the walk, which can share one between threads.
+enum { LONGEST_LINE = 1024 };
+
+// An indexed axis that is dense in all three tensors leaves the walk too.
+static void take_lines(indexed_walk *walk, int axis) {
+  int64_t length = walk->values.shape.sizes[axis];
+  if (walk->shared.width > 1 || walk->shared.stride != 1 || walk->values.strides[axis] != 1 ||
+      walk->indices.strides[axis] != 1 || length > LONGEST_LINE)
+    return;
+  walk->shared.line = length;
+  narrow_walk(walk, axis, 0, 1);
+}
+
 static indexed_walk plan_walk(gann_slice_mover *move, const gann_tensor *values,
                               const gann_tensor *indices, const gann_tensor *indexed, int axis) {
   indexed_walk walk = {gann_borrow(values), gann_borrow(indices), gann_borrow(indexed), move,
@@ -95,7 +108,9 @@ static indexed_walk plan_walk(gann_slice_mover *move, const gann_tensor *values,
                                   .last_index = indexed->shape.sizes[axis]}};
   walk.indexed.shape = indices->shape;
   walk.indexed.strides[axis] = 0;
-  if (gann_kernel_level() != GANN_PLAIN) widen_slices(&walk, axis);
+  if (gann_kernel_level() == GANN_PLAIN) return walk;
+  widen_slices(&walk, axis);
+  take_lines(&walk, axis);
   return walk;
 }
 

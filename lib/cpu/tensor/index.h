@@ -13,6 +13,7 @@ typedef struct gann_slices {
   char *values, *indexed;
   const int64_t *indices;
   int64_t count, width;
+  int64_t line; // unless it is 0, each slice is that many elements, with neighbouring indices
   int64_t values_step, indices_step, indexed_step, stride;
   int64_t first_index, last_index; // wide slices with other indices are left to other threads
 } gann_slices;

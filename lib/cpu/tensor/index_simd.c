@@ -44,6 +44,18 @@ GANN_INLINE void move_narrow(action act, bool is_real, gann_slices job, int64_t 
                place_of(&job, i, item_size), width);
 }
 
+GANN_INLINE void move_lines(action act, bool is_real, gann_slices job) {
+  int64_t item_size = is_real ? sizeof(real) : sizeof(paired_integer);
+  for (int64_t i = 0; i < job.count; i++) {
+    char *values = job.values + i * job.values_step * item_size;
+    char *indexed = job.indexed + i * job.indexed_step * item_size;
+    const int64_t *indices = job.indices + i * job.indices_step;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < job.line; j++)
+      move_slice(act, is_real, values + j * item_size, indexed + (indices[j] - 1) * item_size, 1);
+  }
+}
+
 // Lists this thread's slices first, without a branch, so that it can fetch them ahead.
 GANN_INLINE void move_wide(action act, bool is_real, gann_slices job) {
   int64_t item_size = is_real ? sizeof(real) : sizeof(paired_integer), own[CHUNK];
@@ -70,13 +82,7 @@ GANN_INLINE void move_wide(action act, bool is_real, gann_slices job) {
 // The commonest short widths get loops of constant length, which unroll.
 GANN_INLINE void move(action act, bool is_real, const gann_slices *job) {
   if (job->width >= GANN_WIDE_SLICE) return move_wide(act, is_real, *job);
-  bool is_dense = job->values_step == 1 && job->indices_step == 1 && job->stride == 1;
-  if (job->width == 1 && is_dense && job->indexed_step == 0) {
-    gann_slices line = *job; // along the indexed axis, with steps that are known here
-    line.values_step = line.indices_step = line.stride = 1;
-    line.indexed_step = 0;
-    return move_narrow(act, is_real, line, 1);
-  }
+  if (job->line > 0) return move_lines(act, is_real, *job);
   switch (job->width) {
   case 1: return move_narrow(act, is_real, *job, 1);
   case 2: return move_narrow(act, is_real, *job, 2);
