@@ -34,21 +34,30 @@ static void replace(gann_tensor *self, gann_tensor *source) {
   gann_move(self, source);
 }
 
-// Adds a gradient to the port's sum, in the shape, dtype and device that it needs.
-static gann_status send(gann_port port, const gann_tensor *grad) {
-  const gann_tensor *layout = layout_at(port);
-  gann_tensor *sum = sum_at(port);
-  GANN_AUTO gann_tensor summed = {0}, fitted = {0}, total = {0};
+// Gives a gradient the layout's shape, dtype and device.
+static gann_status fit(gann_tensor *grad, const gann_tensor *layout) {
+  if (grad->dtype == layout->dtype && grad->device == layout->device &&
+      gann_same_shape(&grad->shape, &layout->shape))
+    return GANN_OK;
+  GANN_AUTO gann_tensor summed = {0};
   GANN_TRY(gann_sum_to(&summed, grad, &layout->shape));
-  GANN_TRY(gann_convert(&fitted, &summed, layout->dtype, layout->device));
-  if (!gann_is_recording()) gann_end_history(&fitted, NULL);
+  gann_release(grad);
+  return gann_convert(grad, &summed, layout->dtype, layout->device);
+}
+
+// Adds a gradient to the port's sum. It may take over the handle, which the caller still releases.
+static gann_status send(gann_port port, gann_tensor *grad) {
+  gann_tensor *sum = sum_at(port);
+  GANN_TRY(fit(grad, layout_at(port)));
+  if (!gann_is_recording()) gann_end_history(grad, NULL);
   if (!sum->storage) {
-    gann_move(sum, &fitted);
+    gann_move(sum, grad);
     return GANN_OK;
   }
   if (!gann_is_recording() && gann_is_exclusive(sum))
-    return gann_binary_in_place(sum, GANN_ADD, &fitted, 1);
-  GANN_TRY(gann_add(&total, sum, &fitted));
+    return gann_binary_in_place(sum, GANN_ADD, grad, 1);
+  GANN_AUTO gann_tensor total = {0};
+  GANN_TRY(gann_add(&total, sum, grad));
   replace(sum, &total);
   return GANN_OK;
 }
@@ -268,9 +277,12 @@ static gann_status start(gann_pass *pass, const gann_tensor *const *outputs,
   for (int i = 0; i < count; i++) {
     if (!roots[i].task) continue;
     const gann_tensor *y = outputs[i];
-    GANN_AUTO gann_tensor one = {0};
-    if (!seeds[i]) GANN_TRY(gann_full(&one, &y->shape, 1, y->dtype, y->device));
-    GANN_TRY(send(roots[i], seeds[i] ? seeds[i] : &one));
+    GANN_AUTO gann_tensor seed = {0};
+    if (seeds[i])
+      gann_alias(&seed, seeds[i]);
+    else
+      GANN_TRY(gann_full(&seed, &y->shape, 1, y->dtype, y->device));
+    GANN_TRY(send(roots[i], &seed));
   }
   return GANN_OK;
 }

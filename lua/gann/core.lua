@@ -16,19 +16,26 @@ local runtime = {
   C = C, ffi = ffi, check = check, handles = handles, tonumber = tonumber, type = type, recording = recording,
 }
 
-function runtime.shape(what, sizes)
+-- Each wrapper keeps its own buffers for shapes, lists and numbers, so a call makes no garbage but its results. That is
+-- safe because C never calls back.
+function runtime.shape(buffer, what, sizes)
   check.type(what, sizes, 'table')
   errors.check(#sizes <= C.GANN_MAX_DIMS, 'a tensor has at most %d axes, not %d', C.GANN_MAX_DIMS, #sizes)
-  local shape = Shape() --[[@as any]]
+  buffer.shape = buffer.shape or Shape()
+  local shape = buffer.shape --[[@as any]]
   shape.ndim = #sizes
   for i = 1, #sizes do shape.sizes[i - 1] = check.integer('a size', sizes[i]) end
   return shape
 end
 
-function runtime.tensorList(what, tensors, areOutputs)
-  local list = (areOutputs and OutputList or InputList)(#check.type(what, tensors, 'table')) --[[@as any]]
-  for i = 1, #tensors do
-    if tensors[i] then list[i - 1] = areOutputs and tensors[i] or check.tensor(what, tensors[i]) end
+function runtime.tensorList(buffer, what, tensors, areOutputs)
+  local count = #check.type(what, tensors, 'table')
+  if count > (buffer.capacity or -1) then
+    buffer.list, buffer.capacity = (areOutputs and OutputList or InputList)(count), count
+  end
+  local list = buffer.list --[[@as any]]
+  for i = 1, count do
+    list[i - 1] = tensors[i] and (areOutputs and tensors[i] or check.tensor(what, tensors[i])) or nil
   end
   return list
 end
@@ -64,9 +71,9 @@ end
 local INPUTS = {
   ['const gann_tensor *'] = 'check.tensor(%q, %s)',
   ['gann_tensor *'] = 'check.tensor(%q, %s)',
-  ['const gann_tensor *const *'] = 'tensorList(%q, %s)',
-  ['gann_tensor *const *'] = 'tensorList(%q, %s, true)',
-  ['const gann_shape *'] = 'shape(%q, %s)',
+  ['const gann_tensor *const *'] = 'tensorList(BUFFER, %q, %s)',
+  ['gann_tensor *const *'] = 'tensorList(BUFFER, %q, %s, true)',
+  ['const gann_shape *'] = 'shape(BUFFER, %q, %s)',
   ['const char *'] = 'text(%q, %s)',
   ['const void *'] = 'bytes(%q, %s)',
   ['int'] = 'check.integer(%q, %s, -2147483647, 2147483647)',
@@ -78,14 +85,16 @@ local INPUTS = {
 
 local NUMBER_POINTERS = { ['double *'] = true, ['int *'] = true, ['int64_t *'] = true, ['bool *'] = true }
 
--- For an output: the expression that makes its slot, and the one that reads it afterwards.
+-- For an output in the variable `slot`: the code that prepares it before each call, the expression that reads it
+-- afterwards, and the code that runs once.
 local function outputCode(ctype, name, slot)
-  if ctype == 'gann_tensor *' and name ~= 'self' then return 'handles.new()', slot end
-  local pointee = ctype:sub(1, -2)
-  local new = ('ffi.new(%q)'):format(pointee .. '[1]')
-  if NUMBER_POINTERS[ctype] then return new, (ctype == 'bool *' and '%s[0]' or 'tonumber(%s[0])'):format(slot) end
+  if ctype == 'gann_tensor *' and name ~= 'self' then return ('local %s = handles.new()'):format(slot), slot end
+  local once = ('local %s = ffi.new(%q)'):format(slot, ctype:sub(1, -2) .. '[1]')
+  if NUMBER_POINTERS[ctype] then
+    return slot .. '[0] = 0', (ctype == 'bool *' and '%s[0]' or 'tonumber(%s[0])'):format(slot), once
+  end
   local object = ctype:match('^(gann_[%w_]+) %*%*$')
-  if object then return new, ('ffi.gc(%s[0], C.%s_release)'):format(slot, object) end
+  if object then return slot .. '[0] = nil', ('ffi.gc(%s[0], C.%s_release)'):format(slot, object), once end
 end
 
 local function inputCode(ctype, name, what, variable)
@@ -109,24 +118,26 @@ end
 local function generate(shortName)
   local symbol = 'gann_' .. shortName
   local returnType, parameters = prototype(symbol)
-  local lines, formals, slots, actuals, results, retry = {}, {}, {}, {}, {}, {}
+  local setup, lines, formals, slots, actuals, results, retry = {}, {}, {}, {}, {}, {}, {}
   local function emit(format, ...) lines[#lines + 1] = format:format(...) end
 
-  local listed -- lists of tensors, which must outlive the pointers taken from them
+  local anchors = {} -- lists of tensors must outlive the pointers taken from them
   for i, parameter in ipairs(parameters) do
     actuals[i] = 'c' .. i
-    local new, read = outputCode(parameter.ctype, parameter.name, actuals[i])
-    if new and #formals == 0 then
-      slots[#slots + 1], results[#results + 1] = ('local c%d = %s'):format(i, new), read
+    local prepare, read, once = outputCode(parameter.ctype, parameter.name, actuals[i])
+    if prepare and #formals == 0 then
+      slots[#slots + 1], results[#results + 1], setup[#setup + 1] = prepare, read, once
       if read == actuals[i] then retry[#retry + 1] = ('C.gann_release(c%d)'):format(i) end
     else
       formals[#formals + 1] = 'a' .. i
-      emit('local c%d = %s', i, inputCode(parameter.ctype, parameter.name, shortName, 'a' .. i))
-      if parameter.ctype:find('%*const %*$') then listed = (listed or '') .. ('a%d, '):format(i) end
+      local code, buffers = inputCode(parameter.ctype, parameter.name, shortName, 'a' .. i):gsub('BUFFER', 'b' .. i)
+      if buffers > 0 then setup[#setup + 1] = ('local b%d = {}'):format(i) end
+      emit('local c%d = %s', i, code)
+      if parameter.ctype:find('gann_tensor %*const %*$') then anchors[#anchors + 1] = i end
     end
   end
   emit('%s', table.concat(slots, '\n'))
-  if listed then emit('anchor = { %s }', listed) end
+  for _, i in ipairs(anchors) do emit('b%d.anchor = a%d', i, i) end
   local call = ('C.%s(%s)'):format(symbol, table.concat(actuals, ', '))
   local retries = returnType == 'gann_status' and #retry > 0
   if retries then emit('C.gann_random_state(seed, draws)') end
@@ -135,7 +146,7 @@ local function generate(shortName)
   if retries then
     emit('if result == C.GANN_NO_MEMORY then %s prepareRetry() result = %s end', table.concat(retry, ' '), call)
   end
-  if listed then emit('anchor = nil') end
+  for _, i in ipairs(anchors) do emit('b%d.anchor = false', i) end
   if returnType == 'gann_status' then
     emit('if result ~= C.GANN_OK then fail(result) end')
     if retries then emit('handles.collectIfDue()') end
@@ -146,7 +157,8 @@ local function generate(shortName)
   end
   emit('return %s', table.concat(results, ', '))
 
-  local source = ('return function(%s)\n%s\nend'):format(table.concat(formals, ', '), table.concat(lines, '\n'))
+  local source = ('%s return function(%s)\n%s\nend')
+    :format(table.concat(setup, ' '), table.concat(formals, ', '), table.concat(lines, '\n'))
   return setfenv(assert(loadstring(source, errors.GENERATED)), runtime)()
 end
 
