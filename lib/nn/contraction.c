@@ -189,12 +189,14 @@ static void release_tensors(tensors *all) {
   for (int i = 0; i < all->count; i++) gann_release(&all->items[i]);
 }
 
-static gann_status apply(gann_tensor *out, contraction *c, const gann_tensor **inputs) {
+static gann_status apply(gann_tensor *out, contraction *c, const gann_tensor *const *given) {
   static const gann_op *const OPS[] = {&TRANSPOSED, &WEIGHT_GRADIENT, &CONVOLVE};
   int count = c->conv.step_count;
   __attribute__((cleanup(release_tensors))) tensors packed, saved;
   packed.count = saved.count = 0;
+  const gann_tensor *inputs[OPERANDS + GANN_MAX_CONV_STEPS];
   for (int i = 0; i < OPERANDS + count; i++) {
+    inputs[i] = given[i];
     if (!inputs[i] || gann_is_contiguous(inputs[i])) continue;
     gann_tensor *copy = &packed.items[packed.count++];
     *copy = (gann_tensor){0};

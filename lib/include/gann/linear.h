@@ -38,9 +38,9 @@ typedef enum gann_step_kind {
 // names, but runs on each block of y while that is in cache.
 typedef struct gann_step {
   gann_step_kind kind;
-  const gann_tensor *operand;
   gann_unary_op op;
   double alpha, beta;
+  const gann_tensor *operand;
 } gann_step;
 
 enum { GANN_MAX_STEPS = 4 };
