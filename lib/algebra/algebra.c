@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "algebra/scheme.h"
+#include "algebra/table.h"
 #include "core/memory.h"
 
 // sign * the product, in ascending order, of the vectors whose bits are set.
@@ -105,7 +106,8 @@ static gann_status find_schemes(gann_algebra *algebra) {
   return gann_reduced_scheme(&algebra->reduced_scheme, algebra);
 }
 
-static void free_schemes(gann_algebra *algebra) {
+static void free_derived(gann_algebra *algebra) {
+  gann_free_tables(algebra->tables);
   gann_free(algebra->reduced_scheme);
   for (int n = 0; n < 4; n++) gann_free(algebra->table_schemes[n / 2][n % 2]);
 }
@@ -133,8 +135,9 @@ gann_status gann_algebra_new(gann_algebra **out, int positive, int negative, int
   GANN_TRY(fill_table(algebra, &space));
 
   gann_status status = find_schemes(algebra);
+  if (status == GANN_OK) status = gann_derive_tables(algebra);
   if (status != GANN_OK) {
-    free_schemes(algebra);
+    free_derived(algebra);
     return status;
   }
   algebra->references = 1;
@@ -151,7 +154,7 @@ gann_algebra *gann_algebra_retain(const gann_algebra *algebra) {
 
 void gann_algebra_release(gann_algebra *self) {
   if (!self || __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) > 0) return;
-  free_schemes(self);
+  free_derived(self);
   gann_free(self);
 }
 

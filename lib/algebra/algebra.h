@@ -16,6 +16,7 @@ struct gann_algebra {
   gann_unit_product table[GANN_MAX_BLADES][GANN_MAX_BLADES]; // [left][right]
   struct gann_scheme *reduced_scheme;
   struct gann_scheme *table_schemes[2][2]; // [x is real][y is real]
+  struct gann_tables *tables;
 };
 
 // One more reference, for a recorded operation; gann_algebra_release drops it.

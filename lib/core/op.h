@@ -120,6 +120,8 @@ gann_status gann_own_grad(gann_tensor *out, const gann_tensor *grad);
 // The contiguous sum of an input's gradients so far, to add to in place of filling `grads`. A
 // sparse gradient then costs only its own elements. Not for use while gann_is_recording.
 gann_status gann_grad_so_far(gann_tensor *out, const gann_backward_call *call, int input);
+// Whether that sum is already there to be written to, so that it takes no zeros and no copy.
+bool gann_has_grad_so_far(const gann_backward_call *call, int input);
 
 // Whether an operation on these inputs would be recorded.
 bool gann_will_record(const gann_tensor *const *inputs, int count);

@@ -81,6 +81,12 @@ gann_status gann_grad_so_far(gann_tensor *out, const gann_backward_call *call, i
   return GANN_OK;
 }
 
+bool gann_has_grad_so_far(const gann_backward_call *call, int input) {
+  const gann_tensor *sum = sum_at(call->task->ports[input]), *x = &call->inputs[input];
+  return sum->storage && sum->dtype == x->dtype && sum->device == x->device &&
+         gann_is_exclusive(sum) && gann_is_contiguous(sum);
+}
+
 static gann_status add_to_base(const gann_task *task) {
   const gann_tensor *layout = layout_at(task->base);
   GANN_AUTO gann_tensor part = {0};

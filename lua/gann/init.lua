@@ -8,8 +8,8 @@ require 'gann.train'
 
 -- A saved class such as 'spn.Sum' is defined by its package, which loading requires on demand.
 class.packages = {
-  nn = 'gann.nn', optim = 'gann.optim', plans = 'gann.tree.plans', spn = 'gann.spn', tree = 'gann.tree',
-  upstride = 'gann.upstride',
+  equivariant = 'gann.equivariant', nn = 'gann.nn', optim = 'gann.optim', plans = 'gann.tree.plans',
+  spn = 'gann.spn', tree = 'gann.tree', upstride = 'gann.upstride',
 }
 
 --- Training on several processes, in a loop of your own.

@@ -15,6 +15,8 @@ local PATTERNS = {
   'lift product activation? sum? activation? realPart?', -- skips the products with zero blades
   'branches sum activation?', -- a ConcatTable of two, one of which ends in a product
   'norm activation? pool?',
+  'equivariantMap sum',
+  'scale equivariantNorm',
   'treeNorm treeActivation',
   'circuit circuit*', -- leaves, products and sums compile into one circuit
 }

@@ -2,6 +2,7 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
 local Module = require 'gann.nn.module'
 
@@ -49,6 +50,13 @@ end
 nn.AddConstant = withConstant('AddConstant', gann.add)
 --- constant x.
 nn.MulConstant = withConstant('MulConstant', gann.cmul)
+fusion.declare(nn.MulConstant, 'scale')
+
+function nn.MulConstant:addStep(steps, _)
+  steps.factor = self.constant
+  return type(steps.factor) == 'number'
+end
+
 --- x to a constant power.
 nn.Power = withConstant('Power', gann.pow)
 

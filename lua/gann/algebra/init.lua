@@ -19,6 +19,9 @@ local options = require 'gann.options'
 local Algebra = class.define('upstride.Algebra')
 
 Algebra.immutable = true
+for _, part in ipairs { 'functions', 'embeddings' } do
+  for name, method in pairs(require('gann.algebra.' .. part)) do Algebra[name] = method end
+end
 
 local function readSignature(given)
   check.list('Algebra: signature', given)
