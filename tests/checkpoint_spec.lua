@@ -140,6 +140,24 @@ describe('checkpoints', function()
     assertClose(train {}, train { resume = path }, 0)
   end)
 
+  it('hold parameters that a forward made, and buffers that have grown', function()
+    local Growing = nn.class('test.Growing')
+    function Growing:init() self:addBuffer('seen', gann.zeros(1)) end
+    function Growing:forward(x)
+      self.seen = gann.cat { self.seen, x:detach():mean():view(1) }
+      return x * self.seen:sum() + (self.bias or self:addParameter('bias', gann.zeros(2)))
+    end
+    local function train(epochs, checkpoint)
+      gann.manualSeed(1)
+      local model, x = nn.Sequential(nn.Linear(2, 2), Growing()), gann.ones(1, 2)
+      gann.fit(model, x, x,
+        { criterion = nn.MSECriterion(), epochs = epochs, checkpoint = checkpoint, resume = checkpoint and true })
+      return model(x)
+    end
+    train(2, path)
+    assertClose(train(4), train(4, path), 0)
+  end)
+
   it('leave settings that the run did not change to the script', function()
     local function train(rate, epochs)
       local model, x = nn.Sequential(nn.Linear(2, 2), nn.Dropout(rate)), gann.ones(1, 2)

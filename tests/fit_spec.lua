@@ -46,6 +46,8 @@ describe('gann.fit', function()
     local scores = gann.evaluate(model, x, y, { criterion = criterion, metrics = 'accuracy', batch_size = 2 })
     assertClose(criterion:forward(model(x), y), scores.loss, 1e-4)
     assertClose(2 / 5, scores.accuracy)
+    local resting = { criterion = criterion, optimizer = optim.SGD(model, { lr = 0 }), batch_size = 2 }
+    assertClose(scores.loss, gann.fit(model, x, y, resting)[1].loss, 1e-4)
   end)
 
   it('takes back a buffer that a failed step has replaced', function()
@@ -148,6 +150,8 @@ describe('gann.fit', function()
     assert.same({ 40, 80 }, steps)
     assertClose({ { 2 } }, model.weight, 1e-3)
     assertRaises(function() gann.fit(model, function() return function() end end, { criterion = MSE }) end, 'no batch')
+    assertRaises(function() gann.fit(model, endless, { criterion = MSE, batch_size = 4 }) end, 'gave 8 samples')
+    assertRaises(function() gann.fit(model, endless, { criterion = MSE, shuffle = true }) end, 'neither shuffle')
     assertRaises(function() gann.fit(model, endless(), nil, { criterion = MSE }) end, 'must return an iterator')
   end)
 
@@ -414,6 +418,7 @@ describe('gann.evaluate', function()
 
   it('reads scores and targets by what all the batches hold', function()
     assert.equal(1, accuracyOf({ 0.2, -0.3 }, { 1, 0 }))
+    assert.equal(0, accuracyOf({ { 0 / 0, 0 / 0 } }, { 1 }))
     assert.equal(1, accuracyOf({ 0.2, -0.3 }, { 1, -1 }, MSE))
     assert.equal(1, accuracyOf({ 0.2, -0.3, 1.2 }, { 0, 0, 1 }, MSE))
     local scores = { { 0.4, 0.3, 0.3 }, { 0.2, 0.7, 0.1 } }

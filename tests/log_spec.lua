@@ -29,6 +29,17 @@ describe('logs for TensorBoard', function()
     support.assertRaises(function() gann.Log('/dev/null/runs') end, 'cannot write')
   end)
 
+  it('hold histograms', function()
+    local log = gann.Log(folder.path)
+    log:histogram('w', gann.Tensor { { 0, 0 }, { 0, 30 } }, 1)
+    support.assertRaises(function() log:histogram('w', gann.Tensor { 0 / 0 }, 2) end, 'not finite')
+    log:close()
+    local ffi = require 'ffi'
+    local counts = ffi.new('double[30]')
+    ffi.copy(counts, (eventsIn('.'))[2]:sub(-8 * 30), 8 * 30)
+    assert.same({ 3, 0, 1 }, { counts[0], counts[1], counts[29] })
+  end)
+
   it("follow gann.fit's steps and epochs, and say where a run resumes", function()
     local function train(epochs)
       gann.fit(nn.Linear(1, 1), gann.ones(4, 1), gann.ones(4), {

@@ -10,6 +10,8 @@ describe('gann.save and gann.load', function()
   local files = require('tests.scratch').new(setup, teardown)
   local x = gann.range(1, 8):sin():view(4, 2)
 
+  local function twice(input) return input * 2 end
+
   local function reloaded(value)
     gann.save(files.path('model'), value)
     return gann.load(files.path('model'))
@@ -64,6 +66,7 @@ describe('gann.save and gann.load', function()
     local copy = assertSurvives(model, x:double())
     assert.same({ true, false }, { copy:get(1).train, copy:get(2).train })
     assert.equal(4, #copy:parameters())
+    assert.is_false(require('gann.core').has_history(copy:get(1).weight:add(copy:get(3).weight)))
     assert.equal(6, #copy:unfreeze():parameters())
     assert.equal('float64', copy:get(3).weight:grad():dtype())
   end)
@@ -150,8 +153,9 @@ describe('gann.save and gann.load', function()
     weighted.weights, weighted.ignoreIndex = gann.Tensor { 1, 5 }, nil
     local both = nn.ParallelCriterion():add(weighted, 2):add(nn.MSECriterion())
     assert.equal(both:forward({ x, x }, { labels, -x }), reloaded(both):forward({ x, x }, { labels, -x }))
-    local optimizer = optim.SGD(nn.Linear(2, 2), { clip_norm = 1 })
-    optimizer.clip_norm = nil
+    local optimizer = optim.SGD({ { nn.Linear(2, 2), momentum = 0.5 } }, { clip_norm = 1 })
+    optimizer.clip_norm, optimizer.groups[1].momentum = nil, 0.7
+    assert.equal(0.7, reloaded(optimizer).groups[1].momentum)
     assert.is_nil(reloaded(optimizer).clip_norm)
     optimizer.schedule = optim.cosine { steps = 5 }
     support.assertRaises(function() reloaded(optimizer) end, 'the function at schedule')
@@ -199,10 +203,16 @@ describe('gann.save and gann.load', function()
       assert.equal(2, assertSurvives(Scale(gann.randn)):parameterCount())
     end)
 
+    it("keeps gann's elementwise functions, by name", function()
+      local Lambda = layerClass('Lambda', function(self, fn) self.fn = fn end,
+        function(self, input) return self.fn(input) end)
+      assertSurvives(nn.Sequential(Lambda(gann.sin), upstride.type2.Activation(gann.tanh)))
+    end)
+
     it('refuses one that the layer goes on using, and keeps the former file', function()
       local path = files.with('former')
       local Lambda = layerClass('Lambda', function(self, fn) self.fn = fn end)
-      for _, layer in ipairs { Lambda(gann.sin), upstride.type2.Activation(gann.sin) } do
+      for _, layer in ipairs { Lambda(twice), upstride.type2.Activation(twice) } do
         support.assertRaises(function() gann.save(path, nn.Sequential(layer)) end,
           'save_spec.lua', 'the function at 1.')
       end
@@ -214,7 +224,7 @@ describe('gann.save and gann.load', function()
     local Block = layerClass('Block', function(self, layers, width)
       local inner, scale = layers.Dense(width), self:addParameter('scale', gann.rand(1))
       self.inner, self._noise, self.shift = inner, gann.rand(1), math.random()
-      self.heads = { nn.Linear(width, 2), upstride.type0.Activation(gann.sin) }
+      self.heads = { nn.Linear(width, 2), upstride.type0.Activation(twice) }
       self.run = function(input) return gann.cmul(inner(input), scale) end
     end, function(self, input) return self.heads[2](self.heads[1](self.run(input) + self._noise + self.shift)) end)
 
@@ -251,7 +261,7 @@ describe('gann.save and gann.load', function()
     it('refuses a function or a special table that their init would not make the same', function()
       local Odd = layerClass('Odd', function(self, hides)
         local settings, hidden, cache = { gain = 1 }, hides and nn.Linear(2, 2), {}
-        self.settings, self.activation, self.counts = settings, gann.tanh, setmetatable({}, {})
+        self.settings, self.activation, self.counts = settings, twice, setmetatable({}, {})
         self.run = function(input)
           local rows = input:size(1)
           cache[rows] = cache[rows] or 1 / rows
@@ -261,7 +271,7 @@ describe('gann.save and gann.load', function()
       assertSurvives((built(Odd())))
       support.assertRaises(function() reloaded(Odd(true)) end, 'function at run', 'through self')
       for place, change in pairs {
-        activation = function(model) model.activation = gann.sigmoid end,
+        activation = function(model) model.activation = math.abs end,
         counts = function(model) model.counts.cat = 1 end,
         run = function(model) model.settings.gain = 3 end,
       } do
@@ -281,8 +291,8 @@ describe('gann.save and gann.load', function()
     end)
 
     it('refuses a file that lacks a parameter which the init that it needs has since gained', function()
-      gann.save(files.path('model'), layerClass('Changing', function(self) self.fn = gann.sin end)())
-      layerClass('Changing', function(self) self.fn = self:addParameter('gain', gann.ones(1)) and gann.sin end)
+      gann.save(files.path('model'), layerClass('Changing', function(self) self.fn = twice end)())
+      layerClass('Changing', function(self) self.fn = self:addParameter('gain', gann.ones(1)) and twice end)
       support.assertRaises(function() gann.load(files.path('model')) end, 'test.Changing has a gain')
     end)
 
@@ -321,7 +331,7 @@ describe('gann.save and gann.load', function()
       ['freezes'] = function(body) body:freeze():evaluate() end,
     } do
       it(('keeps a trained argument as it was saved, though init %s it'):format(what), function()
-        for _, activation in ipairs { false, gann.tanh } do -- a function makes loading run init
+        for _, activation in ipairs { false, twice } do -- a function makes loading run init
           local model = layerClass('Wrapper', function(self, body, shift)
             change(body)
             self.body, self.shift, self.activation = body, shift:add(1), activation
@@ -333,6 +343,32 @@ describe('gann.save and gann.load', function()
         end
       end)
     end
+
+    it('keeps fields that are views of the state, so that training goes on alike', function()
+      local model = layerClass('Tied', function(self, encoder)
+        self.encoder, self.decoder = encoder, encoder.weight:t()
+        self.half = self:addParameter('gain', gann.rand(4)):narrow(1, 1, 2)
+        self.count = self:addBuffer('counts', gann.zeros(3)):narrow(1, 2, 1)
+      end, function(self, input)
+        self.count:add(1)
+        return gann.cmul(self.encoder(input) * self.decoder:t(), self.half) + self.counts:sum()
+      end)(nn.Linear(2, 3))
+      local function train(each)
+        gann.fit(each, x, x, { criterion = nn.MSECriterion(), shuffle = false, epochs = 2, verbose = false })
+        return each
+      end
+      local copy = reloaded(train(model))
+      support.assertClose(train(model)(x), train(copy)(x), 0)
+    end)
+
+    it('keeps a table that several of them share as one', function()
+      local Reader = layerClass('Reader', function(self, settings) self.settings = settings end)
+      local settings = { gain = 1, { 2 } }
+      local copy = reloaded(nn.Sequential(Reader(settings), Reader(settings), Reader { inner = settings }))
+      assert.same(settings, copy:get(1).settings)
+      assert.equal(copy:get(1).settings, copy:get(2).settings)
+      assert.equal(copy:get(1).settings, copy:get(3).settings.inner)
+    end)
 
     it('keeps fields that have a history', function()
       local Recurrent = layerClass('Recurrent', function(self) self.linear, self.mean = nn.Linear(2, 2), 0 end,
@@ -365,6 +401,8 @@ describe('gann.save and gann.load', function()
         'model: ', "no class 'os.exit'", 'nn.class')
       support.assertRaises(linear(function(layer) layer.fields.bias.tensor = 'b' end), "the tensor 'b' is missing")
       support.assertRaises(linear(function(_, _, metadata) metadata['gann.version'] = '3' end), 'version 3')
+      support.assertRaises(linear(function(layer) layer.class = 'gann.Log' end), "no class 'gann.Log'")
+      support.assertRaises(linear(function(layer) layer.fields.fn = { builtin = 'save' } end), 'damaged')
       gann.saveTensors(files.path('plain'), { x = x })
       support.assertRaises(function() gann.load(files.path('plain')) end, 'no model', 'gann.loadTensors')
     end)

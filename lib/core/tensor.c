@@ -132,6 +132,8 @@ int64_t gann_numel(const gann_tensor *x) {
   return count;
 }
 
+const void *gann_storage_id(const gann_tensor *x) { return x->storage; }
+
 void *gann_data(const gann_tensor *x) {
   return (char *)x->storage->data + x->offset * (int64_t)gann_dtype_size(x->dtype);
 }

@@ -61,5 +61,7 @@ gann_device gann_device_of(const gann_tensor *x);
 bool gann_is_contiguous(const gann_tensor *x);
 // Whether both show the same elements of one storage in the same arrangement.
 bool gann_is_same_view(const gann_tensor *a, const gann_tensor *b);
+// Equal for views of one storage, while they live.
+const void *gann_storage_id(const gann_tensor *x);
 // The first element's address on its device; valid while `x` lives.
 void *gann_data(const gann_tensor *x);

@@ -30,6 +30,9 @@ local undoChanges = require 'gann.io.undo'
 ---@field visits integer the sum of those, over all references so far
 ---@field runs table<table, table[]> the children that each module calls
 ---@field fillings table<string, any> what constructors put in the gaps, by their places
+---@field shared table<number, table> the plain tables that occur more than once
+---@field viewed table<string, boolean> the storages that fields from a user's `init` show
+---@field views function[] each settles a field that was a view, once the state is in place
 ---@field depth integer
 local Decoder = {}
 Decoder.__index = Decoder
@@ -75,6 +78,7 @@ function Decoder:matches(encoded, present, depth)
   if encoded == json.null then return type(present) == 'nil' end
   if encoded.gap then return type(present) == encoded.gap end
   if encoded.tensor then return handles.isTensor(present) and present:equal(self:stored(encoded.tensor)) end
+  if encoded.builtin then return self:value(encoded) == present end
   if type(present) ~= 'table' and type(present) ~= 'number' then return false end
   if encoded.object then
     local record = self:record(encoded.object)
@@ -101,6 +105,7 @@ end
 -- Lets the objects in `present` stand for their records, where they can.
 function Decoder:adopt(encoded, present)
   if type(encoded) ~= 'table' or type(present) ~= 'table' then return end
+  if encoded.shared then return self:adopt(encoded.value, present) end
   if not encoded.object then
     for key, item in pairs(expectTable(encoded.table or encoded == json.null and NONE or encoded)) do
       self:adopt(item, entry(present, key))
@@ -126,10 +131,16 @@ function Decoder:tensor(encoded, slot)
   if not self.handles[key] then
     local handle = stored:detach()
     if slot and not self.claimed[slot] then
-      core.rebind(slot:requiresGrad(false), stored)
       handle = slot
+      if self.viewed[kinds.storageOf(slot)] and slot:isSameSizeAs(stored) and slot:dtype() == stored:dtype() then
+        core.copy(slot, stored)
+        self.tensors[encoded.tensor] = slot:detach()
+      else
+        core.rebind(slot:requiresGrad(false), stored)
+      end
     end
-    self.handles[key], self.claimed[handle] = handle:requiresGrad(collects), true
+    if core.requires_grad(handle) ~= collects then handle:requiresGrad(collects) end
+    self.handles[key], self.claimed[handle] = handle, true
   end
   return self.handles[key]
 end
@@ -164,6 +175,16 @@ local function withoutInit(Class, record, arguments)
   return setmetatable({ _arguments = arguments, _initialFields = keys }, Class)
 end
 
+-- Parameters that these fields may be views of are filled in place. Returns the layer.
+function Decoder:noteViews(layer)
+  local others = guard.all(layer)
+  for _, slot in ipairs(layer._slots or NONE) do others[slot.name] = nil end
+  for _, value in pairs(others) do
+    if handles.isTensor(value) then self.viewed[kinds.storageOf(value)] = true end
+  end
+  return layer
+end
+
 -- A gap in the fields needs `init`. Any other incomplete layer may have a use for it, but need not fail with it.
 function Decoder:constructUsers(Class, record)
   local needsInit = anyHasGap(record.fields)
@@ -175,7 +196,9 @@ function Decoder:constructUsers(Class, record)
   local undo = undoChanges(arguments)
   local succeeded, layer = check.leniently(Class, unpack(arguments, 1, arguments.n))
   undo()
-  if succeeded or needsInit then return errors.rethrow(succeeded, layer) end
+  if succeeded then return self:noteViews(layer) end
+  errors.check(not needsInit, '%s holds a function or the like, so loading needs its init, which failed: %s',
+    Class.className, tostring(layer):gsub('^[^\n]-:%d+: ', '', 1))
   return withoutInit(Class, record, arguments)
 end
 
@@ -264,6 +287,15 @@ function Decoder:refuseCycles()
   for module in pairs(self.runs) do walk(module) end
 end
 
+-- The view that `init` made serves if it shows the saved values.
+function Decoder:keepView(module, key, saved)
+  local made = guard.get(module, key)
+  table.insert(self.views, function()
+    local serves = handles.isTensor(made) and made:dtype() == saved:dtype() and made:equal(saved)
+    guard.put(module, key, serves and made or saved)
+  end)
+end
+
 function Decoder:fillModule(record, module)
   local fields = expectTable(record.fields)
   if module.unbuilt then self:build(record, module) end
@@ -272,7 +304,11 @@ function Decoder:fillModule(record, module)
   local slots = self:fillSlots(record, module, fields)
   for key, encoded in pairs(fields) do
     expect(kinds.mayHoldField(module, key))
-    if not slots[key] then setField(module, key, self:value(encoded, guard.get(module, key))) end
+    if module.isUsers and not slots[key] and entry(encoded, 'view') then
+      self:keepView(module, key, self:tensor(encoded))
+    elseif not slots[key] then
+      setField(module, key, self:value(encoded, guard.get(module, key)))
+    end
   end
   for key, value in pairs(module) do
     if kinds.mayHoldField(module, key) and not fields[key] and kinds.of(value) == 'module' then module[key] = nil end
@@ -331,6 +367,12 @@ function Decoder:tagged(encoded, present)
   if encoded.number then return expect(NUMBERS[encoded.number]) end
   if encoded.bytes then return (expect(type(encoded.bytes) == 'string' and encoded.bytes):gsub('%x%x', byteOf)) end
   if encoded.shape then return setmetatable(self:table(encoded.shape), base.Shape) end
+  if encoded.builtin then return expect(kinds.functionNamed(encoded.builtin)) end
+  if encoded.shared then
+    expect(type(encoded.shared) == 'number')
+    self.shared[encoded.shared] = self.shared[encoded.shared] or expectTable(self:value(encoded.value, present))
+    return self.shared[encoded.shared]
+  end
   if encoded.class then return classNamed(encoded.class) end
   if encoded.layer then return class.bind(classNamed(encoded.layer), expectTable(self:value(encoded.space))) end
   if encoded.gap then
@@ -358,9 +400,10 @@ local function run(description, tensors)
   local decoder = setmetatable({
     records = expectTable(expectTable(description).objects), tensors = tensors, firstSerial = class.made + 1,
     handles = {}, objects = {}, filled = {}, claimed = {}, spare = {}, sizes = {}, fillings = {},
-    runs = {}, visits = 0, depth = 0,
+    runs = {}, shared = {}, viewed = {}, views = {}, visits = 0, depth = 0,
   }, Decoder)
   local value = decoder:value(description.value)
+  for _, settle in ipairs(decoder.views) do settle() end
   decoder:refuseCycles()
   handles.keep(decoder.objects)
   return value, decoder.fillings

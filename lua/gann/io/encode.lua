@@ -16,6 +16,8 @@ local kinds = require 'gann.io.kinds'
 ---@field objects table[] the records of instances
 ---@field numbers table<table, integer> their positions, by instance
 ---@field enclosing table<table, boolean> the plain tables that are being encoded
+---@field firsts table<table, table> the first encoding of each plain table in users' layers
+---@field isInUsers? boolean one of their fields is being encoded
 ---@field depth integer
 ---@field tables integer how many plain ones have been encoded
 ---@field gaps table<string, any> what could not be stored, by its place
@@ -64,7 +66,7 @@ function Encoder:tensor(tensor, path)
   return { tensor = self.names[view], grad = core.requires_grad(tensor) or nil }
 end
 
-function Encoder:table(map, path)
+function Encoder:entries(map, path)
   self.tables = self.tables + 1
   errors.check(self.tables <= MOST_TABLES, 'gann.save: a file holds at most %d tables; use tensors', MOST_TABLES)
   local keys, items, isList, isRecord = sortedKeys(map), {}, true, true
@@ -76,6 +78,22 @@ function Encoder:table(map, path)
   end
   self.enclosing[map] = nil
   return isList and items or isRecord and { table = items } or { pairs = items }
+end
+
+-- A table that users' layers share is written out each time, under one number.
+function Encoder:table(map, path)
+  local encoded, first = self:entries(map, path), self.firsts[map]
+  if not self.isInUsers then return encoded end
+  if not first then
+    self.firsts[map] = encoded
+    return encoded
+  end
+  if not first.shared then
+    local content = {}
+    for key, item in pairs(first) do content[key], first[key] = item, nil end
+    first.shared, first.value = self.tables, content
+  end
+  return { shared = first.shared, value = encoded }
 end
 
 local function wasSetByInit(object, key)
@@ -124,6 +142,19 @@ local function noteRemovedFields(record, object)
   end
 end
 
+-- Only `init` can make a field a view of a parameter or a buffer again.
+function Encoder:noteViews(record, module, state)
+  local views, storages = {}, {}
+  for _, tensor in pairs(state) do views[viewOf(tensor)], storages[kinds.storageOf(tensor)] = true, true end
+  for key, encoded in pairs(record.fields) do
+    local field = module[key]
+    if handles.isTensor(field) and storages[kinds.storageOf(field)] and not rawequal(state[key], field)
+      and (not views[viewOf(field)] or core.has_history(field) and not core.requires_grad(field)) then
+      encoded.view, self.lacking = true, self.lacking + 1
+    end
+  end
+end
+
 function Encoder:module(record, module, path)
   local state = module:isBuilt() and module:state()
   invoke.hooksOf(module) -- drops those that were removed
@@ -133,11 +164,14 @@ function Encoder:module(record, module, path)
     record.slots[i] = { name = slot.name, parameter = slot.isParameter }
     record.fields[slot.name] = module[slot.name] and self:value(module[slot.name], join(path, slot.name)) or nil
   end
+  self.isInUsers = module.isUsers
   for _, key in ipairs(sortedKeys(fields.all(module))) do
     if not record.fields[key] and isSavedField(module, key, module[key]) then
       record.fields[key] = self:value(module[key], key == 'modules' and path or join(path, key))
     end
   end
+  self.isInUsers = false
+  if state and module.isUsers then self:noteViews(record, module, state) end
   if state and module.sizeOfState then
     record.state = {}
     for _, name in ipairs(sortedKeys(state)) do
@@ -165,7 +199,8 @@ function Encoder:object(object, path)
   if self.numbers[object] then return { object = self.numbers[object] } end
   local record, enclosing, lacking = { class = object.className, arguments = {} }, self.enclosing, self.lacking
   table.insert(self.objects, record)
-  self.numbers[object], self.enclosing = #self.objects, {}
+  local wasInUsers = self.isInUsers
+  self.numbers[object], self.enclosing, self.isInUsers = #self.objects, {}, false
   if kinds.of(object) == 'module' then
     self:module(record, object, path)
   elseif not object.immutable then
@@ -179,7 +214,7 @@ function Encoder:object(object, path)
     record.arguments[i] = self:value(arguments[i], join(path, 'argument' .. i))
   end
   if record.complete then self.lacking = lacking end
-  self.enclosing, self.lacks[object] = enclosing, self.lacking > lacking
+  self.enclosing, self.isInUsers, self.lacks[object] = enclosing, wasInUsers, self.lacking > lacking
   return { object = self.numbers[object] }
 end
 
@@ -190,7 +225,7 @@ local ENCODERS = {
   boolean = function(_, value) return value end,
   number = function(_, value) return math.abs(value) < math.huge and value or { number = tostring(value) } end,
   string = function(_, value) return isText(value) and value or { bytes = (value:gsub('.', hexadecimal)) } end,
-  shape = function(self, value, path) return { shape = self:table(value, path) } end,
+  shape = function(self, value, path) return { shape = self:entries(value, path) } end,
   class = function(_, value) return { class = value.className } end,
   layer = function(self, value, path)
     return { layer = value.class.className, space = self:value(value.space, path) }
@@ -202,7 +237,8 @@ local ENCODERS = {
 }
 
 function Encoder:value(value, path)
-  local kind = kinds.of(value)
+  local kind, name = kinds.of(value), kinds.nameOfFunction(value)
+  if name then return { builtin = name } end
   if not ENCODERS[kind] or kind == 'table' and self.enclosing[value] then
     while self.gaps[path] do path = path .. '_' end
     self.gaps[path], self.lacking = value, self.lacking + 1
@@ -220,7 +256,7 @@ end
 ---@return string description, table<string, gann.Tensor> tensors, table<string, any> gaps
 return function(value)
   local encoder = setmetatable({
-    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, gaps = {}, lacks = {},
+    tensors = {}, names = {}, objects = {}, numbers = {}, enclosing = {}, gaps = {}, lacks = {}, firsts = {},
     lacking = 0, depth = 0, tables = 0,
   }, Encoder)
   local description = { value = encoder:value(value, ''), objects = encoder.objects }

@@ -1,6 +1,8 @@
 -- The kinds of value that saving tells apart.
 local base = require 'gann.tensor.base'
 local class = require 'gann.class'
+local core = require 'gann.core'
+local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 local Module = require 'gann.nn.module'
 
@@ -81,6 +83,30 @@ end
 ---@param Class table
 ---@return boolean
 function kinds.isUsersOnly(Class) return Class == Module or Class.isUsers and kinds.isUsersOnly(Class.parentClass) end
+
+-- Activations. Nothing that reads or writes files, or allocates by its arguments, may be named by a file.
+local FUNCTIONS = {}
+for name in ([[abs acos asin atan ceil cos cosh erf exp expm1 floor log log1p neg round rsqrt sigmoid sign sin sinh
+  sqrt tan tanh trunc]]):gmatch('%S+') do FUNCTIONS[name] = true end
+
+--- The elementwise function of gann's that a file names so, if there is one.
+---@param name any
+---@return function?
+function kinds.functionNamed(name) return FUNCTIONS[name] and gann[name] end
+
+--- The name of such a function.
+---@param value any
+---@return string?
+function kinds.nameOfFunction(value)
+  for name in pairs(type(value) == 'function' and FUNCTIONS or {}) do
+    if gann[name] == value then return name end
+  end
+end
+
+--- What tensors have in common if they show one storage.
+---@param tensor gann.Tensor
+---@return string
+function kinds.storageOf(tensor) return tostring(core.C.gann_storage_id(tensor)) end
 
 --- Stands for the arguments of a layer that was loaded without them.
 function kinds.LOST() end

@@ -7,8 +7,9 @@ local kinds = require 'gann.io.kinds'
 local function noteTensor(tensor)
   local view, values, collects = tensor:detach(), tensor:detach():clone(), core.requires_grad(tensor)
   return function()
-    core.rebind(tensor:requiresGrad(false), view:copy(values))
-    tensor:requiresGrad(collects)
+    core.copy(view, values)
+    if not core.is_same_view(tensor, view) then core.rebind(tensor:requiresGrad(false), view) end
+    if core.requires_grad(tensor) ~= collects then tensor:requiresGrad(collects) end
   end
 end
 

@@ -80,15 +80,29 @@ end
 ---@return number
 function Optimizer:learningRate()
   local lr, schedule = rawget(self, 'lr'), rawget(self, 'schedule')
-  if type(lr) ~= 'number' then check.refuse(self.className .. ': lr', 'a number', lr) end
+  if type(lr) ~= 'number' then lr = check.number(self.className .. ': lr', lr) end
   return lr * (schedule and check.number("a schedule's factor", schedule(self.steps)) or 1)
+end
+
+function Optimizer:describe()
+  local groups = {}
+  for i, group in ipairs(self.groups) do
+    groups[i] = {}
+    for key, value in pairs(group) do groups[i][key] = value end
+  end
+  return groups
+end
+
+function Optimizer:restore(groups)
+  errors.check(#check.type('the groups', groups, 'table') == #self.groups, '%s has other groups', self.className)
+  for i, group in ipairs(groups) do self.groups[i] = guarded(self, check.type('a group', group, 'table')) end
 end
 
 --- All that a later optimizer needs to go on from here. It holds the moments themselves, not copies.
 ---@return table
 function Optimizer:state()
-  local state = { kind = self.className, steps = self.steps, lr = self.lr, groups = {} }
-  for i, group in ipairs(self.groups) do state.groups[i] = { lr = group.lr } end
+  local state = { kind = self.className, steps = self.steps, lr = check.number('lr', self.lr), groups = {} }
+  for i, group in ipairs(self.groups) do state.groups[i] = { lr = checkOption(self, 'lr', group.lr) } end
   for i, plateau in ipairs(plateaus.of(self)) do
     state.plateaus = state.plateaus or {}
     state.plateaus[i] = plateau:state()

@@ -32,7 +32,7 @@ end
 
 local function number(self, cohort, name)
   local value = option(self, cohort, name) or 0
-  return type(value) == 'number' and value or check.refuse(('%s: %s'):format(self.className, name), 'a number', value)
+  return type(value) == 'number' and value or check.number(('%s: %s'):format(self.className, name), value)
 end
 
 -- The options, as C takes them.

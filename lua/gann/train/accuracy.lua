@@ -13,10 +13,16 @@ local SIGNED, MULTILABEL = 'accuracy: signed', 'accuracy: several labels'
 --- The names under which a tally holds the other readings, and the evidence.
 accuracy.PARTS = { ABOVE_ZERO, BEST_CLASS, SIGNED, MULTILABEL }
 
+-- NaN, which equals no label, where a score is NaN.
+local function bestClasses(output, axis)
+  local best, classes = output:max(axis)
+  return gann.where(best:eq(best), classes:double(), 0 / 0)
+end
+
 local function ofLabels(output, targets, weights, ignored)
   errors.check(output:dim() >= 2, 'accuracy: scores of %s cannot be compared with targets of %s', output:size(),
     targets:size())
-  local guesses, classes = output:argmax(2):double(), output:size(2)
+  local guesses, classes = bestClasses(output, 2), output:size(2)
   local labels = scores.alongside('accuracy', guesses, targets)
   local counted = ignored and labels:ne(ignored)
   local kept = counted and gann.where(counted, labels, 1) or labels
@@ -69,7 +75,7 @@ function accuracy.under(criterion)
     if criterion and logits == nil then logits = takesLogits(criterion, output, targets, weights) end
     return above(0.5), 1, {
       [ABOVE_ZERO] = above(0),
-      [BEST_CLASS] = axis and scores.mean(output:argmax(axis):eq(values:argmax(axis)), weights):item() or 0,
+      [BEST_CLASS] = axis and scores.mean(bestClasses(output, axis):eq(bestClasses(values, axis)), weights):item() or 0,
       [SIGNED] = (signed or logits or not criterion and (output:lt(0):any() or output:gt(1):any())) and 1 or 0,
       [MULTILABEL] = axis and 0 or 1,
     }

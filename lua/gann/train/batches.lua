@@ -126,6 +126,9 @@ local function ofIterator(owner, open, settings)
       if perStep > 1 then inputs, targets, weights = copyOf(inputs), copyOf(targets), copyOf(weights) end
       return inputs and function(choose)
         local batch = batches.gather(owner, inputs, targets, weights, settings.stacking)
+        errors.check(batch.size <= (settings.most_samples or batch.size),
+          '%s: batch_size is %d, but an iterator makes its own batches, and gave %d samples', owner,
+          settings.most_samples, batch.size)
         local chosen = not choose or choose(batch.size)
         return chosen and (chosen == true and batch or pick(batch, chosen))
       end

@@ -123,7 +123,7 @@ function gann.evaluate(model, inputs, targets, settings)
   check.integer(owner .. ': batch_size', chosen.batch_size, 1)
   errors.check(chosen.criterion or chosen.metrics, '%s: needs a criterion or metrics', owner)
   local scorer = evaluate.scorer(owner, model, chosen)
-  chosen.stacking = scorer.stacking
+  chosen.stacking, chosen.most_samples = scorer.stacking, settings.batch_size and chosen.batch_size
   return evaluate.means(scorer, evaluate.tally(scorer, batches.from(owner, inputs, targets, chosen), 1))
 end
 

@@ -105,6 +105,11 @@ end
 function gann.fit(model, inputs, targets, settings)
   if settings == nil and type(targets) == 'table' and targets.criterion then targets, settings = nil, targets end
   local chosen = readOptions(settings)
+  if type(inputs) == 'function' then
+    errors.check(not (settings.shuffle or settings.drop_last), '%s: an iterator makes its own batches, so it takes '
+      .. 'neither shuffle nor drop_last', OWNER)
+    chosen.most_samples = type(chosen.validation) ~= 'table' and settings.batch_size and chosen.batch_size or nil
+  end
   local Run = require(ranks.count > 1 and 'gann.train.parallel' or 'gann.train.run')
   local scorer = evaluate.scorer(OWNER, model, chosen)
   chosen.stacking = scorer.stacking

@@ -14,7 +14,7 @@ ffi.cdef [[
   int getpid(void);
 ]]
 
-local SECONDS_BETWEEN_FLUSHES, SESSION_START = 2, 1
+local SECONDS_BETWEEN_FLUSHES, BINS, SESSION_START = 2, 30, 1
 
 local function bytesOf(ctype)
   local cell = ffi.new(ctype .. '[1]')
@@ -49,12 +49,19 @@ local function doubleField(number, value) return string.char(number * 8 + 1) .. 
 local function bytesField(number, bytes) return string.char(number * 8 + 2) .. varint(#bytes) .. bytes end
 local function floatField(number, value) return string.char(number * 8 + 5) .. float(value) end
 
+local function doublesField(number, values)
+  local parts = {}
+  for i, value in ipairs(values) do parts[i] = double(value) end
+  return bytesField(number, table.concat(parts))
+end
+
 --- Writes numbers and histograms to a folder, for `tensorboard --logdir FOLDER`. Only the first rank writes.
 ---@class gann.Log: gann.Object
 ---@field folder string
 ---@overload fun(folder: string): gann.Log
 local Log = class.define('gann.Log')
 gann.Log = Log
+class.registry[Log.className] = nil -- so that loading a file never opens one
 
 local function checkWrite(self, succeeded, cause) errors.check(succeeded, 'cannot write %s: %s', self._path, cause) end
 
@@ -71,6 +78,7 @@ end
 function Log:init(folder)
   self.folder = check.type('gann.Log: the folder', folder, 'string')
   errors.check(folder:find('^%Z+$'), "gann.Log: the folder's name is empty, or holds a zero byte")
+  self._arguments = nil -- nor does saving take it for a value
   if ranks.own > 0 then return end
   for after in (folder .. '/'):gmatch('[^/]()/') do ffi.C.mkdir(folder:sub(1, after - 1), tonumber('777', 8)) end
   -- TensorBoard reads a folder's files in the order of their names.
@@ -95,6 +103,24 @@ end
 function Log:scalar(name, value, step)
   value = gann.isTensor(value) and value:item() or check.type('gann.Log: the value', value, 'number')
   writeValue(self, name, step, floatField(2, value))
+end
+
+--- Adds the histogram of a tensor's elements, which must be finite.
+---@param name string
+---@param values gann.Tensor
+---@param step integer
+function Log:histogram(name, values, step)
+  gann.scope(function()
+    local x = check.tensor('gann.Log: the values', values):detach():double():view(-1)
+    local squares = x:dot(x):item()
+    errors.check(x:nElement() > 0 and squares < math.huge, 'gann.Log: %s has no values, or some are not finite', name)
+    local least, most, limits = x:min():item(), x:max():item(), {}
+    local counts = least < most and x:histc(BINS, least, most):totable() or { x:nElement() }
+    for i = 1, #counts do limits[i] = least + (most - least) * i / #counts end
+    writeValue(self, name, step, bytesField(5, doubleField(1, least) .. doubleField(2, most)
+      .. doubleField(3, x:nElement()) .. doubleField(4, x:sum():item()) .. doubleField(5, squares)
+      .. doublesField(6, limits) .. doublesField(7, counts)))
+  end)
 end
 
 --- Makes TensorBoard forget what the folder holds from this step on, as a run that resumes there must.

@@ -94,7 +94,9 @@ function Run:backward(batch, totals, tally)
     or evaluate.loss(self.criterion, output, batch)
   local scaled = share == 1 and loss or loss * share
   scaled:backward()
-  if batch.size > 0 then metrics.add(tally, self, 0, output, batch) end
+  if batch.size > 0 then
+    metrics.add(tally, self, 0, output, batch, evaluate.divisor(self.criterion, batch.targets, batch.weights))
+  end
   return loss:item()
 end
 

@@ -15,7 +15,12 @@ local snapshot = {}
 ---@class gann.Snapshot
 ---@field state table<string, gann.Tensor> the model's
 ---@field beside? (gann.Tensor|table<string, gann.Tensor>)[] tensors, and the states of other modules
----@field fields? table<string, {set: table, unset: string[]}> by the name of their owner
+---@field fields? table<string, gann.KeptFields> by the name of their owner
+
+---@class gann.KeptFields
+---@field set table<string, any>
+---@field unset string[]
+---@field slots? {name: string, tensor: gann.Tensor, isParameter: boolean}[] those that a forward may make or resize
 
 local NONE, isTensor = {}, handles.isTensor
 local SCALARS = { boolean = true, number = true, string = true }
@@ -26,7 +31,13 @@ local MOST_CONSTANT_ENTRIES = 1e4
 
 local function isPlainTable(value) return type(value) == 'table' and not getmetatable(value) end
 
-local function copyOf(value) return nested.map(value, function(tensor) return tensor:detach():clone() end) end
+local function copyOf(value)
+  local copies = {}
+  return nested.map(value, function(tensor)
+    copies[tensor] = copies[tensor] or tensor:detach():clone()
+    return copies[tensor]
+  end)
+end
 
 -- The tensors and modules that the optimizer and the criterion hold, and the model does not.
 local function besideModel(run)
@@ -99,6 +110,17 @@ local function areSame(a, b)
   return true
 end
 
+local function changeableSlots(module)
+  local slots, fromInit = {}, {}
+  for _, key in ipairs(module._initialFields or NONE) do fromInit[key] = true end
+  for _, slot in ipairs(module._slots or NONE) do
+    if module[slot.name] and not (slot.isParameter and fromInit[slot.name]) then
+      slots[#slots + 1] = { name = slot.name, tensor = module[slot.name], isParameter = slot.isParameter }
+    end
+  end
+  return slots
+end
+
 -- The fields of gann's own objects are settings, which a script may give otherwise when it resumes. So only those that
 -- the run has changed are kept. Those of a user's layer may be anything, drawn at random too.
 local function fieldsToKeep(owner, initial)
@@ -111,7 +133,8 @@ local function fieldsToKeep(owner, initial)
   for key in pairs(initial or NONE) do
     if type(owner[key]) == 'nil' then table.insert(kept.unset, key) end
   end
-  return (next(kept.set) or kept.unset[1]) and kept or nil
+  kept.slots = owner.isUsers and changeableSlots(owner) or nil
+  return (kept.slots or next(kept.set) or kept.unset[1]) and kept or nil
 end
 
 --- The plain fields as the run finds them, by their owners. Later snapshots hold what differs from these.
@@ -183,6 +206,18 @@ local function restoreFields(owner, kept, device, done)
   end
 end
 
+-- Gives users' layers the parameters that they make in a forward, and buffers of the sizes that they had reached.
+local function restoreSlots(model, kept)
+  model:apply(function(module, prefix)
+    for _, slot in ipairs(module.isUsers and not module.unbuilt and (kept['model.' .. prefix] or NONE).slots or NONE) do
+      local present, saved = module[slot.name], check.tensor('a saved tensor', slot.tensor)
+      if not present or not slot.isParameter and not present:isSameSizeAs(saved) then
+        module[slot.isParameter and 'addParameter' or 'addBuffer'](module, slot.name, saved:detach():clone())
+      end
+    end
+  end)
+end
+
 local function restoreBeside(what, beside, saved)
   errors.check(#check.type(what, saved, 'table') == #beside,
     '%s trains %d tensors or modules beside the model, but this run trains %d', what, #saved, #beside)
@@ -202,6 +237,7 @@ end
 ---@param taken gann.Snapshot
 ---@param what string names the snapshot in messages
 function snapshot.restore(run, taken, what)
+  restoreSlots(run.model, taken.fields or NONE)
   run.model:loadState(taken.state)
   local beside, _, device = besideModel(run), borrow.placement(what, run.model)
   if taken.beside then restoreBeside(what, beside, taken.beside) end

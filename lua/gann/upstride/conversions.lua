@@ -91,6 +91,7 @@ end
 local TF2Upstride = Module.class('upstride.TF2Upstride')
 fields.fix(TF2Upstride, 'strategy', 'places')
 layers.TF2Upstride = TF2Upstride
+TF2Upstride.lifts = true -- so gann.fit takes each row of its input for a sample
 
 function TF2Upstride:init(space, strategy, given)
   local chosen = layer.configure(self, space, layer.leading('strategy', strategy, given),
