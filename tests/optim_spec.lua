@@ -65,6 +65,11 @@ describe('optimizers', function()
       return gann.cat { a, b }
     end
     assertClose({ -0.6, 0.8 }, stepWith({ lr = 1, clip_norm = 1 }, 1e30))
+    for _, scale in ipairs { 1, 1e30 } do
+      local long = gann.zeros(10000):requiresGrad()
+      descend(optim.SGD(long, { lr = 1, clip_norm = 1 }), 1, function() return (long * scale):sum() end)
+      assertClose(gann.full({ 10000 }, -0.01), long)
+    end
     assertClose({ -3, 4 }, stepWith({ lr = 1, clip_norm = 10 }, 1))
     assertClose({ -3, 3.5 }, stepWith({ lr = 1, clip_value = 3.5 }, 1))
     assertRaises(function() stepWith({ clip_norm = 1 }, 0 / 0) end, 'no step was taken')

@@ -27,6 +27,6 @@ typedef struct gann_update_item {
 // Subnormal numbers may count as 0.
 typedef gann_status gann_update_kernel(const gann_update *update, const gann_update_item *items,
                                        int count, gann_dtype dtype);
-// Adds the squares of the gradients' elements to `sum`, in float64.
+// Adds the squares of the gradients' elements to `sum`. They overflow only where float64 does.
 typedef gann_status gann_add_squares_kernel(double *sum, const gann_update_item *items, int count,
                                             gann_dtype dtype);

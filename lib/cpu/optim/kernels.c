@@ -36,16 +36,22 @@ static const gann_optim_runs *runs_for(gann_dtype dtype) {
 }
 
 // The moments of a unit that gets no gradient decay into subnormal numbers, on which x86 can be a
-// hundred times slower. They count as 0 for the length of the call.
-static void update_without_subnormals(const gann_optim_run *run) {
+// hundred times slower. They count as 0 for the length of the call. A run without an update returns
+// its sum of squares.
+static double run_without_subnormals(const gann_optim_run *run) {
 #ifdef __x86_64__
   unsigned mode = _mm_getcsr();
   _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-  runs_for(run->dtype)->update(run);
-  _mm_setcsr(mode);
-#else
-  runs_for(run->dtype)->update(run);
 #endif
+  double sum = 0;
+  if (run->update)
+    runs_for(run->dtype)->update(run);
+  else
+    sum = runs_for(run->dtype)->sum_of_squares(run);
+#ifdef __x86_64__
+  _mm_setcsr(mode);
+#endif
+  return sum;
 }
 
 typedef struct sweep {
@@ -70,11 +76,7 @@ static double sweep_part(const sweep *all, int64_t part) {
   for (int i = 0; i < all->count; start -= all->items[i++].count) {
     gann_optim_run run = {all->update, &all->items[i], gann_max(start, 0),
                           gann_min(start + all->part_size, all->items[i].count), all->dtype};
-    if (run.first >= run.last) continue;
-    if (all->update)
-      update_without_subnormals(&run);
-    else
-      sum += runs_for(all->dtype)->sum_of_squares(&run);
+    if (run.first < run.last) sum += run_without_subnormals(&run);
   }
   return sum;
 }

@@ -1,4 +1,6 @@
 // The tuned inner loops of the optimizers: gann_updated, a vector at a time.
+#include <math.h>
+
 #include "cpu/optim/runs.h"
 #include "cpu/simd/vec.h"
 
@@ -63,13 +65,32 @@ static void update(const gann_optim_run *run) {
   }
 }
 
-// In float64, since the gradients worth clipping are those whose squares overflow float32.
-static double sum_of_squares(const gann_optim_run *run) {
-  const real *gradient = run->item->gradient;
+static double sum_in_float64(const real *values, int64_t count) {
   double sum = 0;
 #pragma omp simd reduction(+ : sum)
-  for (int64_t i = run->first; i < run->last; i++) sum += (double)gradient[i] * gradient[i];
+  for (int64_t i = 0; i < count; i++) sum += (double)values[i] * values[i];
   return sum;
+}
+
+// Every step takes this sum, so whole blocks are summed in the working precision. One whose squares
+// overflow there, as those worth clipping may, is summed again.
+static double sum_of_squares(const gann_optim_run *run) {
+  enum { CHAINS = 4, BLOCK = 32 * CHAINS * LANES };
+  const real *gradient = run->item->gradient;
+  double sum = 0;
+  int64_t i = run->first;
+  for (; i + BLOCK <= run->last; i += BLOCK) {
+    vec chains[CHAINS] = {0};
+    for (int64_t j = i; j < i + BLOCK; j += (int64_t)CHAINS * LANES)
+#pragma GCC unroll 4
+      for (int64_t chain = 0; chain < CHAINS; chain++) {
+        vec values = vec_load(gradient + j + chain * LANES);
+        chains[chain] += values * values;
+      }
+    real part = vec_sum((chains[0] + chains[1]) + (chains[2] + chains[3]));
+    sum += part < INFINITY ? part : sum_in_float64(gradient + i, BLOCK);
+  }
+  return sum + sum_in_float64(gradient + i, run->last - i);
 }
 
 const gann_optim_runs GANN_VARIANT(gann_optim_runs) = {update, sum_of_squares};

@@ -42,5 +42,5 @@ gann_status gann_optimizer_zero_grad(const gann_optimizer_slot *slots, int count
 // call counts `decay` times as much as the next.
 gann_status gann_update_averages(gann_optimizer_slot *slots, int count, double decay);
 
-// Over all the elements of floating tensors, in float64.
+// Over all the elements of floating tensors. It overflows only where float64 does.
 gann_status gann_sum_of_squares(double *sum, const gann_tensor *const *tensors, int count);

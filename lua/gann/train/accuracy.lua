@@ -1,8 +1,10 @@
 -- The metric 'accuracy'. Where each score has a target of its own, one batch cannot tell what they mean: its rows may
 -- have one label each by chance. So every reading is counted, with the evidence, and the epoch's totals choose.
 local check = require 'gann.check'
+local class = require 'gann.class'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local nn = require 'gann.nn.criteria'
 local scores = require 'gann.train.scores'
 
 local accuracy = {}
@@ -16,21 +18,27 @@ accuracy.PARTS = { ABOVE_ZERO, BEST_CLASS, SIGNED, MULTILABEL }
 -- NaN, which equals no label, where a score is NaN.
 local function bestClasses(output, axis)
   local best, classes = output:max(axis)
-  return gann.where(best:eq(best), classes:double(), 0 / 0)
+  local total = best:sum():item()
+  return total == total and classes or gann.where(best:eq(best), classes:double(), 0 / 0)
 end
 
-local function ofLabels(output, targets, weights, ignored)
-  errors.check(output:dim() >= 2, 'accuracy: scores of %s cannot be compared with targets of %s', output:size(),
-    targets:size())
-  local guesses, classes = bestClasses(output, 2), output:size(2)
-  local labels = scores.alongside('accuracy', guesses, targets)
-  local counted = ignored and labels:ne(ignored)
-  local kept = counted and gann.where(counted, labels, 1) or labels
-  local valid = kept:eq(gann.floor(kept):clamp(1, classes))
-  if not valid:all() then
-    errors.raise('accuracy: there is a label %g, but labels run from 1 to %d',
-      kept:view(-1)[valid:view(-1):argmin(1):item()], classes)
+local function checkLabels(labels, classes)
+  local valid = labels:eq(gann.floor(labels):clamp(1, classes)):view(-1)
+  if valid:all() then return end
+  errors.raise('accuracy: there is a label %g, but labels run from 1 to %d', labels:view(-1)[valid:argmin(1):item()],
+    classes)
+end
+
+local function ofLabels(output, targets, weights, criterion)
+  if output:dim() < 2 or output:nElement() ~= output:size(2) * targets:nElement() then
+    errors.raise('accuracy: scores of %s cannot be compared with targets of %s', output:size(), targets:size())
   end
+  local isOfClasses = class.isInstance(criterion, nn.ClassNLLCriterion) -- which has checked the labels
+  local guesses = bestClasses(output, 2)
+  local labels = targets:viewAs(guesses)
+  if not isOfClasses then checkLabels(labels:double(), output:size(2)) end
+  labels = labels:typeAs(guesses)
+  local counted = isOfClasses and criterion.ignoreIndex and labels:ne(criterion.ignoreIndex)
   if not counted then return scores.mean(guesses:eq(labels), weights):item() end
   local share = scores.mean(counted, weights):item()
   return share > 0 and scores.mean(guesses:eq(labels):cmul(counted), weights):item() / share or 0, share
@@ -62,7 +70,7 @@ function accuracy.under(criterion)
   return function(output, targets, weights)
     check.tensor('accuracy: the output', output)
     if output:nElement() ~= check.tensor('accuracy: the targets', targets):nElement() then
-      return ofLabels(output, targets, weights, type(criterion) == 'table' and criterion.ignoreIndex)
+      return ofLabels(output, targets, weights, criterion)
     end
     local values = scores.alongside('accuracy', output, targets)
     local signed, answers = not inUnitRange(values), values:gt(0.5)
@@ -75,7 +83,7 @@ function accuracy.under(criterion)
     if criterion and logits == nil then logits = takesLogits(criterion, output, targets, weights) end
     return above(0.5), 1, {
       [ABOVE_ZERO] = above(0),
-      [BEST_CLASS] = axis and scores.mean(bestClasses(output, axis):eq(bestClasses(values, axis)), weights):item() or 0,
+      [BEST_CLASS] = axis and scores.mean(bestClasses(output, axis):eq(values:argmax(axis)), weights):item() or 0,
       [SIGNED] = (signed or logits or not criterion and (output:lt(0):any() or output:gt(1):any())) and 1 or 0,
       [MULTILABEL] = axis and 0 or 1,
     }
