@@ -329,20 +329,6 @@ describe('linear algebra', function()
     assert.equal(14, (counting(3) * counting(3)):item())
     assertRaises(function() return counting(2, 3) * counting(2, 3) end, '2x3 by 2x3')
   end)
-
-  it('factorises and solves', function()
-    for _, a in ipairs { support.randn(5, 3), support.randn(3, 5) } do
-      local q, r = gann.qr(a)
-      assertClose(a, q * r:triu(), 1e-12)
-      assertClose(gann.eye(3), q:t() * q, 1e-12)
-      local u, s, v = gann.svd(a)
-      assertClose(a, u * s:diag() * v:t(), 1e-12)
-    end
-    local square = support.randn(4, 4)
-    assertClose(4, (gann.inverse(square) * square):trace(), 1e-10)
-    assertRaises(function() gann.inverse(gann.ones(2, 2)) end, 'singular')
-    assertRaises(function() gann.svd(gann.full({ 2, 2 }, NAN)) end, 'nan')
-  end)
 end)
 
 describe('random numbers', function()

@@ -12,6 +12,7 @@ extern "C" {
 #include "gann/equivariant.h"
 #include "gann/io.h"
 #include "gann/layers.h"
+#include "gann/linalg.h"
 #include "gann/linear.h"
 #include "gann/loss.h"
 #include "gann/multivector.h"

@@ -185,17 +185,12 @@ gann_status gann_index(gann_tensor *out, const gann_tensor *x, int axis,
 gann_status gann_spread_indices(gann_tensor *out, const gann_tensor *x, int axis,
                                 const gann_tensor *indices);
 
-// Linear algebra. The factorisations run on the CPU and are not differentiable.
+// Products. Solving and factorising are in gann/linalg.h.
 
 // Of the matrices in the last two axes, or of a vector. The leading axes broadcast.
 gann_status gann_matmul(gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
 // Along an axis of size 3 in both; the other axes broadcast.
 gann_status gann_cross(gann_tensor *out, const gann_tensor *a, const gann_tensor *b, int axis);
-// Thin: a = q r, and a = u diag(s) v^T.
-gann_status gann_qr(gann_tensor *q, gann_tensor *r, const gann_tensor *a);
-gann_status gann_svd(gann_tensor *u, gann_tensor *s, gann_tensor *v, const gann_tensor *a);
-// x such that a x = b.
-gann_status gann_solve(gann_tensor *x, const gann_tensor *a, const gann_tensor *b);
 
 // Sequences and random numbers. Draws depend on the seed and on the number of earlier draws, and
 // not on threads, strides or the device.

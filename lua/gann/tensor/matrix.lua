@@ -76,23 +76,49 @@ end
 
 gann.tril, gann.triu, gann.diag, gann.trace = Tensor.tril, Tensor.triu, Tensor.diag, Tensor.trace
 
---- The thin factors of a = q r. On the CPU; not differentiable.
+--- The thin factors of a = q r.
 ---@param a gann.Tensor
 ---@return gann.Tensor q, gann.Tensor r
 function gann.qr(a) return core.qr(a) end
 
---- The thin factors of a = u diag(s) v'. On the CPU; not differentiable.
+--- The thin factors of a = u diag(s) v', with s descending.
 ---@param a gann.Tensor
 ---@return gann.Tensor u, gann.Tensor s, gann.Tensor v
 function gann.svd(a) return core.svd(a) end
 
---- The matrix x for which a x = b. On the CPU; not differentiable.
+--- The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns: a = v diag(w) v'.
+---@param a gann.Tensor
+---@return gann.Tensor w, gann.Tensor v
+function gann.eigh(a) return core.eigh(a) end
+
+--- The lower triangular l for which l l' is the positive definite matrix a.
+---@param a gann.Tensor
+---@return gann.Tensor
+function gann.cholesky(a) return core.cholesky(a) end
+
+--- The x for which a x = b, where b holds matrices or vectors. Batch axes broadcast.
+---@param a gann.Tensor
+---@param b gann.Tensor
+---@return gann.Tensor
+function gann.solve(a, b) return core.solve(a, b) end
+
+--- `gann.solve(a, b)`, with Torch7's name and order.
 ---@param b gann.Tensor
 ---@param a gann.Tensor
 ---@return gann.Tensor
 function gann.gesv(b, a) return core.solve(a, b) end
 
---- The inverse of a square matrix. On the CPU; not differentiable.
+--- The inverse of a square matrix.
 ---@param a gann.Tensor
 ---@return gann.Tensor
-function gann.inverse(a) return core.solve(a, gann.eye(check.tensor('inverse: the matrix', a):size(1)):typeAs(a)) end
+function gann.inverse(a) return core.inverse(a) end
+
+--- The determinant of a square matrix.
+---@param a gann.Tensor
+---@return gann.Tensor
+function gann.det(a) return core.det(a) end
+
+--- The determinant's sign, and the logarithm of its absolute value, which does not overflow.
+---@param a gann.Tensor
+---@return gann.Tensor sign, gann.Tensor logarithm
+function gann.slogdet(a) return core.slogdet(a) end

@@ -1,0 +1,149 @@
+// The routines on LAPACK. It reads an array by columns, and so sees the transpose of one by rows.
+#include <cblas.h>
+#include <lapacke.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "cpu/blas.h"
+#include "cpu/linalg/paths.h"
+
+#define LAPACK(dtype, name, ...)                                                                   \
+  GANN_FOR_REAL(dtype, LAPACKE_s##name(LAPACK_COL_MAJOR, __VA_ARGS__),                             \
+                LAPACKE_d##name(LAPACK_COL_MAJOR, __VA_ARGS__))
+#define BLAS(dtype, name, ...)                                                                     \
+  GANN_FOR_REAL(dtype, cblas_s##name(__VA_ARGS__), cblas_d##name(__VA_ARGS__))
+
+// One matrix of a batch. Each function below returns LAPACK's `info`, where that is a failure.
+typedef struct problem {
+  gann_dtype dtype;
+  int n, m;
+  void *arrays[GANN_ROUTINE_ARRAYS];
+  void *scratch; // n elements, or n * m for the SVD
+} problem;
+
+static void *at(const problem *p, void *array, int64_t index) {
+  return (char *)array + index * (int64_t)gann_dtype_size(p->dtype);
+}
+
+static void clear_above_diagonal(const problem *p, void *square) {
+  for (int64_t i = 0; i < p->n; i++)
+    memset(at(p, square, i * p->n + i + 1), 0, (p->n - i - 1) * gann_dtype_size(p->dtype));
+}
+
+static int lu(const problem *p) {
+  int *rows = p->scratch;
+  LAPACK(p->dtype, getrf_work, p->n, p->n, p->arrays[0], p->n, rows);
+  for (int j = 0; j < p->n; j++) gann_store(p->arrays[1], p->dtype, j, rows[j] - 1 - j);
+  return 0;
+}
+
+static void exchange_rows(const problem *p, void *b, int columns, int64_t j) {
+  int64_t other = j + (int64_t)gann_load(p->arrays[2], p->dtype, j);
+  if (other != j && other < p->n)
+    BLAS(p->dtype, swap, columns, at(p, b, j * p->m), 1, at(p, b, other * p->m), 1);
+}
+
+static void solve_triangle(const problem *p, void *b, int columns, bool lower, bool transposed) {
+  enum CBLAS_UPLO half = lower ? CblasLower : CblasUpper;
+  enum CBLAS_TRANSPOSE way = transposed ? CblasTrans : CblasNoTrans;
+  enum CBLAS_DIAG diagonal = lower ? CblasNonUnit : CblasUnit;
+  if (columns == 1)
+    BLAS(p->dtype, trsv, CblasRowMajor, half, way, diagonal, p->n, p->arrays[1], p->n, b, p->m);
+  else
+    BLAS(p->dtype, trsm, CblasRowMajor, CblasLeft, half, way, diagonal, p->n, columns, 1,
+         p->arrays[1], p->n, b, p->m);
+}
+
+// Threads may each take one of `bands` of b's columns.
+static int substitute(const problem *p, bool transposed, int64_t band, int64_t bands) {
+  const int64_t first = p->m * band / bands;
+  const int columns = (int)(p->m * (band + 1) / bands - first);
+  void *b = at(p, p->arrays[0], first);
+  if (p->arrays[2] && transposed) {
+    for (int j = 0; j < p->n; j++) exchange_rows(p, b, columns, j);
+    solve_triangle(p, b, columns, false, true);
+  }
+  solve_triangle(p, b, columns, true, transposed);
+  if (p->arrays[2] && !transposed) {
+    solve_triangle(p, b, columns, false, false);
+    for (int j = p->n - 1; j >= 0; j--) exchange_rows(p, b, columns, j);
+  }
+  return 0;
+}
+
+static int cholesky(const problem *p) {
+  if (LAPACK(p->dtype, potrf_work, 'U', p->n, p->arrays[0], p->n) != 0)
+    gann_store(p->arrays[0], p->dtype, 0, NAN);
+  clear_above_diagonal(p, p->arrays[0]);
+  return 0;
+}
+
+static int qr(const problem *p) {
+  void *a = p->arrays[0], *r = p->arrays[1];
+  int info = LAPACK(p->dtype, geqrf, p->m, p->n, a, p->m, p->scratch);
+  LAPACK(p->dtype, lacpy_work, 'U', p->n, p->n, a, p->m, r, p->n);
+  clear_above_diagonal(p, r);
+  return info ? info : LAPACK(p->dtype, orgqr, p->m, p->n, p->n, a, p->m, p->scratch);
+}
+
+static int eigh(const problem *p) {
+  return LAPACK(p->dtype, syevd, 'V', 'L', p->n, p->arrays[0], p->n, p->arrays[1]);
+}
+
+static int svd(const problem *p) {
+  void *v = p->arrays[2];
+  memcpy(p->scratch, p->arrays[0], (size_t)p->m * p->n * gann_dtype_size(p->dtype));
+  int info = LAPACK(p->dtype, gesdd, 'S', p->m, p->n, p->scratch, p->m, p->arrays[1], p->arrays[0],
+                    p->m, v, p->n);
+  for (int64_t i = 1; i < p->n; i++) // LAPACK gives V^T
+    BLAS(p->dtype, swap, (int)i, at(p, v, i * p->n), 1, at(p, v, i), p->n);
+  return info;
+}
+
+static int run_one(const gann_routine_batch *batch, int64_t task, int64_t bands, void *scratch) {
+  problem p = {batch->dtype, (int)batch->n, (int)batch->m, {0}, scratch};
+  for (int i = 0; i < GANN_ROUTINE_ARRAYS && batch->arrays[i]; i++)
+    p.arrays[i] = at(&p, batch->arrays[i], task / bands * batch->sizes[i]);
+  GANN_BLAS_SCOPE;
+  switch (batch->routine) {
+  case GANN_LU: return lu(&p);
+  case GANN_SUBSTITUTE: return substitute(&p, batch->transposed, task % bands, bands);
+  case GANN_CHOLESKY: return cholesky(&p);
+  case GANN_QR: return qr(&p);
+  case GANN_EIGH: return eigh(&p);
+  case GANN_SVD: return svd(&p);
+  }
+  return 0;
+}
+
+static int run_share(const gann_routine_batch *batch, int64_t bands, int64_t share, int64_t shares,
+                     void *scratch) {
+  int64_t tasks = batch->count * bands;
+  int info = 0;
+  for (int64_t task = tasks * share / shares; !info && task < tasks * (share + 1) / shares; task++)
+    info = run_one(batch, task, bands, scratch);
+  return info;
+}
+
+gann_status gann_lapack_routine(const gann_routine_batch *batch) {
+  const int64_t passes = batch->routine >= GANN_QR ? 16 : 1;
+  int threads = gann_threads_for(batch->count * batch->sizes[0] * passes * (batch->n + 32) / 16);
+  const bool splits = batch->routine == GANN_SUBSTITUTE && batch->count < threads;
+  const int64_t bands = splits ? gann_min(threads, gann_ceil_div(batch->m, 16)) : 1;
+  threads = (int)gann_min(threads, batch->count * bands);
+
+  const int64_t scratch_size = batch->routine == GANN_SVD ? batch->sizes[0] : batch->n;
+  GANN_AUTO_FREE double *scratch = NULL;
+  GANN_AUTO_FREE int *infos = NULL;
+  GANN_ALLOC(scratch, threads * scratch_size);
+  GANN_ALLOC(infos, threads);
+  GANN_PARALLEL_FOR(threads, i, threads,
+                    infos[i] = run_share(batch, bands, i, threads, scratch + i * scratch_size));
+  for (int i = 0; i < threads; i++) {
+    if (infos[i] == LAPACK_WORK_MEMORY_ERROR)
+      return GANN_FAIL(GANN_NO_MEMORY, "out of memory for LAPACK's workspace");
+    GANN_CHECK(infos[i] == 0, "LAPACK could not factorise the matrix (info %d)", infos[i]);
+  }
+  return GANN_OK;
+}
