@@ -13,10 +13,11 @@ static gann_status neighbours(gann_tensor *out, const gann_tensor *x, int axis, 
   return gann_cat(out, step < 0 ? GANN_LIST(&edge, &rest) : GANN_LIST(&rest, &edge), 2, axis);
 }
 
-// A cell splits into `factor` parts along the axis after `axis`, which has size 1. Adds to `sum`
-// the pull on each part of the neighbour at `step`: the distance between centres times the slope.
-static gann_status add_pull(gann_tensor *sum, const gann_tensor *cells, int axis, int64_t factor,
-                            int step) {
+// One side of linear interpolation. A cell splits into `factor` parts along the axis after `axis`,
+// which has size 1. Each part that lies towards the neighbour at `step` gains (neighbour - cell)
+// times its distance from the cell's centre.
+static gann_status interpolate_towards(gann_tensor *sum, const gann_tensor *cells, int axis,
+                                       int64_t factor, int step) {
   gann_shape shape = {.ndim = cells->shape.ndim};
   for (int i = 0; i < shape.ndim; i++) shape.sizes[i] = i == axis + 1 ? factor : 1;
   GANN_AUTO_FREE double *distances = NULL;
@@ -24,15 +25,15 @@ static gann_status add_pull(gann_tensor *sum, const gann_tensor *cells, int axis
   for (int64_t part = 0; part < factor; part++)
     distances[part] = fmax(0, step * (((double)part + 0.5) / (double)factor - 0.5));
 
-  GANN_AUTO gann_tensor on_host = {0}, weights = {0}, next = {0}, slope = {0}, pull = {0};
+  GANN_AUTO gann_tensor on_host = {0}, weights = {0}, next = {0}, slope = {0}, change = {0};
   GANN_AUTO gann_tensor before = {0};
   GANN_TRY(gann_from_doubles(&on_host, distances, &shape, cells->dtype));
   GANN_TRY(gann_convert(&weights, &on_host, cells->dtype, cells->device));
   GANN_TRY(neighbours(&next, cells, axis, step));
   GANN_TRY(gann_sub(&slope, &next, cells));
-  GANN_TRY(gann_mul(&pull, &slope, &weights));
+  GANN_TRY(gann_mul(&change, &slope, &weights));
   gann_move(&before, sum);
-  return gann_add(sum, &before, &pull);
+  return gann_add(sum, &before, &change);
 }
 
 static gann_status stretch(gann_tensor *out, const gann_tensor *x, int axis, int64_t factor,
@@ -44,7 +45,7 @@ static gann_status stretch(gann_tensor *out, const gann_tensor *x, int axis, int
   GANN_TRY(gann_expand(&parts, &cells, &split));
   joined.sizes[axis] *= factor;
   for (int step = -1; step <= 1 && bilinear && gann_numel(x) > 0; step += 2)
-    GANN_TRY(add_pull(&parts, &cells, axis, factor, step));
+    GANN_TRY(interpolate_towards(&parts, &cells, axis, factor, step));
   GANN_AUTO gann_tensor packed = {0};
   GANN_TRY(gann_contiguous(&packed, &parts));
   return gann_view(out, &packed, &joined);
