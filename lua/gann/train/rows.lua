@@ -8,12 +8,13 @@ local nested = require 'gann.nested'
 
 local rows = {}
 
-local function map(data, fn, depth, walk)
-  if handles.isTensor(data) or type(data) == 'table' and type(data.index) == 'function' then return fn(data) end
+-- `a` and `b` go to fn, which so need not be a closure: LuaJIT compiles no loop that makes one.
+local function map(data, fn, depth, walk, a, b)
+  if handles.isTensor(data) or type(data) == 'table' and type(data.index) == 'function' then return fn(data, a, b) end
   if type(data) ~= 'table' then check.refuse('the data', 'a tensor, a data set, or a table of them', data) end
   walk = nested.enter(walk, depth)
   local copy = {}
-  for key, item in pairs(data) do copy[key] = map(item, fn, depth + 1, walk) end
+  for key, item in pairs(data) do copy[key] = map(item, fn, depth + 1, walk, a, b) end
   return copy
 end
 
@@ -38,19 +39,19 @@ function rows.counts(what, data)
   return counts
 end
 
+local function pickFrom(part, indices, samples)
+  local count = part:size(1)
+  if count == samples then return part:index(1, indices) end
+  local blocks = gann.range(0, count - samples, samples, 'int64')
+  return part:index(1, (blocks:view(-1, 1) + indices:view(1, -1)):view(-1))
+end
+
 --- A copy of the samples, among so many, that an int64 vector on the CPU names.
 ---@param data any
 ---@param indices gann.Tensor
 ---@param samples integer
 ---@return any
-function rows.pick(data, indices, samples)
-  return data and map(data, function(part)
-    local count = part:size(1)
-    if count == samples then return part:index(1, indices) end
-    local blocks = gann.range(0, count - samples, samples, 'int64')
-    return part:index(1, (blocks:view(-1, 1) + indices:view(1, -1)):view(-1))
-  end, 0)
-end
+function rows.pick(data, indices, samples) return data and map(data, pickFrom, 0, nil, indices, samples) end
 
 local CONVERSIONS = { float32 = 'float', float64 = 'double' }
 
