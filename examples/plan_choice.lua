@@ -29,12 +29,20 @@ end
 local function printReport(model, train, test)
   local line, learned = plans.report(test, plans.costLine(train)(test)), model:report(test)
   print(('\n%d plans of %d other queries:'):format(#test, learned.queries))
-  local row = '%-24s %14s %16s %16.0f'
-  print(('%-24s %14s %16s %16s'):format('', 'median q-error', '90th percentile', 'ms of its picks'))
-  print(row:format("PostgreSQL's default", '', '', learned.default))
-  print(row:format('Line fitted to log cost', ('%.2f'):format(line.median), ('%.2f'):format(line.p90), line.picked))
-  print(row:format('LatencyModel', ('%.2f'):format(learned.median), ('%.2f'):format(learned.p90), learned.picked))
-  print(row:format('Fastest recorded plan', '', '', learned.best))
+  local function printRow(name, outcome, median, p90)
+    print(('%-32s %8s %8s %12.0f %10d %7.2f'):format(name, median and ('%.2f'):format(median) or '',
+      p90 and ('%.2f'):format(p90) or '', outcome.picked, outcome.regressions, outcome.worst))
+  end
+  print(('%-32s %17s %12s %18s'):format('', 'q-error', 'total ms of', 'against the default'))
+  print(('%-32s %8s %8s %12s %10s %7s'):format('', 'median', '90%', 'its picks', 'over 2x', 'worst'))
+  printRow("PostgreSQL's default", { picked = learned.default, regressions = 0, worst = 1 })
+  if learned.setting.disabled[1] then
+    printRow('Always without ' .. table.concat(learned.setting.disabled, ', '), learned.setting)
+  end
+  printRow('Line fitted to log cost', line, line.median, line.p90)
+  printRow('LatencyModel', learned, learned.median, learned.p90)
+  printRow('Fastest recorded plan', { picked = learned.best, regressions = 0, worst = 1 })
+  if learned.coverage then print(('The 90%% intervals hold %.0f%% of the times.'):format(100 * learned.coverage)) end
 end
 
 local function printChoices(model, runs)

@@ -30,6 +30,38 @@ describe('LatencyModel', function()
     assert.is_true(learned.median < line.median and learned.p90 < line.p90)
   end)
 
+  it('gives intervals that hold about as many times as they should', function()
+    local predictions = model:predict(test)
+    for _, coverage in ipairs { 0.5, 0.9 } do
+      local inside, lows, highs = 0, model:interval(test, coverage)
+      for i, sample in ipairs(test) do
+        assert.is_true(lows[i] <= predictions[i] and predictions[i] <= highs[i])
+        if lows[i] <= sample.milliseconds and sample.milliseconds <= highs[i] then inside = inside + 1 end
+      end
+      assert.near(coverage + 0.05, inside / #test, 0.1) -- one network, on tables that it has not seen joined, errs more
+      if coverage == 0.9 then assert.equal(inside / #test, model:report(test).coverage) end
+    end
+  end)
+
+  it('leaves the default plan only for a convincing gain', function()
+    local function chosen(cost, settings)
+      return (model:choose({ scan('Seq Scan', cost, { Disabled = { 'x' } }), scan('Seq Scan', 9e4, { Disabled = {} }) },
+        settings))
+    end
+    assert.same({ 2, 1 }, { chosen(8.9e4), chosen(8.9e4, { cautious = false }) })
+    assert.same({ 1, 2 }, { chosen(90), chosen(90, { min_saving = 1e9 }) })
+    assert.equal(0, model:report(test).regressions)
+  end)
+
+  it('picks by the recorded times of a query that it has seen, but not of a namesake', function()
+    local seen = model:report(train)
+    assert.is_true(seen.worst < 1.05 and seen.picked < 1.05 * seen.best and seen.picked < 0.95 * seen.default)
+    local position, milliseconds = model:choose { train[1] }
+    assertClose({ 1, train[1].milliseconds }, { position, milliseconds })
+    local namesake = { plan = test[1].plan, fields = train[1].fields, source = 'here' }
+    assertClose(model:predict { namesake }[1], select(2, model:choose { namesake }))
+  end)
+
   it('gives a plan the same time alone as among others', function()
     assertClose(model:predict(test)[9], model:predict { test[9] }[1], 1e-5)
     assert.same({}, model:predict {})
@@ -62,12 +94,14 @@ describe('LatencyModel', function()
     assertClose(model:predict { scan('Seq Scan', 387) }, model:predict { scan('Seq Scan', 1e10 + 387) }, 0)
   end)
 
-  it('saves its vocabulary and scalers with its weights', function()
+  it('saves all that it has learned with its weights', function()
     local path = os.tmpname()
     gann.save(path, model)
     local loaded = gann.load(path)
     os.remove(path)
     assert.same(model:predict(test), loaded:predict(test))
+    assert.same({ model:interval(test) }, { loaded:interval(test) })
+    assert.same(model:report(train), loaded:report(train))
     assertClose(model:predict(test), loaded:clone():double():predict(test), 1e-5)
   end)
 
@@ -75,8 +109,27 @@ describe('LatencyModel', function()
     local small = plans.LatencyModel { networks = 1 }
     small:fit({ timedScan('Seq Scan', 10, 1, 1), timedScan('Seq Scan', 90, 2, 0) }, { epochs = 1 })
     local features = small:encode { run(operator('Seq Scan', 90, 123456)) }.features[1]
-    local totalCost, rows = features[5], features[6]
+    local totalCost, rows = features[6], features[7]
     assertClose({ 1, 0 }, { totalCost, rows })
+  end)
+
+  it('takes no plan that timed out, and no time from before the data grew', function()
+    local runs = {
+      timedScan('A', 10, 1, 9, {}), timedScan('B', 10, 1, 5, { 'x' }), timedScan('C', 10, 1, 1, { 'y' }),
+    }
+    runs[3].fields['Timed Out'] = true
+    local small = plans.LatencyModel { networks = 1 }
+    small:fit(runs, { epochs = 1 })
+    assertClose({ 2, 5 }, { small:choose(runs) })
+    assertClose(9, select(2, small:choose { scan('A', 12, { Query = 1 }) }))
+    local grown = { scan('A', 100, { Query = 1 }) }
+    assertClose(small:predict(grown)[1], select(2, small:choose(grown)))
+    assertRaises(function() small:interval(runs) end, 'ten queries')
+  end)
+
+  it('predicts the same from text as from JSON', function()
+    assert.same(model:predict(plans.read('tests/data/plans/operators.json.gz')),
+      model:predict(plans.read('tests/data/plans/operators.txt.gz')))
   end)
 
   it('sets the plans of one query further apart with the ranking loss', function()
@@ -89,7 +142,7 @@ describe('LatencyModel', function()
       gann.manualSeed(1)
       local ranker = plans.LatencyModel { networks = 1, channels = { 8 } }
       ranker:fit(runs, { epochs = 150, ranking = ranking })
-      assert.equal(2, ranker:choose { runs[19], runs[20] })
+      assert.equal(2, (ranker:choose { runs[19], runs[20] }))
       local times = ranker:predict { runs[19], runs[20] }
       return times[1] / times[2]
     end
@@ -116,5 +169,17 @@ describe('plans.report', function()
     local report = plans.report(runs, { 4, 200, 30, 10, 8 })
     assertClose({ 3, 4.6, 54, 110, 52, 2 },
       { report.median, report.p90, report.picked, report.default, report.best, report.queries })
+  end)
+
+  it('counts the regressions of the picks and of the best single setting', function()
+    local runs = {
+      timedScan('A', 1, 'x', 10, {}), timedScan('A', 1, 'x', 25, { 'a', 'b' }), timedScan('A', 1, 'x', 40, { 'c' }),
+      timedScan('A', 1, 'y', 90, {}), timedScan('A', 1, 'y', 20, { 'b', 'a' }), timedScan('A', 1, 'z', 7, {}),
+    }
+    local report = plans.report(runs, { 1, 1, 1, 1, 1, 1 }, { 6, 3, 4 })
+    assertClose({ 137, 1, 4 }, { report.picked, report.regressions, report.worst })
+    assertClose({ 52, 1, 2.5 }, { report.setting.picked, report.setting.regressions, report.setting.worst })
+    assert.same({ 'x', { 'a', 'b' } }, { report.worst_query, report.setting.disabled })
+    assertRaises(function() plans.report(runs, { 1, 1, 1, 1, 1, 1 }, { 1, 2, 6 }) end, 'one run of each query')
   end)
 end)

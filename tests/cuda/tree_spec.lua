@@ -86,6 +86,19 @@ describe('trees on the GPU', function()
     assertClose(model(batch:padded()), cuda.reloaded(model)(batch:cpu()), 1e-5)
   end)
 
+  it('match the CPU in embeddings, wide nodes and roots', function()
+    cuda.trials(1, function()
+      local function node(token, ...) return { token = token, features = gann.randn(2), ... } end
+      local model = tree.BinaryTreeSequential(tree.Embedding(3, 4), tree.BinaryTreeConv(6, 5),
+        tree.BinaryTreeAdaptivePooling('root'))
+      local batch = tree.batch { node(1, node(2), node(3, node(1)), node(2), node(2)), node(3) }
+      cuda.assertMatchesCpu(1e-4, function(x)
+        local placed = batch:to(nil, x:device()):withFeatures(x):index(1, { 2, 1 })
+        return passThrough(model:clone():to(nil, x:device()), placed)
+      end, batch.features)
+    end)
+  end)
+
   it('train a latency model that predicts the same once loaded on the CPU', function()
     gann.manualSeed(1)
     local runs = { unpack(plans.read('examples/data/shop_plans.jsonl.gz'), 1, 12) }

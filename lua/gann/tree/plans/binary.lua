@@ -14,7 +14,10 @@ local binary = {}
 ---@field rows number of one execution
 ---@field width number
 ---@field loops number how often it is expected to run
----@field features? number[]
+---@field features? number[] this and the rest are the encoder's
+---@field root? plans.Node
+---@field tableSize? number
+---@field sizeBelow? number
 
 -- Before version 18, PostgreSQL adds this to the cost of each use of a disabled operator.
 local PENALTY = 1e10

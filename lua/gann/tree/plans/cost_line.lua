@@ -1,12 +1,9 @@
 -- The baseline: a straight line from the logarithm of the planner's cost to that of the time.
 local binary = require 'gann.tree.plans.binary'
 local runs = require 'gann.tree.plans.runs'
+local statistics = require 'gann.tree.plans.statistics'
 
 local costLine = {}
-
----@class plans.Line
----@field intercept number
----@field slope number
 
 local function logCost(run) return math.log(1 + binary.fromRun(run).totalCost) end
 
@@ -14,16 +11,9 @@ local function logCost(run) return math.log(1 + binary.fromRun(run).totalCost) e
 ---@param list plans.Run[]
 ---@return plans.Line
 function costLine.fit(list)
-  local meanX, meanY, squares, products = 0, 0, 0, 0
-  for count, run in ipairs(list) do
-    local x, y = logCost(run), runs.logTime(run.milliseconds)
-    local change = x - meanX
-    meanX, meanY = meanX + change / count, meanY + (y - meanY) / count
-    squares, products = squares + change * (x - meanX), products + change * (y - meanY)
-  end
-  -- Plans of nearly one cost would otherwise give any slope at all.
-  local slope = squares > 0 and math.max(0, math.min(products / squares, 2)) or 0
-  return { intercept = meanY - slope * meanX, slope = slope }
+  local logCosts, logTimes = {}, {}
+  for i, run in ipairs(list) do logCosts[i], logTimes[i] = logCost(run), runs.logTime(run.milliseconds) end
+  return statistics.fitLine(logCosts, logTimes, 0, 2)
 end
 
 ---@param line plans.Line

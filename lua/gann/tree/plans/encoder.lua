@@ -12,13 +12,13 @@ local encoder = {}
 ---@field words string[] the vocabulary
 ---@field means number[] of each estimate's logarithm
 ---@field factors number[] 1 / deviation, or 0 for what was constant
+---@field sizes? table<string, number> the cost of scanning each table; absent from the files of version 0.1.0
 
 -- Fields whose value makes a word, and fields whose presence does.
 local NAMED = { 'Node Type', 'Strategy', 'Partial Mode', 'Join Type', 'Relation Name', 'Index Name' }
 local FLAGS = { 'Parallel Aware', 'Inner Unique', 'Filter', 'Index Cond', 'Join Filter' }
 
-local WORK, ESTIMATES = 3, 8
-encoder.WORK = WORK
+local NOT_IN_TEXT = { ['Inner Unique'] = true } -- and so in no new vocabulary
 
 local MOST_WORDS = 256
 -- Scaled estimates are limited to this, since a network's guesses far from its data are arbitrary.
@@ -29,13 +29,26 @@ local function logarithms(values)
   return values
 end
 
-local function workOf(node) return logarithms { node.loops * node.ownCost, node.loops * node.rows, node.loops } end
+--- How many of a node's features are kinds of work, and how many are estimates.
+---@param self plans.Encoder
+---@return integer work, integer estimates
+function encoder.widths(self)
+  if self.sizes then return 4, 11 end
+  return 3, 8
+end
+
+-- The planner's row counts can be wrong by orders of magnitude, but the size of a table is not, and bounds how much of
+-- it a plan can read. So that is a kind of work too.
+local function workOf(node)
+  return logarithms { node.loops * node.ownCost, node.loops * node.rows, node.loops, node.tableSize }
+end
 
 local function estimatesOf(node)
   local loops = node.loops
   return logarithms {
     node.startupCost, node.totalCost, node.rows, node.width,
     loops, loops * node.ownCost, loops * node.totalCost, loops * node.rows,
+    node.tableSize, node.sizeBelow, node.root and node.root.sizeBelow,
   }
 end
 
@@ -51,27 +64,50 @@ local function wordsOf(node)
   return words
 end
 
--- The plans as binary trees, and a list of all their nodes.
+-- The plans as binary trees, and a list of all their nodes, parents first.
 local function binarize(runs)
   local roots, nodes = {}, {}
-  local function collect(node)
-    nodes[#nodes + 1] = node
-    if node.left then collect(node.left) end
-    if node.right then collect(node.right) end
-  end
   for i, run in ipairs(runs) do
     interrupt.poll()
     roots[i] = binary.fromRun(run)
-    collect(roots[i])
+    table.insert(nodes, roots[i])
+  end
+  for _, node in ipairs(nodes) do
+    if node.left then table.insert(nodes, node.left) end
+    if node.right then table.insert(nodes, node.right) end
   end
   return roots, nodes
+end
+
+local function tableOf(node)
+  local name = node.operator and node.operator['Relation Name']
+  return type(name) == 'string' and name or nil
+end
+
+local function scanCost(node)
+  return tableOf(node) and node.operator['Node Type'] == 'Seq Scan' and node.ownCost or 0
+end
+
+-- Gives each node the size of its own table, the total of those in its subtree, and its plan's root.
+local function addSizes(sizes, nodes)
+  for _, node in ipairs(nodes) do
+    node.root = node.root or node
+    if node.left then node.left.root = node.root end
+    if node.right then node.right.root = node.root end
+  end
+  for i = #nodes, 1, -1 do
+    local node = nodes[i]
+    node.tableSize = sizes[tableOf(node)] or scanCost(node)
+    node.sizeBelow = node.tableSize + (node.left and node.left.sizeBelow or 0)
+      + (node.right and node.right.sizeBelow or 0)
+  end
 end
 
 local function commonestWords(nodes)
   local words, counts = {}, {}
   for _, node in ipairs(nodes) do
     for _, word in ipairs(wordsOf(node)) do
-      if not counts[word] then words[#words + 1] = word end
+      if not (counts[word] or NOT_IN_TEXT[word]) then words[#words + 1] = word end
       counts[word] = (counts[word] or 0) + 1
     end
   end
@@ -84,7 +120,11 @@ end
 ---@return plans.Encoder
 function encoder.fit(runs)
   local _, nodes = binarize(runs)
-  local means, squares, factors = {}, {}, {}
+  local means, squares, factors, sizes = {}, {}, {}, {}
+  for _, node in ipairs(nodes) do
+    if scanCost(node) > 0 then sizes[tableOf(node)] = math.max(sizes[tableOf(node)] or 0, scanCost(node)) end
+  end
+  addSizes(sizes, nodes)
   for count, node in ipairs(nodes) do -- Welford's update, which is exact for a constant
     for i, value in ipairs(estimatesOf(node)) do
       local before = means[i] or value
@@ -93,7 +133,7 @@ function encoder.fit(runs)
     end
   end
   for i, sum in ipairs(squares) do factors[i] = sum > 0 and math.sqrt(#nodes / sum) or 0 end
-  return { words = commonestWords(nodes), means = means, factors = factors }
+  return { words = commonestWords(nodes), means = means, factors = factors, sizes = sizes }
 end
 
 --- Checks an encoder that came from a file, and returns it.
@@ -102,8 +142,10 @@ end
 function encoder.check(self)
   check.type('the encoder', self, 'table')
   for _, word in ipairs(check.type('the vocabulary', self.words, 'table')) do check.type('a word', word, 'string') end
+  for _, size in pairs(check.type('the sizes', self.sizes or {}, 'table')) do check.number('a size', size, 0) end
+  local _, estimates = encoder.widths(self)
   for _, scalers in ipairs { 'means', 'factors' } do
-    for i = 1, ESTIMATES do check.number('a scaler', check.type('the scalers', self[scalers], 'table')[i]) end
+    for i = 1, estimates do check.number('a scaler', check.type('the scalers', self[scalers], 'table')[i]) end
   end
   return self
 end
@@ -111,7 +153,10 @@ end
 --- The number of features of a node.
 ---@param self plans.Encoder
 ---@return integer
-function encoder.channels(self) return WORK + ESTIMATES + #self.words end
+function encoder.channels(self)
+  local work, estimates = encoder.widths(self)
+  return work + estimates + #self.words
+end
 
 --- The runs' plans as a batch. Words outside the vocabulary are left out.
 ---@param self plans.Encoder
@@ -119,16 +164,17 @@ function encoder.channels(self) return WORK + ESTIMATES + #self.words end
 ---@param dtype? 'float32'|'float64'
 ---@return tree.Batch
 function encoder.encode(self, runs, dtype)
-  local columns, channels = {}, encoder.channels(self)
-  for i, word in ipairs(self.words) do columns[word] = WORK + ESTIMATES + i end
+  local columns, channels, work, estimates = {}, encoder.channels(self), encoder.widths(self)
+  for i, word in ipairs(self.words) do columns[word] = work + estimates + i end
   local roots, nodes = binarize(runs)
+  if self.sizes then addSizes(self.sizes, nodes) end
   for _, node in ipairs(nodes) do
     local features = workOf(node)
     for i, value in ipairs(estimatesOf(node)) do
       local scaled = (value - self.means[i]) * self.factors[i]
-      features[WORK + i] = math.max(-MOST_DEVIATIONS, math.min(scaled, MOST_DEVIATIONS))
+      features[work + i] = math.max(-MOST_DEVIATIONS, math.min(scaled, MOST_DEVIATIONS))
     end
-    for i = WORK + ESTIMATES + 1, channels do features[i] = 0 end
+    for i = work + estimates + 1, channels do features[i] = 0 end
     for _, word in ipairs(wordsOf(node)) do
       if columns[word] then features[columns[word]] = 1 end
     end

@@ -20,7 +20,7 @@ plans.byQuery = runs.byQuery
 --- A run's plan as a binary tree of {operator =, left =, right =}.
 plans.binarize = binary.fromRun
 
---- Scores predicted milliseconds, one for each run: q-errors, and the total time of the plans they pick.
+--- Scores predicted milliseconds, one for each run: q-errors, and the total time and regressions of the picks.
 plans.report = report.score
 
 --- Fits a line from log cost to log time, and returns a function from runs to milliseconds.

@@ -133,6 +133,29 @@ function runs.byQuery(list)
   return groups
 end
 
+--- The names of the planner's options that were off for a run.
+---@param run plans.Run
+---@return any[]
+function runs.disabled(run) return type(run.fields.Disabled) == 'table' and run.fields.Disabled or {} end
+
+--- The first of some positions with the lowest score.
+---@param group integer[]
+---@param score fun(position: integer): number
+---@return integer
+function runs.lowest(group, score)
+  local lowest = group[1]
+  for _, i in ipairs(group) do
+    if score(i) < score(lowest) then lowest = i end
+  end
+  return lowest
+end
+
+--- The position of the planner's own choice among one query's runs: the first with the fewest options off.
+---@param list plans.Run[]
+---@param group integer[]
+---@return integer
+function runs.defaultOf(list, group) return runs.lowest(group, function(i) return #runs.disabled(list[i]) end) end
+
 -- EXPLAIN rounds times to this, and a time of 0 has no logarithm.
 local SHORTEST = 0.001
 
