@@ -1,16 +1,6 @@
 // Moving a block between the rows of a tensor and the lanes of vectors.
 #include "cpu/spn/block.h"
 
-GANN_INLINE void transpose_square(vec rows[LANES]) {
-  GANN_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
-    vec mixed[LANES];
-    GANN_UNROLL for (int i = 0; i < LANES; i++) {
-      mixed[i] = interleave(rows[i / 2], rows[(LANES + i) / 2], LANES, i % 2);
-    }
-    GANN_UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
-  }
-}
-
 // to (columns, rows) = from (rows, columns). Rows of `to` are `length` long, padded if need be.
 typedef struct transposition {
   int64_t rows, columns, length, to_stride, from_stride;
@@ -26,7 +16,7 @@ static void transpose(real *to, const real *from, transposition t) {
                         ? vec_load_up_to(from + (i + k) * t.from_stride + j, t.columns - j)
                         : vec_splat(t.padding);
       }
-      transpose_square(square);
+      vec_transpose(square);
       GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
         if (j + k < t.columns)
           vec_store_up_to(to + (j + k) * t.to_stride + i, square[k], t.length - i);

@@ -2,27 +2,18 @@
 #pragma once
 
 #include "cpu/simd/tile.h"
+#include "cpu/simd/vec_shuffle.h"
 
 GANN_INLINE vec masked(vec_mask mask, vec v) { return (vec)(mask & (vec_mask)v); }
 
-// Within each run of `span` lanes, alternates those of a and b from the run's first or second half.
-GANN_INLINE vec interleave(vec a, vec b, int span, int half) {
-  vec_mask order;
-  GANN_UNROLL for (int i = 0; i < LANES; i++) {
-    order[i] = i / span * span + half * (span / 2) + i % span / 2 + i % 2 * LANES;
-  }
-#ifdef __clang__
-  vec mixed;
-  for (int i = 0; i < LANES; i++) mixed[i] = (i % 2 ? b : a)[order[i] % LANES];
-  return mixed;
-#else
-  return __builtin_shuffle(a, b, order);
-#endif
+// Within each run of four lanes, alternates those of a and b from the run's first or second half.
+GANN_INLINE vec interleave(vec a, vec b, int half) {
+  return VEC_SHUFFLE(vec_mask, a, b, lane / 4 * 4 + 2 * half + lane % 4 / 2 + lane % 2 * LANES);
 }
 
 typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
 
-GANN_INLINE vec fold(vec a, vec b) { return interleave(a, b, 4, 0) + interleave(a, b, 4, 1); }
+GANN_INLINE vec fold(vec a, vec b) { return interleave(a, b, 0) + interleave(a, b, 1); }
 
 // The sum of each of four vectors' lanes, for less than the price of two.
 GANN_INLINE quad sum_four(const vec v[4]) {

@@ -36,7 +36,7 @@ local function countCategories(like, x)
 end
 
 -- Gives each column its own categories. Those above its largest value are ruled out. So are the others that it
--- lacks, unless some value occurs just once, which is the sign that more are still unseen (Good, 1953).
+-- lacks, unless some value occurs just once, which is the sign that more are still unseen (Good-Turing).
 local function ruleOutAbsent(categorical, x)
   local counts = countCategories(categorical, x)
   local function flag(mask) return mask:typeAs(counts) end

@@ -94,7 +94,7 @@ local function readLabel(label)
   return not label:find('%S', position) and operator or nil
 end
 
-local NUMBER = '(%d+%.?%d*)'
+local NUMBER = '(%d+%f[%D]%.?%d*)'
 local MEASURES = { -- patterns, and the keys of their numbers
   { ('^%%(cost=%s%%.%%.%s +rows=%s +width=%s%%) *()'):format(NUMBER, NUMBER, NUMBER, NUMBER),
     'Startup Cost', 'Total Cost', 'Plan Rows', 'Plan Width' },
@@ -147,7 +147,7 @@ local function readFooter(fields, key, value)
   if time then fields[time] = tonumber(value:match('^(%S+) ms"?$')) or value end
   if key ~= 'Settings' then return end
   fields.Settings = {}
-  for name, setting in value:gmatch("%f[%w_]([%w_.]+) = '([^']*)'") do fields.Settings[name] = setting end
+  for name, setting in value:gmatch("%f[%w_.]([%w_.]+) = '([^']*)'") do fields.Settings[name] = setting end
 end
 
 ---@class plans.OpenOperator
