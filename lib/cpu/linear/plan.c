@@ -72,9 +72,8 @@ static void read_role(gann_plan_role *out, char **next, const gann_scheme *schem
   }
 }
 
-static gann_status read_scheme(gann_plan *plan) {
-  const gann_scheme *scheme = plan->scheme;
-  bool adjoint = plan->conv->adjoint;
+gann_status gann_read_scheme(gann_plan_role roles[GANN_ROLES], void **tables,
+                             const gann_scheme *scheme, bool adjoint) {
   gann_role source[GANN_ROLES] = {adjoint ? GANN_ROLE_Y : GANN_ROLE_X, GANN_ROLE_W,
                                   adjoint ? GANN_ROLE_X : GANN_ROLE_Y};
   size_t bytes = 0;
@@ -83,10 +82,10 @@ static gann_status read_scheme(gann_plan *plan) {
     bytes += (2 * forms + blades + 3) * sizeof(int) + 2 * forms * blades * sizeof(gann_mix_term) +
              (scheme->product_count + 1) * sizeof(gann_form_product);
   }
-  char *next = plan->tables = gann_alloc(1, bytes);
+  char *next = *tables = gann_alloc(1, bytes);
   if (!next) return GANN_NO_MEMORY;
   for (int role = 0; role < GANN_ROLES; role++) {
-    read_role(&plan->roles[role], &next, scheme, source, role);
+    read_role(&roles[role], &next, scheme, source, role);
   }
   return GANN_OK;
 }
@@ -251,7 +250,7 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
   plan->conv = conv;
   plan->weights.backward = grads_or_null != NULL;
   double cycles = choose_method(plan, direct, machine);
-  GANN_TRY(read_scheme(plan));
+  GANN_TRY(gann_read_scheme(plan->roles, &plan->tables, plan->scheme, plan->conv->adjoint));
   plan->threads = gann_threads_for((int64_t)(cycles < 1e15 ? cycles : 1e15));
 
   // Windows are copied in whole vectors, and the last of them may reach past the row.

@@ -39,6 +39,10 @@ typedef struct gann_plan_role {
   gann_form_product *products;
 } gann_plan_role;
 
+// The roles' arrays lie in `tables`, which is for gann_free. `adjoint` swaps the roles of x and y.
+gann_status gann_read_scheme(gann_plan_role roles[GANN_ROLES], void **tables,
+                             const gann_scheme *scheme, bool adjoint);
+
 // The buffer of a block of tiles for x or for y, as (slots, blades, tiles, width). Sizes count
 // elements.
 typedef struct gann_plan_side {
