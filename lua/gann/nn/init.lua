@@ -5,8 +5,8 @@ local nn = { Module = require 'gann.nn.module' }
 require 'gann.nn.loading'
 
 local PARTS = {
-  'activations', 'axes', 'container', 'criteria', 'graph', 'linear', 'margins', 'plumbing', 'spatial', 'tables',
-  'users',
+  'activations', 'attention', 'axes', 'container', 'criteria', 'graph', 'group_norm', 'linear', 'margins', 'plumbing',
+  'recurrent', 'spatial', 'tables', 'users',
 }
 local INTERNAL = { AxisLayer = true }
 

@@ -87,6 +87,21 @@ local function translate(state, chosen, isSkipped, unused)
   return tensors, sources, skipped
 end
 
+-- Lets each layer whose tensors PyTorch arranges differently replace them. layer:fromPyTorch(take) returns its own
+-- tensors by name, where take(name) removes one of PyTorch's.
+local function adaptFromPyTorch(root, tensors, sources)
+  root:apply(function(module, prefix)
+    local function take(name)
+      local tensor = tensors[prefix .. name]
+      tensors[prefix .. name], sources[prefix .. name] = nil, nil
+      return tensor
+    end
+    for name, tensor in pairs(module.fromPyTorch and module:fromPyTorch(take) or NONE) do
+      tensors[prefix .. name], sources[prefix .. name] = tensor, prefix .. name
+    end
+  end)
+end
+
 local function hasNameUnder(map, prefix)
   for name in pairs(map) do
     if name:sub(1, #prefix) == prefix then return true end
@@ -154,6 +169,7 @@ function Module:loadState(state, settings)
     { rename = options.NONE, skip = options.NONE, strict = true, pytorch = false })
   local report, isSkipped, idle = { unused = {}, kept = {} }, readSkipping(chosen.skip)
   local tensors, sources, skipped = translate(state, chosen, isSkipped, report.unused)
+  if chosen.pytorch then adaptFromPyTorch(self, tensors, sources) end
   buildFrom(self, tensors, function(prefix)
     return isSkipped(prefix) or hasNameUnder(skipped, prefix) or not chosen.strict
   end, report.kept)

@@ -9,8 +9,12 @@ local options = require 'gann.options'
 ---@class upstride
 local upstride = { Algebra = Algebra, initializers = require 'gann.upstride.initializers' }
 
+local PARTS = {
+  'activation', 'conversions', 'dropout', 'group_norm', 'linear', 'norms', 'pools', 'recurrent', 'shapes',
+}
+
 local CLASSES = {}
-for _, part in ipairs { 'activation', 'conversions', 'dropout', 'linear', 'norms', 'pools', 'shapes' } do
+for _, part in ipairs(PARTS) do
   for name, Class in pairs(require('gann.upstride.' .. part)) do CLASSES[name] = Class end
 end
 

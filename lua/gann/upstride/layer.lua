@@ -3,6 +3,7 @@ local Algebra = require 'gann.algebra'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local fields = require 'gann.fields'
+local gann = require 'gann.namespace'
 local options = require 'gann.options'
 
 local layer = {}
@@ -90,6 +91,19 @@ function layer.channelAxis(self, x)
     errors.raise('%s: the input is %s, but needs a batch axis and a channel axis', self.className, x:size())
   end
   return self.channelsLast and x:dim() or 2
+end
+
+--- Diagonal matrices over the blades, from their diagonals (blades, ...), as upper triangles row by row.
+---@param diagonals gann.Tensor
+---@return gann.Tensor
+function layer.triangles(diagonals)
+  local blades = diagonals:size(1)
+  local packed, row = gann.zeros(blades * (blades + 1) / 2, unpack(diagonals:size(), 2)), 1
+  for blade = 1, blades do
+    packed[row]:copy(diagonals[blade])
+    row = row + blades - blade + 1
+  end
+  return packed
 end
 
 return layer

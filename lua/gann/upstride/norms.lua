@@ -54,27 +54,16 @@ end
 
 function BatchNormalization.sizeOfState(_, state) return state.running_mean:size(-1) end
 
--- Diagonal matrices, from their diagonals (blades, channels), as upper triangles row by row.
-local function triangles(diagonals)
-  local blades, channels = diagonals:size(1), diagonals:size(2)
-  local packed, row = gann.zeros(blades * (blades + 1) / 2, channels), 1
-  for blade = 1, blades do
-    packed[row]:copy(diagonals[blade])
-    row = row + blades - blade + 1
-  end
-  return packed
-end
-
 function BatchNormalization:build(channels)
   local shape = { self.blades, channels }
   local function make(initializer) return initializer(shape, channels, channels, self.algebra) end
   if self._makeGamma then
     local gamma = make(self._makeGamma)
-    self:addParameter('gamma', self.whitens and triangles(gamma / math.sqrt(self.blades)) or gamma)
+    self:addParameter('gamma', self.whitens and layer.triangles(gamma / math.sqrt(self.blades)) or gamma)
   end
   if self._makeBeta then self:addParameter('beta', make(self._makeBeta)) end
   self:addBuffer('running_mean', gann.zeros(shape))
-  self:addBuffer(self.spreadName, self.whitens and triangles(gann.ones(shape)) or gann.ones(shape))
+  self:addBuffer(self.spreadName, self.whitens and layer.triangles(gann.ones(shape)) or gann.ones(shape))
 end
 
 function BatchNormalization:settings() return self.momentum, self.epsilon end

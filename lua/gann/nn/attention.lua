@@ -1,0 +1,103 @@
+-- Attention with several heads, and its projections.
+local check = require 'gann.check'
+local errors = require 'gann.errors'
+local fields = require 'gann.fields'
+local gann = require 'gann.namespace'
+local invoke = require 'gann.nn.invoke'
+local Linear = require('gann.nn.linear').Linear
+local Module = require 'gann.nn.module'
+local options = require 'gann.options'
+
+---@class nn
+local nn = {}
+
+---@class nn.AttentionOptions
+---@field causal? boolean step i sees the steps up to i
+---@field dropout? number of the attention's weights, in training
+---@field bias? boolean true by default
+---@field key_size? integer the keys' features; `size` by default
+---@field value_size? integer the values' features; `key_size` by default
+
+--- Attention over (batch, time, size). Its input may also be {query, key, value, mask =, lengths =}, where the key
+--- defaults to the query, and the value to the key.
+---@class nn.MultiHeadAttention: nn.Module
+---@field query nn.Linear
+---@field key nn.Linear
+---@field value nn.Linear
+---@field projection nn.Linear of the joined heads
+---@overload fun(size: integer, heads: integer, options?: nn.AttentionOptions): nn.MultiHeadAttention
+local Attention = Module.class('nn.MultiHeadAttention')
+fields.fix(Attention, 'size', 'heads', 'key_size', 'value_size')
+nn.MultiHeadAttention = Attention
+
+local NAME = Attention.className
+local DEFAULTS = { causal = false, dropout = 0, bias = true, key_size = options.NONE, value_size = options.NONE }
+local ROLES = { 'query', 'key', 'value' }
+
+---@param size integer
+---@param heads integer
+---@param settings? nn.AttentionOptions
+function Attention:init(size, heads, settings)
+  local chosen = options.read(NAME, settings, DEFAULTS)
+  self.size, self.heads = check.integer(NAME .. ': the size', size, 1), check.integer(NAME .. ': heads', heads, 1)
+  errors.check(self.size % self.heads == 0, '%s: a size of %d does not make %d heads', NAME, self.size, self.heads)
+  self.key_size = check.integer(NAME .. ': key_size', chosen.key_size or self.size, 1)
+  self.value_size = check.integer(NAME .. ': value_size', chosen.value_size or self.key_size, 1)
+  self.causal, self.dropout = chosen.causal, check.number(NAME .. ': the dropout', chosen.dropout, 0, 1)
+  for i, inputs in ipairs { self.size, self.key_size, self.value_size } do
+    local deviation = math.sqrt(2 / (inputs + 3 * self.size)) -- Glorot's, for the three as one matrix
+    self[ROLES[i]] = Linear(inputs, self.size, chosen.bias):reset(deviation)
+  end
+  self.projection = Linear(self.size, self.size, chosen.bias)
+  for _, linear in ipairs(chosen.bias and self:children() or {}) do linear.bias:detach():zero() end
+end
+
+-- The mask, with each row's keys hidden from its length on.
+local function maskWithin(lengths, mask, keys)
+  local batch, steps = keys:size(1), keys:size(3)
+  if type(lengths) == 'table' then lengths = gann.DoubleTensor(lengths) end
+  lengths = check.tensor(NAME .. ': lengths', lengths):detach():double()
+  errors.check(lengths:dim() == 1 and lengths:size(1) == batch, '%s: there must be %d lengths, not %s', NAME, batch,
+    lengths:size())
+  errors.check(lengths:equal(gann.clamp(gann.floor(lengths), 0, steps)),
+    '%s: lengths must be whole numbers from 0 to %d', NAME, steps)
+  local counts = gann.range(1, steps):to('float64', keys:device())
+  local within = gann.le(counts, lengths:to(nil, keys:device()):view(batch, 1, 1, 1))
+  if not mask then return within end
+  local hidden = check.tensor(NAME .. ': the mask', mask):isFloating() and -math.huge or 0
+  return gann.where(within, mask, gann.full({}, hidden, mask:dtype(), mask:device()))
+end
+
+local ENTRIES = { true, true, true, mask = true, lengths = true }
+
+function Attention:updateOutput(input)
+  if type(input) ~= 'table' then input = { input } end
+  for key in pairs(input) do
+    errors.check(ENTRIES[key], '%s: the input must be x or {query, key, value, mask =, lengths =}, with no entry %s',
+      NAME, check.show(key))
+  end
+  local heads, x = {}, nil
+  for i, role in ipairs(ROLES) do
+    x = check.tensor(('%s: the %s'):format(NAME, role), input[i] or x)
+    errors.check(x:dim() == 3, '%s: the %s is %s, but must be (batch, time, features)', NAME, role, x:size())
+    local projected = invoke.child(self[role], x)
+    heads[i] = projected:view(x:size(1), x:size(2), self.heads, self.size / self.heads):transpose(2, 3)
+  end
+  local mask = input.lengths and maskWithin(input.lengths, input.mask, heads[2]) or input.mask
+  local y = gann.attention(heads[1], heads[2], heads[3],
+    { causal = self.causal, mask = mask, dropout = self.train and self.dropout or 0 })
+  return invoke.child(self.projection, y:transpose(2, 3):reshape(y:size(1), y:size(3), self.size))
+end
+
+-- PyTorch stacks the three projections in one tensor, unless their sizes differ.
+function Attention.fromPyTorch(_, take)
+  local own = { ['projection.weight'] = take('out_proj.weight'), ['projection.bias'] = take('out_proj.bias') }
+  local weight, bias = take('in_proj_weight'), take('in_proj_bias')
+  for i, role in ipairs(ROLES) do
+    own[role .. '.weight'] = weight and weight:chunk(3, 1)[i] or take(role:sub(1, 1) .. '_proj_weight')
+    own[role .. '.bias'] = bias and bias:chunk(3, 1)[i]
+  end
+  return own
+end
+
+return nn
