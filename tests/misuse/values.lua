@@ -103,6 +103,7 @@ return {
     nn.Linear(4, 4); nn.Sequential(nn.Linear(4, 4), nn.BatchNormalization(4)); upstride.type2.Dense(2); circuit();
     nn.View(4); nn.SpatialAveragePooling(2, 2); nn.CrossEntropyCriterion(); nn.ParallelCriterion();
     optim.Adam(nn.Linear(4, 4)); upstride.type2.algebra; latencyModel();
-    optim.LBFGS(nn.Linear(4, 4)); optim.Average(nn.Linear(4, 4)); optim.plateau(); gann.Log('log')
+    optim.LBFGS(nn.Linear(4, 4)); optim.Average(nn.Linear(4, 4)); optim.plateau(); gann.Log('log');
+    nn.LSTM(4, 4); upstride.type2.Bidirectional(upstride.type2.GRU(2))
   ]],
 }

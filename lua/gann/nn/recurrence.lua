@@ -70,11 +70,12 @@ end
 local weights = ffi.new('gann_cell_weights') --[[@as any]]
 
 --- Runs the cell whose parameters' names end in `suffix`.
+---@param self nn.Recurrence
 ---@param suffix string
 ---@param x gann.Tensor
 ---@param call nn.RecurrentCall
 ---@return gann.Tensor outputs, gann.Tensor[] state
-function Recurrence:runCell(suffix, x, call)
+function recurrence.runCell(self, suffix, x, call)
   local function parameter(name)
     local tensor = name and self[name .. suffix]
     return tensor and check.tensor(name .. suffix, tensor) or nil

@@ -92,7 +92,7 @@ function Recurrent:run(x, call)
     for direction = 1, directions(self) do
       local place, first = #states[1] + 1, {}
       for i, part in ipairs(call.state or {}) do first[i] = part[place] end
-      local output, last = self:runCell(suffixOf(layer, direction), x,
+      local output, last = recurrence.runCell(self, suffixOf(layer, direction), x,
         { state = first, lengths = call.lengths, reverse = call.reverse ~= (direction == 2) })
       outputs[direction], finals[direction], states[1][place], states[2][place] = output, last[1], last[1], last[2]
     end

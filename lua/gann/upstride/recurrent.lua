@@ -70,7 +70,7 @@ function Recurrent:run(x, call)
     x = core.dropout(x, Dropping(self.dropout, true, 1, true, true)) -- the same features at every step
   end
   call.reverse = call.reverse ~= check.flag('go_backwards', self.go_backwards)
-  local outputs, state = self:runCell('', x, call)
+  local outputs, state = recurrence.runCell(self, '', x, call)
   if not self.return_sequences then return state[1], state end
   return self.go_backwards and gann.flip(outputs, 2) or outputs, state
 end
