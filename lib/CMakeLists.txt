@@ -17,11 +17,27 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *_simd.c)
 list(REMOVE_ITEM sources ${simd_sources})
 
-add_library(gann SHARED ${sources})
+# All the code, for the library and for the C tests, which call its internal functions too.
+add_library(gann_common OBJECT ${sources})
+target_link_libraries(gann_common PRIVATE gann_options)
+add_library(gann_objects INTERFACE)
+target_sources(gann_objects INTERFACE $<TARGET_OBJECTS:gann_common>)
+target_link_libraries(gann_objects INTERFACE gann_options ${CMAKE_DL_LIBS} m)
+
+file(GLOB headers CONFIGURE_DEPENDS include/gann/*.h)
+set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+add_custom_command(OUTPUT ${exports}
+  COMMAND ${CMAKE_COMMAND} -D FOLDER=${CMAKE_CURRENT_SOURCE_DIR}/include/gann -D OUTPUT=${exports}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake
+  DEPENDS ${headers} exports.cmake)
+
+add_library(gann SHARED ${exports})
 target_include_directories(gann PUBLIC include)
-target_link_libraries(gann PRIVATE gann_options ${CMAKE_DL_LIBS} m)
+target_link_libraries(gann PRIVATE gann_objects)
 # Unloading the library would pull the code from under OpenMP's workers.
-target_link_options(gann PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+target_link_options(gann PRIVATE
+  LINKER:-z,nodelete LINKER:-Bsymbolic-functions LINKER:--version-script=${exports})
+set_target_properties(gann PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${exports})
 set_property(SOURCE core/runtime.c PROPERTY COMPILE_DEFINITIONS GANN_VERSION="${PROJECT_VERSION}")
 
 # Compiles every *_simd.c for one instruction set and precision; further arguments are flags.
@@ -38,7 +54,7 @@ function(add_variant suffix vector_bytes real_bytes)
     target_compile_options(gann_${suffix} PRIVATE -fno-sanitize=null,alignment,pointer-overflow,object-size
       -fno-sanitize-address-use-after-scope --param=asan-instrumentation-with-call-threshold=0)
   endif()
-  target_sources(gann PRIVATE $<TARGET_OBJECTS:gann_${suffix}>)
+  target_sources(gann_objects INTERFACE $<TARGET_OBJECTS:gann_${suffix}>)
   if(NOT suffix STREQUAL portable_f32) # editors and clang-tidy see each file once
     set_target_properties(gann_${suffix} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
@@ -59,7 +75,6 @@ add_variant(portable_f32 16 4)
 add_variant(portable_f64 16 8)
 
 # The public headers, preprocessed, as the Lua module gann.declarations.
-file(GLOB headers CONFIGURE_DEPENDS include/gann/*.h)
 set(declarations ${PROJECT_BINARY_DIR}/lua/gann/declarations.lua)
 add_custom_command(OUTPUT ${declarations}
   COMMAND ${CMAKE_COMMAND} -D COMPILER=${CMAKE_C_COMPILER} -D OUTPUT=${declarations}

@@ -34,3 +34,19 @@ describe("the Lua package's layout", function()
     end
   end)
 end)
+
+describe('the C library', function()
+  local function listed(command)
+    local pipe = assert(io.popen(command .. ' | sort -u'))
+    local text = pipe:read('*a')
+    pipe:close()
+    return text
+  end
+
+  it('exports the functions of its public headers, and nothing else', function()
+    local library = require('tests.shell').quote(package.searchpath('libgann', package.cpath))
+    local declared = listed([[sed 's|//.*||' lib/include/gann/*.h | grep -oP 'gann_\w+(?=\()']])
+    assert.truthy(declared:find('gann_cumsum'))
+    assert.equal(declared, listed('nm -D --defined-only --format=just-symbols ' .. library))
+  end)
+end)

@@ -147,19 +147,19 @@ template <typename P> gann_status allocate_table(Scratch<P> &table, const gann_n
 }
 
 template <typename P>
-gann_status norm_as(const gann_tensor *out, gann_norm_job job, const gann_tensor *records) {
+gann_status norm_as(const gann_tensor *out, gann_norm_job job, const gann_norm_call *call) {
+  const gann_tensor *records = call->records;
   using Column = typename Image<P>::Column;
   Scratch<P> table;
   GANN_TRY(allocate_table(table, job));
   Image<P> image(job, table.data);
   GANN_TRY(run_step<Step::START>(job, table.data));
-  bool is_pooled = gann_norm_is_pooled(&job);
-  if (is_pooled) {
-    GANN_TRY(gann_norm_pool_centres(&job, records));
+  if (call->ranks) {
+    GANN_TRY(call->ranks->pool_centres(&job, records));
     GANN_TRY(run_step<Step::TABULATE>(job, table.data));
   }
   if (job.options.training) GANN_TRY(take_sums<P>(job.records, image, nullptr));
-  if (is_pooled) GANN_TRY(gann_norm_pool_sums(&job, records));
+  if (call->ranks) GANN_TRY(call->ranks->pool_sums(&job, records));
   GANN_TRY(run_step<Step::FINISH>(job, table.data));
   return write_each(data<P>(out), image, [=] __device__(const Column &c, int i, int64_t pixel) {
     P y = image.result(c, i, pixel);
@@ -177,14 +177,14 @@ template <typename P> gann_status rectify_gradient(P *out, const Image<P> &image
 
 template <typename P>
 gann_status norm_backward_as(const gann_tensor *grad_x, gann_norm_job job,
-                             const gann_tensor *records, const gann_tensor *saved,
+                             const gann_tensor *records, const gann_norm_call *call,
                              const gann_tensor *grad_y) {
   using Column = typename Image<P>::Column;
   const P *grad = data<P>(grad_y);
   Scratch<P> table, unrectified;
   GANN_TRY(allocate_table(table, job));
   Image<P> image(job, table.data);
-  GANN_TRY(run_step<Step::RESUME>(job, table.data, data<double>(saved)));
+  GANN_TRY(run_step<Step::RESUME>(job, table.data, data<double>(call->records)));
   if (image.n > 1 && image.slope != 1) {
     GANN_TRY(unrectified.allocate(image.count()));
     GANN_TRY(rectify_gradient(unrectified.data, image, grad));
@@ -192,7 +192,7 @@ gann_status norm_backward_as(const gann_tensor *grad_x, gann_norm_job job,
     image.slope = 1;
   }
   GANN_TRY(take_sums(job.records, image, grad));
-  if (gann_norm_is_pooled(&job)) GANN_TRY(gann_norm_pool_sums(&job, records));
+  if (call->ranks) GANN_TRY(call->ranks->pool_sums(&job, records));
   GANN_TRY(run_step<Step::FINISH_BACKWARD>(job, table.data));
   if (!grad_x) return GANN_OK;
   return write_each(data<P>(grad_x), image, [=] __device__(const Column &c, int i, int64_t pixel) {
@@ -214,7 +214,7 @@ gann_status norm(const gann_tensor *out, const gann_norm_call *call, gann_norm_a
   job.running_mean = gann_data(running_mean);
   job.running_spread = gann_data(running_spread);
   bool wide = packs_fit(job.channels, job.x, data<void>(out));
-  return GANN_BY_PACK(job.dtype, wide, norm_as, out, job, call->records);
+  return GANN_BY_PACK(job.dtype, wide, norm_as, out, job, call);
 }
 
 gann_status norm_backward(const gann_tensor *grad_x, gann_norm_affine grad_affine,
@@ -223,8 +223,7 @@ gann_status norm_backward(const gann_tensor *grad_x, gann_norm_affine grad_affin
   GANN_TRY(gann_new(&records, call->records, &call->records->shape));
   gann_norm_job job = gann_norm_job_of(call, grad_affine, data<double>(&records));
   bool wide = packs_fit(job.channels, job.x, data<void>(grad), data<void>(grad_x));
-  return GANN_BY_PACK(job.dtype, wide, norm_backward_as, grad_x, job, &records, call->records,
-                      grad);
+  return GANN_BY_PACK(job.dtype, wide, norm_backward_as, grad_x, job, &records, call, grad);
 }
 
 GANN_KERNEL(GANN_CUDA, gann_norm_kernel, norm);

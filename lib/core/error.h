@@ -1,9 +1,7 @@
 // Failing with a message, and passing a failure up.
 #pragma once
 
-#include "gann/runtime.h"
-
-void gann_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#include "gann/backend.h"
 
 // Sets the thread's message and has the value `status`.
 #define GANN_FAIL(status, ...) (gann_set_error(__VA_ARGS__), (status))

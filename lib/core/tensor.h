@@ -29,8 +29,6 @@ static inline int64_t gann_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t gann_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t gann_round_up(int64_t a, int64_t b) { return gann_ceil_div(a, b) * b; }
 
-const char *gann_device_name(gann_device device);
-
 bool gann_same_shape(const gann_shape *a, const gann_shape *b);
 bool gann_broadcasts_to(const gann_shape *from, const gann_shape *to);
 void gann_contiguous_strides(int64_t strides[GANN_MAX_DIMS], const gann_shape *shape);
@@ -40,10 +38,6 @@ gann_status gann_broadcast_shapes(gann_shape *out, const char *op, const gann_sh
                                   const gann_shape *b);
 
 // For messages: GANN_SIZES(x) is "2x3" until the end of the statement.
-typedef struct gann_shape_text {
-  char text[GANN_MAX_DIMS * 21];
-} gann_shape_text;
-gann_shape_text gann_describe_shape(const gann_shape *shape);
 #define GANN_SIZES(x) (gann_describe_shape(&(x)->shape).text)
 
 // Checks, with `op` named in the message. gann_check_alike wants one dtype and one device, and
@@ -71,14 +65,6 @@ gann_status gann_lay_out_like(gann_tensor *out, const gann_tensor *like);
 // Gives storage to a layout that has no gaps.
 gann_status gann_allocate(gann_tensor *layout);
 
-// New tensors with those layouts.
-gann_status gann_new(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
-gann_status gann_new_zeros(gann_tensor *out, const gann_tensor *like, const gann_shape *shape);
-gann_status gann_empty_like(gann_tensor *out, const gann_tensor *like);
-
-// x's elements in row-major order, without their history: a copy only if need be. A NULL x leaves
-// `out` empty.
-gann_status gann_packed(gann_tensor *out, const gann_tensor *x);
 // An optional tensor as kernels take it: NULL if it is empty.
 static inline const gann_tensor *gann_or_null(const gann_tensor *x) {
   return x->storage ? x : NULL;
@@ -86,11 +72,3 @@ static inline const gann_tensor *gann_or_null(const gann_tensor *x) {
 
 // Hands `source`'s references to the empty `out`, and leaves `source` empty.
 void gann_move(gann_tensor *out, gann_tensor *source);
-// A copy of the view with no history and no references: edit it freely, and never release it.
-gann_tensor gann_borrow(const gann_tensor *x);
-// The same, stretched with zero strides to a shape that x is known to broadcast to.
-gann_tensor gann_borrow_expanded(const gann_tensor *x, const gann_shape *shape);
-// The same, cut to a range that is known to fit.
-gann_tensor gann_borrow_narrowed(const gann_tensor *x, int axis, int64_t start, int64_t length);
-// The axes from outermost to innermost in memory.
-void gann_memory_order(int order[GANN_MAX_DIMS], const gann_tensor *x);

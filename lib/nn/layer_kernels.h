@@ -61,6 +61,17 @@ GANN_FORMULA gann_pool_window gann_windows_over(gann_slide slide, int64_t window
   return span;
 }
 
+// Where the batch is the rows of all the ranks, a kernel pools the centres before its forward sums,
+// and each pass's sums after it. `records` is the tensor that holds the job's.
+struct gann_norm_job;
+typedef struct gann_norm_ranks {
+  gann_status (*pool_centres)(const struct gann_norm_job *job, const gann_tensor *records);
+  gann_status (*pool_sums)(struct gann_norm_job *job, const gann_tensor *records);
+} gann_norm_ranks;
+
+// NULL while the batch is this process's alone.
+const gann_norm_ranks *gann_ranks_of_batch(void);
+
 // What a norm's forward and backward kernels share.
 typedef struct gann_norm_call {
   gann_normalization options;
@@ -72,6 +83,7 @@ typedef struct gann_norm_call {
   // output's shape, and the forward kernel fills it with the x of each window's winner.
   const gann_tensor *picked;
   int64_t pool_height, pool_width;
+  const gann_norm_ranks *ranks; // NULL unless the statistics are taken over all the ranks
 } gann_norm_call;
 
 // Shaped as for gann_batch_norm. Either may be NULL.

@@ -6,19 +6,6 @@
 #include "nn/image.h"
 #include "ops/elementwise.h"
 
-int gann_conv_terms(gann_blade_term terms[GANN_MAX_BLADE_TERMS], const gann_convolution *conv) {
-  int count = 0;
-  for (int i = 0; i < conv->algebra->blades; i++) {
-    for (int j = 0; j < conv->algebra->blades; j++) {
-      gann_unit_product entry = conv->algebra->table[i][j];
-      int x = conv->adjoint ? entry.blade : i, y = conv->adjoint ? i : entry.blade;
-      if (!entry.sign || x >= conv->x_blades || y >= conv->y_blades) continue;
-      terms[count++] = (gann_blade_term){{(int8_t)x, (int8_t)j, (int8_t)y}, entry.sign};
-    }
-  }
-  return count;
-}
-
 static gann_status read_steps(gann_linear_call *call, const gann_linear_fusion *fusion) {
   for (const gann_step *step = fusion->after;
        call->step_count < GANN_MAX_STEPS && step->kind != GANN_STEP_NONE; step++) {

@@ -112,4 +112,17 @@ typedef struct gann_blade_term {
 enum { GANN_MAX_BLADE_TERMS = GANN_MAX_BLADES * GANN_MAX_BLADES };
 
 // Lists a convolution's terms, and returns their number.
-int gann_conv_terms(gann_blade_term terms[GANN_MAX_BLADE_TERMS], const gann_convolution *conv);
+static inline int gann_conv_terms(gann_blade_term terms[GANN_MAX_BLADE_TERMS],
+                                  const gann_convolution *conv) {
+  int count = 0;
+  for (int i = 0; i < conv->algebra->blades; i++) {
+    for (int j = 0; j < conv->algebra->blades; j++) {
+      gann_unit_product entry = conv->algebra->table[i][j];
+      int x = conv->adjoint ? entry.blade : i, y = conv->adjoint ? i : entry.blade;
+      if (!entry.sign || x >= conv->x_blades || y >= conv->y_blades) continue;
+      gann_blade_term term = {{(int8_t)x, (int8_t)j, (int8_t)y}, entry.sign};
+      terms[count++] = term;
+    }
+  }
+  return count;
+}

@@ -22,7 +22,8 @@ static gann_norm_call kernel_call(const normalizing *norm, const gann_tensor *wo
                           .records = &workspace[RECORDS],
                           .picked = gann_or_null(&workspace[PICKED]),
                           .pool_height = norm->pool_height,
-                          .pool_width = norm->pool_width};
+                          .pool_width = norm->pool_width,
+                          .ranks = norm->options.training ? gann_ranks_of_batch() : NULL};
 }
 
 static gann_status infer(const gann_call *call) {

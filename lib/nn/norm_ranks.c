@@ -4,10 +4,6 @@
 #include "gann/ops.h"
 #include "nn/norm_steps.h"
 
-bool gann_norm_is_pooled(const gann_norm_job *job) {
-  return job->options.training && gann_batch_role_now() != GANN_BATCH_APART;
-}
-
 // The same `length` entries of each record, from `first` on.
 static gann_tensor entries_of(const gann_norm_job *job, const gann_tensor *records,
                               const double *first, int64_t length) {
@@ -17,13 +13,13 @@ static gann_tensor entries_of(const gann_norm_job *job, const gann_tensor *recor
   return entries;
 }
 
-gann_status gann_norm_pool_centres(const gann_norm_job *job, const gann_tensor *records) {
+static gann_status pool_centres(const gann_norm_job *job, const gann_tensor *records) {
   gann_norm_record r = gann_norm_record_at(job->records, job->n, 0);
   gann_tensor centres = entries_of(job, records, r.centre, job->n);
   return gann_copy_from_first_rank((const gann_tensor *[]){&centres}, 1);
 }
 
-gann_status gann_norm_pool_sums(gann_norm_job *job, const gann_tensor *records) {
+static gann_status pool_sums(gann_norm_job *job, const gann_tensor *records) {
   gann_norm_record r = gann_norm_record_at(job->records, job->n, 0);
   gann_tensor sums = entries_of(job, records, r.sum, r.residual - r.sum);
   double own = gann_batch_role_now() == GANN_BATCH_STAND_IN ? 0 : (double)job->pixels;
@@ -34,4 +30,9 @@ gann_status gann_norm_pool_sums(gann_norm_job *job, const gann_tensor *records) 
   GANN_TRY(gann_item(&job->batch_pixels, &pixels));
   job->share = own / job->batch_pixels;
   return GANN_OK;
+}
+
+const gann_norm_ranks *gann_ranks_of_batch(void) {
+  static const gann_norm_ranks RANKS = {pool_centres, pool_sums};
+  return gann_batch_role_now() == GANN_BATCH_APART ? NULL : &RANKS;
 }

@@ -35,12 +35,6 @@ static inline gann_norm_job gann_norm_job_of(const gann_norm_call *call, gann_no
   return job;
 }
 
-// Where the batch is the rows of all the ranks, a kernel pools the centres before its forward sums,
-// and each pass's sums after it. `records` is the tensor that holds the job's.
-bool gann_norm_is_pooled(const gann_norm_job *job);
-gann_status gann_norm_pool_centres(const gann_norm_job *job, const gann_tensor *records);
-gann_status gann_norm_pool_sums(gann_norm_job *job, const gann_tensor *records);
-
 // One channel of one group, and its record.
 typedef struct gann_norm_channel {
   const gann_norm_job *job;

@@ -8,7 +8,7 @@ foreach(source ${programs})
   add_executable(test_${name} ${source})
   set_target_properties(test_${name} PROPERTIES
     OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  target_link_libraries(test_${name} PRIVATE gann gann_options PkgConfig::CMOCKA m)
+  target_link_libraries(test_${name} PRIVATE gann_objects PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 

@@ -35,11 +35,10 @@ gann_status gann_cpu_norm(const gann_tensor *out, const gann_norm_call *call,
   job.running_mean = memcpy(moved, gann_data(running_mean), mean_bytes);
   job.running_spread = memcpy(moved + mean_bytes, gann_data(running_spread), spread_bytes);
   for_each_channel(&job, gann_norm_start);
-  bool is_pooled = gann_norm_is_pooled(&job);
-  if (is_pooled) GANN_TRY(gann_norm_pool_centres(&job, call->records));
+  if (call->ranks) GANN_TRY(call->ranks->pool_centres(&job, call->records));
   gann_norm_data data = data_of(call, call->x, &job);
   if (call->options.training || call->picked) GANN_TRY(passes->measure(&data));
-  if (is_pooled) GANN_TRY(gann_norm_pool_sums(&job, call->records));
+  if (call->ranks) GANN_TRY(call->ranks->pool_sums(&job, call->records));
   for_each_channel(&job, gann_norm_finish);
   gann_norm_data winners = data_of(call, call->picked ? call->picked : call->x, &job);
   GANN_TRY(passes->apply(out, &winners));
@@ -59,7 +58,7 @@ gann_status gann_cpu_norm_backward(const gann_tensor *grad_x, gann_norm_affine g
   // Only a window's winner has a gradient, so the sums need no other pixel.
   gann_norm_data winners = data_of(call, call->picked ? call->picked : call->x, &job);
   GANN_TRY(passes->correlate(&winners, grad));
-  if (gann_norm_is_pooled(&job)) GANN_TRY(gann_norm_pool_sums(&job, &records));
+  if (call->ranks) GANN_TRY(call->ranks->pool_sums(&job, &records));
   for_each_channel(&job, gann_norm_finish_backward);
   gann_norm_data data = data_of(call, call->x, &job);
   return grad_x ? passes->propagate(grad_x, &data, grad) : GANN_OK;

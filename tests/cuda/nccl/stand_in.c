@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/backend.h"
-#include "distributed/world.h"
+#include "gann/distributed.h"
 #include "nccl.h"
 
 static const gann_dtype DTYPES[] = {GANN_UINT8, GANN_INT64, GANN_FLOAT32, GANN_FLOAT64};
@@ -26,7 +26,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank) {
-  *communicator = gann_the_world();
+  *communicator = (ncclComm_t)&queued;
   return result_of(size == gann_rank_count() && rank == gann_rank() &&
                    memcmp(&id, &THE_ID, sizeof id) == 0);
 }

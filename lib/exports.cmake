@@ -1,0 +1,10 @@
+# Writes OUTPUT, a linker script that exports the functions which the headers in FOLDER declare.
+file(GLOB headers ${FOLDER}/*.h)
+foreach(header ${headers})
+  file(READ ${header} text)
+  string(REGEX REPLACE "//[^\n]*" "" text "${text}")
+  string(REGEX MATCHALL "gann_[a-z0-9_]+\\(" names "${text}")
+  list(APPEND exported ${names})
+endforeach()
+string(REPLACE "(" "" exported "${exported}")
+file(WRITE ${OUTPUT} "{ global: ${exported}; local: *; };\n")
