@@ -29,7 +29,7 @@ describe('two ranks with a GPU each #slow', function()
     finally(function() folder:remove() end)
     if cuda.simulator then
       folder:output(('r=%s; cc -shared -fPIC -I"$r/tests/cuda/nccl" -I"$r/lib" -I"$r/lib/include" -o nccl.so '
-        .. '"$r/transports/nccl.c" "$r/tests/cuda/nccl/stand_in.c" %s')
+        .. '"$r/tests/cuda/nccl/stand_in.c" %s')
         :format(shell.quote(shell.ROOT), shell.quote(package.searchpath('libgann', package.cpath))))
       environment = 'GANN_NCCL_LIBRARY=./nccl.so '
     elseif tonumber(folder:output('nvidia-smi --list-gpus | wc -l')) < 2 then

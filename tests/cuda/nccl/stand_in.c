@@ -7,6 +7,18 @@
 #include "gann/distributed.h"
 #include "nccl.h"
 
+// The transport itself, behind an entry point that first notes the world for the stand-ins.
+#define gann_nccl_open open_transport
+#include "../../../transports/nccl.c"
+#undef gann_nccl_open
+
+static const gann_world *the_world;
+
+gann_status gann_nccl_open(gann_transport *transport, const gann_world *world) {
+  the_world = world;
+  return open_transport(transport, world);
+}
+
 static const gann_dtype DTYPES[] = {GANN_UINT8, GANN_INT64, GANN_FLOAT32, GANN_FLOAT64};
 static const ncclUniqueId THE_ID = {"made by one rank"};
 
@@ -26,7 +38,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank) {
-  *communicator = (ncclComm_t)&queued;
+  *communicator = the_world;
   return result_of(size == gann_rank_count() && rank == gann_rank() &&
                    memcmp(&id, &THE_ID, sizeof id) == 0);
 }
