@@ -61,6 +61,8 @@ function(add_variant suffix vector_bytes real_bytes)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Under generic tuning gcc clears each gann_tensor with `rep stos`, which is slow to start.
+  target_compile_options(gann_common PRIVATE -mtune=skylake)
   set(avx2 -mavx2 -mfma -mtune=haswell)
   set(avx512 ${avx2})
   if(NOT GANN_EMULATE_AVX512)
