@@ -6,7 +6,7 @@
 enum {
   LONG_ROW = 96,        // from this length, a call for each row costs less than packing the rows
   TRANSPOSED_ROWS = 16, // so that a transposed operand is read in whole cache lines
-  UNBUFFERED_CAPACITY = 8192,
+  UNBUFFERED_BYTES = 32768,
 };
 
 // The axis along which an operand is contiguous, if it is strided along the innermost one; else 0.
@@ -113,8 +113,8 @@ static void map_part(const gann_blocks *blocks, int64_t part, int64_t parts, gan
   }
 }
 
-void gann_map(int cost, gann_visitor *visit, void *context,
-              const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+void gann_map_in_order(int leader, int cost, gann_visitor *visit, void *context,
+                       const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
   int64_t total = gann_numel(tensors[0]), item_size = 1;
   if (total == 0 || gann_kernel_level() == GANN_PLAIN) {
     gann_walk_operands(gann_threads_for(cost * total), visit, context, tensors);
@@ -122,15 +122,20 @@ void gann_map(int cost, gann_visitor *visit, void *context,
   }
   gann_blocks blocks;
   const gann_layout *layout = &blocks.layout;
-  gann_merge_axes(&blocks.layout, tensors, 0);
+  gann_merge_axes(&blocks.layout, tensors, leader);
   bool buffered = layout->axes[0].size < LONG_ROW;
   for (int t = 0; t < layout->operands; t++) {
     item_size = gann_max(item_size, layout->item_size[t]);
     buffered = buffered || layout->axes[0].stride[t] != 1;
   }
-  gann_cut_blocks(&blocks, buffered ? GANN_BLOCK_BYTES / item_size : UNBUFFERED_CAPACITY, 1);
+  gann_cut_blocks(&blocks, (buffered ? GANN_BLOCK_BYTES : UNBUFFERED_BYTES) / item_size, 1);
   int parts = (int)gann_min(gann_threads_for(cost * total), blocks.count);
   GANN_PARALLEL_FOR(parts, part, parts, map_part(&blocks, part, parts, visit, context));
+}
+
+void gann_map(int cost, gann_visitor *visit, void *context,
+              const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+  gann_map_in_order(0, cost, visit, context, tensors);
 }
 
 static void move_block(const gann_blocks *blocks, int64_t index) {
@@ -144,6 +149,6 @@ void gann_move_elements(const gann_tensor *to, const gann_tensor *from) {
   if (total == 0) return;
   gann_blocks blocks;
   gann_merge_axes(&blocks.layout, GANN_OPERANDS(to, from), 0);
-  gann_cut_blocks(&blocks, UNBUFFERED_CAPACITY, 1);
+  gann_cut_blocks(&blocks, UNBUFFERED_BYTES / blocks.layout.item_size[0], 1);
   GANN_PARALLEL_FOR(gann_threads_for(total), index, blocks.count, move_block(&blocks, index));
 }

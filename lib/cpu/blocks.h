@@ -12,6 +12,10 @@
 // runs have any steps.
 void gann_map(int cost, gann_visitor *visit, void *context,
               const gann_tensor *const tensors[GANN_WALK_OPERANDS]);
+// The same in the memory order of tensors[leader], not of the output: the others are then
+// transposed.
+void gann_map_in_order(int leader, int cost, gann_visitor *visit, void *context,
+                       const gann_tensor *const tensors[GANN_WALK_OPERANDS]);
 
 // Copies between tensors of one dtype that do not overlap.
 void gann_move_elements(const gann_tensor *to, const gann_tensor *from);

@@ -1,4 +1,6 @@
 // Elementwise functions of two tensors that broadcast.
+#include <math.h>
+
 #include "core/op.h"
 #include "ops/elementwise.h"
 #include "ops/expression.h"
@@ -8,7 +10,7 @@
 const char *gann_binary_name(gann_binary_op op) {
   static const char *const names[GANN_BINARY_OP_COUNT] = {
       "add",   "cmul", "cdiv", "remainder", "cmax", "cmin", "mask", "cpow",
-      "atan2", "eq",   "ne",   "lt",        "le",   "gt",   "ge"};
+      "atan2", "leak", "eq",   "ne",        "lt",   "le",   "gt",   "ge"};
   return names[op];
 }
 
@@ -16,7 +18,7 @@ gann_status gann_check_binary(gann_binary_op op, const gann_tensor *a, const gan
                               double alpha) {
   GANN_CHECK(op < GANN_BINARY_OP_COUNT, "there is no binary operation %u", op);
   GANN_TRY(gann_check_alike(gann_binary_name(op), a, b));
-  if (op == GANN_POW || op == GANN_ATAN2) return gann_check_floating(gann_binary_name(op), a);
+  if (op >= GANN_POW && op < GANN_EQ) return gann_check_floating(gann_binary_name(op), a);
   return gann_is_floating(a->dtype) ? GANN_OK : gann_check_value(GANN_INT64, alpha);
 }
 
@@ -65,6 +67,11 @@ static gann_term gradient(gann_expression *e, binary f, bool second, gann_term g
   case GANN_MASK: return second ? NULL : ex_mask(e, grad, ex_constant(e, b));
   case GANN_POW: return ex_mul(e, grad, pow_slope(e, second, a, b));
   case GANN_ATAN2: return ex_mul(e, grad, atan2_slope(e, second, a, b));
+  case GANN_LEAK: {
+    if (second) return ex_mul(e, grad, EX(e, gann_unary, GANN_CLAMP, a, -INFINITY, 0));
+    gann_term above = EX(e, gann_binary_with, GANN_GT, a, 0), leaked = ex_mul(e, grad, b);
+    return EX(e, gann_where, above, grad, leaked);
+  }
   default: return NULL; // the comparisons
   }
 }
@@ -111,6 +118,12 @@ static gann_status fused_gradient(gann_tensor *out, gann_binary_op op, bool seco
     return gann_times_slope(out, second ? GANN_SLOPE_EXPONENT : GANN_SLOPE_BASE, grad, a, b);
   case GANN_ATAN2:
     return gann_times_slope(out, second ? GANN_SLOPE_ABSCISSA : GANN_SLOPE_ORDINATE, grad, a, b);
+  case GANN_LEAK: {
+    if (!second) return gann_times_slope(out, GANN_SLOPE_LEAK, grad, a, b);
+    GANN_AUTO gann_tensor below = {0};
+    GANN_TRY(gann_unary(&below, GANN_CLAMP, a, -INFINITY, 0));
+    return sum_down(out, b, GANN_MUL, grad, &below);
+  }
   default: return GANN_OK;
   }
 }

@@ -67,24 +67,14 @@ gann_status gann_range(gann_tensor *out, double first, double last, double step,
   // The slack keeps the end of a range such as 0, 0.3, 0.1, whose quotient rounds down.
   double count = fmax(floor((last - first) / step * (1 + 0x1p-50)) + 1, 0);
   GANN_TRY(gann_empty(out, GANN_SHAPE(gann_truncate(count)), dtype, GANN_CPU));
-  void *data = gann_data(out);
-  for (int64_t i = 0; i < out->shape.sizes[0]; i++) {
-    double value = first + (double)i * step;
-    GANN_TRY(gann_check_value(dtype, value));
-    gann_store(data, dtype, i, value);
-  }
-  return GANN_OK;
+  // The first two and the last say whether an integer dtype holds them all.
+  const double checked[] = {0, 1, count - 1};
+  for (int i = 0; i < 3 && i < count; i++)
+    GANN_TRY(gann_check_value(dtype, first + checked[i] * step));
+  return GANN_RUN(GANN_CPU, gann_range, out, first, last, step, dtype);
 }
 
 gann_status gann_randperm(gann_tensor *out, int64_t count) {
   GANN_TRY(gann_empty(out, GANN_SHAPE(count), GANN_INT64, GANN_CPU));
-  int64_t *order = gann_data(out);
-  gann_random_key key = gann_next_random_key();
-  for (int64_t i = 0; i < count; i++) { // Fisher and Yates, inside out
-    int64_t j = (int64_t)(gann_unit_uniform(gann_philox(key, i), 0) * (double)(i + 1));
-    order[i] = i + 1;
-    order[i] = order[j];
-    order[j] = i + 1;
-  }
-  return GANN_OK;
+  return GANN_RUN(GANN_CPU, gann_randperm, out, count);
 }

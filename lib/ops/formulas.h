@@ -13,8 +13,14 @@ GANN_REAL_FORMULA gann_real gann_softplus(gann_real x) {
   return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
 }
 GANN_REAL_FORMULA gann_real gann_sign(gann_real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+
+// erfc(z) / 2 for z = -x / sqrt(2). Far in the tail, rounding z by `lost` would change it by a
+// factor of 1 + 2 z lost, which is many units in the last place.
 GANN_REAL_FORMULA gann_real gann_normal_cdf(gann_real x) {
-  return erfc(-x * (gann_real)M_SQRT1_2) / 2;
+  const gann_real root = (gann_real)M_SQRT1_2,
+                  root_low = (gann_real)(M_SQRT1_2 - root - 4.833646656726457e-17);
+  gann_real z = -x * root, lost = fma(-x, root, -z) - x * root_low, tail = erfc(z) / 2;
+  return z > 1 && z < 30 ? tail - tail * (2 * z * lost) : tail;
 }
 
 GANN_REAL_FORMULA gann_real gann_unary_value(gann_unary_function f, gann_real x) {
@@ -120,6 +126,7 @@ GANN_REAL_FORMULA gann_real gann_binary_value(gann_binary_op op, gann_real a, ga
   case GANN_MASK: return b != 0 ? a : 0;
   case GANN_POW: return pow(a, b);
   case GANN_ATAN2: return atan2(a, b);
+  case GANN_LEAK: return a > 0 ? a : a * b;
   case GANN_EQ: return a == b;
   case GANN_NE: return a != b;
   case GANN_LT: return a < b;
@@ -152,6 +159,7 @@ GANN_REAL_FORMULA gann_real gann_binary_gradient(gann_slope slope, gann_real gra
   }
   case GANN_SLOPE_ORDINATE: return grad * gann_angle_slope(a, b);
   case GANN_SLOPE_ABSCISSA: return -grad * gann_angle_slope(b, a);
+  case GANN_SLOPE_LEAK: return a > 0 ? grad : grad * b;
   default: return grad * (a / b);
   }
 }

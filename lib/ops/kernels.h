@@ -21,6 +21,7 @@ typedef enum gann_slope {
   GANN_SLOPE_EXPONENT, // of a^b in b
   GANN_SLOPE_ORDINATE, // of atan2(a, b) in a
   GANN_SLOPE_ABSCISSA, // of atan2(a, b) in b
+  GANN_SLOPE_LEAK,     // 1 where a > 0, else b
   GANN_SLOPE_QUOTIENT, // a / b: of a 2-norm b in its element a
 } gann_slope;
 

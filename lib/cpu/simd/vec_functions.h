@@ -1,5 +1,5 @@
-// The rest of libm on vectors, within 4 units in the last place and with libm's infinities and NaN.
-// SLEEF supplies those for which no inlined form measured faster.
+// The rest of libm's elementary functions on vectors, within 4 units in the last place and with
+// libm's infinities and NaN. SLEEF supplies those for which no inlined form measured faster.
 #pragma once
 
 #include "cpu/simd/vec_math.h"
@@ -125,118 +125,42 @@ GANN_INLINE vec vec_softplus(vec x) {
   return vec_rectify(x, x, 0) + (vec_log_normal(sum) + (e - (sum - 1)) / sum);
 }
 
-// e^(-scale x^2), for a power of two as the scale. The leading half of x's digits has an exact
-// square, which keeps the rounding of x^2 out of the exponent.
-GANN_INLINE vec vec_gaussian(vec x, real scale) {
-  x = vec_min(vec_splat(64), vec_abs(x));
-  vec lead = (vec)((vec_mask)x & -((real_bits)1 << (MANTISSA_BITS + 2) / 2));
-  vec exact = -scale * lead * lead, rest = -scale * (x - lead) * (x + lead), sum = exact + rest;
-  return vec_exp_of_sum(sum, rest - (sum - exact));
-}
+#if defined(VEC_NATIVE) && defined(__FMA__)
 
-// SLEEF bounds only the absolute error for x below 0, so small results there go to libm.
-GANN_INLINE vec sleef_lgamma(vec x) {
-  vec y = VEC_LIBM(lgamma, u10, x);
-  vec_mask inexact = (x < 0) & (vec_abs(y) < (sizeof(real) == 4 ? 0.125F : 8));
-  return VEC_PATCHED(y, inexact | ~(vec_abs(y) <= REAL_MAX), lgamma((double)x[lane]));
-}
+// The most that an exponent may be: it multiplies the logarithm's error of about 1/40 ulp.
+enum { MOST_VECTOR_EXPONENT = 32 };
 
-#if GANN_REAL_BYTES == 4
-
-// Stirling's series at x + 8, less log(x (x + 1) ... (x + 7)). They cancel near the zeros at 1 and
-// 2, for which float64 has the digits.
-GANN_INLINE vec vec_lgamma(vec x) {
-  wide parts[WIDE_PARTS];
-  _Pragma("GCC unroll 2") for (int i = 0; i < WIDE_PARTS; i++) {
-    wide start = vec_widen(vec_abs(x), i), ends = start * (start + 7), z = start + 8;
-    wide product = ends * (ends + 6) * ((ends + 10) * (ends + 12)), inverse = 1 / z,
-         r = inverse * inverse;
-    wide series = ((r * (1.0 / 156) - 691.0 / 360360) * r + 1.0 / 1188) * r - 1.0 / 1680;
-    series = (((series * r + 1.0 / 1260) * r - 1.0 / 360) * r + 1.0 / 12) * inverse;
-    parts[i] = (z - 0.5) * WIDE_LIBM(log, u35, z) - z + (series + 0.91893853320467274) -
-               WIDE_LIBM(log, u35, product);
-  }
-  vec y = vec_keep((x != 1) & (x != 2), vec_narrow(parts));
-  vec_mask usual = (x > 0) & (x < 1e36F);
-  return vec_any(~usual) ? vec_select(usual, y, sleef_lgamma(x)) : y;
-}
-
-// Minimax fits: erf(x) / x - 1 in x^2 below 1, and log erfc(x) in x - 1 from there to 4.
-GANN_INLINE vec vec_erf(vec x) {
-  vec size = vec_min(vec_splat(4), vec_abs(x));
-  vec near =
-      size + size * VEC_POLYNOMIAL(size * size, -0.0005648277F, 0.00492165051F, -0.0267147347F,
-                                   0.112802915F, -0.376123369F, 0.128379121F);
-  vec_exponential tail =
-      vec_split_exp(VEC_POLYNOMIAL(size - 1, -0.00115711405F, 0.00904668309F, -0.0410474204F,
-                                   -0.843218029F, -2.63895988F, -1.84960556F),
-                    VEC_NO_LOW_PART);
-  vec far = 1 - vec_power_of(tail, vec_splat(1)) * (1 + tail.excess);
-  return vec_copysign(vec_select(size >= 1, far, near), x);
-}
-
-// For x >= 0, the normal distribution's tail is e^(-x^2 / 2) g(t) / (x + 3), where t = x / (x + 3).
-// This is a minimax fit of g, for x up to 14.5.
-GANN_INLINE vec normal_tail_factor(vec t) {
-  return VEC_POLYNOMIAL(t - 0.5F, 0.033000119F, -0.0497667491F, -0.123884529F, 0.0641998351F,
-                        0.222375587F, -0.167299196F, -0.37808603F, 0.920067191F, -1.018664F,
-                        0.729083717F);
-}
-
-// The probability that a standard normal number is below x.
-GANN_INLINE vec vec_normal_cdf(vec x) {
-  vec size = vec_min(vec_splat(15), vec_abs(x)), inverse = 1 / (size + 3);
-  vec tail = vec_gaussian(x, 0.5F) * normal_tail_factor(size * inverse) * inverse;
-  return vec_select(x > 0, 1 - tail, tail);
-}
-
-// x times that. Near 0, where the tail has the most rounding errors, Taylor's series takes over.
-GANN_INLINE vec vec_gelu(vec x) {
-  vec size = vec_min(vec_splat(15), vec_abs(x)), t = size / (size + 3), square = x * x;
-  vec far = vec_keep(x >= 0, x) - vec_gaussian(size, 0.5F) * (t * normal_tail_factor(t));
-  vec series = VEC_POLYNOMIAL(square, -9.44465626e-6F, 1.15434688e-4F, -1.18732822e-3F,
-                              9.97355701e-3F, -6.64903801e-2F, 0.39894228F);
-  return vec_select(size < 0.7F, x / 2 + square * series, far);
-}
-
-// x^(y + y_low) = e^((y + y_low) log |x|), with the exponent in float64.
-GANN_INLINE vec vec_pow(vec x, vec y, double y_low) {
-  vec size = vec_abs(x);
+// |x|^(y + y_low) for a normal x. The logarithm is a sum of two numbers, to which fused
+// multiply-adds give the rounding errors of the main steps.
+GANN_INLINE vec power_of_normal(vec x, vec y, vec y_low) {
   vec_logarithm parts = vec_split_log(x);
-  wide exponents[WIDE_PARTS], lost[WIDE_PARTS];
-  _Pragma("GCC unroll 2") for (int i = 0; i < WIDE_PARTS; i++) {
-    wide f = vec_widen(parts.f, i), s = f / (f + 2), z = s * s;
-    wide series =
-        ((((z * (2.0 / 11) + 2.0 / 9) * z + 2.0 / 7) * z + 2.0 / 5) * z + 2.0 / 3) * z + 2;
-    exponents[i] = (vec_widen(y, i) + y_low) * (vec_widen(parts.n, i) * M_LN2 + s * series);
-  }
-  vec high = vec_narrow(exponents), whole = y + (real)y_low;
-  _Pragma("GCC unroll 2") for (int i = 0; i < WIDE_PARTS; i++) {
-    lost[i] = exponents[i] - vec_widen(high, i);
-  }
-  vec power = vec_exp_of_sum(high, vec_narrow(lost));
-  if (__builtin_expect(!vec_any(~((x >= REAL_MIN) & (x <= REAL_MAX) & (power == power))), true))
-    return power;
-  vec_mask zero = (x == 0) & (whole > 0), is_whole = vec_nearest(whole) == whole;
-  vec_mask odd = is_whole & (vec_nearest(whole / 2) != whole / 2);
-  vec_mask finite = (size >= REAL_MIN) & (size <= REAL_MAX) & (power == power);
+  vec f = parts.f, divisor = f + 2, inverse = 1 / divisor, s = f * inverse, z = s * s;
+  vec s_low = (VEC_NATIVE(fnmadd)(s, divisor, f) - s * (f - (divisor - 2))) * inverse;
+  vec octaves = parts.n * LN2_HIGH, lead = octaves + (s + s);
+  vec rest = s * z * VEC_POLYNOMIAL(z, LOG_SERIES) + (2 * s_low * (1 + z) + parts.n * LN2_LOW);
+  rest += (s + s) - (lead - octaves);
+  vec log = lead + rest, log_low = rest - (log - lead), product = y * log;
+  return vec_exp_of_sum(product, VEC_NATIVE(fmsub)(y, log, product) + (y * log_low + y_low * log));
+}
+
+// x^(y + offset), where the sum is not rounded to float32.
+GANN_INLINE vec vec_pow(vec x, vec y, double offset) {
+  vec exponent = y + (real)offset, taken = exponent - y;
+  vec power = power_of_normal(x, exponent, (y - (exponent - taken)) + ((real)offset - taken));
+  vec_mask in_range = (vec_abs(x) >= REAL_MIN) & (vec_abs(x) <= REAL_MAX) &
+                      (vec_abs(exponent) <= (real)MOST_VECTOR_EXPONENT);
+  if (__builtin_expect(!vec_any(~in_range | (x < 0)), true)) return power;
+  vec_mask zero = (x == 0) & (exponent > 0), whole = vec_nearest(exponent) == exponent;
+  vec_mask odd = whole & (vec_nearest(exponent / 2) != exponent / 2);
   power = vec_copysign(vec_keep(~zero, power), vec_keep(odd, x));
-  power = vec_select((x < 0) & ~is_whole, vec_splat(NAN), power);
-  return VEC_PATCHED(power, ~(finite | zero), pow((double)x[lane], y[lane] + y_low));
+  power = vec_select((x < 0) & ~whole, vec_splat(NAN), power);
+  return VEC_PATCHED(power, ~(in_range | zero), pow((double)x[lane], y[lane] + offset));
 }
 
 #else
 
-GANN_INLINE vec vec_lgamma(vec x) { return sleef_lgamma(x); }
-GANN_INLINE vec vec_erf(vec x) { return VEC_LIBM(erf, u10, x); }
-
-// SLEEF's erfc is not accurate where its result is subnormal.
-GANN_INLINE vec vec_normal_cdf(vec x) {
-  vec z = -x * M_SQRT1_2;
-  return VEC_PATCHED(VEC_LIBM(erfc, u15, z), z > 26, erfc(z[lane])) / 2;
+GANN_INLINE vec vec_pow(vec x, vec y, double offset) {
+  return VEC_BY_LANE(vec, pow((double)x[lane], y[lane] + offset));
 }
-
-GANN_INLINE vec vec_gelu(vec x) { return vec_keep(x != -INFINITY, x * vec_normal_cdf(x)); }
-GANN_INLINE vec vec_pow(vec x, vec y, double y_low) { return VEC_LIBM2(pow, u10, x, y + y_low); }
 
 #endif

@@ -42,9 +42,19 @@ typedef uint64_t vec_unsigned __attribute__((vector_size(GANN_VECTOR_BYTES)));
 // From here up every `real` is a whole number, so adding it rounds to one.
 #define REAL_WHOLE ((real)((int64_t)1 << MANTISSA_BITS))
 
+// In a long polynomial, the odd and even powers above the last three make two chains of half the
+// latency.
 GANN_INLINE vec vec_horner(vec x, const real *coefficients, int count) {
-  vec sum = vec_splat(coefficients[0]);
-  _Pragma("GCC unroll 16") for (int i = 1; i < count; i++) sum = sum * x + coefficients[i];
+  const int paired = count > 9 ? (count - 3) / 2 * 2 : 0;
+  vec sum = vec_splat(coefficients[0]), other = vec_splat(coefficients[1]), square = x * x;
+  _Pragma("GCC unroll 16") for (int i = 2; i < paired; i += 2) {
+    sum = sum * square + coefficients[i];
+    other = other * square + coefficients[i + 1];
+  }
+  if (paired) sum = sum * x + other;
+  _Pragma("GCC unroll 16") for (int i = paired ? paired : 1; i < count; i++) {
+    sum = sum * x + coefficients[i];
+  }
   return sum;
 }
 

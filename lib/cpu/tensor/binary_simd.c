@@ -29,6 +29,7 @@ static void value(const gann_run *run, void *context) {
   case GANN_MINIMUM: STORE_EACH(run, vec_select(A == A, vec_min(A, B), A)); break;
   case GANN_MASK: STORE_EACH(run, vec_keep(B != 0, A)); break;
   case GANN_POW: STORE_EACH(run, power(A, B, 0)); break;
+  case GANN_LEAK: STORE_EACH(run, vec_select(A > 0, A, A * B)); break;
   default: STORE_EACH(run, VEC_LIBM2(atan2, u35, A, B));
   }
 #undef A
@@ -58,6 +59,7 @@ static void gradient(const gann_run *run, void *context) {
   case GANN_SLOPE_EXPONENT: STORE_EACH(run, GRAD * exponent_slope(A, B)); break;
   case GANN_SLOPE_ORDINATE: STORE_EACH(run, GRAD * angle_slope(A, B)); break;
   case GANN_SLOPE_ABSCISSA: STORE_EACH(run, -GRAD * angle_slope(B, A)); break;
+  case GANN_SLOPE_LEAK: STORE_EACH(run, vec_select(A > 0, GRAD, GRAD * B)); break;
   case GANN_SLOPE_QUOTIENT: STORE_EACH(run, GRAD * (A / B)); break;
   }
 }

@@ -40,6 +40,15 @@ static inline const gann_typed_loops *gann_typed_loops_for(gann_dtype dtype) {
   return GANN_PICK_BY_SIZE(gann_typed_loops, gann_dtype_size(dtype));
 }
 
+// Writes elements `first` onwards of a contiguous tensor.
+static inline void gann_convert_doubles(const gann_tensor *out, int64_t first, double *values,
+                                        int64_t count) {
+  gann_run run = {.data = {(char *)gann_data(out) + first * gann_dtype_size(out->dtype), values},
+                  .dtype = {out->dtype, GANN_FLOAT64},
+                  .count = count};
+  gann_typed_loops_for(GANN_FLOAT64)->convert(&run, NULL);
+}
+
 // The loops that the unary and binary kernels run, for kernels that apply a function on the way.
 // At GANN_PLAIN they are the plain visitors, which take any steps.
 gann_visitor *gann_unary_visitor(gann_dtype dtype);

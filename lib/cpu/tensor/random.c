@@ -1,6 +1,8 @@
 // Random numbers. Every element has its own block of bits, so threads may share them out freely.
 #include "cpu/tensor/random.h"
 
+#include <string.h>
+
 #include "cpu/tensor/loops.h"
 #include "ops/formulas.h"
 
@@ -18,10 +20,7 @@ static void tuned_batch(const gann_tensor *out, const gann_draw *draw, int64_t f
                         int64_t count) {
   _Alignas(64) double values[GANN_DRAW_BATCH];
   GANN_PICK(gann_random_loops, GANN_FLOAT32)->draw(values, draw, first, count);
-  gann_run run = {.data = {(char *)gann_data(out) + first * gann_dtype_size(out->dtype), values},
-                  .dtype = {out->dtype, GANN_FLOAT64},
-                  .count = count};
-  gann_typed_loops_for(GANN_FLOAT64)->convert(&run, NULL);
+  gann_convert_doubles(out, first, values, count);
 }
 
 static gann_status draw_numbers(const gann_tensor *out, gann_distribution distribution, double a,
@@ -36,4 +35,21 @@ static gann_status draw_numbers(const gann_tensor *out, gann_distribution distri
   return GANN_OK;
 }
 
+// Fisher and Yates's shuffle, inside out. Place i holds its uniform number until its turn.
+static gann_status randperm(gann_tensor *out, int64_t count) {
+  gann_tensor units = gann_borrow(out);
+  units.dtype = GANN_FLOAT64;
+  GANN_TRY(draw_numbers(&units, GANN_UNIFORM, 0, 1, gann_next_random_key()));
+  int64_t *order = gann_data(out);
+  for (int64_t i = 0; i < count; i++) {
+    double unit = 0;
+    memcpy(&unit, order + i, sizeof unit);
+    int64_t j = (int64_t)(unit * (double)(i + 1));
+    order[i] = order[j];
+    order[j] = i + 1;
+  }
+  return GANN_OK;
+}
+
 GANN_KERNEL(GANN_CPU, gann_random_kernel, draw_numbers);
+GANN_KERNEL(GANN_CPU, gann_randperm, randperm);

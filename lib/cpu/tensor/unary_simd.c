@@ -1,6 +1,6 @@
 // The functions of one operand and their gradients, on vectors. ops/formulas.h defines them.
 #include "cpu/simd/each.h"
-#include "cpu/simd/vec_functions.h"
+#include "cpu/simd/vec_special.h"
 #include "cpu/tensor/loops.h"
 #include "ops/formulas.h"
 

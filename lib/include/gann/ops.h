@@ -80,9 +80,10 @@ typedef enum gann_binary_op {
   GANN_MAXIMUM,
   GANN_MINIMUM,
   GANN_MASK, // a where b is not 0, else 0, even for an infinite a
-  GANN_POW,  // this and the next take no integers
+  GANN_POW,  // this and the next two take no integers
   GANN_ATAN2,
-  GANN_EQ, // this and the rest give a uint8 mask
+  GANN_LEAK, // a above 0, else a b: PReLU
+  GANN_EQ,   // this and the rest give a uint8 mask
   GANN_NE,
   GANN_LT,
   GANN_LE,

@@ -1,6 +1,7 @@
 -- Torch7's small layers: embeddings, scales and offsets.
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
+local core = require 'gann.core'
 local errors = require 'gann.errors'
 local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
@@ -97,7 +98,9 @@ function nn.PReLU:updateOutput(x)
   self:buildFor(x)
   local shape = { self.weight:nElement() }
   for axis = 3, checked(x):dim() do shape[axis - 1] = 1 end
-  return gann.where(x:gt(0), x, gann.cmul(x, self.weight:view(shape):expandAs(x)))
+  local slopes = self.weight:view(shape)
+  slopes:expandAs(x) -- which refuses an input with other channels
+  return core.binary(core.C.GANN_LEAK, x, slopes, 1)
 end
 
 --- Scales each vector on the last axis to a p-norm of 1: Normalize(p, eps). A norm counts as at least eps.
