@@ -159,6 +159,9 @@ end
 
 local MEGABYTE = 2 ^ 20
 local live, allowance = 0, 64 * MEGABYTE
+-- The bytes that survived the latest collection, if a scope was open. A loop's next scope will need as many again,
+-- and collecting on the way there would free nothing.
+local liveInScope = 0
 
 local function bytesInUse()
   return tonumber(C.gann_bytes_in_use(C.GANN_CPU) + C.gann_bytes_in_use(C.GANN_CUDA)) --[[@as number]]
@@ -168,6 +171,7 @@ end
 function handles.collect()
   collectgarbage()
   live = bytesInUse()
+  liveInScope = openScopes > 0 and live or 0
   -- A collection takes time by the size of Lua's heap, so a large heap earns a larger allowance.
   allowance = math.max(64 * MEGABYTE, live / 2, 8 * 1024 * collectgarbage('count'))
 end
@@ -175,7 +179,7 @@ end
 --- Collects if enough tensor bytes have piled up since the last time.
 function handles.collectIfDue()
   local bytes = bytesInUse()
-  if bytes > live + allowance then
+  if bytes > live + allowance and (openScopes == 0 or bytes > liveInScope + allowance) then
     handles.collect()
   elseif bytes < live then
     live = bytes

@@ -9,7 +9,7 @@ local NONE = {}
 ---@field parameters gann.Tensor[] those that learn, each once
 ---@field fields any[] a table, a key and the value found there, over and over
 ---@field resting gann.Tensor[] the parameters that do not learn for now
----@field unreliable? boolean some layer may gain children in fields that it lacks now
+---@field open table<nn.Module, nn.Module[]> the children of each layer that may gain some in fields that it lacks now
 local Watch = {}
 Watch.__index = Watch
 
@@ -32,12 +32,15 @@ function Watch:noteModule(module)
     self:note(module, 'modules')
     for i = 1, #listed + 1 do self:note(listed, i) end
   end
-  local _, names = module:children()
+  local children, names = module:children()
+  local isOpen = module.isUsers
   for i = #(listed or NONE) + 1, #names do
     self:note(module, names[i])
-    self.unreliable = self.unreliable or not rawget(module, names[i])
+    isOpen = isOpen or not rawget(module, names[i])
   end
-  self.unreliable = self.unreliable or module.isUsers
+  if isOpen then self.open[module] = children end
+  self:note(module, '_slots')
+  if module._slots then self:note(module._slots, #module._slots + 1) end
 end
 
 --- Whether `parameters` still holds.
@@ -50,14 +53,20 @@ function Watch:isCurrent()
   for i = 1, #self.resting do
     if core.requires_grad(self.resting[i]) then return false end
   end
-  return not self.unreliable
+  for module, known in pairs(self.open) do
+    local children = module:children()
+    for i = 1, math.max(#children, #known) do
+      if not rawequal(children[i], known[i]) then return false end
+    end
+  end
+  return true
 end
 
 --- Finds the parameters of built modules and of tensors.
 ---@param sources (nn.Module|gann.Tensor)[]
 ---@return optim.Watch
 return function(sources)
-  local watch, seen = setmetatable({ parameters = {}, fields = {}, resting = {} }, Watch), {}
+  local watch, seen = setmetatable({ parameters = {}, fields = {}, resting = {}, open = {} }, Watch), {}
   for _, source in ipairs(sources) do
     local isTensor = handles.isTensor(source)
     for _, parameter in ipairs(isTensor and { source } or source:trainable()) do
