@@ -71,6 +71,25 @@ function fields.get(object, key)
   return value
 end
 
+-- A list can be edited with no assignment to its field, so a copy of each fixed one is kept in `_lists`.
+local function noteList(object, key, value)
+  if type(value) ~= 'table' or type(rawget(value, 1)) ~= 'number' then return end
+  rawset(object, '_lists', rawget(object, '_lists') or {})._lists[key] = { unpack(value) }
+end
+
+--- Refuses an object one of whose fixed lists has been edited in place. It must have `_lists`.
+---@param object any
+function fields.checkLists(object)
+  for key, original in pairs(object._lists) do
+    local list = object._guarded[key]
+    for i = 1, #original + 1 do
+      if list[i] ~= original[i] then
+        errors.raise('%s: changing %s[%d] has no effect; give it to the constructor', object.className, key, i)
+      end
+    end
+  end
+end
+
 --- Stores a field with no check and no setter, as `rawset` would.
 ---@param object table
 ---@param key any
@@ -80,6 +99,7 @@ function fields.put(object, key, value)
   if rules.fixed[key] or setterFor(rules, key, value) then
     rawset(object, key, nil)
     rawset(object, '_guarded', rawget(object, '_guarded') or {})._guarded[key] = value
+    noteList(object, key, value)
   else
     rawset(object, key, value)
   end

@@ -33,8 +33,8 @@ local rules = fields.rules(Module)
 for _, name in ipairs { 'accGradParameters', 'accUpdateGradParameters', 'backward', 'updateGradInput' } do
   rules.uncalled[name] = 'autograd differentiates `forward`, freeze() stops learning, and gann.Function sets a gradient'
 end
-for _, name in ipairs { 'parameters', 'updateParameters', 'zeroGradParameters' } do
-  rules.uncalled[name] = 'containers and optimizers find the parameters themselves, and freeze() stops learning'
+for _, name in ipairs { 'parameters', 'trainable', 'updateParameters', 'zeroGradParameters' } do
+  rules.uncalled[name] = 'freeze() stops learning, and a class from nn.class may define this method'
 end
 
 -- Emptied private handles. Making one, with its finalizer, is a large part of a small model's forward.
@@ -88,7 +88,7 @@ function Module.class(name, parent)
   errors.check(type(parent) == 'table' and rawget(parent, 'className') and parent.updateOutput,
     "nn.class: the parent must be a layer's class")
   local Class = class.define(name, parent)
-  Class.isUsers, Class.getters = parent.isUsers or false, parent.getters -- read often, so spare them the search
+  Class.isUsers, Class.getters = false, parent.getters -- read often, so spare them the search
   -- Parent.forward(self, x), called by a subclass, runs the parent's computation and not the subclass's.
   local function forward(self, ...)
     if getmetatable(self) == Class then return Module.forward(self, ...) end
@@ -132,10 +132,7 @@ local function runOutermost(self, compute, count, given)
 end
 
 local function run(stack, self, compute, ...)
-  if stack.inForward then
-    invoke.supersede(self)
-    return invoke.compute(self, compute, ...)
-  end
+  if stack.inForward then return invoke.compute(self, compute, ...) end
   stack.inForward = true
   local count = select('#', ...)
   local succeeded, output = pcall(runOutermost, self, compute, count, count ~= 1 and { ... } or (...))

@@ -65,7 +65,7 @@ end
 
 local function ask(layer, steps, x)
   if not layer:addStep(steps, x) then return false end
-  invoke.supersede(layer)
+  invoke.begin(layer)
   return true
 end
 

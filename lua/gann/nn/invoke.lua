@@ -1,5 +1,6 @@
 -- Runs one layer within a forward. Containers call their children through here, so that hooks and a replaced
 -- `forward` act the same in a container as on a layer that is called alone.
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 
 local invoke = {}
@@ -19,9 +20,10 @@ function invoke.usersCalls() return usersCalls end
 --- For a layer that is about to pass tensors to a user's function.
 function invoke.noteUsersCall() usersCalls = usersCalls + 1 end
 
---- Notes that a layer runs as part of another. The output of an earlier call of its own is then out of date.
+--- For a layer that is about to run, alone or fused. The output of an earlier call of its own is then out of date.
 ---@param layer nn.Module
-function invoke.supersede(layer)
+function invoke.begin(layer)
+  if rawget(layer, '_lists') then fields.checkLists(layer) end
   local record = rawget(layer, '_latest')
   if record then record.superseded = true end
 end
@@ -68,6 +70,7 @@ end
 ---@param ... any
 ---@return any
 function invoke.compute(layer, compute, ...)
+  invoke.begin(layer)
   if invoke.isPlain(layer) then return compute(layer, ...) end
   usersCalls = usersCalls + 1
   if not rawget(layer, '_hooks') then return compute(layer, ...) end
@@ -80,7 +83,6 @@ end
 ---@return any
 function invoke.child(layer, ...)
   if rawget(layer, '_patched') then return layer:forward(...) end
-  invoke.supersede(layer)
   return invoke.compute(layer, layer.updateOutput, ...)
 end
 

@@ -103,20 +103,17 @@ fields.rules(Module).setters.train = {
   end,
 }
 
--- Setting `frozen` acts as freeze() or unfreeze(). A user's layer may keep the flag for a purpose of its own, so there
--- it spares the children.
 fields.rules(Module).setters.frozen = {
   type = 'boolean',
   set = function(module, frozen)
     local changes = not module.frozen ~= not frozen
     fields.put(module, 'frozen', frozen)
-    if not changes then return end
-    if not (module.isUsers and module:children()[1]) then return Module[frozen and 'freeze' or 'unfreeze'](module) end
-    for _, slot in ipairs(module._slots or {}) do
-      if slot.isParameter and module[slot.name] then module[slot.name]:requiresGrad(not frozen) end
-    end
+    if changes then module:_followFrozen() end
   end,
 }
+
+--- Makes a change of the field `frozen` act as freeze() or unfreeze().
+function Module:_followFrozen() Module[self.frozen and 'freeze' or 'unfreeze'](self) end
 
 -- Torch7's scripts name these whether or not the layers have them.
 local USUALLY_SHARED = {

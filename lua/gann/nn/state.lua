@@ -15,6 +15,7 @@ local handles = require 'gann.handles'
 ---@field sizeOfState fun(self: any, state: table<string, gann.Tensor>): any
 ---@field optionalBuffers? fun(self: any): table<string, gann.Tensor> new tensors for the buffers that it may lack
 ---@field _slots? {name: string, isParameter: boolean, tensor: gann.Tensor}[]
+---@field _overrides? boolean its class defines one of the methods in OVERRIDABLE
 ---@field _dtype? gann.Dtype
 ---@field _device? gann.Device
 ---@field _flat? gann.Tensor[] the latest results of getParameters
@@ -118,14 +119,71 @@ local function eachSlot(root, fn, skipUnbuilt)
   end)
 end
 
-local function distinctParameters(root, trainableOnly, skipUnbuilt)
-  local parameters, seen = {}, {}
-  eachSlot(root, function(_, tensor, isParameter)
-    if isParameter and not seen[tensor] and (not trainableOnly or core.requires_grad(tensor)) then
-      seen[tensor], parameters[#parameters + 1] = true, tensor
+-- The methods that a user's class may define, and that its containers then call, as in Torch7. Each has the set of
+-- layers that are running theirs, and so are served by Module's own.
+local OVERRIDABLE = {}
+for _, name in ipairs { 'parameters', 'trainable', 'updateParameters', 'zeroGradParameters' } do
+  OVERRIDABLE[name] = setmetatable({}, { __mode = 'k' })
+end
+
+Module._overrides = false
+
+local function override(Class, name, method)
+  local running = OVERRIDABLE[name]
+  local function finish(module, wasRunning, ...)
+    running[module] = wasRunning
+    return errors.rethrow(...)
+  end
+  rawset(Class, '_overrides', true)
+  rawset(Class, name, function(module, ...)
+    local wasRunning = running[module]
+    running[module] = true
+    return finish(module, wasRunning, pcall(method, module, ...))
+  end)
+end
+
+local function overrides(module, name)
+  return module._overrides and module[name] ~= Module[name] and not OVERRIDABLE[name][module]
+end
+
+-- What a layer's own `parameters` or `trainable` gives, if it has one.
+local function listedBy(module)
+  local name = overrides(module, 'parameters') and 'parameters' or overrides(module, 'trainable') and 'trainable'
+  if not name then return nil end
+  local what = ('%s: what `%s` returns'):format(module.className, name)
+  local listed = check.list(what, module[name](module) or NONE)
+  for i, tensor in ipairs(listed) do
+    errors.check(core.is_parameter(check.tensor(what .. ', item ' .. i .. ',', tensor)),
+      '%s holds a tensor that gets no gradient; declare it with addParameter', what)
+  end
+  return listed
+end
+
+-- The parameters that learn, each once. Layers with their own `method` are left out, and returned as a second list.
+local function learning(root, method, skipUnbuilt)
+  local parameters, others, seen, served = {}, {}, {}, nil
+  local function add(tensor)
+    if not seen[tensor] and core.requires_grad(tensor) then seen[tensor], parameters[#parameters + 1] = true, tensor end
+  end
+  root:apply(function(module, prefix)
+    if served and prefix:sub(1, #served) == served then return end
+    if method and overrides(module, method) then
+      if not seen[module] then seen[module], others[#others + 1] = true, module end
+      served = prefix
+      return
     end
-  end, skipUnbuilt)
-  return parameters
+    if module.unbuilt and not skipUnbuilt then refuseUnbuilt(module, prefix) end
+    local slots, listed = slotsOf(module), module._overrides and module:isBuilt() and listedBy(module)
+    for _, tensor in ipairs(listed or NONE) do add(tensor) end
+    if listed and method ~= 'zeroGradParameters' then
+      served = prefix
+      return
+    end
+    for _, slot in ipairs(slots) do
+      if slot.isParameter and module[slot.name] then add(slot.tensor) end
+    end
+  end)
+  return parameters, others
 end
 
 --- Whether every layer knows its size.
@@ -138,7 +196,7 @@ end
 
 --- The parameters that are not frozen, each once.
 ---@return gann.Tensor[]
-function Module:trainable() return distinctParameters(self, true) end
+function Module:trainable() return (learning(self)) end
 
 --- The parameters that are not frozen, each once, and their gradients.
 ---@return gann.Tensor[] parameters, gann.Tensor[] gradients
@@ -151,8 +209,10 @@ end
 --- The number of learned values, frozen ones included; shared ones count once.
 ---@return integer
 function Module:parameterCount()
-  local count = 0
-  for _, parameter in ipairs(distinctParameters(self)) do count = count + parameter:nElement() end
+  local count, seen = 0, {}
+  eachSlot(self, function(_, tensor, isParameter)
+    if isParameter and not seen[tensor] then seen[tensor], count = true, count + tensor:nElement() end
+  end)
   return count
 end
 
@@ -176,20 +236,24 @@ end
 
 --- Sets the parameters' gradients to zero.
 function Module:zeroGradParameters()
-  for _, parameter in ipairs(distinctParameters(self, true, true)) do core.zero_grad(parameter) end
+  local parameters, others = learning(self, 'zeroGradParameters', true)
+  for _, parameter in ipairs(parameters) do core.zero_grad(parameter) end
+  for _, layer in ipairs(others) do layer:zeroGradParameters() end
 end
 
 --- One step of plain gradient descent.
 ---@param learningRate number
 function Module:updateParameters(learningRate)
   check.number('updateParameters: the learning rate', learningRate)
-  local parameters, gradients = self:parameters()
+  local gradients, parameters, others = {}, learning(self, 'updateParameters')
+  for i, parameter in ipairs(parameters) do gradients[i] = parameter:grad() end
   errors.check(core.sum_of_squares(gradients, #gradients) < math.huge,
     'updateParameters: a gradient is not finite, so no step was taken')
   for i, parameter in ipairs(parameters) do
     core.binary_in_place(parameter, core.C.GANN_ADD, gradients[i], -learningRate)
     handles.release(gradients[i])
   end
+  for _, layer in ipairs(others) do layer:updateParameters(learningRate) end
 end
 
 --- Moves the parameters into one vector and their gradients into another, and returns both.
@@ -272,4 +336,10 @@ function Module:cuda() return self:to(nil, 'cuda') end
 ---@return self
 function Module:cpu() return self:to(nil, 'cpu') end
 
-return { build = build, refuseUnbuilt = refuseUnbuilt, ofBuiltLayers = function(root) return stateOf(root, true) end }
+return {
+  OVERRIDABLE = OVERRIDABLE,
+  build = build,
+  ofBuiltLayers = function(root) return stateOf(root, true) end,
+  override = override,
+  refuseUnbuilt = refuseUnbuilt,
+}

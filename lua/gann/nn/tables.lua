@@ -192,7 +192,7 @@ function nn.ConcatTable:runSteps(steps, x)
   local product = self.modules[position]
   local outer, layers = stack:enter(position, product), layersOf(product)
   if layers then
-    invoke.supersede(product)
+    invoke.begin(product)
     product, x = layers[#layers], chain.run(layers, x, { last = #layers - 1 })
     stack:enter(#layers, product)
   end

@@ -4,6 +4,7 @@ local errors = require 'gann.errors'
 local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local Module = require 'gann.nn.module'
+local state = require 'gann.nn.state'
 
 ---@class nn
 local nn = {}
@@ -23,8 +24,17 @@ local function settle(layer, ...)
   return ...
 end
 
+-- A user's layer may keep the flag `frozen` for a purpose of its own, so setting it spares the children.
+local function followFrozen(layer)
+  if not layer:children()[1] then return Module._followFrozen(layer) end
+  for _, slot in ipairs(layer._slots or {}) do
+    if slot.isParameter and layer[slot.name] then layer[slot.name]:requiresGrad(not layer.frozen) end
+  end
+end
+
 local function define(Class, key, value)
   errors.check(not UNCALLED[key], '%s: gann would never call %s; %s', Class.className, key, UNCALLED[key])
+  if state.OVERRIDABLE[key] and type(value) == 'function' then return state.override(Class, key, value) end
   if key ~= 'forward' and key ~= 'updateOutput' or not value then return rawset(Class, key, value) end
   rawset(Class, 'updateOutput', function(layer, ...)
     handles.keepAtEnd(layer)
@@ -39,7 +49,7 @@ end
 ---@return any
 function nn.class(name, parent)
   local Class = Module.class(name, parent)
-  Class.isUsers = true
+  Class.isUsers, Class._followFrozen = true, followFrozen
   getmetatable(Class).__newindex = define
   return Class
 end

@@ -10,6 +10,7 @@ local NONE = {}
 ---@field fields any[] a table, a key and the value found there, over and over
 ---@field resting gann.Tensor[] the parameters that do not learn for now
 ---@field open table<nn.Module, nn.Module[]> the children of each layer that may gain some in fields that it lacks now
+---@field unreliable? boolean a user's class lists the parameters itself, from fields that are not known
 local Watch = {}
 Watch.__index = Watch
 
@@ -41,11 +42,13 @@ function Watch:noteModule(module)
   if isOpen then self.open[module] = children end
   self:note(module, '_slots')
   if module._slots then self:note(module._slots, #module._slots + 1) end
+  self.unreliable = self.unreliable or module._overrides
 end
 
 --- Whether `parameters` still holds.
 ---@return boolean
 function Watch:isCurrent()
+  if self.unreliable then return false end
   local fields = self.fields
   for i = 1, #fields, 3 do
     if not rawequal(rawget(fields[i], fields[i + 1]) or false, fields[i + 2]) then return false end

@@ -32,6 +32,7 @@ fields.fix(Circuit, 'in_features', 'depth', 'repetitions', 'sums', 'classes', 'h
 ---@return ffi.cdata* circuit, gann.Tensor[] parameters
 function Circuit:compile(withDropout)
   self:buildFor()
+  stack.checkPlain(self.className, self.leaves)
   local groups, count, parameters = stack.leavesOf(self.leaves)
   for _, name in ipairs(self._sums) do parameters[#parameters + 1] = self[name] end
   local dropout = withDropout and self.dropout or 0

@@ -194,6 +194,7 @@ end
 function Mixed:collect(groups, parameters)
   for _, leaves in ipairs(self.modules) do
     errors.check(leaves.dropout == 0, 'spn.Mixed: dropout is set for all its leaves together, not leaf by leaf')
+    stack.checkPlain(self.className, leaves)
     leaves:collect(groups, parameters)
   end
 end

@@ -1,11 +1,13 @@
 -- The base of the layers that stack into a circuit, and the compiling of a run of them.
 local ffi = require 'ffi'
 local check = require 'gann.check'
+local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local fields = require 'gann.fields'
 local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
+local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 
 local stack = {}
@@ -35,12 +37,12 @@ end
 
 --- The option `class` as C takes it.
 ---@param owner string
----@param class? integer|gann.Tensor
+---@param given? integer|gann.Tensor
 ---@return gann.Tensor?
-function stack.classes(owner, class)
-  if type(class) == 'nil' then return nil end
-  if gann.isTensor(class) then return class --[[@as gann.Tensor]] end
-  return gann.LongTensor { check.integer(owner .. ': class', class) }
+function stack.classes(owner, given)
+  if type(given) == 'nil' then return nil end
+  if gann.isTensor(given) then return given --[[@as gann.Tensor]] end
+  return gann.LongTensor { check.integer(owner .. ': class', given) }
 end
 
 --- A layer with leaves has `collect`, and any other has a `kind`.
@@ -62,11 +64,14 @@ Layer.dropout = 0
 stack.Layer = Layer
 fields.fix(Layer, 'in_features', 'out_features', 'in_channels', 'out_channels', 'cardinality', 'multiplicity')
 
---- Whether a module is one of gann's own layers of a stack.
----@param module nn.Module
----@return boolean
-function stack.isLayer(module) return (module --[[@as any]]).stacks == true and not module.isUsers end
-Layer.stacks = true
+--- Refuses a layer whose own forward would be skipped, because it is compiled into a circuit.
+---@param owner string for messages
+---@param layer nn.Module
+function stack.checkPlain(owner, layer)
+  if invoke.isPlain(layer) then return end
+  errors.raise('%s: a %s is compiled into the circuit, so a hook on it, or a forward of your own, would never run; '
+    .. 'call that layer alone to see its output', owner, layer.className)
+end
 
 --- The groups of leaves of a layer, as C takes them, and their parameters.
 ---@param leaves spn.Layer
@@ -173,14 +178,16 @@ function stack.resolve(owner, model)
   local layers, names = {}, {}
   flatten(model, '', layers, names)
   local first = errors.check(layers[1], '%s: the model is empty', owner)
-  if #layers == 1 and first.compile and not first.isUsers then
+  if #layers == 1 and first.compile then
+    stack.checkPlain(owner, first)
     local circuit, parameters = first:compile(false)
     return circuit, parameters, first.leaves
   end
   for i, layer in ipairs(layers) do
-    errors.check(stack.isLayer(layer) and (i == 1) == (layer.collect ~= nil),
+    errors.check(class.isInstance(layer, Layer) and (i == 1) == (layer.collect ~= nil),
       '%s: needs leaves followed by products and sums, but %s is %s', owner,
       names[i] == '' and 'the model' or 'layer ' .. names[i], layer.className)
+    stack.checkPlain(owner, layer)
   end
   local circuit, parameters = stack.compile(layers, false)
   return circuit, parameters, first

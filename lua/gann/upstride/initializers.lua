@@ -158,4 +158,17 @@ function initializers.get(initializer)
   end
 end
 
+--- The initialiser of a parameter that an option can switch off. If that is off, any but the default is refused.
+---@param owner string for messages
+---@param chosen table<string, any> the layer's options
+---@param name string the initialiser's option
+---@param switch string
+---@param default string
+---@return upstride.Initializer?
+function initializers.optional(owner, chosen, name, switch, default)
+  if chosen[switch] then return initializers.get(chosen[name]) end
+  errors.check(chosen[name] == default or check.isLenient, '%s: %s has nothing to fill, since %s is false', owner, name,
+    switch)
+end
+
 return initializers

@@ -66,8 +66,11 @@ local function begin(self, space, given, defaults)
   given = layer.configure(self, space, given, defaults)
   self._initializers = {
     weight = initializers.get(given.depthwise_initializer or given.kernel_initializer),
-    bias = given.use_bias and initializers.get(given.bias_initializer) or nil,
+    bias = initializers.optional(self.className, given, 'bias_initializer', 'use_bias', defaults.bias_initializer),
   }
+  errors.check(not given.depthwise_initializer or given.kernel_initializer == defaults.kernel_initializer
+    or given.kernel_initializer == given.depthwise_initializer or check.isLenient,
+    '%s: kernel_initializer has no weight left to fill', self.className)
   if defaults.units then self.units = check.integer(self.className .. ': units', given.units, 1) end
   setActivation(self, given.activation)
   self:deferBuild()
@@ -325,7 +328,9 @@ function layers.SeparableConv2D:init(space, filters, kernelSize, given)
     kernel_initializer = given.pointwise_initializer or given.kernel_initializer,
     bias_initializer = given.bias_initializer,
   })
-  given.filters, given.activation, given.use_bias, given.pointwise_initializer = nil, nil, false, nil
+  if given.depthwise_initializer and not given.pointwise_initializer then given.kernel_initializer = nil end
+  given.filters, given.activation, given.pointwise_initializer = nil, nil, nil
+  given.use_bias, given.bias_initializer = false, nil
   self.depthwise = layers.DepthwiseConv2D(space, given)
 end
 

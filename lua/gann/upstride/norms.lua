@@ -40,8 +40,8 @@ function BatchNormalization:init(space, given)
   end
   self.momentum = check.number(self.className .. ': momentum', chosen.momentum, 0, 1)
   self.epsilon = check.number(self.className .. ': epsilon', chosen.epsilon, 0)
-  self._makeGamma = chosen.scale and initializers.get(chosen.gamma_initializer)
-  self._makeBeta = chosen.center and initializers.get(chosen.beta_initializer)
+  self._makeGamma = initializers.optional(self.className, chosen, 'gamma_initializer', 'scale', 'ones')
+  self._makeBeta = initializers.optional(self.className, chosen, 'beta_initializer', 'center', 'zeros')
   self:deferBuild()
 end
 
