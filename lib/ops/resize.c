@@ -1,5 +1,6 @@
 // New shapes under which a write either reaches the tensor's storage or is refused.
 #include "core/op.h"
+#include "gann/rearrange.h"
 #include "ops/kernels.h"
 
 gann_status gann_view_or_copy(gann_tensor *out, const gann_tensor *x, const gann_shape *shape) {
@@ -11,6 +12,15 @@ gann_status gann_view_or_copy(gann_tensor *out, const gann_tensor *x, const gann
 void gann_as_stand_in(gann_tensor *out, const gann_tensor *copy) {
   gann_alias(out, copy);
   out->storage->stands_in = true;
+}
+
+gann_status gann_refresh_stand_in(gann_tensor *self, const gann_tensor *source) {
+  gann_storage *storage = self->storage;
+  bool stood_in = storage->stands_in;
+  storage->stands_in = false;
+  gann_status status = gann_copy(self, source);
+  storage->stands_in = stood_in;
+  return status;
 }
 
 static int64_t capacity(const gann_tensor *x) {

@@ -8,6 +8,9 @@ gann_status gann_flip(gann_tensor *out, const gann_tensor *x, const gann_shape *
 // A copy in which cell i of the axis has moved to i + shift, around the end.
 gann_status gann_roll(gann_tensor *out, const gann_tensor *x, int axis, int64_t shift);
 
+// gann_copy into a result of gann_view_or_copy, for a caller that has changed the original alike.
+gann_status gann_refresh_stand_in(gann_tensor *self, const gann_tensor *source);
+
 // What lies beyond the ends of a b c.
 typedef enum gann_pad_mode {
   GANN_PAD_ZEROS,     // 0 0 | a b c | 0 0

@@ -4,6 +4,7 @@ local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local recording = require 'gann.recording'
+local views = require 'gann.tensor.views'
 
 local C = core.C
 
@@ -150,7 +151,7 @@ end
 function base.setTo(x, result)
   if core.numel(x) == 0 then core.rebind(x, gann.full(result:size(), 0, x:dtype(), x:device())) end
   errors.check(x:isSameSizeAs(result), 'a %s result does not fit into %s', result:size(), x:size())
-  core.copy(x, result)
+  views.write(core.copy, x, result)
   return base.written(x)
 end
 

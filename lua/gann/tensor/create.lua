@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local views = require 'gann.tensor.views'
 
 local C = core.C
 ---@class gann.Tensor
@@ -159,7 +160,7 @@ end
 ---@return gann.Tensor
 function Tensor:fill(value)
   if check.isScalar(value) then return self:copy(base.operand(self, value)) end
-  core.fill(self, value)
+  views.write(core.fill, self, value)
   return self
 end
 
@@ -172,12 +173,12 @@ function Tensor:zero() return self:fill(0) end
 ---@return gann.Tensor
 function Tensor:copy(source)
   if check.tensor('copy: the source', source):nElement() == self:nElement() then source = source:viewAs(self) end
-  core.copy(self, source)
+  views.write(core.copy, self, source)
   return self
 end
 
 local function randomize(x, distribution, a, b)
-  core.randomize(x, distribution, a, b)
+  views.write(core.randomize, x, distribution, a, b)
   return x
 end
 

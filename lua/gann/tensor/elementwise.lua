@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local views = require 'gann.tensor.views'
 
 local C, isScalar, operand, setTo, written = core.C, check.isScalar, base.operand, base.setTo, base.written
 ---@class gann.Tensor
@@ -33,7 +34,7 @@ local function unary(op)
   local function new(x) return core.unary(op, widened(x, dtype), 0, 0) end
   return new, function(self, source)
     if source then return setTo(self, new(apartFrom(self, source))) end
-    core.unary_in_place(self, op, 0, 0)
+    views.write(core.unary_in_place, self, op, 0, 0)
     return written(self)
   end
 end
@@ -59,7 +60,7 @@ local function combineInPlace(x, op, b, alpha)
   if dtype == C.GANN_UINT8 or dtype == C.GANN_INT64 and op == C.GANN_DIV then
     return x:fill(combine(op, x, b, alpha):item()) -- which refuses a number that x cannot hold
   end
-  core.binary_in_place(x, op, operand(x, op == C.GANN_MUL and asFactor(b, x) or b), alpha)
+  views.write(core.binary_in_place, x, op, operand(x, op == C.GANN_MUL and asFactor(b, x) or b), alpha)
   return written(x)
 end
 
@@ -108,10 +109,11 @@ local function ableToHold(x, other)
 end
 
 -- Torch7 pairs the elements of (B, 1) and (B), as in select(2, scores:max(2)):eq(labels). Broadcast, they would
--- count B^2 pairs. A tensor against another view of itself is meant to.
+-- count B^2 pairs. A tensor against another view of itself is meant to, as is one that was made a column.
 local function refuseAllPairs(a, b)
   if not (handles.isTensor(a) and handles.isTensor(b)) or core.ndim(a) == core.ndim(b) then return end
   if core.numel(a) ~= core.numel(b) or core.numel(a) <= 1 or C.gann_data(a) == C.gann_data(b) then return end
+  if views.columns[a:dim() > b:dim() and a or b] then return end
   for d = -math.min(a:dim(), b:dim()), -1 do
     if a:size(d) ~= b:size(d) and (a:size(d) == 1 or b:size(d) == 1) then
       errors.raise('comparing %s with %s would pair each element with many; use a:viewAs(b) to pair them in order, '
@@ -257,7 +259,7 @@ end
 function Tensor:pow(power, second)
   if second then return setTo(self, gann.pow(apartFrom(self, power), second)) end
   if type(power) ~= 'number' then return self:cpow(power) end
-  core.unary_in_place(self, C.GANN_POWER, power, 0)
+  views.write(core.unary_in_place, self, C.GANN_POWER, power, 0)
   return written(self)
 end
 
@@ -277,7 +279,7 @@ end
 ---@return gann.Tensor
 function Tensor:clamp(low, high)
   if base.isLearned(low) or base.isLearned(high) then return self:cmax(low):cmin(high) end
-  core.unary_in_place(self, C.GANN_CLAMP, low, high)
+  views.write(core.unary_in_place, self, C.GANN_CLAMP, low, high)
   return written(self)
 end
 

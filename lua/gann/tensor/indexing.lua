@@ -2,6 +2,7 @@
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
+local views = require 'gann.tensor.views'
 
 local axisOf, indicesFor, operand = base.axis, base.indicesFor, base.operand
 ---@class gann.Tensor
@@ -22,7 +23,7 @@ function Tensor:index(d, indices) return core.index(self, axisOf(self, d), indic
 function Tensor:gather(d, indices) return core.gather(self, axisOf(self, d), indices) end
 
 local function scatter(x, d, indices, source, add)
-  core.scatter_in_place(x, axisOf(x, d), indices, operand(x, source), add)
+  views.write(core.scatter_in_place, x, axisOf(x, d), indices, operand(x, source), add)
   return base.written(x)
 end
 
@@ -87,7 +88,7 @@ function Tensor:maskedSelect(mask) return self:view(-1):index(1, maskPositions(s
 ---@return gann.Tensor
 function Tensor:maskedFill(mask, value)
   if not check.isScalar(value) then check.type('maskedFill: the value', value, 'number') end
-  core.copy(self, gann.where(mask, operand(self, value), self))
+  views.write(core.copy, self, gann.where(mask, operand(self, value), self))
   return base.written(self)
 end
 

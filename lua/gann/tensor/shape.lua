@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local signatures = require 'gann.signatures'
+local views = require 'gann.tensor.views'
 
 local C, MOST_PIECES, axisOf = core.C, base.MOST_PIECES, base.axis
 ---@class gann.Tensor
@@ -79,16 +80,16 @@ function Tensor:isContiguous() return core.is_contiguous(self) end
 function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
 
 --- The elements in row-major order under new sizes, of which one may be -1. Shares storage
---- whenever the layout allows, as a contiguous one does; otherwise it is a copy that refuses writes.
+--- whenever the layout allows, as a contiguous one does; otherwise it is a copy, whose writes reach the original too.
 ---@param ... integer|integer[]
 ---@return gann.Tensor
-function Tensor:view(...) return core.view_or_copy(self, base.sizes(...)) end
+function Tensor:view(...) return views.noteColumn(views.of(self, base.sizes(...)), self) end
 Tensor.reshape = Tensor.view
 
 --- A view with another tensor's shape.
 ---@param other gann.Tensor
 ---@return gann.Tensor
-function Tensor:viewAs(other) return core.view_or_copy(self, check.tensor('viewAs: the argument', other):size()) end
+function Tensor:viewAs(other) return views.of(self, check.tensor('viewAs: the argument', other):size()) end
 
 --- Gives the tensor new sizes in place. It keeps its elements in row-major order, as far as they go, and any
 --- further ones are zero. A slice that outgrows its place becomes a copy that refuses writes.
@@ -172,7 +173,7 @@ end
 ---@return gann.Tensor
 function Tensor:unsqueeze(d)
   d = check.integer('an axis', d)
-  return core.unsqueeze(self, d < 0 and self:dim() + d + 1 or d - 1)
+  return views.noteColumn(core.unsqueeze(self, d < 0 and self:dim() + d + 1 or d - 1), self)
 end
 
 --- A copy that tiles the tensor the given number of times along each axis.

@@ -5,6 +5,7 @@ local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local recording = require 'gann.recording'
+local views = require 'gann.tensor.views'
 
 local C, isTensor = core.C, handles.isTensor
 ---@class gann.Tensor
@@ -217,7 +218,10 @@ function subscripts.write(x, key, value)
     if (not records or core.is_parameter(x)) and writeInPlace(block, selection, source) then return end
     source = overwritten(block, selection, source)
   end
-  core.assign(x, selection.corner, selection.sizes, shaped(source, selection.shape):view(selection.sizes))
+  source = shaped(source, selection.shape):view(selection.sizes)
+  -- One element is not written back from a copy, since a loop over them would copy the whole tensor for each.
+  if #selection.shape == 0 then return core.assign(x, selection.corner, selection.sizes, source) end
+  views.write(core.assign, x, selection.corner, selection.sizes, source)
 end
 
 --- With pairs of numbers, a view of those ranges of the leading axes, as in Torch7. With one
