@@ -44,7 +44,7 @@ describe('factorisations', function()
     end)
 
     it('solve systems of any size in ' .. dtype, function()
-      for _, sizes in ipairs { { 1, 1, 1 }, { 37, 6, 2 }, { 1, 130, 1 }, { 1, 130, 70 }, { 3, 90, 4 } } do
+      for _, sizes in ipairs { { 1, 1, 1 }, { 37, 6, 2 }, { 1, 130, 1 }, { 1, 130, 70 }, { 3, 90, 4 }, { 1, 270, 3 } } do
         local count, n, m = unpack(sizes)
         local a = gann.qr(randn(count, n, n)):to(dtype) * 2
         local x = randn(count, n, m):to(dtype)
@@ -83,7 +83,7 @@ describe('factorisations', function()
     batch[18][2][2] = 0
     assertRaises(function() gann.inverse(batch) end, 'inverse: the matrix is singular')
     assertRaises(function() gann.solve(batch, gann.ones(3)) end, 'matrix 18 of the batch')
-    for _, a in ipairs { batch, -gann.eye(2), -gann.eye(100) } do
+    for _, a in ipairs { batch, -gann.eye(2), -gann.eye(300) } do
       assertRaises(function() gann.cholesky(a) end, 'not positive definite')
     end
     for _, name in ipairs { 'inverse', 'qr', 'svd', 'eigh' } do
@@ -92,6 +92,24 @@ describe('factorisations', function()
     end
     assertRaises(function() gann.det(gann.ones(2, 3)) end, 'square')
     assertRaises(function() gann.solve(gann.eye(3), gann.ones(2, 3)) end, 'does not fit')
+  end)
+end)
+
+describe('matrix products', function()
+  it('are sums of products on every path', function()
+    local shapes = { { 40, 3, 4, 5 }, { 9, 30, 20, 1 }, { 3, 20, 33, 70 }, { 2, 17, 8, 64 }, { 1, 1, 5000, 1 },
+      { 1, 600, 1, 9 }, { 1, 300, 500, 1 }, { 1, 1, 500, 300 }, { 2, 5, 130, 7 } }
+    for _, sizes in ipairs(shapes) do
+      local count, m, depth, n = unpack(sizes)
+      local a, b = randn(count, m, depth), randn(count, depth, n)
+      local expected = gann.cmul(a:unsqueeze(4), b:unsqueeze(2)):sum(3):view(count, m, n)
+      for dtype, tolerance in pairs { float32 = 2e-5, float64 = 1e-12 } do
+        assertClose(expected, a:to(dtype) * b:to(dtype), tolerance)
+        assertClose(expected, flipped(flipped(a):contiguous():to(dtype)) * flipped(flipped(b):contiguous():to(dtype)),
+          tolerance)
+        assertClose(expected, support.scattered(a:to(dtype)) * support.scattered(b:to(dtype)), tolerance)
+      end
+    end
   end)
 end)
 

@@ -38,6 +38,22 @@ static int leading_stride(const gann_matrix *x, int64_t rows, int64_t columns) {
   return (int)gann_max(x->column_stride, rows);
 }
 
+// y = x v, for x (rows, columns). gemm would first copy all of x.
+static void multiply_vector(const gann_gemm *product, const gann_matrix *x, int rows, int columns,
+                            const void *v, int64_t v_stride, int64_t y_stride) {
+  const enum CBLAS_ORDER order =
+      orientation(x, columns) == CblasNoTrans ? CblasRowMajor : CblasColMajor;
+  const int stride = leading_stride(x, rows, columns);
+  const int from = (int)gann_max(v_stride, 1), to = (int)gann_max(y_stride, 1);
+  if (!product->accumulate) // some versions would multiply what is there by 0, NaNs too
+    for (int64_t i = 0; i < rows; i++) gann_store(product->c.data, product->dtype, i * to, 0);
+  GANN_FOR_REAL(product->dtype,
+                cblas_sgemv(order, CblasNoTrans, rows, columns, 1, x->data, stride, v, from, 1,
+                            product->c.data, to),
+                cblas_dgemv(order, CblasNoTrans, rows, columns, 1, x->data, stride, v, from, 1,
+                            product->c.data, to));
+}
+
 void gann_blas_gemm(const gann_gemm *product) {
   const gann_matrix *a = &product->a, *b = &product->b, *c = &product->c;
   int m = (int)product->m, n = (int)product->n, k = (int)product->k;
@@ -45,6 +61,15 @@ void gann_blas_gemm(const gann_gemm *product) {
   int lda = leading_stride(a, m, k), ldb = leading_stride(b, k, n);
   int ldc = (int)gann_max(c->row_stride, n);
   GANN_BLAS_SCOPE;
+  if (n == 1) {
+    multiply_vector(product, a, m, k, b->data, b->row_stride, c->row_stride);
+    return;
+  }
+  if (m == 1) {
+    const gann_matrix transposed = {b->data, b->column_stride, b->row_stride};
+    multiply_vector(product, &transposed, n, k, a->data, a->column_stride, 1);
+    return;
+  }
   GANN_FOR_REAL(product->dtype,
                 cblas_sgemm(CblasRowMajor, orientation(a, k), orientation(b, n), m, n, k, 1,
                             a->data, lda, b->data, ldb, product->accumulate, c->data, ldc),
@@ -72,7 +97,7 @@ static void multiply_band(gann_gemm part, int64_t start, int64_t band) {
 
 void gann_threaded_gemm(const gann_gemm *product) {
   int64_t length = gann_max(product->m, product->n);
-  int threads = gann_threads_for(product->m * product->n / 32 * product->k);
+  int threads = gann_threads_for((product->m * product->n / 32 + length / 8) * product->k);
   int64_t band = gann_round_up(gann_ceil_div(gann_max(length, 1), threads), 8);
   GANN_PARALLEL_FOR(threads, i, gann_ceil_div(length, band),
                     multiply_band(*product, i * band, band));

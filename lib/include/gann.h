@@ -10,6 +10,7 @@ extern "C" {
 #include "gann/cuda.h"
 #include "gann/distributed.h"
 #include "gann/equivariant.h"
+#include "gann/fourier.h"
 #include "gann/group_norm.h"
 #include "gann/io.h"
 #include "gann/layers.h"

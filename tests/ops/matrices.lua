@@ -50,5 +50,5 @@ return {
   ['singular values'] = { pick(gann.svd, 2), spread('a', 'b', 'c'), tolerance = 100 },
   ['left singular vectors'] = { pick(gann.svd, 1), spread(2, 5, 3), tolerance = 20 },
   ['right singular vectors'] = { pick(gann.svd, 3), spread(2, 5, 3), tolerance = 20 },
-  ['products of many small matrices'] = { function(a, b) return a * b end, normal(19, 3, 5), normal(19, 5, 6) },
+  ['products of many small matrices'] = { gann.bmm, normal(19, 3, 5), normal(19, 5, 6) },
 }

@@ -15,9 +15,9 @@ static bool suits_lanes(const gann_routine_batch *batch, int lanes) {
 }
 
 static gann_status run(const gann_routine_batch *batch) {
-  const gann_small_matrices *small = GANN_PICK(gann_small_matrices, batch->dtype);
+  const gann_small_routines *small = GANN_PICK(gann_small_routines, batch->dtype);
   bool by_lanes = gann_kernel_level() != GANN_PLAIN && suits_lanes(batch, small->lanes);
-  return by_lanes ? small->routine(batch) : gann_lapack_routine(batch);
+  return by_lanes ? small->run(batch) : gann_lapack_routine(batch);
 }
 
 GANN_KERNEL(GANN_CPU, gann_routine_kernel, run);

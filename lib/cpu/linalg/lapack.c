@@ -19,6 +19,7 @@ typedef struct problem {
   gann_dtype dtype;
   int n, m;
   void *arrays[GANN_ROUTINE_ARRAYS];
+  int threads;   // for this matrix alone
   void *scratch; // n elements, or n * m for the SVD
 } problem;
 
@@ -31,9 +32,66 @@ static void clear_above_diagonal(const problem *p, void *square) {
     memset(at(p, square, i * p->n + i + 1), 0, (p->n - i - 1) * gann_dtype_size(p->dtype));
 }
 
+// OpenBLAS runs on one thread, so one large matrix is factorised in panels of columns: each is
+// factorised once all those before it have updated it, and the updates run side by side.
+enum { SHORTEST_THREADED = 256, PANEL = 64 };
+
+typedef struct panel_steps {
+  void (*factorise)(const problem *p, int first, int width);
+  void (*update)(const problem *p, int first, int width, int done); // by the panel at `done`
+} panel_steps;
+
+static void run_panels(const problem *p, panel_steps steps) {
+  if (p->threads == 1) {
+    steps.factorise(p, 0, p->n);
+    return;
+  }
+  steps.factorise(p, 0, PANEL);
+#pragma omp parallel num_threads(p->threads)
+  for (int done = 0; done + PANEL < p->n; done += PANEL) {
+#pragma omp for schedule(dynamic)
+    for (int first = done + PANEL; first < p->n; first += PANEL) {
+      const int width = (int)gann_min(PANEL, p->n - first);
+      steps.update(p, first, width, done);
+      if (first == done + PANEL) steps.factorise(p, first, width);
+    }
+  }
+}
+
+// The cell of the first array, as LAPACK sees it.
+static void *cell(const problem *p, int row, int column) {
+  return at(p, p->arrays[0], (int64_t)column * p->n + row);
+}
+
+static void factorise_lu(const problem *p, int first, int width) {
+  int *rows = (int *)p->scratch + first;
+  GANN_BLAS_SCOPE;
+  LAPACK(p->dtype, getrf_work, p->n - first, width, cell(p, first, first), p->n, rows);
+  for (int j = 0; j < width; j++) rows[j] += first;
+}
+
+static void update_lu(const problem *p, int first, int width, int done) {
+  const int n = p->n, below = done + PANEL;
+  GANN_BLAS_SCOPE;
+  LAPACK(p->dtype, laswp_work, width, cell(p, 0, first), n, done + 1, below, p->scratch, 1);
+  BLAS(p->dtype, trsm, CblasColMajor, CblasLeft, CblasLower, CblasNoTrans, CblasUnit, PANEL, width,
+       1, cell(p, done, done), n, cell(p, done, first), n);
+  BLAS(p->dtype, gemm, CblasColMajor, CblasNoTrans, CblasNoTrans, n - below, width, PANEL, -1,
+       cell(p, below, done), n, cell(p, done, first), n, 1, cell(p, below, first), n);
+}
+
+// Gives a panel the exchanges of rows that later ones made.
+static void finish_lu(const problem *p, int first) {
+  GANN_BLAS_SCOPE;
+  LAPACK(p->dtype, laswp_work, PANEL, cell(p, 0, first), p->n, first + PANEL + 1, p->n, p->scratch,
+         1);
+}
+
 static int lu(const problem *p) {
-  int *rows = p->scratch;
-  LAPACK(p->dtype, getrf_work, p->n, p->n, p->arrays[0], p->n, rows);
+  const int *rows = p->scratch;
+  run_panels(p, (panel_steps){factorise_lu, update_lu});
+  if (p->threads > 1)
+    GANN_PARALLEL_FOR(p->threads, i, (p->n - 1) / PANEL, finish_lu(p, (int)i * PANEL));
   for (int j = 0; j < p->n; j++) gann_store(p->arrays[1], p->dtype, j, rows[j] - 1 - j);
   return 0;
 }
@@ -60,6 +118,7 @@ static int substitute(const problem *p, bool transposed, int64_t band, int64_t b
   const int64_t first = p->m * band / bands;
   const int columns = (int)(p->m * (band + 1) / bands - first);
   void *b = at(p, p->arrays[0], first);
+  GANN_BLAS_SCOPE;
   if (p->arrays[2] && transposed) {
     for (int j = 0; j < p->n; j++) exchange_rows(p, b, columns, j);
     solve_triangle(p, b, columns, false, true);
@@ -72,14 +131,33 @@ static int substitute(const problem *p, bool transposed, int64_t band, int64_t b
   return 0;
 }
 
+// The factor is LAPACK's upper one, so its panels are rows.
+static void factorise_cholesky(const problem *p, int first, int width) {
+  const int n = p->n, next = first + width;
+  void *corner = cell(p, first, first);
+  GANN_BLAS_SCOPE;
+  if (LAPACK(p->dtype, potrf_work, 'U', width, corner, n) != 0)
+    gann_store(corner, p->dtype, 0, NAN);
+  if (next < n)
+    BLAS(p->dtype, trsm, CblasColMajor, CblasLeft, CblasUpper, CblasTrans, CblasNonUnit, width,
+         n - next, 1, corner, n, cell(p, first, next), n);
+}
+
+static void update_cholesky(const problem *p, int first, int width, int done) {
+  const void *above = cell(p, done, first);
+  GANN_BLAS_SCOPE;
+  BLAS(p->dtype, gemm, CblasColMajor, CblasTrans, CblasNoTrans, width, p->n - first, PANEL, -1,
+       above, p->n, above, p->n, 1, cell(p, first, first), p->n);
+}
+
 static int cholesky(const problem *p) {
-  if (LAPACK(p->dtype, potrf_work, 'U', p->n, p->arrays[0], p->n) != 0)
-    gann_store(p->arrays[0], p->dtype, 0, NAN);
+  run_panels(p, (panel_steps){factorise_cholesky, update_cholesky});
   clear_above_diagonal(p, p->arrays[0]);
   return 0;
 }
 
 static int qr(const problem *p) {
+  GANN_BLAS_SCOPE;
   void *a = p->arrays[0], *r = p->arrays[1];
   int info = LAPACK(p->dtype, geqrf, p->m, p->n, a, p->m, p->scratch);
   LAPACK(p->dtype, lacpy_work, 'U', p->n, p->n, a, p->m, r, p->n);
@@ -88,10 +166,12 @@ static int qr(const problem *p) {
 }
 
 static int eigh(const problem *p) {
+  GANN_BLAS_SCOPE;
   return LAPACK(p->dtype, syevd, 'V', 'L', p->n, p->arrays[0], p->n, p->arrays[1]);
 }
 
 static int svd(const problem *p) {
+  GANN_BLAS_SCOPE;
   void *v = p->arrays[2];
   memcpy(p->scratch, p->arrays[0], (size_t)p->m * p->n * gann_dtype_size(p->dtype));
   int info = LAPACK(p->dtype, gesdd, 'S', p->m, p->n, p->scratch, p->m, p->arrays[1], p->arrays[0],
@@ -102,10 +182,11 @@ static int svd(const problem *p) {
 }
 
 static int run_one(const gann_routine_batch *batch, int64_t task, int64_t bands, void *scratch) {
-  problem p = {batch->dtype, (int)batch->n, (int)batch->m, {0}, scratch};
+  problem p = {batch->dtype, (int)batch->n, (int)batch->m, {0}, 1, scratch};
+  if (batch->count == 1 && batch->n >= SHORTEST_THREADED)
+    p.threads = gann_team(gann_thread_count());
   for (int i = 0; i < GANN_ROUTINE_ARRAYS && batch->arrays[i]; i++)
     p.arrays[i] = at(&p, batch->arrays[i], task / bands * batch->sizes[i]);
-  GANN_BLAS_SCOPE;
   switch (batch->routine) {
   case GANN_LU: return lu(&p);
   case GANN_SUBSTITUTE: return substitute(&p, batch->transposed, task % bands, bands);

@@ -7,11 +7,18 @@
 
 gann_status gann_lapack_routine(const gann_routine_batch *batch);
 
-typedef struct gann_small_matrices {
+typedef struct gann_small_routines {
   int lanes;
-  gann_routine_kernel *routine;
-  // As gann_matmul_kernel.
-  gann_status (*multiply)(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
-} gann_small_matrices;
+  gann_routine_kernel *run;
+} gann_small_routines;
 
-GANN_DECLARE_VARIANTS(gann_small_matrices, gann_small_matrices);
+GANN_DECLARE_VARIANTS(gann_small_routines, gann_small_routines);
+
+// As gann_matmul_kernel: with a lane for each matrix, or on the micro-kernel, a matrix at a time.
+typedef struct gann_small_products {
+  int lanes;
+  gann_status (*by_lanes)(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
+  gann_status (*by_tiles)(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b);
+} gann_small_products;
+
+GANN_DECLARE_VARIANTS(gann_small_products, gann_small_products);

@@ -1,8 +1,9 @@
-// Batches of matrix products: on BLAS, or with a lane for each of many small ones.
+// Batches of matrix products: small ones on kernels of their own, and the rest on BLAS.
 #include "cpu/tensor/kernels.h"
 
 #include "cpu/blas.h"
 #include "cpu/linalg/paths.h"
+#include "ops/reduce.h"
 
 static gann_matrix matrix_at(const gann_tensor *x, int64_t index) {
   gann_tensor slice = gann_borrow_narrowed(x, 0, index, 1);
@@ -22,14 +23,42 @@ static bool suits_lanes(const gann_tensor *out, int64_t depth, int lanes) {
   return cells <= 32 * (int64_t)lanes || n <= lanes / 4;
 }
 
+// A panel of b must fit the first-level cache, and a the second.
+static bool suits_tiles(const gann_tensor *out, int64_t depth, int lanes) {
+  int64_t m = out->shape.sizes[1], n = out->shape.sizes[2];
+  return depth <= 128 && m > 1 && m <= 512 && n > lanes / 4 && n <= 512;
+}
+
+// With nothing to sum, the product is an elementwise one.
+static gann_status multiply_outer(const gann_tensor *out, const gann_tensor *a,
+                                  const gann_tensor *b) {
+  gann_tensor left = gann_borrow_expanded(a, &out->shape),
+              right = gann_borrow_expanded(b, &out->shape);
+  return GANN_RUN(GANN_CPU, gann_binary_kernel, out, GANN_MUL, &left, &right, 1);
+}
+
+// Rows times columns, summed as reductions are.
+static gann_status multiply_inner(const gann_tensor *out, const gann_tensor *a,
+                                  const gann_tensor *b) {
+  gann_tensor rows = gann_borrow(b);
+  rows.shape = a->shape;
+  rows.strides[2] = b->strides[1];
+  return gann_accumulate_into(out, GANN_COMBINE_SUM, (gann_terms){a, &rows, GANN_MUL, 1, NULL});
+}
+
 // Threads share out the batch if there is enough of it, and otherwise each product.
 static gann_status matmul(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b) {
-  const gann_small_matrices *small = GANN_PICK(gann_small_matrices, out->dtype);
-  if (gann_kernel_level() != GANN_PLAIN && suits_lanes(out, a->shape.sizes[2], small->lanes))
-    return small->multiply(out, a, b);
-  int64_t batch = out->shape.sizes[0];
-  int threads = gann_threads_for(gann_numel(out) / 32 * a->shape.sizes[2]);
-  bool by_batch = batch >= threads;
+  const int64_t batch = out->shape.sizes[0], depth = a->shape.sizes[2];
+  const int threads =
+      gann_threads_for(gann_numel(out) * depth / 32 + gann_numel(a) / 8 + gann_numel(b) / 8);
+  const bool by_batch = batch >= threads;
+  if (gann_kernel_level() != GANN_PLAIN) {
+    const gann_small_products *small = GANN_PICK(gann_small_products, out->dtype);
+    if (suits_lanes(out, depth, small->lanes)) return small->by_lanes(out, a, b);
+    if (by_batch && suits_tiles(out, depth, small->lanes)) return small->by_tiles(out, a, b);
+    if (depth == 1) return multiply_outer(out, a, b);
+    if (gann_numel(out) == batch && batch * depth > 4096) return multiply_inner(out, a, b);
+  }
   GANN_PARALLEL_FOR(by_batch ? threads : 1, i, batch,
                     multiply_at(by_batch ? gann_blas_gemm : gann_threaded_gemm, out, a, b, i));
   return GANN_OK;

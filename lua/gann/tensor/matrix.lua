@@ -38,33 +38,41 @@ function gann.ger(a, b)
   return gann.cmul(a:unsqueeze(2), b)
 end
 
-local function positions(x, d) return gann.range(1, x:size(d), 1, 'int64'):to(nil, x:device()) end
-
--- Each element's column less its row.
-local function diagonals(name, x)
-  errors.check(core.ndim(x) == 2, '%s: needs a matrix, not a tensor of %d axes', name, x:dim())
-  return positions(x, 2) - positions(x, 1):unsqueeze(2)
+-- x where `compare` holds between each column's number and its row's plus k, and 0 elsewhere.
+local function triangle(name, x, k, compare)
+  local axes = core.ndim(x)
+  errors.check(axes >= 2, '%s: needs a matrix or a batch of them, not a tensor of %d axes', name, axes)
+  local rows, columns = x:size(axes - 1), x:size(axes)
+  if core.numel(x) == 0 then return x:clone() end
+  -- The mask is constant along diagonals, so its rows are windows on one line, from the last to the first.
+  local line = compare(gann.range(1 - rows, columns - 1, 1, 'int64'), check.integer(name .. ': k', k or 0))
+  return gann.where(line:to(nil, x:device()):unfold(1, columns, 1):flip(1), x, 0)
 end
 
---- A copy of a matrix with zeros above diagonal `k` (0).
+--- A copy of a matrix, or of a batch, with zeros above diagonal `k` (0).
 ---@param k? integer
 ---@return gann.Tensor
-function Tensor:tril(k) return gann.where(diagonals('tril', self):le(check.integer('tril: k', k or 0)), self, 0) end
+function Tensor:tril(k) return triangle('tril', self, k, gann.le) end
 
---- A copy of a matrix with zeros below diagonal `k` (0).
+--- A copy of a matrix, or of a batch, with zeros below diagonal `k` (0).
 ---@param k? integer
 ---@return gann.Tensor
-function Tensor:triu(k) return gann.where(diagonals('triu', self):ge(check.integer('triu: k', k or 0)), self, 0) end
+function Tensor:triu(k) return triangle('triu', self, k, gann.ge) end
 
 --- A matrix's diagonal, or the diagonal matrix of a vector.
 ---@param k? 0 only the main diagonal
 ---@return gann.Tensor
 function Tensor:diag(k)
   errors.check(not k or k == 0, 'diag: takes only the main diagonal; narrow the matrix for another')
-  if core.ndim(self) == 1 then return self:expand(self:size(1), self:size(1)):tril():triu() end
+  if core.ndim(self) == 1 then
+    local side = self:size(1)
+    return gann.pad(self:unsqueeze(2), { { 0, side } }):reshape(-1):narrow(1, 1, side * side):view(side, side)
+  end
   errors.check(self:dim() == 2, 'diag: needs a vector or a matrix, not a tensor of %d axes', self:dim())
-  local square = self:narrow(1, 1, math.min(self:size(1), self:size(2)))
-  return square:gather(2, positions(square, 1):unsqueeze(2)):squeeze(2)
+  local side = math.min(self:size(1), self:size(2))
+  local square = self:narrow(1, 1, side):narrow(2, 1, side)
+  if not square:isContiguous() then square = square:t() end
+  return core.every(square:reshape(-1), 0, side + 1):clone()
 end
 
 --- The sum of a matrix's diagonal.

@@ -10,7 +10,7 @@ local options = require 'gann.options'
 local upstride = { Algebra = Algebra, initializers = require 'gann.upstride.initializers' }
 
 local PARTS = {
-  'activation', 'conversions', 'dropout', 'group_norm', 'linear', 'norms', 'pools', 'recurrent', 'shapes',
+  'activation', 'conversions', 'dropout', 'fourier', 'group_norm', 'linear', 'norms', 'pools', 'recurrent', 'shapes',
 }
 
 local CLASSES = {}
