@@ -82,13 +82,15 @@ local function operator(layers, width, outputs)
 end
 
 -- In Cl(2,0), a cell's state is one multivector: the height is its scalar, and the velocity its vector.
-local function cliffordNetwork()
+local CliffordNetwork = nn.class('CliffordNetwork')
+
+function CliffordNetwork:init()
   local plane = upstride.layers(upstride.Algebra { signature = { 2, 0, 0 } })
-  local function withBivector(states) return gann.pad(states, { { 0, 1 }, { 0, 0 }, { 0, 0 } }):unsqueeze(3) end
-  local function withoutBivector(states) return states:narrow(2, 1, 3):squeeze(3) end
-  return nn.Sequential(nn.Lambda(withBivector), plane.TF2Upstride('stack'), operator(plane, WIDTH / 4, 1),
-    plane.Upstride2TF('unstack'), nn.Lambda(withoutBivector))
+  self.layers = nn.Sequential(plane.TF2Upstride('stack', { blades = { '', '1', '2' } }), operator(plane, WIDTH / 4, 1),
+    plane.Upstride2TF('unstack'))
 end
+
+function CliffordNetwork:forward(states) return self.layers(states:unsqueeze(3)):narrow(2, 1, 3):squeeze(3) end
 
 -- Heights (rows, frames, side, side) in blue, white and red, three pixels to a cell.
 local function draw(heights)
@@ -105,7 +107,7 @@ local before = runs:narrow(1, 1, args.frames):reshape(-1, 3, SIDE, SIDE)
 local after = runs:narrow(1, 2, args.frames):reshape(-1, 3, SIDE, SIDE)
 local rollouts = { truth }
 
-for _, entry in ipairs { { 'Clifford', cliffordNetwork() }, { 'real', operator(upstride.type0, WIDTH, 3) } } do
+for _, entry in ipairs { { 'Clifford', CliffordNetwork() }, { 'real', operator(upstride.type0, WIDTH, 3) } } do
   local name, model = unpack(entry)
   if args.device == 'cuda' then model:cuda() end
   gann.fit(model, before, after - before, {
