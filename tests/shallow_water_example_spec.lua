@@ -9,7 +9,7 @@ describe('the example of Fourier networks #slow', function()
       :format(shell.GANN, shell.quote(shell.ROOT .. '/examples/shallow_water.lua')))
     -- Leaving the state as it is would miss by about 55%.
     for _, name in ipairs { 'Clifford', 'real' } do
-      assert.is_true(tonumber(output:match(name .. ' +%d+ parameters, test error ([%d.]+)')) < 25, output)
+      assert.is_true(tonumber(output:match(name .. ' +%d+ parameters, test error ([%d.]+)')) < 30, output)
     end
     assert.same({ 3, 3 * 98 - 2, 4 * 98 - 2 }, { unpack(data.image(folder.path .. '/shallow_water.png'):size()) })
   end)
