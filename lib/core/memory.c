@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "core/derived.h"
+
 enum { ALIGNMENT = 64, PAGE = 4096, CLASS_COUNT = 160, CLASSES_PER_OCTAVE = 4 };
 
 #define MEGABYTE ((int64_t)1 << 20)
@@ -128,6 +130,7 @@ void gann_free(void *block) {
 }
 
 void gann_trim_cache(void) {
+  gann_forget_all_derived();
   pthread_mutex_lock(&cache.lock);
   evict_down_to(0);
   cache.peak_in_use = 0;

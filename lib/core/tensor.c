@@ -1,5 +1,6 @@
 // Storage, handles and what can be asked of them.
 #include "core/backend.h"
+#include "core/derived.h"
 #include "core/memory.h"
 #include "core/node.h"
 
@@ -12,6 +13,7 @@ void gann_release(gann_tensor *self) {
   *self = (gann_tensor){0};
   gann_node_release(node);
   if (__atomic_sub_fetch(&storage->references, 1, __ATOMIC_ACQ_REL) > 0) return;
+  gann_forget_derived(storage);
   gann_backend_of(storage->device)->release(storage->data, storage->bytes);
   gann_free(storage);
 }

@@ -1,6 +1,7 @@
 // Chooses the tuned path for a convolution.
 #include "core/memory.h"
 #include "cpu/linear/engine.h"
+#include "cpu/linear/packing.h"
 
 // In the units of gann_plan_cycles. BLAS copies the weights too, but at a third of the cost.
 static double stacked_cycles(const gann_convolution *conv) {
@@ -131,12 +132,18 @@ static void copy_diagonal(const gann_convolution *merged, int64_t count, const g
   }
 }
 
+static gann_status make_wide(gann_tensor *wide, const gann_tensor *weight, const void *context) {
+  const packing *how = context;
+  int64_t count = how->details[0];
+  GANN_TRY(gann_new_zeros(wide, weight, GANN_SHAPE(count * gann_numel(weight))));
+  copy_diagonal(how->conv, count, wide, weight, false);
+  return GANN_OK;
+}
+
 static gann_status widen(gann_tensor *wide, const gann_convolution *merged, int64_t count,
                          const gann_tensor *weight) {
-  GANN_TRY(gann_new(wide, weight, GANN_SHAPE(count * gann_numel(weight))));
-  memset(gann_data(wide), 0, gann_numel(wide) * sizeof(real));
-  copy_diagonal(merged, count, wide, weight, false);
-  return GANN_OK;
+  packing how = {make_wide, merged, {count}};
+  return GANN_VARIANT(gann_packed_weight)(wide, weight, &how, &how);
 }
 
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,

@@ -7,6 +7,7 @@
 
 #include "core/memory.h"
 #include "cpu/linear/output.h"
+#include "cpu/linear/packing.h"
 #include "cpu/simd/tile.h"
 
 // The taps that reach a cell: `count` of them from `tap`, the first of which reads `source`.
@@ -122,14 +123,15 @@ static const tap_offsets *list_taps(const sweep *s, int64_t image, reach row, re
 }
 
 // (blades, channels, taps) becomes (blades, 2, taps, pitch): each blade, then its negative.
-static gann_status pack_weights(real **out, const sweep *s, const real *weight) {
+static gann_status pack_weights(gann_tensor *out, const gann_tensor *source, const void *context) {
+  const sweep *s = context;
+  const real *weight = gann_data(source);
   int64_t size = s->taps * s->pitch, blades = s->conv->algebra->blades;
-  GANN_ALLOC(*out, 2 * blades * size);
-  memset(*out, 0, 2 * blades * size * sizeof(real));
+  GANN_TRY(gann_new_zeros(out, source, GANN_SHAPE(2 * blades * size)));
   for (int64_t blade = 0; blade < blades; blade++) {
     for (int64_t c = 0; c < s->channels; c++) {
       for (int64_t tap = 0; tap < s->taps; tap++, weight++) {
-        real *packed = *out + 2 * blade * size + tap * s->pitch + c;
+        real *packed = (real *)gann_data(out) + 2 * blade * size + tap * s->pitch + c;
         packed[0] = *weight;
         packed[size] = -*weight;
       }
@@ -227,11 +229,14 @@ static void sweep_line(const sweep *s, real *target, const real *source, const r
 }
 
 static gann_status run_sweep(const gann_convolution *conv, bool backward, real *target,
-                             const real *source, const real *weight, const real *bias_or_null) {
+                             const real *source, const gann_tensor *weight,
+                             const real *bias_or_null) {
   AUTO_SWEEP sweep s;
   GANN_TRY(begin_sweep(&s, conv, backward));
-  GANN_AUTO_FREE real *weights = NULL;
-  GANN_TRY(pack_weights(&weights, &s, weight));
+  GANN_AUTO gann_tensor packed = {0};
+  GANN_TRY(
+      GANN_VARIANT(gann_packed_weight)(&packed, weight, &(packing){pack_weights, conv, {0}}, &s));
+  const real *weights = gann_data(&packed);
 #pragma omp parallel for num_threads(gann_team(s.threads))
   for (int64_t line = 0; line < conv->batch * s.rows.targets; line++) {
     sweep_line(&s, target, source, weights, bias_or_null, line);
@@ -328,7 +333,7 @@ static gann_status weight_gradient(const gann_convolution *conv, real *grad_weig
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
-  return run_sweep(conv, false, gann_data(y), gann_data(x), gann_data(weight),
+  return run_sweep(conv, false, gann_data(y), gann_data(x), weight,
                    gann_data_or_null(bias_or_null));
 }
 
@@ -340,7 +345,7 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   GANN_TRY(GANN_VARIANT(gann_undo_output)(&grad, &masked, grads->bias, conv, grad_y, y));
   if (grads->weight) GANN_TRY(weight_gradient(conv, gann_data(grads->weight), gann_data(x), grad));
   if (!grads->x) return GANN_OK;
-  return run_sweep(conv, true, gann_data(grads->x), grad, gann_data(weight), NULL);
+  return run_sweep(conv, true, gann_data(grads->x), grad, weight, NULL);
 }
 
 const gann_linear_kernels GANN_VARIANT(gann_depthwise_linear) = {convolve, convolve_backward};

@@ -6,12 +6,14 @@
 #include <omp.h>
 
 #include "core/memory.h"
+#include "cpu/linear/packing.h"
 
 // One call of a kernel. Pointers are NULL for what it does not use.
 typedef struct job {
   const gann_plan *plan;
   const tiling *tiling;
-  const real *x, *weight, *bias;
+  const gann_tensor *weight;
+  const real *x, *bias;
   real *y;
   output_gradient gradient;
   real *grad_x, *grad_weight, *grad_bias;
@@ -115,13 +117,6 @@ static gann_span begin_block(worker *w, int64_t first) {
   return (gann_span){first, first + count};
 }
 
-static void pack_weights(const worker *w) {
-  const job *j = w->job;
-  GANN_VARIANT(gann_pack_weights)
-  (j->plan, w->everyone, j->weight_forms, j->weight, buffer_of(j->scratch, w->everyone.member));
-  wait_for(w->everyone);
-}
-
 static void note_peak(worker *w, gann_role role, magnitude peak) {
   if (peak > w->peaks[role]) w->peaks[role] = peak;
 }
@@ -148,7 +143,6 @@ static void run_part_forward(worker *w) {
 }
 
 static void run_forward(worker *w) {
-  pack_weights(w);
   while (take_part(w)) run_part_forward(w);
 }
 
@@ -272,7 +266,6 @@ static void run_part_backward(worker *w) {
 
 static void run_backward(worker *w) {
   const job *j = w->job;
-  if (j->grad_x) pack_weights(w);
   while (take_part(w)) run_part_backward(w);
   wait_for(w->everyone);
   if (j->grad_bias && w->everyone.member == 0) finish_bias(j, j->plan->parts * shares_of(j->plan));
@@ -291,22 +284,19 @@ static gann_status allocate_buffers(real **workspace, job *j, bool backward) {
   const gann_plan *plan = j->plan;
   int threads = plan->threads, teams = plan->sharing == GANN_SHARE_BLOCKS ? threads : 1;
   int slot_teams = plan->sharing == GANN_SHARE_PANELS ? 1 : threads;
-  bool packs = !backward || j->grad_x;
   const int64_t line = 64 / sizeof(real);
   int64_t biases = gann_round_up(plan->conv->y_blades * plan->conv->groups * plan->y.pitch, line);
-  struct buffers packed;
   const struct {
     struct buffers *buffers;
     int owners;
     int64_t size;
   } regions[] = {
-      {&packed, packs, plan->weights.size},
       {&j->weight_sums, j->grad_weight ? plan->parts : 0, plan->weights.size},
       {&j->x_rows, teams, plan->slots * plan->x.slot_stride},
       {&j->y_rows, teams, plan->slots * plan->y.slot_stride},
       {&j->x_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_X], &plan->x)},
       {&j->y_forms, slot_teams, forms_size(&plan->roles[GANN_ROLE_Y], &plan->y)},
-      {&j->scratch, threads, packing_scratch_size(plan)},
+      {&j->scratch, j->grad_weight ? threads : 0, packing_scratch_size(plan)},
       {&j->bias_sums, threads, biases},
       {&j->bias_totals, backward ? plan->parts * shares_of(plan) : 0, 2 * biases},
   };
@@ -321,8 +311,29 @@ static gann_status allocate_buffers(real **workspace, job *j, bool backward) {
     *regions[n].buffers = (struct buffers){next, gann_round_up(regions[n].size, line)};
     next += regions[n].owners * regions[n].buffers->size;
   }
-  j->weight_forms = packs ? packed.data : NULL;
   return GANN_OK;
+}
+
+static gann_status make_forms(gann_tensor *out, const gann_tensor *weight, const void *context) {
+  const gann_plan *plan = context;
+  GANN_TRY(gann_new(out, weight, GANN_SHAPE(plan->weights.size)));
+  GANN_AUTO_FREE real *scratch = NULL;
+  int64_t size = packing_scratch_size(plan);
+  GANN_ALLOC(scratch, plan->threads * size);
+  GANN_PARALLEL_FOR(plan->threads, part, plan->threads,
+                    GANN_VARIANT(gann_pack_weights)(plan, (team){(int)part, plan->threads},
+                                                    gann_data(out), gann_data(weight),
+                                                    scratch + part * size));
+  return GANN_OK;
+}
+
+static gann_status pack_weights(gann_tensor *out, const gann_plan *plan,
+                                const gann_tensor *weight) {
+  packing how = {make_forms,
+                 plan->conv,
+                 {plan->weights.backward, plan->weights.panel_width, plan->winograd,
+                  plan->scheme == gann_conv_table_scheme(plan->conv)}};
+  return GANN_VARIANT(gann_packed_weight)(out, weight, &how, plan);
 }
 
 // Sets `spoiled` if the plan took shortcuts that the data turned out not to allow.
@@ -335,6 +346,9 @@ static gann_status attempt(bool *spoiled, job j, const gann_convolution *conv,
   j.plan = &plan;
   j.tiling =
       plan.winograd ? &GANN_VARIANT(gann_winograd_tiling) : &GANN_VARIANT(gann_window_tiling);
+  GANN_AUTO gann_tensor forms = {0};
+  if (!grads_or_null || j.grad_x) GANN_TRY(pack_weights(&forms, &plan, j.weight));
+  j.weight_forms = gann_data_or_null(gann_or_null(&forms));
   GANN_AUTO_FREE real *workspace = NULL;
   GANN_TRY(allocate_buffers(&workspace, &j, grads_or_null != NULL));
 
@@ -364,7 +378,7 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
   job j = {.x = gann_data(x),
-           .weight = gann_data(weight),
+           .weight = weight,
            .bias = gann_data_or_null(bias_or_null),
            .y = gann_data(y)};
   return run(j, conv, NULL);
@@ -374,7 +388,7 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
                                      const gann_tensor *grad_y, const gann_tensor *x,
                                      const gann_tensor *weight, const gann_tensor *y) {
   job j = {.x = grads->weight ? gann_data(x) : NULL,
-           .weight = gann_data_or_null(weight),
+           .weight = weight,
            .gradient = {gann_data(grad_y), gann_data_or_null(y), NULL},
            .grad_x = gann_data_or_null(grads->x),
            .grad_weight = gann_data_or_null(grads->weight),

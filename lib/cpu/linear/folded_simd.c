@@ -2,6 +2,7 @@
 // the channels, and runs one real convolution whose weight is the algebra's block matrix.
 #include "core/memory.h"
 #include "cpu/linear/output.h"
+#include "cpu/linear/packing.h"
 
 enum { PIECE = 256 }; // cells that a thread folds at a time
 
@@ -108,11 +109,15 @@ static int64_t block_matrix_size(const gann_convolution *conv, const gann_tensor
   return gann_numel(weight) / conv->algebra->blades * conv->x_blades * conv->y_blades;
 }
 
-static gann_status expand(gann_tensor *blocks, const gann_convolution *conv,
-                          const gann_tensor *weight) {
+static gann_status make_blocks(gann_tensor *blocks, const gann_tensor *weight, const void *conv) {
   GANN_TRY(gann_new_zeros(blocks, weight, GANN_SHAPE(block_matrix_size(conv, weight))));
   add_blocks(conv, gann_data(blocks), gann_data(weight), false);
   return GANN_OK;
+}
+
+static gann_status expand(gann_tensor *blocks, const gann_convolution *conv,
+                          const gann_tensor *weight) {
+  return GANN_VARIANT(gann_packed_weight)(blocks, weight, &(packing){make_blocks, conv, {0}}, conv);
 }
 
 static folding bias_folding(const gann_convolution *conv) {

@@ -4,6 +4,7 @@
 // padding.
 #include "core/memory.h"
 #include "cpu/linear/output.h"
+#include "cpu/linear/packing.h"
 
 enum { QUARTERS = 4 };
 
@@ -135,11 +136,16 @@ static gann_status new_filters(gann_tensor *out, const gann_convolution *conv,
                              halved.inputs * halved.rows.taps * halved.columns.taps));
 }
 
-static gann_status split_weight(gann_tensor *out, const gann_convolution *conv,
-                                const gann_tensor *weight) {
+static gann_status make_filters(gann_tensor *out, const gann_tensor *weight, const void *conv) {
   GANN_TRY(new_filters(out, conv, weight));
   move_weight(conv, out, weight, false);
   return GANN_OK;
+}
+
+static gann_status split_weight(gann_tensor *out, const gann_convolution *conv,
+                                const gann_tensor *weight) {
+  packing how = {make_filters, conv, {conv->rows.stride, conv->columns.stride}};
+  return GANN_VARIANT(gann_packed_weight)(out, weight, &how, conv);
 }
 
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
