@@ -14,6 +14,8 @@ parser:option('--scale', 'Multiplies the batch size', '1'):convert(tonumber)
 local args = parser:parse()
 local scale = args.scale
 
+local UPTYPES = { 'type0', 'type1', [4] = 'type2', [8] = 'type3' } -- by their number of blades
+
 local function labels(count)
   local classes = {}
   for i = 1, count do classes[i] = i % 10 + 1 end
@@ -99,7 +101,7 @@ function workloads.tree_score() return treeNet(5 * scale) end
 
 -- Two convolutions of one kind, so that the step holds an input gradient too.
 function workloads.conv(shape)
-  local layers = require('gann.upstride')[({ 'type0', 'type1', [4] = 'type2', [8] = 'type3' })[shape.blades]]
+  local layers = require('gann.upstride')[UPTYPES[shape.blades]]
   local function conv()
     local options = { padding = 'same', strides = shape.stride, groups = shape.groups }
     return layers.Conv2D(shape.channels, shape.kernel or 3, options)
@@ -115,6 +117,34 @@ function workloads.quaternion_conv3d()
   local function conv() return layers.Conv3D(16, 3, { padding = 'same' }) end
   local model = nn.Sequential(conv(), layers.Activation('relu'), conv(), layers.GlobalAveragePooling3D())
   return model, gann.randn(4 * 2 * scale, 16, 16, 16, 16):permute(1, 5, 2, 3, 4), nil, function(y) return y:mean() end
+end
+
+-- An LSTM with as many inputs as units.
+function workloads.lstm(shape)
+  local model = require('gann.upstride')[UPTYPES[shape.blades]].LSTM(shape.units, { return_sequences = true })
+  local x = gann.randn(shape.blades * shape.batch * scale, shape.steps, shape.units)
+  return model, x, nil, function(y) return y:mean() end
+end
+
+function workloads.quaternion_lstm() return workloads.lstm { blades = 4, units = 256, batch = 8, steps = 50 } end
+
+-- A transformer's layer, with a norm before attention and before the feed-forward network.
+local Encoder = nn.class('Encoder')
+
+function Encoder:init(width, heads, causal)
+  self.attend = nn.Sequential(nn.LayerNorm(width), nn.MultiHeadAttention(width, heads, { causal = causal }))
+  self.feed = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+end
+
+function Encoder:forward(x)
+  x = x + self.attend(x)
+  return x + self.feed(x)
+end
+
+function workloads.transformer(shape)
+  local width, model = shape.width or 256, nn.Sequential()
+  for _ = 1, 2 do model:add(Encoder(width, shape.heads or 4, shape.causal == 1)) end
+  return model, gann.randn((shape.batch or 8) * scale, shape.steps or 128, width), nil, function(y) return y:mean() end
 end
 
 local function megabytes(field)
