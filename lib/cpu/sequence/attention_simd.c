@@ -3,6 +3,7 @@
 //
 // A block of queries meets the keys a tile at a time. Tiles are transposed, (keys, queries), with a
 // query in each lane. So the softmax never adds across lanes, and k and v are read where they lie.
+// A few queries would leave most lanes idle, so they go one by one, with a key in each lane.
 #include <omp.h>
 
 #include "core/memory.h"
@@ -10,6 +11,7 @@
 #include "cpu/sequence/kernels.h"
 #include "cpu/simd/tile.h"
 #include "cpu/simd/vec_math.h"
+#include "cpu/simd/vec_shuffle.h"
 #include "gann/ops.h"
 
 enum {
@@ -63,6 +65,7 @@ typedef struct job {
   int64_t heads, all_heads, queries, keys, blocks;
   int64_t width, value_width, pitch, value_pitch; // the pitches are whole vectors
   const gann_tensor *grad, *grads;
+  bool singly;          // the queries go one by one
   int64_t parts;        // among which a head's blocks are shared out in the backward pass
   int64_t scratch_size; // for each thread
 } job;
@@ -306,6 +309,109 @@ static void differentiate_part(const job *j, real *next, int64_t head, int64_t p
   copy(head_of(&j->grads[2], head, j->heads), grad_v, j->keys, j->value_width);
 }
 
+// out[row] = the dot product of x and that row of m, in whole vectors.
+static void dot_rows(real *out, matrix m, const real *x, int64_t rows, int64_t width) {
+  for (int64_t first = 0; first < rows; first += LANES) {
+    vec sums[LANES];
+    GANN_UNROLL for (int lane = 0; lane < LANES; lane++) sums[lane] = (vec){0};
+    for (int64_t i = 0; i < width; i += LANES) {
+      const vec factor = vec_load_up_to(x + i, width - i);
+      const real *row = from_cell(m, first, i).data;
+      GANN_UNROLL for (int lane = 0; lane < LANES; lane++) {
+        sums[lane] += factor * vec_load_up_to(row, width - i);
+        if (first + lane + 1 < rows) row += m.row_stride;
+      }
+    }
+    GANN_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+      const int span = 1 << round;
+      GANN_UNROLL for (int i = 0; i < LANES; i += 2 * span) {
+        const vec a = sums[i], b = sums[i + span];
+        sums[i] = VEC_ZIP(vec_mask, a, b, span, 0) + VEC_ZIP(vec_mask, a, b, span, 1);
+      }
+    }
+    vec_store(out + first, sums[0]);
+  }
+}
+
+// out = the sum of m's rows, each times its weight.
+static void weigh_rows(real *out, matrix m, const real *weights, int64_t rows, int64_t width) {
+  enum { RUN = 16 }; // rows, whose sums are short enough to overlap
+  for (int64_t first = 0; first < rows; first += RUN) {
+    for (int64_t i = 0; i < width; i += LANES) {
+      vec sum = first > 0 ? vec_load_up_to(out + i, width - i) : (vec){0};
+      for (int64_t row = first; row < gann_min(first + RUN, rows); row++)
+        sum += weights[row] * vec_load_up_to(m.data + row * m.row_stride + i, width - i);
+      vec_store_up_to(out + i, sum, width - i);
+    }
+  }
+}
+
+// Each row of m becomes x times its weight, or gains that.
+static void spread_rows(matrix m, const real *x, const real *weights, int64_t rows, int64_t width,
+                        bool accumulate) {
+  for (int64_t row = 0; row < rows; row++, m.data += m.row_stride) {
+    for (int64_t i = 0; i < width; i += LANES) {
+      const vec former = accumulate ? vec_load_up_to(m.data + i, width - i) : (vec){0};
+      vec_store_up_to(m.data + i, former + weights[row] * vec_load_up_to(x + i, width - i),
+                      width - i);
+    }
+  }
+}
+
+static real *row_of(const block *b, const gann_tensor *x, int64_t query) {
+  return from_cell(rows_of(b, x), query, 0).data;
+}
+
+// One query's row of P, in whole vectors.
+static void weigh_keys(real *weights, const block *b, int64_t query) {
+  const int64_t keys = b->keys, vectors = gann_ceil_div(keys, LANES);
+  const real scale = (real)b->job->call.scale;
+  vec *lanes = (vec *)weights, peak = vec_splat(-INFINITY), total = {0};
+  dot_rows(weights, b->k, row_of(b, b->job->call.q, query), keys, b->job->width);
+  for (int64_t v = 0; v < vectors; v++) lanes[v] *= scale;
+  for (int64_t key = 0; b->bias.data && key < keys; key++)
+    weights[key] += *from_cell(b->bias, query, key).data;
+  for (int64_t key = keys; key < vectors * LANES; key++) weights[key] = -INFINITY;
+  for (int64_t v = 0; v < vectors; v++) peak = vec_max(lanes[v], peak);
+  peak = vec_spread_max(peak);
+  const vec shift = vec_keep(peak != -INFINITY, peak);
+  for (int64_t v = 0; v < vectors; v++) total += lanes[v] = vec_exp_bounded(lanes[v] - shift);
+  total = vec_spread_sum(total);
+  const vec inverse = 1 / vec_select(total == 0, vec_splat(1), total);
+  for (int64_t v = 0; v < vectors; v++) lanes[v] *= inverse;
+}
+
+// The next two serve a head with few queries, and use no statistics.
+static void attend_singly(const job *j, real *weights, int64_t head, int64_t index) {
+  const block b = block_of(j, head, index);
+  for (int64_t query = 0; query < b.count; query++) {
+    weigh_keys(weights, &b, query);
+    weigh_rows(row_of(&b, j->call.out, query), b.v, weights, j->keys, j->value_width);
+  }
+}
+
+static void differentiate_singly(const job *j, real *weights, int64_t head, int64_t index) {
+  const block b = block_of(j, head, index);
+  const int64_t keys = j->keys, vectors = gann_ceil_div(keys, LANES);
+  real *slopes = weights + vectors * LANES;
+  vec *weight_lanes = (vec *)weights, *slope_lanes = (vec *)slopes;
+  for (int64_t query = 0; query < b.count; query++) {
+    const real *grad = row_of(&b, j->grad, query);
+    weigh_keys(weights, &b, query);
+    dot_rows(slopes, b.v, grad, keys, j->value_width);
+    vec delta = {0};
+    for (int64_t v = 0; v < vectors; v++) delta += weight_lanes[v] * slope_lanes[v];
+    delta = vec_spread_sum(delta);
+    for (int64_t v = 0; v < vectors; v++)
+      slope_lanes[v] = (real)j->call.scale * weight_lanes[v] * (slope_lanes[v] - delta);
+    weigh_rows(row_of(&b, &j->grads[0], query), b.k, slopes, keys, j->width);
+    spread_rows(head_of(&j->grads[1], head, j->heads), row_of(&b, j->call.q, query), slopes, keys,
+                j->width, query > 0);
+    spread_rows(head_of(&j->grads[2], head, j->heads), grad, weights, keys, j->value_width,
+                query > 0);
+  }
+}
+
 static job plan(const gann_attention_call *call) {
   const int64_t *sizes = call->q->shape.sizes, value_width = call->v->shape.sizes[3];
   job j = {.call = *call,
@@ -318,7 +424,9 @@ static job plan(const gann_attention_call *call) {
            .value_width = value_width,
            .pitch = gann_round_up(sizes[3], LANES),
            .value_pitch = gann_round_up(value_width, LANES)};
-  j.scratch_size = 3 * (j.pitch + j.value_pitch + KEYS) * QUERIES;
+  j.singly = j.queries <= LANES / 4 && j.keys >= 4 * j.queries && !call->causal && !call->threshold;
+  j.scratch_size =
+      j.singly ? 2 * gann_round_up(j.keys, LANES) : 3 * (j.pitch + j.value_pitch + KEYS) * QUERIES;
   return j;
 }
 
@@ -355,13 +463,14 @@ static gann_status run(job j, task *function, int64_t count) {
 
 static gann_status forward(const gann_attention_call *call) {
   job j = plan(call);
-  return run(j, attend, j.blocks);
+  return run(j, j.singly ? attend_singly : attend, j.blocks);
 }
 
 static gann_status backward(const gann_tensor grads[3], const gann_attention_call *call,
                             const gann_tensor *grad) {
   job j = plan(call);
   j.grad = grad, j.grads = grads;
+  if (j.singly) return run(j, differentiate_singly, 1);
   j.scratch_size += j.keys * (j.pitch + j.value_pitch);
   // Few heads are cut into parts, until every thread gets as many.
   const int threads = threads_for(&j);
