@@ -106,7 +106,8 @@ describe('attention', function()
     for seed, case in ipairs {
       { 1, 1, 200, 200, 16, causal = true }, { 1, 3, 70, 190, 33, causal = true, dropout = 0.2 },
       { 2, 1, 150, 67, 80, causal = true, mask = { 2, 1, 1, 67 } }, { 1, 2, 129, 125, 7, mask = { 129, 125 } },
-      { 3, 2, 1, 301, 20, dropout = 0.5 },
+      { 3, 2, 1, 301, 20, dropout = 0.5 }, { 3, 8, 1, 301, 37, mask = { 3, 1, 1, 301 } }, { 2, 2, 2, 16, 16 },
+      { 1, 3, 4, 50, 5, mask = { 4, 50 } }, { 4, 1, 1, 20, 8, mask = { 4, 1, 1, 1 } },
     } do
       local batch, heads, queries, keys, width = unpack(case)
       support.assertTunedMatchesPlain(function()
@@ -158,6 +159,9 @@ describe('attention', function()
     local masked = layer { x, lengths = { 5, 3 }, mask = gann.ones(5, 5):tril():byte() }
     layer.causal = true
     assertClose(layer { x, lengths = { 5, 3 } }, masked, 1e-12)
+    local byRow = gann.ones(2, 5, 5):byte() -- with as many rows as heads
+    byRow[2]:narrow(2, 4, 2):zero()
+    assertClose(masked, layer { x, mask = byRow }, 1e-12)
     assert.is_false(layer:training()(x):equal(layer(x)))
   end)
 end)
@@ -230,6 +234,28 @@ describe('recurrent layers', function()
     end
   end)
 
+  it('keep their carried state through trial runs', function()
+    local x, input = gann.randn(8, 3, 2), nn.Input { 3, 2 }
+    local layer = quaternion.LSTM(3, { stateful = true })
+    local model = nn.gModule({ input }, { layer(input) })
+    local twin = model:clone()
+    for _ = 1, 2 do
+      model:summary()
+      assertClose(twin(x), model(x))
+    end
+    assert.is_false(model(x):equal(layer:resetStates()(x)))
+  end)
+
+  it("put time last if their own data_format says so", function()
+    local x, first = randn(8, 5, 2), { return_sequences = true, data_format = 'channels_first' }
+    local usual = quaternion.Bidirectional(quaternion.GRU(3, { return_sequences = true })):double()
+    local expected = usual(x):transpose(2, 3)
+    local layer = quaternion.Bidirectional(quaternion.GRU(3, first)):double():loadState(usual:state())
+    assertClose(expected, layer(x:transpose(2, 3)), 1e-12)
+    assertRaises(function() quaternion.Bidirectional(quaternion.GRU(3), { data_format = 'channels_first' }) end,
+      'same data_format')
+  end)
+
   it('run backward as Keras does', function()
     local x, settings = randn(8, 4, 2), { return_sequences = true, return_state = true }
     local both = quaternion.Bidirectional(quaternion.GRU(3, settings)):double()
@@ -282,6 +308,33 @@ describe('layers for sequences', function()
     assertClose(theirs['0.weight_hh_l1'], state['1.weight_hh_2'])
     assertClose(theirs['0.bias_ih_l0_reverse'] + theirs['0.bias_hh_l0_reverse'], state['1.bias_reverse'])
     assertClose(theirs['1.in_proj_weight']:narrow(1, 5, 4), state['2.key.weight'])
+  end)
+
+  it('take named inputs in a graph', function()
+    local encoder, decoder = nn.LSTM(2, 4, { return_state = true }), nn.LSTM(2, 4)
+    local attention, path = nn.MultiHeadAttention(4, 2), os.tmpname()
+    finally(function() os.remove(path) end)
+    local function translate(split, source, lengths, target)
+      local memory, h, c = split(encoder { source, lengths = lengths })
+      return attention { decoder { target, state = { h, c } }, memory, lengths = lengths }
+    end
+    local nodes = { nn.Input { 5, 2 }, nn.Input({}, { dtype = 'int64' }), nn.Input { 3, 2 } }
+    local model = nn.gModule(nodes, { translate(function(list) return list:split(3) end, unpack(nodes)) })
+    local inputs = { gann.randn(2, 5, 2), gann.LongTensor { 5, 2 }, gann.randn(2, 3, 2) }
+    local expected = translate(unpack, unpack(inputs))
+    gann.save(path, model)
+    for _, each in ipairs { model, model:clone(), gann.load(path) } do assertClose(expected, each(inputs)) end
+    assert.truthy(model:toDot():find('MultiHeadAttention'))
+  end)
+
+  it('normalise and lift volumes', function()
+    local x = gann.randn(2, 3, 4, 5, 6)
+    assertClose(nn.SpatialBatchNormalization(3)(x:view(2, 3, 20, 6)):reshape(x:size()),
+      nn.VolumetricBatchNormalization(3)(x))
+    local lift = quaternion.TF2Upstride('learned')
+    local y = lift(x)
+    assertClose(x, y:narrow(1, 1, 2))
+    assertClose(y, quaternion.TF2Upstride('learned'):loadState(lift:state())(x))
   end)
 
   it('are saved, loaded and rebuilt from their state', function()

@@ -19,7 +19,7 @@ local nn = {}
 ---@field value_size? integer the values' features; `key_size` by default
 
 --- Attention over (batch, time, size). Its input may also be {query, key, value, mask =, lengths =}, where the key
---- defaults to the query, and the value to the key.
+--- defaults to the query, and the value to the key. A mask of three axes is (batch, queries, keys).
 ---@class nn.MultiHeadAttention: nn.Module
 ---@field query nn.Linear
 ---@field key nn.Linear
@@ -64,7 +64,7 @@ local function maskWithin(lengths, mask, keys)
   local counts = gann.range(1, steps):to('float64', keys:device())
   local within = gann.le(counts, lengths:to(nil, keys:device()):view(batch, 1, 1, 1))
   if not mask then return within end
-  local hidden = check.tensor(NAME .. ': the mask', mask):isFloating() and -math.huge or 0
+  local hidden = mask:isFloating() and -math.huge or 0
   return gann.where(within, mask, gann.full({}, hidden, mask:dtype(), mask:device()))
 end
 
@@ -83,7 +83,9 @@ function Attention:updateOutput(input)
     local projected = invoke.child(self[role], x)
     heads[i] = projected:view(x:size(1), x:size(2), self.heads, self.size / self.heads):transpose(2, 3)
   end
-  local mask = input.lengths and maskWithin(input.lengths, input.mask, heads[2]) or input.mask
+  local mask = input.mask
+  if mask and check.tensor(NAME .. ': the mask', mask):dim() == 3 then mask = mask:unsqueeze(2) end
+  if input.lengths then mask = maskWithin(input.lengths, mask, heads[2]) end
   local y = gann.attention(heads[1], heads[2], heads[3],
     { causal = self.causal, mask = mask, dropout = self.train and self.dropout or 0 })
   return invoke.child(self.projection, y:transpose(2, 3):reshape(y:size(1), y:size(3), self.size))

@@ -67,6 +67,19 @@ local function placed(value, dtype, device)
   return nested.map(value, function(tensor) return tensor:to(tensor:isFloating() and dtype or nil, device) end)
 end
 
+--- Runs the model in evaluate mode, and records nothing. Stateful layers start afresh, and then go on as before.
+---@param model nn.Module
+---@param ... any
+---@return any
+function borrow.trial(model, ...)
+  local carried = {}
+  model:apply(function(module) carried[module] = rawget(module, '_carried') or false end)
+  for module in pairs(carried) do rawset(module, '_carried', nil) end
+  local succeeded, result = pcall(gann.noGrad, borrow.inMode, model, false, model.forward, model, ...)
+  for module, state in pairs(carried) do rawset(module, '_carried', state or nil) end
+  return errors.rethrow(succeeded, result)
+end
+
 --- The model's output, in float32 on the CPU, for a list of arguments from anywhere. It builds the
 --- model, and changes nothing else.
 ---@param model nn.Module
@@ -74,7 +87,7 @@ end
 ---@return any
 function borrow.tryOut(model, arguments)
   arguments = placed(arguments, borrow.placement('a graph', model))
-  return placed(gann.noGrad(borrow.inMode, model, false, model.forward, model, unpack(arguments)), 'float32', 'cpu')
+  return placed(borrow.trial(model, unpack(arguments)), 'float32', 'cpu')
 end
 
 --- A trial batch. It holds ones, which are valid as indices and in the support of the leaf distributions.

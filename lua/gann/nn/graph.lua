@@ -41,7 +41,7 @@ nn.gModule = gModule
 local function readNodes(what, given)
   local nodes = node.is(given) and { given } or given
   if type(nodes) ~= 'table' or #nodes == 0 then check.refuse(('nn.gModule: the %ss'):format(what), 'nodes', given) end
-  for i = 1, #nodes do
+  for i = 1, #check.list(('nn.gModule: the %ss'):format(what), nodes) do
     if not node.is(nodes[i]) then check.refuse(('nn.gModule: %s %d'):format(what, i), 'a node', nodes[i]) end
   end
   return nodes
@@ -102,7 +102,8 @@ end
 local function pairOf(step)
   local listed = #step.arguments == 1
   local pair = listed and step.arguments[1] or step.arguments
-  local isPair = type(pair) == 'table' and #pair == 2 and type(pair[1]) == 'number' and type(pair[2]) == 'number'
+  local isPair = type(pair) == 'table' and type(pair[1]) == 'number' and type(pair[2]) == 'number'
+  for key in pairs(isPair and pair or {}) do isPair = isPair and (key == 1 or key == 2) end
   return isPair and pair or {}, listed
 end
 
@@ -203,7 +204,7 @@ end
 local function argumentFrom(values, argument)
   if type(argument) == 'number' then return values[argument] end
   local list = {}
-  for i, item in ipairs(argument) do list[i] = argumentFrom(values, item) end
+  for key, item in pairs(argument) do list[key] = argumentFrom(values, item) end
   return list
 end
 

@@ -38,7 +38,8 @@ end
 ---@return boolean
 function node.is(value) return getmetatable(value) == Node end
 
---- A copy of nested lists with fn(leaf) in place of each leaf. An empty list counts as a leaf.
+--- A copy of nested lists, which may have named entries too, with fn(leaf) in place of each leaf. An empty list
+--- counts as a leaf.
 ---@param value any
 ---@param fn function
 ---@param depth? integer
@@ -48,9 +49,13 @@ function node.map(value, fn, depth, walk)
   if type(value) ~= 'table' or getmetatable(value) or not next(value) then return fn(value) end
   depth = depth or 0
   walk = nested.enter(walk, depth)
-  local copy, count = {}, 0
-  for _ in pairs(value) do count = count + 1 end
+  local copy, count, names = {}, 0, {}
+  for key in pairs(value) do
+    if type(key) == 'string' then names[#names + 1] = key else count = count + 1 end
+  end
+  table.sort(names)
   for i = 1, count do copy[i] = node.map(value[i], fn, depth + 1, walk) end
+  for _, name in ipairs(names) do copy[name] = node.map(value[name], fn, depth + 1, walk) end
   return copy
 end
 
@@ -110,7 +115,7 @@ function node.apply(module, ...)
   local arguments = {}
   for i = 1, select('#', ...) do arguments[i] = node.map((select(i, ...)), note) end
   -- As in nngraph, a list of one node stands for that node.
-  if #arguments == 1 and #arguments[1] == 1 and node.is(arguments[1][1]) then arguments = arguments[1] end
+  if #arguments == 1 and #sources == 1 and node.is(arguments[1][1]) then arguments = arguments[1] end
   local made = new { module = module, arguments = arguments, sources = sources }
   buildEarly(made)
   for _, source in ipairs(sources) do table.insert(source.consumers, made) end

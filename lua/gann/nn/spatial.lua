@@ -57,6 +57,10 @@ function BatchNormalization:tensors() return self.weight, self.bias, self.runnin
 nn.SpatialBatchNormalization = Module.class('nn.SpatialBatchNormalization', BatchNormalization)
 nn.SpatialBatchNormalization.nDim = 4
 
+--- Normalises each channel of a batch of volumes; the arguments are BatchNormalization's.
+nn.VolumetricBatchNormalization = Module.class('nn.VolumetricBatchNormalization', BatchNormalization)
+nn.VolumetricBatchNormalization.nDim = 5
+
 ---@class nn.SpatialPooling: nn.Pool
 local SpatialPooling = Module.class('nn.SpatialPooling', Pool)
 SpatialPooling.takesOneImage = true

@@ -28,7 +28,7 @@ local function tryModel(model, blades, prepare, inputs, targets, count)
     local trial = model:isBuilt() and model or model:clone()
     return (pcall(gann.scope, function()
       local prepared = prepare(rows.pick(inputs, first, count), rows.pick(targets, first, count))
-      gann.noGrad(borrow.inMode, trial, false, trial.forward, trial, prepared)
+      borrow.trial(trial, prepared)
     end))
   end
   if takes(blades + 1) then return 1 end

@@ -115,11 +115,11 @@ end
 -- Two rounds of batch norm, ReLU and a real convolution. The output's channels hold all the imaginary blades.
 function TF2Upstride:build(size)
   local real = { algebra = Algebra.REAL, data_format = self.channelsLast and 'channels_last' or 'channels_first' }
-  check.integer("TF2Upstride: for the strategy 'learned', the input's number of axes", size.axes, 2, 4)
+  check.integer("TF2Upstride: for the strategy 'learned', the input's number of axes", size.axes, 2, 5)
   local block, width = Container.Sequential(), (self.blades - 1) * size.channels
   for _ = 1, 2 do
     block:add(norms.BatchNormalization(real)):add(activation.Activation(real, 'relu'))
-    local Convolution = size.axes == 3 and linear.Conv1D or linear.Conv2D
+    local Convolution = linear[('Conv%dD'):format(size.axes - 2)]
     block:add(size.axes == 2 and linear.Dense(real, width) or Convolution(real, width, 3, { padding = 'same' }))
   end
   self.block = block:to(self._dtype, self._device)

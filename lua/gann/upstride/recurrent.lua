@@ -19,8 +19,12 @@ local Dropping = ffi.typeof('gann_dropping')
 ---@class upstride.Layers
 local layers = {}
 
+-- As in Keras, the features come last whatever the space's format, unless the layer's own option says otherwise.
+local function asksTimeLast(given) return given ~= nil and given.data_format == 'channels_first' end
+
 ---@class upstride.Recurrent: nn.Recurrence, upstride.Layer
 ---@field units integer
+---@field _timeLast boolean the sequences are (batch, features, time)
 local Recurrent = Module.class('upstride.Recurrent', recurrence.Recurrence)
 fields.fix(Recurrent, 'units')
 
@@ -28,7 +32,8 @@ fields.fix(Recurrent, 'units')
 ---@param units integer
 ---@param given? table
 function Recurrent:init(space, units, given)
-  local chosen = layer.configure(self, space, layer.leading('units', units, given), {
+  given = layer.leading('units', units, given)
+  local chosen = layer.configure(self, space, given, {
     units = options.REQUIRED, use_bias = true, kernel_initializer = 'glorot_uniform',
     recurrent_initializer = 'orthogonal', bias_initializer = 'zeros', dropout = 0, return_sequences = false,
     return_state = false, go_backwards = false, stateful = false,
@@ -38,6 +43,7 @@ function Recurrent:init(space, units, given)
   self.dropout = check.number(self.className .. ': dropout', chosen.dropout, 0, 1)
   self.return_sequences, self.return_state = chosen.return_sequences, chosen.return_state
   self.go_backwards, self.stateful = chosen.go_backwards, chosen.stateful
+  self._timeLast = asksTimeLast(given)
   self._initializers = {
     input = initializers.get(chosen.kernel_initializer),
     hidden = initializers.get(chosen.recurrent_initializer),
@@ -47,7 +53,9 @@ function Recurrent:init(space, units, given)
   self:deferBuild()
 end
 
-function Recurrent:sizeOfInput(x) return check.integer(self.className .. ': the number of features', x:size(3), 1) end
+function Recurrent:sizeOfInput(x)
+  return check.integer(self.className .. ': the number of features', x:size(self._timeLast and 2 or 3), 1)
+end
 
 function Recurrent.sizeOfState(_, state) return state.weight_ih:size(-1) end
 
@@ -66,13 +74,15 @@ function Recurrent:build(inputs)
 end
 
 function Recurrent:run(x, call)
+  if self._timeLast then x = x:transpose(2, 3) end
   if check.number('the dropout', self.dropout, 0, 1) > 0 and self.train then
     x = core.dropout(x, Dropping(self.dropout, true, 1, true, true)) -- the same features at every step
   end
   call.reverse = call.reverse ~= check.flag('go_backwards', self.go_backwards)
   local outputs, state = recurrence.runCell(self, '', x, call)
   if not self.return_sequences then return state[1], state end
-  return self.go_backwards and gann.flip(outputs, 2) or outputs, state
+  if self.go_backwards then outputs = gann.flip(outputs, 2) end
+  return self._timeLast and outputs:transpose(2, 3) or outputs, state
 end
 
 --- Long short-term memory: LSTM(units, options). Its input may also be {x, lengths =, state = {h, c}}. Options:
@@ -88,7 +98,7 @@ layers.GRU = Module.class('upstride.GRU', Recurrent)
 layers.GRU.cell = recurrence.GRU
 
 local MERGES = {
-  concat = function(a, b) return gann.cat({ a, b }, a:dim()) end,
+  concat = function(a, b, axis) return gann.cat({ a, b }, axis) end,
   sum = function(a, b) return a + b end,
   ave = function(a, b) return (a + b) / 2 end,
   mul = function(a, b) return gann.cmul(a, b) end,
@@ -119,6 +129,9 @@ function Bidirectional:init(space, recurrent, given)
   local arguments = recurrent._arguments
   local twin = chosen.backward_layer or getmetatable(recurrent)(unpack(arguments, 1, arguments.n))
   self.backward_layer = checkDirection(self, 'backward_layer', twin)
+  errors.check(twin._timeLast == recurrent._timeLast
+    and not (given and given.data_format and asksTimeLast(given) ~= recurrent._timeLast),
+    'Bidirectional: give the same data_format to the layers inside')
 end
 
 --- Makes stateful layers start their next call from zeros.
@@ -142,7 +155,8 @@ function Bidirectional:updateOutput(input)
   end
   local split = #ahead.cell.state
   local results, backward = run(ahead, call.reverse, 1, split), run(back, not call.reverse, split + 1)
-  results[1] = check.choice('Bidirectional: merge_mode', self.merge_mode, MERGES)(results[1], backward[1])
+  local merge = check.choice('Bidirectional: merge_mode', self.merge_mode, MERGES)
+  results[1] = merge(results[1], backward[1], ahead._timeLast and 2 or results[1]:dim())
   for i = 2, #backward do results[#results + 1] = backward[i] end
   return ahead.return_state and results or results[1]
 end
