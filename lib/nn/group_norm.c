@@ -134,24 +134,21 @@ static gann_term whiten(gann_expression *e, gann_term x, const gann_shape *shape
   return EX(e, gann_permute, white, GANN_SHAPE(0, 3, 1, 4, 2));
 }
 
-// x (blades, rows, channels) times each channel's symmetric matrix, given as its upper triangle.
-static gann_status mix_blades(gann_tensor *out, const gann_tensor *x,
-                              const gann_tensor *triangles) {
-  int blades = (int)x->shape.sizes[0];
-  for (int j = 0; j < blades; j++) {
-    double places[GANN_MAX_BLADES];
-    for (int i = 0; i < blades; i++) places[i] = 1 + gann_triangle_index(blades, i, j);
-    GANN_EXPRESSION(e);
-    gann_term indices = EX(e, gann_from_doubles, places, GANN_SHAPE(blades), GANN_INT64);
-    indices = EX(e, gann_convert, indices, GANN_INT64, x->device);
-    gann_term column =
-        ex_reshape(e, EX(e, gann_index, triangles, 0, indices), GANN_SHAPE(blades, 1, -1));
-    gann_term term = ex_mul(e, column, EX(e, gann_narrow, x, 0, j, 1));
-    if (j > 0) term = ex_add(e, out, term);
-    gann_release(out);
-    GANN_TRY(ex_result(out, e, term));
-  }
-  return GANN_OK;
+// gamma x + beta on (blades, rows, channels), where gamma has each channel's symmetric matrix. That
+// is what a batch norm computes if its mean is 0, and its covariance and epsilon add up to I.
+static gann_term mix_blades(gann_expression *e, gann_term x, const gann_group_norm_call *sizes,
+                            const gann_tensor *gamma, const gann_tensor *beta) {
+  const int blades = (int)sizes->blades, entries = blades * (blades + 1) / 2;
+  gann_normalization norm = {.blades = blades, .whiten = true, .epsilon = 0.5, .negative_slope = 1};
+  double halves[GANN_MAX_BLADES * (GANN_MAX_BLADES + 1) / 2] = {0};
+  for (int i = 0; i < blades; i++) halves[gann_triangle_index(blades, i, i)] = 0.5;
+  gann_term spread = EX(e, gann_from_doubles, halves, GANN_SHAPE(entries, 1), gamma->dtype);
+  spread = EX(e, gann_convert, spread, gamma->dtype, gamma->device);
+  spread = EX(e, gann_expand, spread, &gamma->shape);
+  spread = EX(e, gann_packed, spread);
+  gann_term mean = EX(e, gann_new_zeros, gamma, GANN_SHAPE(blades, sizes->channels));
+  gann_term rows = ex_reshape(e, x, GANN_SHAPE(-1, sizes->channels));
+  return EX(e, gann_batch_norm, rows, gamma, beta, mean, spread, &norm, NULL);
 }
 
 static gann_status compose(const gann_call *call) {
@@ -169,9 +166,12 @@ static gann_status compose(const gann_call *call) {
   GANN_EXPRESSION(e);
   gann_term y = (whitens ? whiten : standardize)(e, ex_reshape(e, &x, grouped), grouped, options);
   y = ex_reshape(e, y, by_channel);
-  if (gamma)
-    y = whitens ? EX(e, mix_blades, y, gamma) : ex_mul(e, y, ex_reshape(e, gamma, by_channel));
-  if (beta) y = ex_add(e, y, ex_reshape(e, beta, by_channel));
+  if (whitens && gamma) {
+    y = mix_blades(e, y, &sizes, gamma, beta);
+  } else {
+    if (gamma) y = ex_mul(e, y, ex_reshape(e, gamma, by_channel));
+    if (beta) y = ex_add(e, y, ex_reshape(e, beta, by_channel));
+  }
   y = ex_reshape(e, y, &x.shape);
   return ex_result(call->outputs[0], e, EX(e, gann_from_channels_last, y, norm->channels_last));
 }

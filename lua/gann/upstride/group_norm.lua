@@ -114,7 +114,10 @@ function GroupNormalization:init(space, groups, given)
   self.channelsLast = isLast
 end
 
-function GroupNormalization:sizeOfInput(x) return { x:size(layer.channelAxis(self, x)) } end
+function GroupNormalization:sizeOfInput(x)
+  local axis = layer.channelAxis(self, x)
+  return { x:size(axis) }
+end
 
 function GroupNormalization:updateOutput(x)
   local groups = self.groups == -1 and self:sizeOfInput(x)[1] or self.groups
