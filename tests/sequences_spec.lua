@@ -234,6 +234,13 @@ describe('recurrent layers', function()
     end
   end)
 
+  it('follow a change of the weight between calls', function()
+    local layer, x = quaternion.GRU(20), gann.randn(4, 3, 2)
+    for _ = 1, 3 do layer(x) end -- by now its packed form is kept
+    layer.weight_hh:detach():mul(-2)
+    assertClose(layer:clone()(x), layer(x))
+  end)
+
   it('keep their carried state through trial runs', function()
     local x, input = gann.randn(8, 3, 2), nn.Input { 3, 2 }
     local layer = quaternion.LSTM(3, { stateful = true })

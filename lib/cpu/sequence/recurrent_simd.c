@@ -20,6 +20,7 @@ GANN_INLINE vec gann_cell_sigmoid(vec x) { return vec_sigmoid(x); }
 GANN_INLINE vec gann_cell_tanh(vec x) { return vec_tanh(x); }
 
 #include "cpu/linear/engine.h"
+#include "cpu/linear/packing.h"
 #include "nn/cell_formulas.h"
 
 enum {
@@ -37,7 +38,7 @@ typedef struct job {
   int64_t panels, panel_vectors; // how many panels, and the vectors of units in each
   int64_t depth, columns;        // of a panel
   int64_t pitch, form_stride;    // of an operand
-  real *weights;                 // (panels, forms, depth, columns)
+  const real *weights;           // (panels, forms, depth, columns)
   real *operands[2];             // (forms, batch, pitch), for even and odd steps
   real *scratch;
   int64_t scratch_size; // for each thread
@@ -56,11 +57,11 @@ static gann_span vectors_of(const job *j, int64_t panel) {
                      gann_min(j->vectors, (panel + 1) * j->panel_vectors)};
 }
 
-static void pack_panel(const job *j, int64_t panel, real *scratch) {
+static void pack_panel(const job *j, real *panels, int64_t panel, real *scratch) {
   const gann_plan_role *role = &j->roles[GANN_ROLE_W];
   const int64_t units = j->call.units, size = j->depth * j->columns;
   const int64_t first = panel * j->panel_vectors * LANES;
-  real *forms = j->weights + panel * role->forms * size, *blades = role->mixed ? scratch : forms;
+  real *forms = panels + panel * role->forms * size, *blades = role->mixed ? scratch : forms;
   if (units % LANES) memset(blades, 0, j->blades * size * sizeof(real));
   // A box is (units of h, lanes, gates).
   const gann_span vectors = j->backward ? (gann_span){0, j->vectors} : vectors_of(j, panel);
@@ -81,6 +82,32 @@ static void pack_panel(const job *j, int64_t panel, real *scratch) {
     }
   }
   if (role->mixed) GANN_VARIANT(gann_apply_mix)(&role->spread, forms, size, blades, size, size);
+}
+
+static void pack_share(const job *j, real *panels, team everyone, real *scratch) {
+  const gann_span mine = share_of(everyone, (gann_span){0, j->panels});
+  for (int64_t panel = mine.first; panel < mine.end; panel++) pack_panel(j, panels, panel, scratch);
+}
+
+static gann_status make_panels(gann_tensor *out, const gann_tensor *weight, const void *context) {
+  const job *j = context;
+  const gann_plan_role *role = &j->roles[GANN_ROLE_W];
+  GANN_TRY(gann_new(out, weight, GANN_SHAPE(j->panels, role->forms, j->depth, j->columns)));
+  const int threads = gann_threads_for(gann_numel(out) / 4);
+  const int64_t size = role->mixed ? j->blades * j->depth * j->columns : 0;
+  GANN_AUTO_FREE real *scratch = NULL;
+  GANN_ALLOC(scratch, threads * size);
+  GANN_PARALLEL_FOR(threads, i, threads,
+                    pack_share(j, gann_data(out), (team){(int)i, threads}, scratch + i * size));
+  return GANN_OK;
+}
+
+// The panels are kept until the weight changes, since generation takes one step a call.
+static gann_status pack_weight(gann_tensor *out, const job *j) {
+  const gann_convolution product = {
+      .algebra = j->call.algebra, .inputs = j->call.units, .outputs = j->gates * j->call.units};
+  const packing how = {make_panels, &product, {j->backward, j->columns}};
+  return GANN_VARIANT(gann_packed_weight)(out, j->call.weight, &how, j);
 }
 
 // Some rows of one panel at one step.
@@ -123,7 +150,8 @@ static void multiply(const job *j, const patch *p, const real *operand) {
       }
     }
   }
-  if (role->mixed) GANN_VARIANT(gann_apply_mix)
+  if (!role->mixed) return;
+  GANN_VARIANT(gann_apply_mix)
   (&role->collect, p->products, stride, forms, stride, product.rows * j->columns);
 }
 
@@ -137,7 +165,8 @@ GANN_INLINE real *operand_at(const job *j, const patch *p, int64_t blade, int64_
 
 GANN_INLINE void publish(const job *j, const patch *p, int64_t place, int64_t length) {
   const gann_plan_role *role = &j->roles[j->operand_role];
-  if (role->mixed) GANN_VARIANT(gann_apply_mix)
+  if (!role->mixed) return;
+  GANN_VARIANT(gann_apply_mix)
   (&role->spread, p->next + place, j->form_stride, p->staging, length, length);
 }
 
@@ -276,18 +305,14 @@ static void run_steps(const job *shared, team everyone) {
   const gann_span panels = share_of(panel_team, (gann_span){0, j->panels});
   const gann_span rows =
       share_of(j->splits_panels ? alone : everyone, (gann_span){0, j->call.batch});
-  const gann_span packed = share_of(everyone, (gann_span){0, j->panels});
   real *scratch = j->scratch + everyone.member * j->scratch_size;
   patch p = {.staging = scratch,
              .products = scratch + j->blades * j->gates * LANES,
              .next = j->operands[0]};
   const bool starts_with_product = !j->backward && !j->call.starts_at_zero;
   const int64_t rounds = j->call.steps + (j->backward && !j->call.starts_at_zero);
-  for (int64_t panel = packed.first; panel < packed.end && (rounds > 1 || starts_with_product);
-       panel++)
-    pack_panel(j, panel, scratch);
   if (starts_with_product) publish_state(j, &p, panels, rows);
-  wait_for(everyone);
+  wait_for(panel_team);
 
   const int64_t count = rows.end - rows.first, chunks = gann_ceil_div(count, ROWS);
   for (int64_t done = 0; done < rounds; done++) {
@@ -346,19 +371,19 @@ static gann_status run(job *j, const gann_recurrence *call) {
   j->panels = gann_ceil_div(j->vectors, j->panel_vectors);
   j->depth = j->backward ? j->gates * j->vectors * LANES : call->units;
   j->columns = (j->backward ? j->panel_vectors : j->gates) * LANES;
-  j->pitch =
-      gann_round_up(j->depth, LANES) + LANES; // so that rows fall in different sets of the cache
+  j->pitch = gann_round_up(j->depth, LANES) + LANES; // so rows fall in different cache sets
   j->form_stride = call->batch * j->pitch;
   const int64_t products = (j->blades + j->roles[j->result_role].forms) * ROWS * j->columns;
-  const int64_t packing = j->roles[GANN_ROLE_W].mixed ? j->blades * j->depth * j->columns : 0;
-  j->scratch_size = gann_max(packing, j->blades * j->gates * LANES + products);
-  const int64_t weights = j->panels * j->roles[GANN_ROLE_W].forms * j->depth * j->columns;
+  j->scratch_size = j->blades * j->gates * LANES + products;
   const int64_t operand = j->roles[j->operand_role].forms * j->form_stride;
   GANN_AUTO_FREE real *memory = NULL;
-  GANN_ALLOC(memory, weights + 2 * operand + threads * j->scratch_size);
-  j->weights = memory;
-  j->operands[0] = memory + weights, j->operands[1] = memory + weights + operand;
-  j->scratch = memory + weights + 2 * operand;
+  GANN_ALLOC(memory, 2 * operand + threads * j->scratch_size);
+  j->operands[0] = memory, j->operands[1] = memory + operand, j->scratch = memory + 2 * operand;
+  GANN_AUTO gann_tensor weights = {0};
+  if (call->steps > 1 || !call->starts_at_zero) {
+    GANN_TRY(pack_weight(&weights, j));
+    j->weights = gann_data(&weights);
+  }
 
   if (threads == 1) {
     run_steps(j, (team){0, 1});
