@@ -75,3 +75,25 @@ describe('the registry of operations', function()
     assert.equal('', table.concat(missing, ' '))
   end)
 end)
+
+describe('the layers', function()
+  it('all have a case', function()
+    local seen, missing = { ['nn.Module'] = true, ['nn.Container'] = true }, {}
+    cases.each(function(_, case)
+      local layer = select(3, cases.draw(case, 1, SMALL))
+      if layer then layer:apply(function(module) seen[module.className] = true end) end
+    end)
+    local equivariant = require 'gann.equivariant'
+    for _, namespace in ipairs {
+      require 'gann.nn', require('gann.upstride').type1, require 'gann.spn', require 'gann.tree',
+      equivariant.layers(equivariant.Algebra { signature = { 2 } }),
+    } do
+      for _, value in pairs(namespace) do
+        local Class = require('gann.class').unbound(value)
+        local name = type(Class) == 'table' and Class.updateOutput and rawget(Class, 'className')
+        if name and not seen[name] then table.insert(missing, name) end
+      end
+    end
+    assert.equal('', table.concat(missing, ' '))
+  end)
+end)

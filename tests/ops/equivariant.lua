@@ -60,4 +60,10 @@ for name, signature in pairs { lorentzian = { 1, 2 }, projective = { 2, 0, 1 } }
   end
 end
 
+local projective = equivariant.layers(equivariant.Algebra { signature = { 3, 0, 1 } })
+for _, name in ipairs { 'Join', 'Attention' } do
+  list[name] = { function(layer, a, b) return layer { a, b, a + b } end, normal(16, 2, 2), normal(16, 2, 2),
+    layer = function() return projective[name]() end }
+end
+
 return list

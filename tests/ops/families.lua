@@ -1,5 +1,6 @@
 local cases = require 'tests.cases'
 local gann = require 'gann'
+local nn = require 'gann.nn'
 local spn = require 'gann.spn'
 local tree = require 'gann.tree'
 
@@ -13,7 +14,50 @@ local function onTrees(layer, vertices)
   return gann.isTensor(output) and output or output[1]
 end
 
+-- The first column suits the discrete leaves, and the second the continuous ones.
+local function circuits()
+  local function leaf(name, options)
+    options = options or {}
+    options.in_features, options.multiplicity = options.in_features or 1, 2
+    return spn[name](options)
+  end
+  local function mixed(leaves, scopes)
+    return nn.Sequential(leaves, spn.CrossProduct { in_features = scopes, in_channels = 2 },
+      spn.Sum { in_features = scopes / 2, in_channels = 4, out_channels = 2 },
+      spn.Product { in_features = scopes / 2, cardinality = 2 })
+  end
+  local pair = nn.Sequential(leaf('MultivariateNormal', { in_features = 4, cardinality = 2 }))
+  return nn.ConcatTable(
+    nn.Sequential(nn.Narrow(2, 1, 1), nn.ConcatTable(leaf 'Bernoulli', leaf('Binomial', { trials = 3 }), leaf 'Poisson',
+      leaf('Categorical', { categories = 3 })), nn.JoinTable(2)),
+    nn.Sequential(nn.Narrow(2, 2, 1), nn.ConcatTable(leaf 'Beta', leaf 'Cauchy', leaf 'Chi2', leaf 'Gamma'),
+      nn.JoinTable(2)),
+    pair, mixed(spn.Mixed { multiplicity = 2, leaves = { 'Bernoulli', 'Gamma', 'Normal', 'Beta' } }, 4),
+    spn.HiddenTree { in_features = 4, hidden = 2, leaf = 'Normal' })
+end
+
+local function onFixedRows(layers, unit)
+  local rows = gann.Tensor { { 1, 0.3, -1, 0.6 }, { 0, 0.8, 2, 0.1 } }:to(unit:dtype(), unit:device())
+  local outputs = layers(rows)
+  for i, output in ipairs(outputs) do outputs[i] = output:contiguous():view(-1) end
+  return gann.cmul(gann.cat(outputs, 1), unit)
+end
+
+local function onTokens(model, scale)
+  local leaf = { token = 2, features = { 1 } }
+  local trees = tree.batch { { token = 1, features = { -1 }, left = leaf, right = { token = 3, features = { 2 } } } }
+  return gann.cmul(model(trees:to(scale:dtype(), scale:device())), scale)
+end
+
 return {
+  ['circuits of every layer'] = { onFixedRows, normal(1), layer = circuits, refuses = 'circuit' },
+  ['a regressor on trees of tokens'] = {
+    onTokens, normal(1), refuses = 'tree_pool',
+    layer = function()
+      return tree.BinaryTreeRegressor(tree.BinaryTreeSequential(tree.Embedding(3, 2), tree.BinaryTreeInstanceNorm(3),
+        tree.BinaryTreeActivation(nn.Tanh()), tree.BinaryTreeAdaptivePooling('max')), nn.Linear(3, 1))
+    end,
+  },
   circuit = {
     false, normal('a', 4), refuses = 'circuit',
     layer = function() return spn.RatSpn { in_features = 4, depth = 1, repetitions = 2, sums = 2, leaves = 2 } end,
