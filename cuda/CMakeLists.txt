@@ -1,6 +1,6 @@
 # libgann_cuda.so. Without a working toolkit it says why in one line, and builds nothing.
 option(GANN_CUDA "Build the CUDA back end if the toolkit and cuDNN are found" ON)
-set(GANN_CUDA_ARCHITECTURES "75;80;90" CACHE STRING "GPU generations to compile for, oldest first")
+set(GANN_CUDA_ARCHITECTURES "" CACHE STRING "GPU generations to compile for, oldest first, such as 80;90")
 
 macro(give_up reason)
   message(STATUS "gann: the GPU is off: ${reason}")
@@ -18,10 +18,22 @@ if(NOT GANN_NVCC)
   give_up("${compiler} was not found")
 endif()
 
+# By default, Turing to Blackwell, as far as this nvcc knows them.
+set(generations ${GANN_CUDA_ARCHITECTURES})
+if(NOT generations)
+  execute_process(COMMAND ${GANN_NVCC} --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
+  set(generations 75 80 90)
+  foreach(generation 100 120)
+    if(known MATCHES "sm_${generation}")
+      list(APPEND generations ${generation})
+    endif()
+  endforeach()
+endif()
+
 # No kernel depends on the generation, so the front end runs once, for the oldest. Its PTX is
 # assembled for each generation, and kept for later ones.
-list(GET GANN_CUDA_ARCHITECTURES 0 oldest)
-list(JOIN GANN_CUDA_ARCHITECTURES ",sm_" targets)
+list(GET generations 0 oldest)
+list(JOIN generations ",sm_" targets)
 set(nvcc_flags -std=c++20 --extended-lambda
   --generate-code=arch=compute_${oldest},code=[compute_${oldest},sm_${targets}])
 
@@ -64,7 +76,7 @@ target_include_directories(gann_cuda SYSTEM PRIVATE
 target_compile_options(gann_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>" "$<$<COMPILE_LANGUAGE:CXX>:-std=c++20;-Wall>")
 target_link_libraries(gann_cuda PRIVATE gann ${CUBLAS_LIBRARY} ${CUDNN_LIBRARY})
-set_target_properties(gann_cuda PROPERTIES
+set_target_properties(gann_cuda PROPERTIES TOOLKIT_HEADERS "${headers}"
   CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
   INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
 if(GANN_LIBRARY_DESTINATION)

@@ -14,15 +14,17 @@ namespace {
 constexpr size_t MOST_WORKSPACE = size_t{512} << 20;
 enum { MOST_ALGORITHMS = 16 }; // each may be ranked with and without tensor cores
 
-gann_status check_cudnn(cudnnStatus_t status) {
-  if (status == CUDNN_STATUS_SUCCESS) return GANN_OK;
-  // A cuDNN that does not suit the machine is an error, and no reason to take the slow path.
+// Only a shape is a reason to take the slow path. A malformed call is gann's mistake, and a cuDNN
+// that does not suit the machine is the user's to know of.
+bool declines(cudnnStatus_t status) {
   bool unfit = status >= CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
                status <= CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
-  int category = CUDNN_STATUS_CATEGORY(status);
-  bool declined =
-      !unfit && (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM);
-  return GANN_FAIL(declined ? GANN_UNSUPPORTED : GANN_SYSTEM_ERROR, "cuDNN failed: %s",
+  return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED && !unfit;
+}
+
+gann_status check_cudnn(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_SUCCESS) return GANN_OK;
+  return GANN_FAIL(declines(status) ? GANN_UNSUPPORTED : GANN_SYSTEM_ERROR, "cuDNN failed: %s",
                    cudnnGetErrorString(status));
 }
 
@@ -117,12 +119,14 @@ template <typename Ranked, auto RANK, auto SIZE, auto RUN, auto... DIRECT> struc
     int count = 0;
     GANN_TRY(check_cudnn(RANK(handle, a, b, windows, out, MOST_ALGORITHMS, &count, ranked)));
     for (int i = 0; i < count && choice->algorithm < 0; i++) {
+      if (ranked[i].status != CUDNN_STATUS_SUCCESS || ((ranked[i].algo != DIRECT) && ...) ||
+          ranked[i].determinism != CUDNN_DETERMINISTIC)
+        continue;
       size_t bytes = 0;
-      if (ranked[i].status == CUDNN_STATUS_SUCCESS && ((ranked[i].algo == DIRECT) || ...) &&
-          ranked[i].determinism == CUDNN_DETERMINISTIC &&
-          SIZE(handle, a, b, windows, out, ranked[i].algo, &bytes) == CUDNN_STATUS_SUCCESS &&
-          bytes <= MOST_WORKSPACE)
-        *choice = {ranked[i].algo, bytes};
+      cudnnStatus_t status = SIZE(handle, a, b, windows, out, ranked[i].algo, &bytes);
+      if (declines(status)) continue;
+      GANN_TRY(check_cudnn(status));
+      if (bytes <= MOST_WORKSPACE) *choice = {ranked[i].algo, bytes};
     }
     return GANN_OK;
   }

@@ -14,9 +14,6 @@
 
 namespace gann {
 
-// A block of BLOCK threads can launch however many registers its kernel takes. BUSY_BLOCKS of them
-// fill a large GPU. No split depends on the GPU at hand, so all of them add in the same order.
-enum { WARP = 32, BLOCK = 256, BUSY_BLOCKS = 1024 };
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 struct Grid {
@@ -92,6 +89,21 @@ GANN_DEVICE T block_reduce(T value, Combine combine = {}) {
   value = of_warp[0];
   for (unsigned warp = 1; warp < blockDim.x / WARP; warp++) value = combine(value, of_warp[warp]);
   return value;
+}
+
+// Whether this is the last of `blocks` blocks to get here, and so sees what they all have written.
+// They share one of the arrival_counters. Every thread must call it.
+GANN_DEVICE bool arrives_last(unsigned *counter, unsigned blocks) {
+  __shared__ bool is_last;
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    is_last = atomicAdd(counter, 1) == blocks - 1;
+    if (is_last) atomicExch(counter, 0);
+    __threadfence();
+  }
+  __syncthreads();
+  return is_last;
 }
 
 // Records bad data for the next read to raise; the lowest position wins. The kernel carries on,

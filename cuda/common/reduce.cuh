@@ -26,41 +26,49 @@ template <typename Reducer> GANN_DEVICE auto locate(const Reducer &reducer, int6
     return result;
 }
 
-// Reads `partials` rather than loading, and writes `next_partials` rather than storing, where they
-// are given. Both are (results, parts).
+// Gives lane 0 the result over all its lanes, which are `spacing` threads apart.
+template <typename Reducer, typename Value>
+GANN_DEVICE Value combine_lanes(const Reducer &reducer, Value *values, Value value, int lane,
+                                int lanes, int spacing) {
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    if (lane >= half && lane < 2 * half) values[threadIdx.x] = value;
+    __syncthreads(); // the upper half has written
+    if (lane < half) value = reducer.combine(value, values[threadIdx.x + half * spacing]);
+  }
+  return value;
+}
+
+// Where several blocks share a result, each leaves its part in `partials`, (gridDim.y, results),
+// and the last to finish combines them.
 template <typename Reducer, typename Value = typename Reducer::Value>
 __global__ void reduce_kernel(const __grid_constant__ Reducer reducer, ReductionPlan plan,
-                              const Value *partials, Value *next_partials) {
+                              Value *partials, unsigned *arrivals) {
   __shared__ Value values[BLOCK];
   int thread = threadIdx.x, lanes = plan.lanes, columns = BLOCK / lanes;
   int lane = plan.runs_inward ? thread % lanes : thread / columns;
   int column = plan.runs_inward ? thread / lanes : thread % columns;
+  int spacing = plan.runs_inward ? 1 : columns;
   int64_t result = int64_t{blockIdx.x} * columns + column;
   bool exists = result < plan.results;
 
   Value value = reducer.identity();
-  int64_t first = blockIdx.y * lanes + lane, step = gridDim.y * lanes;
-  if (exists && partials) {
-#pragma unroll 1
-    for (int64_t i = first; i < plan.length; i += step)
-      value = reducer.combine(value, partials[result * plan.length + i]);
-  } else if (exists) {
+  if (exists) {
     auto place = locate(reducer, result);
 #pragma unroll 2
-    for (int64_t i = first; i < plan.length; i += step)
+    for (int64_t i = blockIdx.y * lanes + lane; i < plan.length; i += gridDim.y * lanes)
       value = reducer.combine(value, reducer.load(place, i));
   }
-  for (int half = lanes / 2; half > 0; half /= 2) {
-    if (lane >= half && lane < 2 * half) values[thread] = value;
-    __syncthreads(); // the upper half has written
-    if (lane < half)
-      value = reducer.combine(value, values[thread + half * (plan.runs_inward ? 1 : columns)]);
+  value = combine_lanes(reducer, values, value, lane, lanes, spacing);
+  if (partials) {
+    if (exists && lane == 0) partials[blockIdx.y * plan.results + result] = value;
+    if (!arrives_last(arrivals + blockIdx.x, gridDim.y)) return;
+    value = reducer.identity();
+#pragma unroll 2
+    for (unsigned part = lane; exists && part < gridDim.y; part += lanes)
+      value = reducer.combine(value, partials[part * plan.results + result]);
+    value = combine_lanes(reducer, values, value, lane, lanes, spacing);
   }
-  if (!exists || lane != 0) return;
-  if (next_partials)
-    next_partials[result * gridDim.y + blockIdx.y] = value;
-  else
-    reducer.store(result, value);
+  if (exists && lane == 0) reducer.store(result, value);
 }
 
 inline ReductionPlan plan_reduction(int64_t results, int64_t length, bool runs_inward) {
@@ -78,20 +86,16 @@ inline ReductionPlan plan_reduction(int64_t results, int64_t length, bool runs_i
 template <typename Reducer>
 gann_status reduce(const Reducer &reducer, int64_t results, int64_t length, bool runs_inward) {
   using Value = typename Reducer::Value;
-  constexpr int64_t LEAST_PER_PART = 16; // positions for each lane
-  auto kernel = reduce_kernel<Reducer>;
+  constexpr int64_t LEAST_PER_PART = 16, MOST_PARTS = 32; // for each lane
   if (results == 0) return GANN_OK;
   ReductionPlan plan = plan_reduction(results, length, runs_inward);
   unsigned blocks = blocks_for(results, BLOCK / plan.lanes);
-  unsigned parts = gann_min(BUSY_BLOCKS / blocks, length / (plan.lanes * LEAST_PER_PART));
-  if (parts <= 1) return launch(kernel, {blocks}, reducer, plan, nullptr, nullptr);
-
+  int64_t parts = gann_min(BUSY_BLOCKS / blocks, length / (plan.lanes * LEAST_PER_PART));
+  parts = gann_max(gann_min(parts, plan.lanes * MOST_PARTS), 1);
   Scratch<Value> partials;
-  GANN_TRY(partials.allocate(results * parts));
-  GANN_TRY(launch(kernel, {dim3(blocks, parts)}, reducer, plan, nullptr, partials.data));
-  plan = plan_reduction(results, parts, true);
-  blocks = blocks_for(results, BLOCK / plan.lanes);
-  return launch(kernel, {blocks}, reducer, plan, partials.data, nullptr);
+  if (parts > 1) GANN_TRY(partials.allocate(results * parts));
+  return launch(reduce_kernel<Reducer>, {dim3(blocks, parts)}, reducer, plan, partials.data,
+                arrival_counters());
 }
 
 template <typename T, typename Term, typename Store> struct TermSum {

@@ -9,23 +9,32 @@
 namespace gann {
 namespace {
 
-constexpr unsigned long long NO_FAULT = ~0ULL;
 constexpr unsigned long long LAST_LAUNCH = (NO_FAULT >> FAULT_POSITION_BITS) - 1;
 
 cudaStream_t the_stream;
 cudaMemPool_t pool;
+unsigned *counters;
 FaultRecord *fault_on_device, *fault_on_host;
 unsigned long long launches_with_faults; // since the last wait
 
 // The ranks of one machine take its GPUs in turn.
 gann_status choose_device(int *gpu) {
-  int driver = 0, count = 0;
+  int driver = 0, count = 0, major = 0, minor = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
     return GANN_FAIL(GANN_UNSUPPORTED, "cannot use a GPU: no NVIDIA driver is installed");
   cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaSuccess) error = cudaSetDevice(*gpu = gann_local_rank() % count);
-  if (error == cudaSuccess) return GANN_OK;
-  return GANN_FAIL(GANN_UNSUPPORTED, "cannot use a GPU: %s", cudaGetErrorString(error));
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, *gpu);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, *gpu);
+  if (error != cudaSuccess)
+    return GANN_FAIL(GANN_UNSUPPORTED, "cannot use a GPU: %s", cudaGetErrorString(error));
+  if (10 * major + minor >= 75) return GANN_OK;
+  return GANN_FAIL(
+      GANN_UNSUPPORTED,
+      "cannot use a GPU: this device has compute capability %d.%d, and gann needs 7.5 or later",
+      major, minor);
 }
 
 gann_status clear_fault() {
@@ -40,16 +49,16 @@ gann_status raise_fault(const FaultRecord &fault) {
     const char *slot = strstr(rest, "{}");
     if (!slot) break;
     gann_set_error("%s%.*s%.*g", gann_last_error(), static_cast<int>(slot - rest), rest,
-                   value == floor(value) ? 19 : 6, value);
+                   value == floor(value) && fabs(value) < 1e19 ? 19 : 6, value);
     rest = slot + 2;
   }
   return GANN_FAIL(GANN_INVALID, "%s%s (found on the GPU since the last read)", gann_last_error(),
                    rest);
 }
 
-gann_status copy_bytes(void *to, const void *from, int64_t bytes, cudaMemcpyKind direction) {
+gann_status fetch(void *to, const void *from, int64_t bytes) {
   if (bytes == 0) return GANN_OK;
-  return check(cudaMemcpyAsync(to, from, bytes, direction, the_stream), "copying");
+  return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, the_stream), "copying");
 }
 
 } // namespace
@@ -65,6 +74,9 @@ gann_status start_device() {
   GANN_TRY(
       check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold), doing));
   void *device = nullptr, *host = nullptr;
+  GANN_TRY(allocate_for_good(&device, BUSY_BLOCKS * sizeof(unsigned)));
+  counters = static_cast<unsigned *>(device);
+  GANN_TRY(clear(counters, BUSY_BLOCKS));
   GANN_TRY(allocate_for_good(&device, sizeof(FaultRecord)));
   GANN_TRY(check(cudaMallocHost(&host, sizeof(FaultRecord)), doing));
   fault_on_device = static_cast<FaultRecord *>(device);
@@ -73,6 +85,8 @@ gann_status start_device() {
 }
 
 cudaStream_t stream() { return the_stream; }
+unsigned *arrival_counters() { return counters; }
+const FaultRecord *fault_record() { return fault_on_device; }
 
 gann_status check(cudaError_t error, const char *doing) {
   if (error == cudaSuccess) return GANN_OK;
@@ -111,17 +125,10 @@ void release(void *data, int64_t bytes) {
   gann_count_bytes(GANN_CUDA, -bytes);
 }
 
-// The driver stages pageable memory before it returns.
-gann_status upload(void *device_data, const void *host_data, int64_t bytes) {
-  return copy_bytes(device_data, host_data, bytes, cudaMemcpyHostToDevice);
-}
-
 gann_status download(void *host_data, const void *device_data, int64_t bytes) {
   bool may_have_fault = __atomic_exchange_n(&launches_with_faults, 0, __ATOMIC_RELAXED) > 0;
-  if (may_have_fault)
-    GANN_TRY(
-        copy_bytes(fault_on_host, fault_on_device, sizeof(FaultRecord), cudaMemcpyDeviceToHost));
-  GANN_TRY(copy_bytes(host_data, device_data, bytes, cudaMemcpyDeviceToHost));
+  if (may_have_fault) GANN_TRY(fetch(fault_on_host, fault_on_device, sizeof(FaultRecord)));
+  GANN_TRY(fetch(host_data, device_data, bytes));
   GANN_TRY(check(cudaStreamSynchronize(the_stream), "waiting for the GPU"));
   if (!may_have_fault || fault_on_host->recorded_rank == NO_FAULT) return GANN_OK;
   GANN_TRY(clear_fault());

@@ -20,18 +20,24 @@ extern "C" {
 
 namespace gann {
 
+// A block of BLOCK threads can launch however many registers its kernel takes. BUSY_BLOCKS of them
+// fill a large GPU. No split depends on the GPU at hand, so all of them add in the same order.
+enum { WARP = 32, BLOCK = 256, BUSY_BLOCKS = 1024 };
+
 // Finds the GPU and makes the stream, or says what is missing.
 gann_status start_device();
 // All work is queued here, in order.
 cudaStream_t stream();
 gann_status check(cudaError_t error, const char *doing);
+// BUSY_BLOCKS counters in device memory, which every kernel finds and leaves at 0.
+unsigned *arrival_counters();
 
 // Both take effect in stream order, so a block may be released while its kernels are queued.
 gann_status allocate(void **data, int64_t bytes);
 void release(void *data, int64_t bytes);
 // For constants, which are never released and are not counted as in use.
 gann_status allocate_for_good(void **data, int64_t bytes);
-// The host's bytes are free to change once this returns.
+// The host's bytes are free to change once this returns. It does not wait for the queued work.
 gann_status upload(void *device_data, const void *host_data, int64_t bytes);
 // These two alone wait for the GPU. They fail with the first fault found since the last wait.
 gann_status download(void *host_data, const void *device_data, int64_t bytes);
@@ -71,6 +77,7 @@ struct Temporary : gann_tensor {
 };
 
 enum { FAULT_VALUES = 2, FAULT_TEXT_BYTES = 192, FAULT_POSITION_BITS = 40 };
+constexpr unsigned long long NO_FAULT = ~0ULL;
 
 // Faults rank by launch, then by position, so that the same one wins on every run.
 struct FaultRecord {
@@ -79,6 +86,9 @@ struct FaultRecord {
   double values[FAULT_VALUES];
   char text[FAULT_TEXT_BYTES];
 };
+
+// In device memory.
+const FaultRecord *fault_record();
 
 // What a kernel needs to `report` bad data.
 struct Fault {

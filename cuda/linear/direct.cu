@@ -78,44 +78,58 @@ template <typename T> struct Definition {
   }
 };
 
+struct Result {
+  void *data;
+  gann_role role;
+  int64_t blade_size, size;
+  Steps steps;
+
+  explicit Result(const Operand &operand)
+      : data(operand.blades), role(operand.role), steps(*operand.conv, operand.role) {
+    const gann_convolution &c = *operand.conv;
+    const int blades[] = {c.x_blades, c.algebra->blades, c.y_blades};
+    const int64_t of_group[] = {c.batch * c.rows.input * c.columns.input * c.inputs,
+                                c.outputs * c.inputs * c.rows.taps * c.columns.taps,
+                                c.batch * c.rows.output * c.columns.output * c.outputs};
+    blade_size = c.groups * of_group[role];
+    size = data ? blades[role] * blade_size : 0;
+  }
+};
+
 template <typename T>
-__global__ void repair_kernel(const int *alarm, Pack<T, 1> *out, gann_role role, int blades,
-                              int64_t blade_size, const __grid_constant__ Definition<T> definition,
-                              const __grid_constant__ Steps steps) {
-  if (!*alarm) return;
-  for (int64_t at = thread_index(); at < blades * blade_size; at += thread_count()) {
-    int64_t blade = at, i = split_off(blade, blade_size), filters = definition.filters();
+__global__ void repair_kernel(Alarms alarms, const __grid_constant__ Result first,
+                              const __grid_constant__ Result second,
+                              const __grid_constant__ Definition<T> definition) {
+  if (!*alarms.own && !(alarms.of_forward && *alarms.of_forward)) return;
+  const Result &result = blockIdx.y == 0 ? first : second;
+  for (int64_t at = thread_index(); at < result.size; at += thread_count()) {
+    int64_t blade = at, i = split_off(blade, result.blade_size), filters = definition.filters();
     double sum = definition.bias ? definition.bias[blade * filters + i % filters] : 0;
     for (int n = 0; n < definition.term_count; n++)
-      if (definition.terms[n].blade[role] == blade)
-        sum += definition.share(role, definition.terms[n], i);
-    steps.store<true>(out, at, Pack<T, 1>{T(sum)});
+      if (definition.terms[n].blade[result.role] == blade)
+        sum += definition.share(result.role, definition.terms[n], i);
+    result.steps.store<true>(static_cast<Pack<T, 1> *>(result.data), at, Pack<T, 1>{T(sum)});
   }
 }
 
 template <typename T>
-gann_status repair_as(const Operand &result, int64_t size, const Factors &factors,
-                      const int *alarm) {
-  const gann_convolution &conv = *result.conv;
-  const int blades[] = {conv.x_blades, conv.algebra->blades, conv.y_blades};
-  Definition<T> definition = {conv,
-                              result.lowering->terms,
-                              result.lowering->term_count,
-                              data<T>(factors.x),
-                              data<T>(factors.weight),
-                              data<T>(factors.grad_y),
-                              data<T>(factors.y),
-                              data<T>(factors.bias),
-                              T(gann_conv_slope(&conv))};
-  return launch(repair_kernel<T>, {unsigned(gann_min(blocks_for(size), BUSY_BLOCKS))}, alarm,
-                static_cast<Pack<T, 1> *>(result.blades), result.role, blades[result.role],
-                size / blades[result.role], definition, Steps(conv, result.role));
+gann_status repair_as(const Operand &one, const Operand &other, const Factors &factors,
+                      Alarms alarms) {
+  Definition<T> definition = {
+      *one.conv,          one.lowering->terms,     one.lowering->term_count,
+      data<T>(factors.x), data<T>(factors.weight), data<T>(factors.grad_y),
+      data<T>(factors.y), data<T>(factors.bias),   T(gann_conv_slope(one.conv))};
+  Result first(one), second(other);
+  unsigned blocks = gann_min(blocks_for(gann_max(first.size, second.size)), BUSY_BLOCKS);
+  return launch(repair_kernel<T>, {dim3(blocks, second.data ? 2 : 1)}, alarms, first, second,
+                definition);
 }
 
 } // namespace
 
-gann_status repair(const Operand &result, int64_t size, const Factors &factors, const int *alarm) {
-  return GANN_BY_REAL(result.dtype, repair_as, result, size, factors, alarm);
+gann_status repair(const Operand &data, const Operand &weight, const Factors &factors,
+                   Alarms alarms) {
+  return GANN_BY_REAL(data.dtype, repair_as, data, weight, factors, alarms);
 }
 
 } // namespace gann::linear

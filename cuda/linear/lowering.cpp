@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <stdlib.h>
 #include <string>
 #include <vector>
 
@@ -149,14 +150,18 @@ gann_status find_lowering(const Lowering **out, const gann_convolution *conv, bo
 } // namespace
 
 // Fewer products pay once a part is as wide as the narrowest tile of a matrix product. A depthwise
-// convolution has no tiles to fill.
+// convolution has no tiles to fill. GANN_CUDA_LOWERING overrides that, to measure it.
 gann_status lower(const Lowering **out, const gann_convolution *conv) {
   constexpr int64_t NARROWEST_TILE = 32;
-  if (conv->x_blades > 1 && conv->y_blades > 1) {
+  static const char *const setting = getenv("GANN_CUDA_LOWERING");
+  std::string_view forced = setting ? setting : "";
+  GANN_CHECK(forced.empty() || forced == "block" || forced == "reduced",
+             "GANN_CUDA_LOWERING must be block or reduced, not %s", setting);
+  if (conv->x_blades > 1 && conv->y_blades > 1 && forced != "block") {
     GANN_TRY(find_lowering(out, conv, true));
     int64_t width = gann_min((*out)->x_forms * conv->inputs, (*out)->y_forms * conv->outputs);
     bool depthwise = conv->groups > 1 && conv->inputs == 1;
-    if (width >= NARROWEST_TILE || depthwise) return GANN_OK;
+    if (width >= NARROWEST_TILE || depthwise || forced == "reduced") return GANN_OK;
   }
   return find_lowering(out, conv, false);
 }

@@ -39,10 +39,11 @@ int64_t run_of(const Operand &operand) {
   return (is_x ? conv.inputs : conv.outputs) * (forms == 1 ? conv.groups : 1);
 }
 
-// In packs of `width`, which divides the run.
+// In packs of `width`.
 Layout layout_of(const Operand &operand, int width) {
   const gann_convolution &conv = *operand.conv;
   const Lowering &lowering = *operand.lowering;
+  if (run_of(operand) % width != 0) return {}; // and so is not being mixed
   if (operand.role == GANN_ROLE_W) {
     int64_t inputs = conv.inputs / width, taps = taps_of(conv), tap = lowering.x_forms * inputs;
     int64_t form = conv.outputs * taps * tap, group = lowering.y_forms * form;
@@ -63,117 +64,156 @@ Layout layout_of(const Operand &operand, int width) {
           {{cells * channels}, {forms * channels, run, run}, {channels}}};
 }
 
+// A warp takes neighbouring sites and one row at a time. A block's warps take different rows of the
+// same sites, and share their reads through the cache.
 template <typename P> struct Mixing {
   Mix mix;
   Layout layout;
   P *out;
-  const P *in, *signs, *bias; // the last two may be null
+  const P *in, *signs = nullptr, *bias = nullptr;
   typename P::Real slope, unsafe;
-  int *alarm; // may be null
+  int *alarm = nullptr;
   Steps steps;
+  unsigned sites_at_once = BLOCK, blocks;
+
+  Mixing(const Operand &operand, Side to)
+      : mix((to == FORMS ? operand.lowering->to_forms : operand.lowering->to_blades)[operand.role]),
+        layout(layout_of(operand, P::WIDTH)),
+        out(static_cast<P *>(to == FORMS ? operand.forms : operand.blades)),
+        in(static_cast<const P *>(to == FORMS ? operand.blades : operand.forms)),
+        slope(gann_conv_slope(operand.conv)), unsafe(operand.lowering->unsafe) {
+    if (!operand.forms) mix.row_count = 0;
+    while (sites_at_once > WARP && 2 * BLOCK <= mix.row_count * int(sites_at_once))
+      sites_at_once /= 2;
+    blocks = operand.forms ? blocks_for(layout.sites.count, sites_at_once) : 0;
+  }
+
+  GANN_DEVICE P read_blade(int64_t at) const {
+    return signs ? rectified(in[at], signs[at], slope) : in[at];
+  }
+
+  template <Side TO, bool ANY_FUNCTION>
+  GANN_DEVICE void write_row(const Offsets<SIDES> &site, int r) const {
+    constexpr Side FROM = TO == FORMS ? BLADES : FORMS;
+    Mix::Row row = mix.rows[r];
+    P sum = TO == BLADES && bias ? bias[site.of[BIAS] + layout.offset(BIAS, row.slot)] : P{};
+    bool safe = true;
+#pragma unroll 4
+    for (int t = row.first_term; t < row.end_term; t++) {
+      Mix::Term term = mix.terms[t];
+      int64_t at = site.of[FROM] + layout.offset(FROM, term.slot);
+      P value = FROM == BLADES ? read_blade(at) : in[at];
+      if (FROM == BLADES)
+        for (auto lane : value.of) safe &= fabs(lane) < unsafe;
+      sum = sum + value * term.factor;
+    }
+    if (alarm && !safe) atomicExch(alarm, 1);
+    int64_t to = site.of[TO] + layout.offset(TO, row.slot);
+    if (TO == BLADES)
+      steps.template store<ANY_FUNCTION>(out, to, sum);
+    else
+      out[to] = sum;
+  }
+
+  template <Side TO, bool ANY_FUNCTION> GANN_DEVICE void run(unsigned block) const {
+    int64_t site = int64_t{block} * sites_at_once + threadIdx.x % sites_at_once;
+    if (site >= layout.sites.count) return;
+    Offsets<SIDES> start = layout.sites.at(site);
+#pragma unroll 1
+    for (int r = threadIdx.x / sites_at_once; r < mix.row_count; r += BLOCK / sites_at_once)
+      write_row<TO, ANY_FUNCTION>(start, r);
+  }
 };
 
-// A warp takes neighbouring sites and one row at a time. A block's warps take different rows of the
-// same sites, and share their reads through the cache.
-template <typename P, Side FROM, Side TO, bool ANY_FUNCTION>
-__global__ void mix_kernel(const __grid_constant__ Mixing<P> mixing) {
-  const auto &[mix, layout, out, in, signs, bias, slope, unsafe, alarm, steps] = mixing;
-  bool safe = true;
-  for (int64_t site = thread_index(); site < layout.sites.count; site += thread_count()) {
-    Offsets<SIDES> start = layout.sites.at(site);
-    for (int r = threadIdx.y; r < mix.row_count; r += blockDim.y) {
-      Mix::Row row = mix.rows[r];
-      P sum = bias ? bias[start.of[BIAS] + layout.offset(BIAS, row.slot)] : P{};
-#pragma unroll 4
-      for (int t = row.first_term; t < row.end_term; t++) {
-        Mix::Term term = mix.terms[t];
-        int64_t at = start.of[FROM] + layout.offset(FROM, term.slot);
-        P value = in[at];
-        if (FROM == BLADES && signs) value = rectified(value, signs[at], slope);
-        if (FROM == BLADES)
-          for (auto lane : value.of) safe &= fabs(lane) < unsafe;
-        sum = sum + value * term.factor;
-      }
-      int64_t to = start.of[TO] + layout.offset(TO, row.slot);
-      if (TO == BLADES)
-        steps.template store<ANY_FUNCTION>(out, to, sum);
-      else
-        out[to] = sum;
-    }
-  }
-  if (alarm && !safe) atomicExch(alarm, 1);
+template <Side TO, bool ANY_FUNCTION, typename P, typename W>
+__global__ void mix_kernel(const __grid_constant__ Mixing<P> data,
+                           const __grid_constant__ Mixing<W> weight) {
+  if (blockIdx.x < data.blocks)
+    data.template run<TO, ANY_FUNCTION>(blockIdx.x);
+  else
+    weight.template run<TO, false>(blockIdx.x - data.blocks);
 }
 
-template <Side FROM, Side TO, bool ANY_FUNCTION = false, typename P>
-gann_status run(const Mixing<P> &mixing) {
-  unsigned rows_at_once = 1;
-  while (rows_at_once < BLOCK / WARP && 2 * int(rows_at_once) <= mixing.mix.row_count)
-    rows_at_once *= 2;
-  dim3 threads(BLOCK / rows_at_once, rows_at_once);
-  return launch(mix_kernel<P, FROM, TO, ANY_FUNCTION>,
-                {blocks_for(mixing.layout.sites.count, threads.x), threads}, mixing);
+bool fits_packs(const Operand &operand, const void *other) {
+  return !operand.forms || packs_fit(run_of(operand), operand.forms, operand.blades, other);
+}
+
+// A weight with several taps has no wide packs, even where the data have.
+template <Side TO, bool ANY_FUNCTION, typename P>
+gann_status run(const Mixing<P> &data, const Operand &weight, int *alarm) {
+  auto with = [&]<typename W>(Mixing<W> other) {
+    other.alarm = alarm;
+    return launch(mix_kernel<TO, ANY_FUNCTION, P, W>, {data.blocks + other.blocks}, data, other);
+  };
+  return fits_packs(weight, nullptr) ? with(Mixing<P>(weight, TO))
+                                     : with(Mixing<Pack<typename P::Real, 1>>(weight, TO));
+}
+
+template <typename P> Mixing<P> reading(const Operand &data, const void *y, int *alarm) {
+  Mixing<P> mixing(data, FORMS);
+  mixing.signs = static_cast<const P *>(y);
+  mixing.alarm = alarm;
+  return mixing;
 }
 
 template <typename P>
-gann_status to_forms_as(void *forms, const Operand &operand, const void *y, int *alarm) {
-  return run<BLADES, FORMS>(Mixing<P>{operand.lowering->to_forms[operand.role],
-                                      layout_of(operand, P::WIDTH),
-                                      static_cast<P *>(forms),
-                                      static_cast<const P *>(operand.blades),
-                                      static_cast<const P *>(y),
-                                      nullptr,
-                                      typename P::Real(gann_conv_slope(operand.conv)),
-                                      operand.lowering->unsafe,
-                                      alarm,
-                                      {}});
+gann_status to_forms_as(const Operand &data, const Operand &weight, const void *y, int *alarm) {
+  return run<FORMS, false>(reading<P>(data, y, alarm), weight, alarm);
 }
 
 template <typename P>
-gann_status to_blades_as(const Operand &operand, const void *forms, const void *bias,
+gann_status to_blades_as(const Operand &data, const Operand &weight, const void *bias,
                          const Steps &steps) {
-  Mixing<P> mixing = {operand.lowering->to_blades[operand.role],
-                      layout_of(operand, P::WIDTH),
-                      static_cast<P *>(operand.blades),
-                      static_cast<const P *>(forms),
-                      nullptr,
-                      static_cast<const P *>(bias),
-                      1,
-                      0,
-                      nullptr,
-                      steps};
-  return steps.need_any_function() ? run<FORMS, BLADES, true>(mixing) : run<FORMS, BLADES>(mixing);
+  Mixing<P> mixing(data, BLADES);
+  mixing.bias = static_cast<const P *>(bias);
+  mixing.steps = steps;
+  return steps.need_any_function() ? run<BLADES, true>(mixing, weight, nullptr)
+                                   : run<BLADES, false>(mixing, weight, nullptr);
 }
 
-// A result for each blade and filter of the bias. Blades that y lacks get zeros.
+// Result (r, filter) sums blade r over the cells, and writes form r of each on the way. Blades that
+// y lacks get zeros.
 template <typename P> struct BiasGradient {
   using Value = P;
+  struct Place {
+    Offsets<SIDES> first;
+    int row;
+  };
+  Mixing<P> mixing;
   P *out;
-  const P *grad, *signs;
-  int64_t y_blades, cells, filters;
-  typename P::Real slope;
+  int y_blades, blades;
+  int64_t cells, filters;
 
-  GANN_DEVICE int64_t locate(int64_t blade) const {
-    int64_t filter = split_off(blade, filters);
-    return blade < y_blades ? blade * cells * filters + filter : -1;
+  GANN_DEVICE Place locate(int64_t row) const {
+    int64_t filter = split_off(row, filters);
+    return {mixing.layout.sites.at(filter), int(row)};
   }
   GANN_DEVICE P identity() const { return {}; }
-  GANN_DEVICE P load(int64_t first, int64_t cell) const {
-    if (first < 0) return {};
-    int64_t at = first + cell * filters;
-    return signs ? rectified(grad[at], signs[at], slope) : grad[at];
+  GANN_DEVICE P load(const Place &p, int64_t cell) const {
+    Offsets<SIDES> site = p.first;
+    site.of[BLADES] += cell * filters;
+    site.of[FORMS] += cell * filters * mixing.mix.row_count;
+    P value = p.row < y_blades ? mixing.read_blade(site.of[BLADES] + p.row * cells * filters) : P{};
+    if (p.row < mixing.mix.row_count) mixing.template write_row<FORMS, false>(site, p.row);
+    return value;
   }
   GANN_DEVICE P combine(P a, P b) const { return a + b; }
-  GANN_DEVICE void store(int64_t result, P sum) const { out[result] = sum; }
+  GANN_DEVICE void store(int64_t result, P sum) const {
+    if (result < blades * filters) out[result] = sum;
+  }
 };
 
 template <typename P>
-gann_status bias_gradient_as(void *grad_bias, const Operand &grad_y, const void *y) {
+gann_status mix_and_sum_as(void *grad_bias, const Operand &grad_y, const void *y, int *alarm) {
   const gann_convolution &conv = *grad_y.conv;
   int64_t cells = cells_of(conv, GANN_ROLE_Y), filters = conv.groups * conv.outputs / P::WIDTH;
-  return reduce(BiasGradient<P>{static_cast<P *>(grad_bias), static_cast<const P *>(grad_y.blades),
-                                static_cast<const P *>(y), conv.y_blades, cells, filters,
-                                typename P::Real(gann_conv_slope(&conv))},
-                conv.algebra->blades * filters, cells, false);
+  BiasGradient<P> sums = {reading<P>(grad_y, y, alarm),
+                          static_cast<P *>(grad_bias),
+                          conv.y_blades,
+                          conv.algebra->blades,
+                          cells,
+                          filters};
+  return reduce(sums, gann_max(sums.blades, sums.mixing.mix.row_count) * filters, cells, false);
 }
 
 } // namespace
@@ -185,20 +225,19 @@ bool is_real_already(const Operand &operand) {
          (operand.role != GANN_ROLE_W || taps_of(conv) == 1 || conv.inputs == 1);
 }
 
-gann_status mix_to_forms(void *forms, const Operand &operand, const void *y, int *alarm) {
-  bool wide = packs_fit(run_of(operand), forms, operand.blades, y);
-  return GANN_BY_PACK(operand.dtype, wide, to_forms_as, forms, operand, y, alarm);
+gann_status mix_to_forms(const Operand &data, const Operand &weight, const void *y, int *alarm) {
+  return GANN_BY_PACK(data.dtype, fits_packs(data, y), to_forms_as, data, weight, y, alarm);
 }
 
-gann_status mix_to_blades(const Operand &operand, const void *forms, const void *bias) {
-  Steps steps(*operand.conv, operand.role);
-  bool wide = packs_fit(run_of(operand), forms, operand.blades, bias) && steps.fit_packs();
-  return GANN_BY_PACK(operand.dtype, wide, to_blades_as, operand, forms, bias, steps);
+gann_status mix_and_sum(void *grad_bias, const Operand &grad_y, const void *y, int *alarm) {
+  bool wide = packs_fit(run_of(grad_y), grad_bias, grad_y.blades, grad_y.forms, y);
+  return GANN_BY_PACK(grad_y.dtype, wide, mix_and_sum_as, grad_bias, grad_y, y, alarm);
 }
 
-gann_status sum_bias_gradient(void *grad_bias, const Operand &grad_y, const void *y) {
-  bool wide = packs_fit(grad_y.conv->groups * grad_y.conv->outputs, grad_bias, grad_y.blades, y);
-  return GANN_BY_PACK(grad_y.dtype, wide, bias_gradient_as, grad_bias, grad_y, y);
+gann_status mix_to_blades(const Operand &data, const Operand &weight, const void *bias) {
+  Steps steps(*data.conv, data.role);
+  bool wide = fits_packs(data, bias) && steps.fit_packs();
+  return GANN_BY_PACK(data.dtype, wide, to_blades_as, data, weight, bias, steps);
 }
 
 } // namespace gann::linear

@@ -48,6 +48,12 @@ Fault bad_index(const gann_tensor *indexed, int axis) {
                         indexed->shape.sizes[axis], axis + 1, GANN_SIZES(indexed));
 }
 
+// As on the CPU, the message names the smallest.
+GANN_DEVICE void report_index(const Fault &fault, int64_t index) {
+  constexpr int64_t HALF = int64_t{1} << (FAULT_POSITION_BITS - 1);
+  report(fault, HALF + min(max(index, -HALF), HALF - 1), double(index));
+}
+
 template <typename T>
 gann_status gather_as(const gann_tensor *out, const gann_tensor *x, int axis,
                       const gann_tensor *indices) {
@@ -63,37 +69,76 @@ gann_status gather_as(const gann_tensor *out, const gann_tensor *x, int axis,
     Offsets<3> at = walk.at(i);
     int64_t index = chosen[at.of[1]];
     bool in_range = index >= 1 && index <= size;
-    if (!in_range) report(fault, i, double(index));
+    if (!in_range) report_index(fault, index);
     results[at.of[0]] = in_range ? values[at.of[2] + (index - 1) * step] : T(0);
   });
 }
 
-// `order` sorts each line of indices, which brings the writes to one place together and keeps
-// their sequence. The first of them does the work of all, so nothing is atomic or left to chance.
+// A scatter's writes in the order of their indices, which brings those to one place together and
+// keeps their sequence. A write's rank is its position in that order.
+template <typename Number> struct SortedWrites {
+  enum { SOURCE, INDICES, ORDER, OUT };
+  using Place = Lines<4>::Place;
+  Lines<4> lines;
+  const Number *values;
+  const int64_t *indices, *order;
+
+  GANN_DEVICE int64_t position(const Place &line, int64_t rank) const {
+    return order[lines.offset(line, ORDER, rank)] - 1;
+  }
+  GANN_DEVICE int64_t index(const Place &line, int64_t rank) const {
+    return indices[lines.offset(line, INDICES, position(line, rank))];
+  }
+  GANN_DEVICE Number value(const Place &line, int64_t rank) const {
+    return values[lines.offset(line, SOURCE, position(line, rank))];
+  }
+  // Whether `count` writes from `rank` on go to one place.
+  GANN_DEVICE bool agree(const Place &line, int64_t rank, int64_t count) const {
+    return rank + count <= lines.length && index(line, rank) == index(line, rank + count - 1);
+  }
+};
+
+// One thread does all the writes to a place, so nothing is atomic or left to chance. Lest it add a
+// very common index's values one by one, chunks of about sqrt(length) that agree are summed first.
 template <typename T>
 gann_status scatter_as(const gann_tensor *out, const gann_tensor *source, int axis,
                        const gann_tensor *indices, const gann_tensor *order, bool add) {
-  enum { SOURCE, INDICES, ORDER, OUT };
   using Number = typename Arithmetic<T>::Type;
-  Lines<4> lines({source, indices, order, out}, axis);
+  using Writes = SortedWrites<Number>;
+  Writes writes = {Lines<4>({source, indices, order, out}, axis), data<Number>(source),
+                   data<int64_t>(indices), data<int64_t>(order)};
+  int64_t length = writes.lines.length, line_count = writes.lines.starts.count, chunk = WARP;
+  while (chunk * chunk < length) chunk *= 2;
+  Scratch<Number> scratch;
+  GANN_TRY(scratch.allocate(add && length > 2 * chunk ? length / chunk * line_count : 0));
+  Number *chunk_sums = scratch.data; // (chunks, lines)
+  GANN_TRY(for_each(scratch.bytes / sizeof(Number), [=] __device__(int64_t i) {
+    Lines<4>::Place line = {writes.lines.starts.at(i % line_count), 0};
+    int64_t first = i / line_count * chunk;
+    if (!writes.agree(line, first, chunk)) return;
+    Number sum = 0;
+    for (int64_t rank = first; rank < first + chunk; rank++) sum += writes.value(line, rank);
+    chunk_sums[i] = sum;
+  }));
+
   Number *results = data<Number>(out);
-  const Number *values = data<Number>(source);
-  const int64_t *chosen = data<int64_t>(indices), *sorted = data<int64_t>(order);
   int64_t size = out->shape.sizes[axis];
   Fault fault = bad_index(out, axis);
-  return for_each(lines.elements(), [=] __device__(int64_t i) {
-    Lines<4>::Place place = lines.at(i);
-    auto write_at = [&](int64_t rank) { return sorted[lines.offset(place, ORDER, rank)] - 1; };
-    auto index_at = [&](int64_t rank) {
-      return chosen[lines.offset(place, INDICES, write_at(rank))];
-    };
-    int64_t rank = place.position, index = index_at(rank);
-    if (rank > 0 && index_at(rank - 1) == index) return;
-    if (index < 1 || index > size) return report(fault, write_at(rank), double(index));
-    Number *result = results + lines.offset(place, OUT, index - 1), total = add ? *result : 0;
-    for (; rank < lines.length && index_at(rank) == index; rank++) {
-      Number value = values[lines.offset(place, SOURCE, write_at(rank))];
-      total = add ? total + value : value;
+  return for_each(writes.lines.elements(), [=] __device__(int64_t i) {
+    Lines<4>::Place line = writes.lines.at(i);
+    int64_t rank = line.position, index = writes.index(line, rank);
+    bool is_first = rank == 0 || !writes.agree(line, rank - 1, 2);
+    if (index < 1 || index > size) return report_index(fault, index);
+    Number *result = results + writes.lines.offset(line, Writes::OUT, index - 1);
+    if (!add && !writes.agree(line, rank, 2)) *result = writes.value(line, rank);
+    if (!add || !is_first) return;
+    int64_t line_number = writes.lines.runs_inward ? i / length : i % line_count;
+    Number total = *result;
+    while (rank < length && writes.index(line, rank) == index) {
+      bool whole = chunk_sums && (rank & (chunk - 1)) == 0 && writes.agree(line, rank, chunk);
+      total +=
+          whole ? chunk_sums[rank / chunk * line_count + line_number] : writes.value(line, rank);
+      rank += whole ? chunk : 1;
     }
     *result = total;
   });

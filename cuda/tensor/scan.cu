@@ -5,15 +5,19 @@
 namespace gann::tensor {
 namespace {
 
-// Each line gets `width` neighbouring lanes, a power of two. Each lane folds a stretch of the line,
-// learns from its neighbours what came before, and goes over its stretch again to write.
+// Each line gets `width` neighbouring lanes, a power of two, in each of gridDim.y blocks. Each lane
+// folds a stretch of the line, learns from the others what came before, and goes over its stretch
+// again to write. A line of several blocks takes two launches: the first has no `out`, and leaves
+// the blocks' totals in `of_blocks`, (lines, gridDim.y).
 template <typename T, typename Total>
-__global__ void scan_kernel(T *out, const T *x, const __grid_constant__ Lines<2> lines, int width,
-                            bool multiplies, bool reverse) {
+__global__ void scan_kernel(T *out, const T *x, Total *of_blocks,
+                            const __grid_constant__ Lines<2> lines, int width, bool multiplies,
+                            bool reverse) {
   __shared__ Total totals[BLOCK];
-  int64_t line = thread_index() / width, stretch = (lines.length + width - 1) / width;
+  int64_t line = thread_index() / width, lanes = width * gridDim.y;
   int lane = threadIdx.x % width;
-  int64_t begin = lane * stretch;
+  int64_t stretch = (lines.length + lanes - 1) / lanes;
+  int64_t begin = (blockIdx.y * width + lane) * stretch;
   int64_t end = line < lines.starts.count ? min(begin + stretch, lines.length) : 0;
   Offsets<2> start = lines.starts.at(line);
   auto next = [&](Total a, Total b) { return multiplies ? a * b : a + b; };
@@ -22,12 +26,17 @@ __global__ void scan_kernel(T *out, const T *x, const __grid_constant__ Lines<2>
   };
 
   Total total = multiplies;
-  for (int64_t i = begin; lane + 1 < width && i < end; i++) total = next(total, x[offset(1, i)]);
+  for (int64_t i = begin; width > 1 && i < end; i++) total = next(total, x[offset(1, i)]);
   totals[threadIdx.x] = total;
   __syncthreads();
+  if (!out && lane + 1 < width) return;
   total = multiplies;
+  for (unsigned block = 0; out && block < blockIdx.y; block++)
+    total = next(total, of_blocks[line * gridDim.y + block]);
   for (int before = lane; before > 0; before--) total = next(total, totals[threadIdx.x - before]);
-  for (int64_t i = begin; i < end; i++) out[offset(0, i)] = T(total = next(total, x[offset(1, i)]));
+  if (!out) of_blocks[line * gridDim.y + blockIdx.y] = next(total, totals[threadIdx.x]);
+  for (int64_t i = begin; out && i < end; i++)
+    out[offset(0, i)] = T(total = next(total, x[offset(1, i)]));
 }
 
 template <typename T, typename Total>
@@ -40,8 +49,19 @@ gann_status scan_as(const gann_tensor *out, bool multiplies, const gann_tensor *
   while (width < BLOCK && width * LEAST_STRETCH < lines.length &&
          width * lines.starts.count < BUSY_BLOCKS * BLOCK)
     width *= 2;
-  return launch(scan_kernel<T, Total>, {blocks_for(lines.starts.count * width)}, data<T>(out),
-                data<T>(x), lines, width, multiplies, reverse);
+  unsigned blocks = blocks_for(lines.starts.count * width);
+  int64_t parts = gann_min(BUSY_BLOCKS / blocks, lines.length / (2 * BLOCK * LEAST_STRETCH));
+  Grid grid = {dim3(blocks, width == BLOCK ? gann_max(parts, 1) : 1)};
+  Scratch<Total> of_blocks;
+  auto run = [&](T *results) {
+    return launch(scan_kernel<T, Total>, grid, results, data<T>(x), of_blocks.data, lines, width,
+                  multiplies, reverse);
+  };
+  if (grid.blocks.y > 1) {
+    GANN_TRY(of_blocks.allocate(blocks * parts));
+    GANN_TRY(run(nullptr));
+  }
+  return run(data<T>(out));
 }
 
 // A stretch is folded in sequence, so float32 needs the wider total. Bytes arrive as int64.

@@ -3,7 +3,7 @@
 
 #include "core/tensor.h"
 
-// For the memory of one device. The calls work in place, and return when the result is there.
+// For the memory of one device. The calls work in place, and on a GPU they join its queue of work.
 typedef struct gann_transport {
   gann_status (*sum)(void *data, int64_t count, gann_dtype dtype);
   gann_status (*broadcast)(void *data, int64_t bytes, int from_rank);
@@ -16,6 +16,9 @@ typedef struct gann_world {
   gann_status (*maximum)(int64_t *values, int count);
   void (*close)(void);
 } gann_world;
+
+// The GPU's kernel that gives that queue, a cudaStream_t.
+typedef void *gann_stream_kernel(void);
 
 typedef gann_status gann_mpi_open_fn(gann_world *world);
 typedef gann_status gann_nccl_open_fn(gann_transport *transport, const gann_world *world);

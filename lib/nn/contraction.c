@@ -64,8 +64,12 @@ static gann_status convolve(const gann_call *call) {
     steps[n].result = gann_data(call->outputs[c->outputs[n + 1]]);
   }
   gann_convolution conv = with_steps(c, steps, count);
-  return gann_run_convolution(call->outputs[c->outputs[0]], &conv, inputs[GANN_ROLE_X],
-                              inputs[GANN_ROLE_W], inputs[BIAS]);
+  conv.kept = call->node ? call->workspace : NULL;
+  GANN_TRY(gann_run_convolution(call->outputs[c->outputs[0]], &conv, inputs[GANN_ROLE_X],
+                                inputs[GANN_ROLE_W], inputs[BIAS]));
+  if (conv.kept && !gann_needs_grad(call, GANN_ROLE_W)) gann_release(&conv.kept[GANN_ROLE_X]);
+  if (conv.kept && !gann_needs_grad(call, GANN_ROLE_X)) gann_release(&conv.kept[GANN_ROLE_W]);
+  return GANN_OK;
 }
 
 static gann_status differentiate(const gann_call *call) {
@@ -140,6 +144,7 @@ static gann_status backward(const gann_backward_call *call) {
   bool is_fused = c->role == GANN_ROLE_Y && c->conv.batch > 0 && !gann_is_recording();
   gann_convolution conv = with_steps(c, c->steps, c->conv.step_count);
   conv.step_count = is_fused ? gann_leading_rectifiers(&conv) : 0; // left to the kernel
+  conv.kept = is_fused ? (gann_tensor *)call->workspace : NULL;
   GANN_AUTO gann_tensor strided = {0}, grad = {0};
   GANN_TRY(undo_steps(&strided, call, conv.step_count));
   if (!strided.storage) return GANN_OK;
@@ -171,8 +176,8 @@ static void release_algebra(const void *attributes) {
     .attributes =                                                                                  \
         GANN_ATTRIBUTES(contraction, conv.algebra, conv.x_blades, conv.y_blades, conv.adjoint,     \
                         conv.groups, conv.depth, conv.rows, conv.columns, conv.step_count, steps), \
-    .infer = infer, .forward = (op_forward), .backward = backward, .records_backward = true,       \
-    .retain = retain_algebra, .release = release_algebra                                           \
+    .workspace_count = GANN_ROLES, .infer = infer, .forward = (op_forward), .backward = backward,  \
+    .records_backward = true, .retain = retain_algebra, .release = release_algebra                 \
   }
 
 GANN_OP(CONVOLVE) = CONTRACTION("convolve", convolve);

@@ -47,6 +47,9 @@ typedef struct gann_convolution {
   gann_conv_axis depth, rows, columns;
   const gann_conv_step *steps; // after the bias
   int step_count;
+  // NULL, or a tensor for each role: empty ones in which the forward kernel may leave what the
+  // backward kernel can use. x's serves only the weight's gradient, and the weight's only x's.
+  gann_tensor *kept;
 } gann_convolution;
 
 // A kernel may decline a convolution that has depth, by returning GANN_UNSUPPORTED. It is then
@@ -60,6 +63,7 @@ static inline gann_convolution gann_unfolded(const gann_convolution *conv) {
   flat.batch *= conv->depth.output;
   flat.inputs *= conv->depth.taps;
   flat.depth = gann_single_cell();
+  flat.kept = NULL; // an unfolded input is too large to keep
   return flat;
 }
 

@@ -1,7 +1,9 @@
 // Losses. Their kernels give the gradient with the value, which leaves backward one scaling to do.
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "core/op.h"
+#include "gann/cuda.h"
 #include "nn/loss_formulas.h"
 #include "nn/loss_kernels.h"
 #include "ops/expression.h"
@@ -39,28 +41,35 @@ static gann_status check_target(const char *op, const gann_tensor *x, const gann
   return GANN_OK;
 }
 
-// `count` weights as a vector that goes with `like`, and their sum. Passes NULL weights.
-static gann_status read_weights(gann_tensor *out, double *sum, const char *op, const char *what,
+// On the GPU, it is the next read that fails.
+static gann_status check_weights(const char *op, const char *what, const gann_tensor *weights) {
+  char message[128];
+  snprintf(message, sizeof message, "%s: %s weights must be finite and not negative", op, what);
+  GANN_EXPRESSION(e);
+  // The root of a negative weight is NaN.
+  gann_term total = ex_sum(e, ex_add(e, weights, ex_unary(e, GANN_SQRT, weights)), GANN_ALL_AXES);
+  GANN_AUTO gann_tensor result = {0};
+  GANN_TRY(ex_result(&result, e, total));
+  if (result.device == GANN_CUDA) return gann_cuda_expect(&result, NULL, message);
+  double value = 0;
+  GANN_TRY(gann_item(&value, &result));
+  GANN_CHECK(isfinite(value), "%s", message);
+  return GANN_OK;
+}
+
+// `count` weights as a vector that goes with `like`. Passes NULL weights.
+static gann_status read_weights(gann_tensor *out, const char *op, const char *what,
                                 const gann_tensor *weights, const gann_tensor *like,
                                 int64_t count) {
-  *sum = (double)count;
   if (!weights) return GANN_OK;
   GANN_CHECK(gann_numel(weights) == count, "%s: needs %" PRId64 " %s weights, not %s", op, count,
              what, GANN_SIZES(weights));
-  GANN_AUTO gann_tensor converted = {0}, flat = {0}, total = {0}, least = {0}, where = {0};
+  GANN_AUTO gann_tensor converted = {0}, flat = {0};
   gann_tensor view = gann_borrow(weights);
   GANN_TRY(gann_convert(&converted, &view, like->dtype, like->device));
   GANN_TRY(gann_reshape(&flat, &converted, GANN_SHAPE(count)));
   GANN_TRY(gann_contiguous(out, &flat));
-  if (count == 0) return GANN_OK;
-  double smallest = 0;
-  GANN_TRY(gann_sum(&total, out, GANN_ALL_AXES));
-  GANN_TRY(gann_item(sum, &total));
-  GANN_TRY(gann_extreme(&least, &where, out, 0, false));
-  GANN_TRY(gann_item(&smallest, &least));
-  GANN_CHECK(smallest >= 0 && isfinite(*sum), "%s: %s weights must be finite and not negative", op,
-             what);
-  return GANN_OK;
+  return check_weights(op, what, out);
 }
 
 static const char *class_loss_name(const gann_class_loss_options *options) {
@@ -192,9 +201,8 @@ static gann_status apply_class_loss(gann_tensor *out, const gann_tensor *scores,
   GANN_TRY(check_target(op, scores, labels, &expected));
 
   GANN_AUTO gann_tensor terms = {0}, per_class = {0}, per_row = {0};
-  double sum = 0;
-  GANN_TRY(read_weights(&per_class, &sum, op, "class", class_weights, scores, classes));
-  GANN_TRY(read_weights(&per_row, &sum, op, "sample", sample_weights, scores, rows));
+  GANN_TRY(read_weights(&per_class, op, "class", class_weights, scores, classes));
+  GANN_TRY(read_weights(&per_row, op, "sample", sample_weights, scores, rows));
   GANN_TRY(classes_last(&terms, scores, classes));
   gann_tensor constant_labels = gann_borrow(labels);
   class_loss loss = {*options, gann_numel(labels) / gann_max(rows, 1)};
@@ -238,24 +246,27 @@ gann_status gann_refuse_point(const gann_pointwise_problem *problem, int64_t ele
                    is_target ? "" : "; for logits, use nn.BCEWithLogitsCriterion");
 }
 
-// The weight of each element, left empty if all are 1, and the divisor of their weighted mean.
+// The weight of each element, left empty if all are 1, and the divisor of their weighted mean. For
+// an average, the rows' weights are scaled to a sum of 1, which the host then need not read.
 static gann_status weigh_elements(gann_tensor *out, double *divisor, const char *op,
                                   const gann_tensor *x, const gann_tensor *column_weights,
-                                  const gann_tensor *sample_weights) {
+                                  const gann_tensor *sample_weights, bool average) {
   // Column weights on a vector make it one sample, as in Torch7.
   bool one_row = x->shape.ndim == 1 && column_weights && gann_numel(column_weights) > 1;
   int64_t rows = one_row ? 1 : row_count(x), columns = gann_numel(x) / gann_max(rows, 1);
   *divisor = (double)gann_numel(x);
   if (gann_numel(x) == 0 || (!column_weights && !sample_weights)) return GANN_OK;
   GANN_AUTO gann_tensor per_column = {0}, per_row = {0}, upright = {0};
-  double sum = 0;
-  GANN_TRY(read_weights(&per_column, &sum, op, "column", column_weights, x, columns));
-  GANN_TRY(read_weights(&per_row, &sum, op, "sample", sample_weights, x, rows));
-  *divisor = sum * (double)columns;
+  GANN_TRY(read_weights(&per_column, op, "column", column_weights, x, columns));
+  GANN_TRY(read_weights(&per_row, op, "sample", sample_weights, x, rows));
   GANN_TRY(gann_full(out, GANN_SHAPE(rows, columns), 1, x->dtype, x->device));
   if (column_weights) GANN_TRY(gann_binary_in_place(out, GANN_MUL, &per_column, 1));
   if (!sample_weights) return GANN_OK;
-  GANN_TRY(gann_unsqueeze(&upright, &per_row, 1));
+  GANN_EXPRESSION(e);
+  gann_term shares = &per_row;
+  if (average) shares = ex_div(e, shares, ex_nonzero(e, ex_sum(e, shares, GANN_ALL_AXES)));
+  *divisor = (double)columns;
+  GANN_TRY(ex_result(&upright, e, EX(e, gann_unsqueeze, shares, 1)));
   return gann_binary_in_place(out, GANN_MUL, &upright, 1);
 }
 
@@ -339,7 +350,7 @@ static gann_status apply_pointwise(gann_tensor *out, gann_pointwise_kind kind, c
 
   GANN_AUTO gann_tensor converted = {0}, weights = {0};
   double divisor = 0;
-  GANN_TRY(weigh_elements(&weights, &divisor, op, x, column_weights, sample_weights));
+  GANN_TRY(weigh_elements(&weights, &divisor, op, x, column_weights, sample_weights, average));
   GANN_TRY(gann_convert(&converted, target, x->dtype, x->device));
   pointwise_loss loss = {kind, average && divisor > 0 ? 1 / divisor : 1};
   gann_call call = {.op = &POINTWISE_LOSS,

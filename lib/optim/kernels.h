@@ -30,3 +30,23 @@ typedef gann_status gann_update_kernel(const gann_update *update, const gann_upd
 // Adds the squares of the gradients' elements to `sum`. They overflow only where float64 does.
 typedef gann_status gann_add_squares_kernel(double *sum, const gann_update_item *items, int count,
                                             gann_dtype dtype);
+
+// A step's limits on its gradients.
+typedef struct gann_clipping {
+  double norm, value;      // 0 for none
+  bool squares_in_float32; // a second moment is, so a finite gradient's square may overflow
+} gann_clipping;
+
+// The arguments of one gann_update_kernel.
+typedef struct gann_update_group {
+  gann_update update;
+  const gann_update_item *items;
+  int count;
+  gann_dtype dtype;
+} gann_update_group;
+
+// Optional, for a device that the host should not wait for: a whole step, which finds the
+// gradient's scale by itself. It reports a gradient that it refuses as bad data, and then changes
+// nothing.
+typedef gann_status gann_step_kernel(const gann_clipping *clipping, const gann_update_group *groups,
+                                     int count);

@@ -1,11 +1,10 @@
 // An optimizer's step: gathers the parameters, and hands them to the back end together.
-#include <float.h>
 #include <math.h>
 
 #include "core/memory.h"
 #include "gann/autograd.h"
 #include "gann/ops.h"
-#include "optim/kernels.h"
+#include "optim/formulas.h"
 
 // A parameter and its gradient as the kernels need them: contiguous copies, unless they are so.
 typedef struct operands {
@@ -17,7 +16,8 @@ typedef struct operands {
 typedef struct step_plan {
   operands *operands;
   gann_update_item *items;
-  int count;
+  gann_update_group *groups;
+  int count, group_count;
 } step_plan;
 
 static void release_plan(step_plan *plan) {
@@ -27,11 +27,13 @@ static void release_plan(step_plan *plan) {
   }
   gann_free(plan->operands);
   gann_free(plan->items);
+  gann_free(plan->groups);
 }
 
 static gann_status allocate_plan(step_plan *plan, int count) {
   GANN_ALLOC(plan->operands, count);
   GANN_ALLOC(plan->items, count);
+  GANN_ALLOC(plan->groups, count);
   return GANN_OK;
 }
 
@@ -150,9 +152,8 @@ static gann_status sum_squares(double *sum, const step_plan *plan) {
 }
 
 // `shared` has the gradient's scale and limit, and the whole rule for items without settings.
-static gann_status run_updates(const step_plan *plan, gann_update shared) {
+static void form_groups(step_plan *plan, gann_update shared) {
   for (int first = 0, length = 0; first < plan->count; first += length) {
-    const gann_tensor *like = &plan->operands[first].gradient;
     const gann_optimizer *own = plan->operands[first].settings;
     gann_update update = shared;
     if (own) {
@@ -164,8 +165,18 @@ static gann_status run_updates(const step_plan *plan, gann_update shared) {
       update.square_decay = own->square_decay;
     }
     length = stretch_length(plan, first);
-    GANN_TRY(GANN_RUN(like->device, gann_update_kernel, &update, plan->items + first, length,
-                      like->dtype));
+    plan->groups[plan->group_count++] = (gann_update_group){update, plan->items + first, length,
+                                                            plan->operands[first].gradient.dtype};
+  }
+}
+
+static gann_status run_updates(step_plan *plan, gann_update shared) {
+  form_groups(plan, shared);
+  for (int i = 0; i < plan->group_count; i++) {
+    const gann_update_group *group = &plan->groups[i];
+    GANN_TRY(GANN_RUN(plan->operands[group->items - plan->items].gradient.device,
+                      gann_update_kernel, &group->update, group->items, group->count,
+                      group->dtype));
   }
   return GANN_OK;
 }
@@ -178,19 +189,29 @@ static bool squares_in_float32(const step_plan *plan) {
   return false;
 }
 
-// Clipping by value makes an infinite gradient finite. Nothing mends NaN.
-static gann_status plan_clipping(gann_update *update, const gann_optimizer *optimizer,
-                                 const step_plan *plan) {
-  double squares = 0, norm = optimizer->clip_norm, value = optimizer->clip_value;
+// NULL unless one device holds all the parameters, and takes whole steps.
+static gann_step_kernel *find_step_kernel(const step_plan *plan) {
+  for (int i = 1; i < plan->count; i++)
+    if (plan->operands[i].gradient.device != plan->operands->gradient.device) return NULL;
+  return plan->count > 0 ? GANN_FIND_KERNEL(plan->operands->gradient.device, gann_step_kernel)
+                         : NULL;
+}
+
+static gann_status clip_and_update(step_plan *plan, const gann_optimizer *optimizer) {
+  gann_clipping clipping = {optimizer->clip_norm, optimizer->clip_value, squares_in_float32(plan)};
+  gann_update shared = {.gradient_limit = clipping.value > 0 ? clipping.value : INFINITY};
+  gann_step_kernel *whole_step = find_step_kernel(plan);
+  if (whole_step) {
+    form_groups(plan, shared);
+    return whole_step(&clipping, plan->groups, plan->group_count);
+  }
+  double squares = 0;
   GANN_TRY(sum_squares(&squares, plan));
-  GANN_CHECK(isfinite(squares) || (!isnan(squares) && value > 0 && norm == 0),
-             "optim: a gradient is not finite, so no step was taken");
-  GANN_CHECK(squares <= FLT_MAX || value > 0 || norm > 0 || !squares_in_float32(plan),
-             "optim: the gradient's norm is %g, whose square overflows, so no step was taken",
+  GANN_CHECK(gann_is_finite_once_clipped(clipping, squares), GANN_GRADIENT_NOT_FINITE);
+  GANN_CHECK(!gann_squares_overflow(clipping, squares), GANN_GRADIENT_OVERFLOWS("%g"),
              sqrt(squares));
-  *update = (gann_update){.gradient_scale = norm > 0 ? fmin(1, norm / sqrt(squares)) : 1,
-                          .gradient_limit = value > 0 ? value : INFINITY};
-  return GANN_OK;
+  shared.gradient_scale = gann_gradient_scale(clipping, squares);
+  return run_updates(plan, shared);
 }
 
 gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_slot *slots,
@@ -206,9 +227,7 @@ gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_
     if (slots[i].gradient || gann_requires_grad(slots[i].parameter))
       GANN_TRY(add_item(&plan, settings, &slots[i]));
   }
-  gann_update clipping;
-  GANN_TRY(plan_clipping(&clipping, optimizer, &plan));
-  GANN_TRY(run_updates(&plan, clipping));
+  GANN_TRY(clip_and_update(&plan, optimizer));
   for (int i = 0; i < plan.count; i++) {
     const operands *packed = &plan.operands[i];
     gann_tensor parameter = gann_borrow(packed->slot->parameter);

@@ -33,4 +33,8 @@ end
 ---@return gann.Precision
 function cuda.getPrecision() return PRECISION_NAMES[core.product_precision()] end
 
+--- How many float32 convolutions and their gradients cuDNN has declined so far. Those take a slower path.
+---@return integer
+function cuda.fallbacks() return core.cuda_fallbacks() end
+
 return cuda

@@ -1,8 +1,6 @@
 local cuda = require 'tests.cuda.support'
-local ffi = require 'ffi'
 local gann = require 'gann'
 local nn = require 'gann.nn'
-local optim = require 'gann.optim'
 local shell = require 'tests.shell'
 local support = require 'tests.support'
 
@@ -61,19 +59,27 @@ describe('the GPU', function()
     assert.equal(2, gann.ones(2):cuda():sum():item())
   end)
 
+  it('takes a large tensor that changes right after, and gives it back', function()
+    local x, copies = gann.zeros(3 * 2 ^ 19 + 5), {}
+    for i = 1, 3 do copies[i] = x:fill(i):cuda() end
+    for i, copy in ipairs(copies) do assert.is_true(copy:cpu():equal(x:fill(i))) end
+  end)
+
   if not cuda.simulator then return end
 
-  it('is not waited for in a training step', function()
-    ffi.cdef 'int64_t gann_simulator_waits(void);'
-    local waits = ffi.load(cuda.simulator).gann_simulator_waits
-    local model = nn.Sequential(nn.SpatialConvolution(1, 2, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 3)):cuda()
-    local optimizer, before = optim.Adam(model), waits()
-    local loss = nn.CrossEntropyCriterion()(model(gann.randn(4, 1, 3, 3):cuda()), gann.ones(4):cuda())
-    loss:backward()
-    optimizer:step()
-    optimizer:zeroGrad()
-    assert.equal(0, tonumber(waits() - before))
-    loss:item()
-    assert.equal(1, tonumber(waits() - before))
+  it('is not available if it is too old, or cannot run the kernels', function()
+    local folder = shell.folder()
+    finally(function() folder:remove() end)
+    for setting, reason in pairs {
+      ['capability = 70'] = 'this device has compute capability 7.0, and gann needs 7.5',
+      ['lacks_code = true'] = 'no kernel image',
+    } do
+      folder:write('ask.lua', ([[
+        package.path = %q .. package.path
+        require('tests.cuda.controls').%s
+        print(require('gann').cuda.isAvailable())
+      ]]):format(shell.ROOT .. '/?.lua;', setting))
+      assert.matches('^false\tcannot use a GPU: .*' .. reason, folder:output(shell.GANN .. ' ask.lua'))
+    end
   end)
 end)

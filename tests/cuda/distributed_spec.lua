@@ -36,7 +36,13 @@ describe('two ranks with a GPU each #slow', function()
       return pending('needs two GPUs')
     end
     folder:write('script.lua', SCRIPT)
-    local _, complaints, status = folder:run(environment .. launch.command(2, 'script.lua'))
+    local command = environment .. launch.command(2, 'script.lua')
+    local _, complaints, status = folder:run(command)
     assert.equal(0, status, complaints)
+    for result, blamesSharing in ipairs(cuda.simulator and { false, true } or {}) do
+      _, complaints = folder:run(('GANN_NCCL_FAILURE=%d %s'):format(result, command))
+      assert.matches('NCCL failed: a simulated fault (its details)', complaints, 1, true)
+      assert.equal(blamesSharing, complaints:find('a GPU of its own') ~= nil)
+    end
   end)
 end)

@@ -36,6 +36,19 @@ describe('norms on the GPU', function()
     end)
   end)
 
+  it('pool odd images with ties, under scales of either sign', function()
+    cuda.trials(6, function(trial)
+      local layers, channels = SPACES[trial % 3 + 1], pick { 3, 4, 8 }
+      local model = nn.Sequential(layers.BatchNormalization(), layers.LeakyReLU(0.2),
+        layers.MaxPooling2D { math.random(3), math.random(2, 3) })
+      local x = images(layers, 2, channels, math.random(5, 7), math.random(5, 7), cuda.REALS[trial % 2 + 1])
+      x:random(0, 3)
+      gann.noGrad(function() unsettled(model, x):parameters()[1]:normal() end)
+      matches(model, x)
+      matches(model:evaluate(), x)
+    end)
+  end)
+
   it('whiten sixteen blades', function()
     gann.manualSeed(1)
     local layers = upstride.layers(upstride.Algebra { signature = { 3, 0, 1 } })

@@ -26,8 +26,45 @@ describe('linear layers on the GPU', function()
     end)
   end)
 
-  it('convolve with padding wider than the kernel', function()
+  it('convolve with padding wider than the kernel, which the simulated cuDNN declines', function()
+    local before = gann.cuda.fallbacks()
     assertMatches(nn.SpatialConvolution(2, 3, 2, 2, 1, 2, 3, 3), { 2, 2, 4, 5 }, 'float32')
+    if cuda.simulator then assert.equal(3, gann.cuda.fallbacks() - before) end
+  end)
+
+  it('leave common convolutions to cuDNN', function()
+    local before = gann.cuda.fallbacks()
+    for _, options in ipairs { {}, { strides = 2 }, { groups = 4 }, { groups = 8 }, { dilation_rate = 2 } } do
+      options.padding = 'same'
+      assertMatches(upstride.type0.Conv2D(8, 3, options), { 2, 8, 6, 6 }, 'float32')
+    end
+    assert.equal(0, gann.cuda.fallbacks() - before)
+  end)
+
+  if cuda.simulator then
+    it('raise a call that cuDNN finds malformed', function()
+      cuda.controls.cudnn_status = 2000
+      finally(function() cuda.controls.cudnn_status = 0 end)
+      local layer = nn.SpatialConvolution(1, 1, 2, 9):cuda()
+      support.assertRaises(function() layer(gann.ones(1, 1, 11, 3):cuda()) end, 'cuDNN failed: a bad parameter')
+    end)
+  end
+
+  it("sum a weight's gradient over many cells in slices", function()
+    assertMatches(upstride.type0.Conv1D(6, 1, { groups = 2 }), { 1, 4, 1031 }, 'float32')
+    assertMatches(upstride.type0.Conv1D(4, 2, { groups = 2 }), { 1, 6, 513 }, 'float64')
+  end)
+
+  it('give the same gradients twice from the forms that the forward pass keeps, with or without a bias', function()
+    for _, bias in ipairs { true, false } do
+      local layer = upstride.type2.Dense(32, { use_bias = bias, activation = 'relu' })
+      layer:buildFor(gann.zeros(4, 32))
+      cuda.assertMatchesCpu(function(x)
+        local own = layer:clone():to(nil, x:device())
+        local y = gann.sin(own(x:requiresGrad())):sum()
+        return { gann.grad(y, x, { retain_graph = true }), unpack(gann.grad(y, { x, own:trainable()[1] })) }
+      end, gann.randn(4 * 300, 32))
+    end
   end)
 
   it('multiply in every algebra, with what a container fuses', function()

@@ -12,6 +12,16 @@ assert(cuda.available or not os.getenv('GANN_CUDA_LIBRARY'), reason)
 --- The simulator's library, if it is the device.
 cuda.simulator = (os.getenv('GANN_CUDA_LIBRARY') or ''):match('.*/libgann_simulator%.so$')
 
+--- Its counts and settings.
+cuda.controls = cuda.simulator and require 'tests.cuda.controls'
+
+--- How far fn() moves one of those counts.
+function cuda.count(name, fn)
+  local before = cuda.controls[name]
+  fn()
+  return tonumber(cuda.controls[name] - before)
+end
+
 cuda.REALS = { 'float32', 'float64' }
 local TOLERANCES = { float32 = 2e-5, float64 = 1e-12, int64 = 0, uint8 = 0 }
 

@@ -121,6 +121,12 @@ describe('reductions on the GPU', function()
     end
   end)
 
+  it('scan a long line in several blocks, either way', function()
+    for _, name in ipairs { 'cumsum', 'cumprod' } do
+      matches(1e-10, withGradient(function(x) return x[name](x, 2) end), support.randn(2, 9001) / 100 + 1)
+    end
+  end)
+
   it('give gradients, over axes that are apart too', function()
     local x = support.randn(5, 6, 40)
     matches(withGradient(function(bias, wide) return gann.cmul(wide, bias) end), support.randn(1, 6, 1), x)
@@ -166,6 +172,15 @@ describe('indexing on the GPU', function()
           target:clone():indexAdd(axis, list, source) }
       end, x, random(shape, dtype), places(shape), places { shape[axis] })
     end)
+  end)
+
+  it('adds and writes to indices that repeat a great deal', function()
+    for axis, shape in ipairs { { 700, 3 }, { 2, 1300 } } do
+      local list = gann.zeros(shape[axis]):random(1, 40):clamp(1, 5):long()
+      matches(function(target, source, indices)
+        return { target:clone():indexAdd(axis, indices, source), target:clone():indexCopy(axis, indices, source) }
+      end, random(axis == 1 and { 5, 3 } or { 2, 5 }, 'float64'), random(shape, 'float64'), list)
+    end
   end)
 
   it('reports a bad index at the next read', function()

@@ -33,7 +33,8 @@ typedef struct gann_optimizer_slot {
 
 gann_status gann_check_optimizer(const gann_optimizer *optimizer);
 // Skips parameters that have no gradient to go by, and leaves the gradients as they are. Fails, and
-// changes nothing, if a gradient would make a parameter or a moment infinite or NaN.
+// changes nothing, if a gradient would make a parameter or a moment infinite or NaN. On the GPU it
+// is the next read that fails, and the slots' counts of steps move all the same.
 gann_status gann_optimizer_step(const gann_optimizer *optimizer, gann_optimizer_slot *slots,
                                 int count);
 gann_status gann_optimizer_zero_grad(const gann_optimizer_slot *slots, int count);

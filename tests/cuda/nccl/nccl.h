@@ -3,12 +3,9 @@
 
 #include <stddef.h>
 
-typedef enum { cudaSuccess } cudaError_t;
-typedef enum { cudaStreamPerThread } cudaStream_t;
-cudaError_t cudaStreamSynchronize(cudaStream_t stream);
-const char *cudaGetErrorString(cudaError_t error);
+typedef struct Stream *cudaStream_t;
 
-typedef enum { ncclSuccess, ncclInvalidUsage } ncclResult_t;
+typedef enum { ncclSuccess, ncclSystemError, ncclInvalidUsage } ncclResult_t;
 typedef enum { ncclUint8, ncclInt64, ncclFloat32, ncclFloat64 } ncclDataType_t;
 typedef enum { ncclSum } ncclRedOp_t;
 typedef const struct gann_world *ncclComm_t;
@@ -17,6 +14,7 @@ typedef struct {
 } ncclUniqueId;
 
 const char *ncclGetErrorString(ncclResult_t result);
+const char *ncclGetLastError(ncclComm_t communicator);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank);
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,

@@ -1,5 +1,5 @@
-// NCCL for the simulated GPU, by way of the host. As on a real stream, a result is there only after
-// a wait.
+// NCCL for the simulated GPU, by way of the host. GANN_NCCL_FAILURE makes it fail to start, with
+// that ncclResult_t.
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,15 +22,10 @@ gann_status gann_nccl_open(gann_transport *transport, const gann_world *world) {
 static const gann_dtype DTYPES[] = {GANN_UINT8, GANN_INT64, GANN_FLOAT32, GANN_FLOAT64};
 static const ncclUniqueId THE_ID = {"made by one rank"};
 
-static struct {
-  void *host, *device;
-  int64_t bytes;
-} queued;
-
 static ncclResult_t result_of(bool succeeded) { return succeeded ? ncclSuccess : ncclInvalidUsage; }
 
-const char *cudaGetErrorString(cudaError_t error) { return "a simulated fault"; }
-const char *ncclGetErrorString(ncclResult_t result) { return "invalid usage"; }
+const char *ncclGetErrorString(ncclResult_t result) { return "a simulated fault"; }
+const char *ncclGetLastError(ncclComm_t communicator) { return "its details"; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   *id = THE_ID;
@@ -38,32 +33,34 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank) {
+  const char *failure = getenv("GANN_NCCL_FAILURE");
+  if (failure) return (ncclResult_t)atoi(failure);
   *communicator = the_world;
   return result_of(size == gann_rank_count() && rank == gann_rank() &&
                    memcmp(&id, &THE_ID, sizeof id) == 0);
 }
 
-static bool enqueue(const void *from, void *to, size_t count, ncclDataType_t type) {
-  queued.bytes = (int64_t)(count * gann_dtype_size(DTYPES[type]));
-  queued.host = malloc(queued.bytes);
-  queued.device = to;
-  return gann_backend_of(GANN_CUDA)->download(queued.host, from, queued.bytes) == GANN_OK;
+// A sum if `root` is negative, and otherwise a broadcast.
+static ncclResult_t carry(const void *from, void *to, int64_t count, gann_dtype dtype, int root,
+                          cudaStream_t queue) {
+  const gann_backend *gpu = gann_backend_of(GANN_CUDA);
+  int64_t bytes = count * (int64_t)gann_dtype_size(dtype);
+  void *host = malloc(bytes);
+  bool succeeded = queue == GANN_FIND_KERNEL(GANN_CUDA, gann_stream_kernel)() &&
+                   gpu->download(host, from, bytes) == GANN_OK &&
+                   (root < 0 ? the_world->host.sum(host, count, dtype)
+                             : the_world->host.broadcast(host, bytes, root)) == GANN_OK &&
+                   gpu->upload(to, host, bytes) == GANN_OK;
+  free(host);
+  return result_of(succeeded);
 }
 
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
-  return result_of(enqueue(from, to, count, type) &&
-                   communicator->host.sum(queued.host, (int64_t)count, DTYPES[type]) == GANN_OK);
+  return carry(from, to, (int64_t)count, DTYPES[type], -1, stream);
 }
 
 ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t communicator, cudaStream_t stream) {
-  return result_of(enqueue(from, to, count, type) &&
-                   communicator->host.broadcast(queued.host, queued.bytes, root) == GANN_OK);
-}
-
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  gann_status status = gann_backend_of(GANN_CUDA)->upload(queued.device, queued.host, queued.bytes);
-  free(queued.host);
-  return (cudaError_t)status;
+  return carry(from, to, (int64_t)count, DTYPES[type], root, stream);
 }

@@ -105,6 +105,7 @@ void __ubsan_handle_type_mismatch_v1(void *, void *) {
 // The rest is for the back end's host code, which the simulator runs on one thread.
 void __tsan_init() {}
 uint8_t __tsan_atomic8_load(const uint8_t *at, int) { return *at; }
+uint64_t __tsan_atomic64_load(const uint64_t *at, int) { return *at; }
 uint64_t __tsan_atomic64_exchange(uint64_t *at, uint64_t value, int) {
   return simulator::exchange(at, value);
 }

@@ -1,5 +1,5 @@
 // out = alpha f(a, b) + beta out, where out is not read if beta is 0. A call that cuDNN would find
-// malformed loses the device, since gann would otherwise fall back and hide the mistake.
+// malformed loses the device, with the reason.
 #include "cudnn.h"
 
 #include <type_traits>
@@ -84,6 +84,7 @@ cudnnStatus_t Direction<A, B, Out>::size(cudnnHandle_t, A *a, B *b, Windows *win
   if (std::is_same_v<A, Filter>) weight = a;
   if (std::is_same_v<B, Filter>) weight = b;
   *bytes = count_of(*out) * sizeof(float);
+  if (gann_simulator.cudnn_status) return cudnnStatus_t(gann_simulator.cudnn_status);
   return windows->pad_h > (weight->h - 1) * windows->dilation_h ? CUDNN_STATUS_NOT_SUPPORTED
                                                                 : CUDNN_STATUS_SUCCESS;
 }
@@ -99,6 +100,7 @@ cudnnStatus_t Direction<A, B, Out>::run(cudnnHandle_t handle, const void *alpha,
   const Array &x = FOR_X ? sums : left, &y = FOR_Y ? sums : right;
   const Array &weight = FOR_X ? left : FOR_Y ? right : sums;
   size_t count = count_of(*out);
+  gann_simulator.cudnn_calls++;
   require(algorithm == USABLE,
           "cuDNN was asked for an unsupported, unrepeatable or indirect algorithm");
   require(agree(x, weight, y, *windows), "cuDNN was given shapes that disagree");
@@ -138,6 +140,7 @@ template struct Direction<Tensor, Tensor, Filter>;
 using namespace simulator;
 
 const char *cudnnGetErrorString(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_BAD_PARAM) return "a bad parameter";
   return status == CUDNN_STATUS_EXECUTION_FAILED ? cudaGetErrorString(cudaErrorLaunchFailure)
                                                  : "not supported";
 }

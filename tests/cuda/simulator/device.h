@@ -8,6 +8,20 @@ namespace simulator {
 // Every byte of fresh memory: NaN as a real, and -1 as an integer.
 constexpr int POISON = 0xFF;
 
+// What the specs read and set. tests/cuda/support.lua has the same declaration.
+struct Controls {
+  int64_t launches, waits, cudnn_calls;
+  int capability = 90;
+  int cudnn_status; // what cuDNN says of a new shape, if not 0
+  bool lacks_code;  // for this GPU
+};
+extern "C" [[gnu::visibility("default")]] Controls gann_simulator;
+
+// Success, unless the device is lost.
+cudaError_t state();
+// Notes a copy from the host, which is not over until the host has waited for it.
+void begin_upload(const void *from, size_t bytes);
+
 // Runs code that may touch device memory, unless the device is lost.
 cudaError_t run_on_device(cudaStream_t stream, Task task);
 // Fails this and every later call with the reason, as a GPU does after a crash. Within

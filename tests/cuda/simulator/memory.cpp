@@ -32,7 +32,6 @@ auto &opened = *new std::vector<Allocation *>;
 size_t bytes_allocated;
 
 Stream the_stream;
-int64_t waits;
 const char *why_lost;
 bool on_device;
 sigjmp_buf crash;
@@ -91,9 +90,11 @@ char *free_pages(size_t bytes) {
   return exchange(&next_free, next_free + PAGE + bytes) + PAGE;
 }
 
-cudaError_t state() { return why_lost ? cudaErrorLaunchFailure : cudaSuccess; }
-
 } // namespace
+
+Controls gann_simulator;
+
+cudaError_t state() { return why_lost ? cudaErrorLaunchFailure : cudaSuccess; }
 
 bool in_arena(const void *address) { return address >= arena && address < arena + ADDRESSES; }
 
@@ -126,9 +127,6 @@ bool is_on_device(const void *data, size_t bytes) {
 
 using namespace simulator;
 
-// For the specs: how often the host has waited for the device.
-extern "C" [[gnu::visibility("default")]] int64_t gann_simulator_waits() { return waits; }
-
 cudaError_t cudaDriverGetVersion(int *version) {
   *version = 13000;
   return cudaSuccess;
@@ -139,11 +137,19 @@ cudaError_t cudaGetDeviceCount(int *count) {
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int) {
+  int capability = gann_simulator.capability;
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10;
+  return state();
+}
+
 cudaError_t cudaGetLastError() { return state(); }
 
 const char *cudaGetErrorString(cudaError_t error) {
-  const char *texts[] = {"no error", "invalid argument", "out of memory",
-                         "invalid configuration argument", why_lost};
+  const char *texts[] = {"no error",      "invalid argument",
+                         "out of memory", "invalid configuration argument",
+                         "not ready",     "no kernel image is available",
+                         why_lost};
   return texts[error];
 }
 
@@ -153,20 +159,10 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
   return arena == MAP_FAILED ? cudaErrorMemoryAllocation : cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t) {
-  waits++;
-  return state();
-}
-
 cudaError_t cudaSetDevice(int) { return state(); }
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *, int) { return state(); }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return state(); }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return state(); }
-
-cudaError_t cudaMallocHost(void **data, size_t bytes) {
-  *data = malloc(bytes);
-  return *data ? cudaSuccess : cudaErrorMemoryAllocation;
-}
 
 cudaError_t cudaMallocAsync(void **data, size_t bytes, cudaStream_t stream) {
   if (why_lost) return state();
@@ -205,5 +201,6 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
   bool to_fits = kind == cudaMemcpyDeviceToHost ? !in_arena(to) : is_on_device(to, bytes);
   bool from_fits = kind == cudaMemcpyHostToDevice ? !in_arena(from) : is_on_device(from, bytes);
   if (!to_fits || !from_fits) return cudaErrorInvalidValue;
+  if (kind == cudaMemcpyHostToDevice) begin_upload(from, bytes);
   return run_on_device(stream, [&] { memcpy(to, from, bytes); });
 }

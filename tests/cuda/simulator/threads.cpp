@@ -150,6 +150,8 @@ const uint64_t *meet_warp(unsigned mask, uint64_t offer) {
 
 cudaError_t run_grid(const cudaLaunchConfig_t &config, Task thread) {
   if (!within_limits(config)) return cudaErrorInvalidConfiguration;
+  if (gann_simulator.lacks_code) return cudaErrorNoKernelImageForDevice;
+  gann_simulator.launches++;
   if (!stacks)
     stacks = static_cast<char *>(mmap(nullptr, MAX_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
