@@ -23,10 +23,10 @@ end
 --- The number of rows in ragged targets, or the sum of their weights; nil for other targets.
 ---@param targets any
 ---@param weights? gann.Tensor
----@return number?
+---@return number|gann.Tensor|nil
 function ragged.weightOf(targets, weights)
   if not ragged.is(targets) then return nil end
-  return weights and targets:broadcast(weights):double():sum():item() or targets.features:size(1)
+  return weights and targets:broadcast(weights):double():sum() or targets.features:size(1)
 end
 
 return ragged

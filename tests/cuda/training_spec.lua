@@ -59,6 +59,10 @@ describe('losses on the GPU', function()
     cuda.assertRaisesAtRead(nn.CrossEntropyCriterion(), gann.randn(600, 2), labels)
     cuda.assertRaisesAtRead(nn.ClassNLLCriterion(), gann.randn(2, 3), gann.Tensor { 1, 1.5 })
     cuda.assertRaisesAtRead(nn.ClassNLLCriterion(), gann.randn(2, 3), gann.Tensor { 1, 4 })
+    for _, criterion in ipairs { nn.MSECriterion(), nn.MarginCriterion() } do
+      cuda.assertRaisesAtRead(criterion, gann.randn(2), gann.ones(2), gann.Tensor { 3, -1 })
+    end
+    cuda.assertRaisesAtRead(nn.DistKLDivCriterion(), gann.randn(2), gann.Tensor { 1, -0.5 })
     local fine, bad = gann.rand(3, 2), gann.Tensor { { 0, 1 }, { 1, 1.25 }, { -4, 0 } }
     cuda.assertRaisesAtRead(nn.BCECriterion(), bad, fine)
     cuda.assertRaisesAtRead(nn.BCEWithLogitsCriterion(), fine, bad)

@@ -50,7 +50,7 @@ nn.ClassNLLCriterion.eachTerm = scoringLabels('class_loss_terms')
 --- What the mean of the terms divides by; nil where that follows from the rows and their weights alone.
 ---@param target gann.Tensor
 ---@param sampleWeights? gann.Tensor
----@return number?
+---@return gann.Tensor?
 function nn.ClassNLLCriterion:divisor(target, sampleWeights)
   if not (self.weights or self.ignoreIndex) or not self.sizeAverage then return nil end
   local labels, device = check.tensor(self.className .. ': the target', target):detach():view(-1), target:device()
@@ -60,8 +60,8 @@ function nn.ClassNLLCriterion:divisor(target, sampleWeights)
     local weights = self.weights:detach():to('float64', device):view(-1):index(1, known)
     counts = counts and counts:cmul(weights) or weights
   end
-  if not sampleWeights then return counts:sum():item() end
-  return counts:view(sampleWeights:nElement(), -1):sum(2):view(-1):dot(sampleWeights:double():view(-1)):item()
+  if not sampleWeights then return counts:sum() end
+  return counts:view(sampleWeights:nElement(), -1):sum(2):view(-1):dot(sampleWeights:double():view(-1))
 end
 
 --- LogSoftMax and ClassNLLCriterion in one kernel: takes raw scores, and ClassNLLCriterion's arguments.

@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local expect = require 'gann.expect'
 local gann = require 'gann.namespace'
 
 ---@class nn
@@ -34,7 +35,7 @@ end
 
 local function signsFor(self, target, x)
   local signs = alongside(self, 'the target', target, x):detach()
-  errors.check(gann.abs(signs):eq(1):all(), '%s: each target must be 1 or -1', self.className)
+  expect(gann.abs(signs):eq(1), signs, self.className .. ': each target must be 1 or -1')
   return signs
 end
 
@@ -59,16 +60,18 @@ local function weighted(self, terms, sampleWeights)
   local weights = check.tensor(self.className .. ': the sample weights', sampleWeights):detach()
   errors.check(weights:nElement() == rows, '%s: needs %d sample weights, not %s', self.className, rows, weights:size())
   weights = weights:to(terms:dtype(), terms:device()):view(rows, 1)
-  local total = weights:sum():item()
-  errors.check(weights:ge(0):all() and total < math.huge, '%s: sample weights must be finite and not negative',
-    self.className)
+  local total = weights:sum()
+  expect(weights:ge(0):cmul(total:lt(math.huge)), weights,
+    self.className .. ': sample weights must be finite and not negative')
   return core.reshape(gann.where(weights:gt(0), terms:view(rows, -1), 0):cmul(weights), terms:size()), total / rows
 end
 
 local function reduced(self, terms, sampleWeights)
   if not sampleWeights then return self.sizeAverage and terms:nElement() > 0 and terms:mean() or terms:sum() end
   local scaled, meanWeight = weighted(self, terms, sampleWeights)
-  return self.sizeAverage and meanWeight > 0 and scaled:sum() / (meanWeight * terms:nElement()) or scaled:sum()
+  if not self.sizeAverage then return scaled:sum() end
+  local divisor = meanWeight * terms:nElement()
+  return gann.cdiv(scaled:sum(), gann.where(divisor:gt(0), divisor, 1))
 end
 
 -- `terms(self, input, target)` returns the terms, with the rows on the first axis.
@@ -95,10 +98,9 @@ local MARGIN = { 'margin', 'size_average' }
 local function divergenceTerms(self, input, target)
   local x = single(self, input)
   local t = alongside(self, 'the target', target, x)
-  local least = t:nElement() > 0 and t:min():item() or 1
-  errors.check(least >= 0, '%s: the targets are probabilities, but one is %g', self.className, least)
-  local possible = least == 0 and t:gt(0) -- 0 log 0 is 0
-  local ratios = possible and gann.where(possible, gann.log(gann.where(possible, t, 1)) - x, 0) or gann.log(t) - x
+  expect(t:ge(0), t, self.className .. ': the targets are probabilities, but one is {}')
+  local possible = t:gt(0) -- 0 log 0 is 0
+  local ratios = gann.where(possible, gann.log(gann.where(possible, t, 1)) - x, 0)
   local terms = gann.cmul(ratios, t)
   if not self.perRow then return terms end
   return terms:dim() > 1 and terms:view(terms:size(1), -1):sum(2) or terms:sum()
@@ -154,8 +156,8 @@ local function multiMarginTerms(self, input, target)
   errors.check(x:dim() == 1 or x:dim() == 2, '%s: the input must be (rows, classes), not %s', self.className, x:size())
   x = x:dim() == 1 and x:view(1, -1) or x
   local classes, given = x:size(2), alongside(self, 'the target', target, x:narrow(2, 1, 1):detach())
-  errors.check(given:eq(gann.floor(given):clamp(1, classes)):all(),
-    '%s: labels run from 1 to %d', self.className, classes)
+  expect(given:eq(gann.floor(given):clamp(1, classes)), given,
+    ('%s: labels run from 1 to %d'):format(self.className, classes))
   local labels, margin = given:long(), marginOf(self)
   local excess, own = hinge(x - (x:gather(2, labels) - margin)), math.max(margin, 0)
   if check.integer(self.className .. ': p', self.p, 1, 2) == 2 then excess, own = gann.pow(excess, 2), own ^ 2 end

@@ -120,7 +120,7 @@ function Elementwise:zeroGrad()
 end
 
 --- Moves the parameters along their gradients, unless one of those is not finite: that is an error, and changes
---- nothing. A factor scales the learning rates for this step.
+--- nothing. On the GPU, the next read raises it. A factor scales the learning rates for this step.
 ---@param factor? number
 function Elementwise:step(factor)
   if not isCurrent(self) then self:parameters() end
@@ -131,6 +131,23 @@ function Elementwise:step(factor)
   end
   core.optimizer_step(self._cohorts[1].settings, self._slots, #self._listed)
   self.steps = self.steps + 1
+end
+
+-- Whether `step` is the one above, which the GPU skips after bad data.
+function Elementwise:_skipsBadSteps()
+  if self.step ~= Elementwise.step then return false end
+  for _, parameter in ipairs(self:parameters()) do
+    if parameter:device() ~= 'cuda' then return false end
+  end
+  return true
+end
+
+-- Takes back the count of steps that the GPU skipped.
+function Elementwise:_uncount(steps)
+  self.steps = self.steps - steps
+  for parameter, own in pairs(self._states) do
+    if core.requires_grad(parameter) then own.slot.steps = own.slot.steps - steps end
+  end
 end
 
 function Elementwise:_memory()

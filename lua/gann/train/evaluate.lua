@@ -4,6 +4,7 @@ local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local errors = require 'gann.errors'
 local metrics = require 'gann.train.metrics'
+local newLedger = require 'gann.train.ledger'
 local options = require 'gann.options'
 local ragged = require 'gann.ragged'
 local rows = require 'gann.train.rows'
@@ -22,13 +23,15 @@ local evaluate = {}
 ---@field criterion? function
 ---@field sums boolean the criterion sums over a batch, and does not average
 ---@field metrics table<string, function>
+---@field ledger gann.Ledger
 
 ---@param owner string
 ---@param model nn.Module
 ---@param chosen table the options `criterion`, `metrics` and `augment`
 ---@return gann.Scorer
 function evaluate.scorer(owner, model, chosen)
-  local place, augment = rows.placer(borrow.placement(owner, model)), chosen.augment
+  local dtype, device = borrow.placement(owner, model)
+  local place, augment = rows.placer(dtype, device), chosen.augment
   local function prepare(inputs, targets) return place(augment and augment(place(inputs), place(targets)) or inputs) end
   return {
     model = model,
@@ -37,6 +40,7 @@ function evaluate.scorer(owner, model, chosen)
     criterion = chosen.criterion and metrics.checkCallable(owner .. ': the criterion', chosen.criterion),
     sums = type(chosen.criterion) == 'table' and chosen.criterion.sizeAverage == false,
     metrics = metrics.read(chosen.metrics, chosen.criterion),
+    ledger = newLedger(device),
   }
 end
 
@@ -70,7 +74,7 @@ end
 ---@param criterion any
 ---@param targets any
 ---@param weights? gann.Tensor
----@return number?
+---@return gann.Score?
 function evaluate.divisor(criterion, targets, weights)
   local own = type(criterion) == 'table' and criterion.divisor
   return own and own(criterion, select(2, ragged.rows(nil, targets, weights))) or ragged.weightOf(targets, weights)
@@ -87,16 +91,18 @@ function evaluate.tally(scorer, source, epoch, wanted)
   local function score(load)
     local batch = evaluate.place(scorer, load())
     local output = scorer.model:forward(batch.inputs)
-    local loss = scorer.criterion and evaluate.loss(scorer.criterion, output, batch):item() or 0
+    local loss = scorer.criterion and evaluate.loss(scorer.criterion, output, batch) or 0
     local divisor = evaluate.divisor(scorer.criterion, batch.targets, batch.weights)
     metrics.add(tally, scorer, loss, output, batch, divisor)
   end
   gann.noGrad(borrow.inMode, scorer.model, false, function()
     for load in source.epoch(epoch) do
       if not wanted or wanted(number) then gann.scope(score, load) end
+      scorer.ledger:endBatch()
       number = number + 1
     end
   end)
+  scorer.ledger:settle()
   return tally
 end
 

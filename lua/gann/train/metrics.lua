@@ -40,7 +40,10 @@ function metrics.read(given, criterion)
     else
       errors.check(not RESERVED[key] and not tostring(key):find('^val_'), 'a metric cannot be called %s', key)
       local fn = metrics.checkCallable('the metric ' .. key, value)
-      byName[key] = function(...) return (fn(...)) end
+      byName[key] = function(...)
+        local score = fn(...)
+        return gann.isTensor(score) and score or check.type('the metric ' .. key, score, 'number')
+      end
     end
   end
   return byName
@@ -68,35 +71,46 @@ local function count(tally, name, sum, weight)
   tally.sums[name], tally.weights[name] = (tally.sums[name] or 0) + sum, (tally.weights[name] or 0) + weight
 end
 
-local function addMetrics(tally, functions, weight, output, batch)
+-- A built-in metric may give a function, and its arguments, in place of its value.
+local function countMetric(tally, name, weight, value, ...)
+  if weight == 0 then return end
+  local counted, parts
+  if type(value) == 'function' then value, counted, parts = value(...) end
+  local own = weight * (counted or 1)
+  count(tally, name, own * value, own)
+  for part, mean in pairs(parts or {}) do count(tally, part, own * mean, own) end
+end
+
+local function addMetrics(tally, scorer, weight, output, batch)
   output = nested.map(output, function(tensor) return tensor:detach() end)
-  for name, fn in pairs(functions) do
-    local value, counted, parts = fn(output, batch.targets, batch.weights)
-    value = gann.isTensor(value) and value:item() or check.type('the metric ' .. name, value, 'number')
-    local own = weight * (counted or 1)
-    count(tally, name, own * value, own)
-    for part, mean in pairs(parts or {}) do count(tally, part, own * mean, own) end
+  for name, fn in pairs(scorer.metrics) do
+    scorer.ledger:post(countMetric, tally, name, weight, fn(output, batch.targets, batch.weights))
   end
+end
+
+local function countLoss(tally, isSum, loss, weight, divisor)
+  if weight == 0 then return end
+  weight = divisor or weight
+  count(tally, 'loss', isSum and loss or weight * loss, weight)
 end
 
 --- A batch's number of rows, or the sum of their weights.
 ---@param batch gann.Batch
----@return number
-function metrics.weightOf(batch) return batch.weights and batch.weights:double():sum():item() or batch.size end
+---@return gann.Score
+function metrics.weightOf(batch) return batch.weights and scores.of(batch.weights:double():sum()) or batch.size end
 
---- Counts a batch in, by its weight.
+--- Counts a batch in, by its weight, through the scorer's ledger.
 ---@param tally gann.Tally
 ---@param scorer gann.Scorer
----@param loss number
+---@param loss gann.Score
 ---@param output any
 ---@param batch gann.Batch
----@param divisor? number of the loss's mean, if that is not the batch's weight
+---@param divisor? gann.Score of the loss's mean, if that is not the batch's weight
 function metrics.add(tally, scorer, loss, output, batch, divisor)
-  local weight = ragged.weightOf(batch.targets, batch.weights) or metrics.weightOf(batch)
-  if weight == 0 then return end
-  if next(scorer.metrics) then gann.noGrad(addMetrics, tally, scorer.metrics, weight, output, batch) end
-  weight = divisor or weight
-  count(tally, 'loss', scorer.sums and loss or weight * loss, weight)
+  local weight = scores.of(ragged.weightOf(batch.targets, batch.weights)) or metrics.weightOf(batch)
+  if scores.is(weight, 0) then return end
+  if next(scorer.metrics) then gann.noGrad(addMetrics, tally, scorer, weight, output, batch) end
+  scorer.ledger:post(countLoss, tally, scorer.sums, loss, weight, divisor)
 end
 
 --- Counts one tally into another.

@@ -5,12 +5,13 @@ local evaluate = require 'gann.train.evaluate'
 local metrics = require 'gann.train.metrics'
 local nn = require 'gann.nn.criteria'
 local ranks = require 'gann.train.ranks'
+local scores = require 'gann.train.scores'
 
 local objective = {}
 
 ---@class gann.Totals
 ---@field rows integer
----@field weight number of those rows
+---@field weight gann.Score of those rows
 ---@field divisors number[] one for each term of the loss
 
 -- Calls fn(criterion, factor, output, targets) on each term of a loss. The output or the targets may be absent.
@@ -34,10 +35,10 @@ end
 function objective.weigh(criterion, group)
   local sums = { 0, 0 }
   for _, batch in ipairs(group) do
-    local weight, divisors = batch.size > 0 and metrics.weightOf(batch) or 0, {}
+    local weight, divisors = batch.size > 0 and scores.read(metrics.weightOf(batch)) or 0, {}
     eachTerm(function(term, _, _, targets)
       local i = #divisors + 1
-      divisors[i] = weight > 0 and evaluate.divisor(term, targets, batch.weights) or weight
+      divisors[i] = weight > 0 and scores.read(evaluate.divisor(term, targets, batch.weights)) or weight
       sums[2 + i] = (sums[2 + i] or 0) + divisors[i]
     end, criterion, 1, nil, batch.targets)
     batch.weight, batch.divisors, sums[1], sums[2] = weight, divisors, sums[1] + batch.size, sums[2] + weight
@@ -62,7 +63,7 @@ function objective.part(criterion, output, batch, totals)
     local value = evaluate.loss(term, part, { targets = targets, weights = weights }) * (factor * share)
     loss = loss and loss + value or value
   end, criterion, 1, output, batch.targets)
-  return loss
+  return assert(loss)
 end
 
 return objective

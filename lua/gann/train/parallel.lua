@@ -23,6 +23,9 @@ function ParallelRun:train()
   return Run.train(self)
 end
 
+-- The ranks must all know of bad data before any of them takes the step.
+function ParallelRun.canRunAhead() return false end
+
 local function allRows() return true end
 local function noRows() return nil end
 
@@ -79,7 +82,7 @@ function ParallelRun:nextBatch(part)
 end
 
 function ParallelRun:backward(batch, totals, tally)
-  if not batch.inputs then return 0 end
+  if not batch.inputs then return end
   return ranks.poolingBatches(batch.size == 0, Run.backward, self, batch, totals, tally)
 end
 
@@ -90,6 +93,7 @@ local function computeGradients(run, group)
   local gradients = {}
   for i, parameter in ipairs(run.optimizer:parameters()) do gradients[i] = parameter:grad() end
   run.statistics:sumWith(gradients, ownRows / totals.rows)
+  run.ledger:settle()
   return metrics.sumOverRanks(tally, run), totals
 end
 

@@ -23,13 +23,16 @@ local function write(...)
   io.stdout:flush()
 end
 
---- Redraws the bar, unless it is fresh.
+--- Whether there is a bar that is no longer fresh.
+---@return boolean
+function Progress:isDue() return self.drawsBar and gann.clock() >= self.drawnAt + SECONDS_BETWEEN_DRAWS end
+
+--- Redraws the bar.
 ---@param epoch integer
 ---@param done integer
 ---@param length? integer
 ---@param tally gann.Tally
 function Progress:batch(epoch, done, length, tally)
-  if not self.drawsBar or gann.clock() < self.drawnAt + SECONDS_BETWEEN_DRAWS then return end
   self.drawnAt, self.visible = gann.clock(), true
   local position = ('batch %d'):format(done)
   if length then

@@ -17,10 +17,12 @@ local objective = require 'gann.train.objective'
 local optimizers = require 'gann.optim.optimizers'
 local plateaus = require 'gann.optim.plateau'
 local ranks = require 'gann.train.ranks'
+local scores = require 'gann.train.scores'
 local snapshot = require 'gann.train.snapshot'
 local stopping = require 'gann.train.stopping'
 
 local OWNER = 'gann.fit'
+local BAD_LOSS = OWNER .. ': the loss is %s, so no step was taken'
 
 --- How far a run has come: plain data, which a checkpoint holds.
 ---@class gann.Position
@@ -51,6 +53,11 @@ local OWNER = 'gann.fit'
 ---@field statistics? gann.Statistics once the model is built
 ---@field modes table<nn.Module, boolean> of the layers, as this epoch began
 ---@field stopped? boolean by a callback
+---@field loss? number of the latest step that the ledger has read
+---@field runsAhead? boolean the GPU checks each step, and skips all those from a bad one until the next read
+---@field isStepping? boolean the running statistics may have moved since their backup
+---@field refused? gann.Tensor on the GPU: whether it refused the latest step
+---@field refusals? {batch: integer, count: integer} the first step that it refused, and how many
 local Run = {}
 Run.__index = Run
 
@@ -64,6 +71,11 @@ function Run:augment(batch)
     batches.gather(OWNER .. ': augment', inputs, targets or batch.targets, batch.weights, self.stacking))
 end
 
+function Run:canRunAhead()
+  local optimizer = self.optimizer
+  return self.ledger.defers and optimizer._skipsBadSteps ~= nil and optimizer:_skipsBadSteps()
+end
+
 -- Builds the model on its first batch, and looks at what it then holds.
 function Run:prepare(batch)
   if not self.model:isBuilt() then borrow.tryOut(self.model, { batch.inputs }) end
@@ -71,7 +83,7 @@ function Run:prepare(batch)
   for _, parameter in ipairs(self.optimizer:parameters()) do trained[parameter] = true end
   for _, parameter in ipairs(self.model:trainable()) do overlaps = overlaps or trained[parameter] end
   errors.check(overlaps, "%s: the optimizer holds none of this model's parameters, or all are frozen", OWNER)
-  self.statistics = handles.keep(newStatistics(self.model))
+  self.statistics, self.runsAhead = handles.keep(newStatistics(self.model)), self:canRunAhead()
 end
 
 function Run:nextBatch(load)
@@ -87,28 +99,29 @@ function Run:batchShare(totals)
   return totals.weight / totals.rows / self.source.meanWeight
 end
 
--- Adds a batch's gradients to the parameters', and returns its part of the step's loss.
+local function addLoss(tally, loss) tally.sums.loss = tally.sums.loss + loss end
+
+-- Adds a batch's gradients to the parameters', and its part of the step's loss to the tally.
 function Run:backward(batch, totals, tally)
   local output, share = self.model:forward(batch.inputs), self:batchShare(totals)
   local loss = totals.divisors and objective.part(self.criterion, output, batch, totals)
     or evaluate.loss(self.criterion, output, batch)
-  local scaled = share == 1 and loss or loss * share
+  if self.runsAhead then core.cuda_expect(loss, nil, BAD_LOSS:format('{}')) end
+  local scaled = scores.is(share, 1) and loss or gann.cmul(loss, gann.isTensor(share) and share:typeAs(loss) or share)
   scaled:backward()
   if batch.size > 0 then
     metrics.add(tally, self, 0, output, batch, evaluate.divisor(self.criterion, batch.targets, batch.weights))
   end
-  return loss:item()
+  self.ledger:post(addLoss, tally, loss)
 end
 
 -- The tally of a step's batches, whose sum of losses is the step's loss. Each lets go of its graph before the next.
 function Run:backwardAll(group, totals)
   self.optimizer:zeroGrad()
-  local tally, loss = metrics.newTally(), 0
+  local tally = metrics.newTally()
   for _, batch in ipairs(group) do
-    local part = group[2] and gann.scope(self.backward, self, batch, totals, tally)
-    loss = loss + (part or self:backward(batch, totals, tally))
+    if group[2] then gann.scope(self.backward, self, batch, totals, tally) else self:backward(batch, totals, tally) end
   end
-  tally.sums.loss = loss
   return tally
 end
 
@@ -120,8 +133,10 @@ function Run:computeGradients(group)
 end
 
 function Run:checkLoss(tally)
+  if self.runsAhead then return self.statistics:check(true) end
+  self.ledger:settle()
   if math.abs(tally.sums.loss) < math.huge then return self.statistics:check() end
-  errors.raise('%s: the loss is %s, so no step was taken', OWNER, tally.sums.loss)
+  errors.raise(BAD_LOSS, tally.sums.loss)
 end
 
 -- For an optimizer that tries several points. Each sees the same dropout masks, and the running statistics move once.
@@ -131,9 +146,9 @@ function Run:search(group, factor)
     self.statistics:restore()
     core.set_random_state(unpack(random))
     local tally, totals = self:computeGradients(group)
-    if not first then self:checkLoss(tally) end
+    if first then self.ledger:settle() else self:checkLoss(tally) end
     first = first or tally
-    return tally.sums.loss * self:batchShare(totals)
+    return tally.sums.loss * scores.read(self:batchShare(totals))
   end, factor)
   return first
 end
@@ -146,27 +161,51 @@ function Run:learn(group, factor)
   return tally
 end
 
--- A step that fails leaves no trace, even in running statistics.
+-- The ledger calls this once it has a step's numbers.
+function Run:record(tally, step, batch, lr, refused)
+  if refused == 1 then
+    self.refusals = self.refusals or { batch = batch, count = 0 }
+    self.refusals.count = self.refusals.count + 1
+    return
+  end
+  self.loss = tally.sums.loss
+  if not self.sums then tally.sums.loss = self.loss * tally.weights.loss end
+  metrics.merge(self.position.tally, tally)
+  if not self.log then return end
+  self.log:scalar('step/loss', self.loss, step)
+  self.log:scalar('step/lr', lr, step)
+end
+
 function Run:step(loads)
   local position, schedule, length = self.position, self.options.schedule, self.length
   local factor, group = 1, {}
   if schedule then factor = schedule(position.step, length and length * self.options.epochs, length) end
   position.lr = self.optimizer:learningRate() * check.number(OWNER .. ": the schedule's factor", factor, 0)
   for i, load in ipairs(loads) do group[i] = self:nextBatch(load) end
-  self.statistics:backUp()
-  local succeeded, tally = pcall(self.learn, self, group, factor)
-  if not succeeded then
-    self.statistics:restore()
-    local place = (' in batch %d of epoch %d; check the data and the learning rate'):format(position.batch + 1,
-      self:epochNumber())
-    error(type(tally) == 'string' and tally:gsub('no step was taken$', '%0' .. place) or tally, 0)
-  end
-  local loss = tally.sums.loss
-  if not self.sums then tally.sums.loss = loss * tally.weights.loss end
-  metrics.merge(position.tally, tally)
+  self.statistics:backUp(self.refused)
+  self.isStepping = true
+  local tally = self:learn(group, factor)
+  self.isStepping = false
   position.step, position.batch = position.step + 1, position.batch + 1
+  self.refused = self.ledger.defers and handles.keep(core.cuda_found_bad_data()) or nil
+  self.ledger:post(self.record, self, tally, position.step, position.batch, position.lr, self.refused)
   if self.average and self:epochNumber() >= self.options.average.start then self.average:update() end
-  return loss
+end
+
+-- A step that fails leaves no trace, even in running statistics. On the GPU, it may be one of those before.
+function Run:abandon(message)
+  local isClean, earlier = pcall(self.ledger.settle, self.ledger)
+  if not isClean then message = earlier end
+  local refusals = self.refusals
+  if not (refusals or self.isStepping) then error(message, 0) end
+  self.statistics:restore()
+  if refusals and self.optimizer._uncount then self.optimizer:_uncount(refusals.count) end
+  if type(message) ~= 'string' then error(message, 0) end
+  local place = (' in batch %d of epoch %d'):format(refusals and refusals.batch or self.position.batch + 1,
+    self:epochNumber())
+  message = message:gsub(' %(found on the GPU since the last read%)$', place)
+  message = message:gsub('(no step was taken).*$', '%1' .. place .. '; check the data and the learning rate')
+  error(message, 0)
 end
 
 function Run:notify(callback, ...)
@@ -184,7 +223,8 @@ function Run:batchesOf(epoch) return self.source.epoch(epoch) end
 
 -- Iterates over an epoch's steps, each a list of batches to load.
 function Run:stepsOf(epoch)
-  local iterator, count = self:batchesOf(epoch), self.options.accumulate
+  local count = self.options.accumulate
+  local iterator = self:batchesOf(epoch) ---@type function?
   return function()
     local loads = {}
     while iterator and #loads < count do
@@ -212,27 +252,33 @@ function Run:remainingSteps()
   return iterator
 end
 
-function Run:trainEpoch()
+function Run:takeSteps()
   local position, epoch, every = self.position, self:epochNumber(), self.options.checkpoint_every
-  local iterator = self:remainingSteps()
+  local iterator, onBatch = self:remainingSteps(), self.options.on_batch
   self.modes = borrow.modes(self.model)
   local start = gann.clock() - position.seconds
   for loads in iterator do
-    local loss = gann.scope(self.step, self, loads)
+    gann.scope(self.step, self, loads)
+    local draws, saves = self.progress:isDue(), every and position.step % every == 0
+    if onBatch or draws or saves then self.ledger:settle() else self.ledger:endBatch() end
     position.seconds = gann.clock() - start
-    if self.log then
-      self.log:scalar('step/loss', loss, position.step)
-      self.log:scalar('step/lr', position.lr, position.step)
+    if onBatch then
+      local news = { epoch = epoch, batch = position.batch, step = position.step, loss = self.loss, lr = position.lr }
+      self:notify(onBatch, news)
     end
-    if self.options.on_batch then
-      local news = { epoch = epoch, batch = position.batch, step = position.step, loss = loss, lr = position.lr }
-      self:notify(self.options.on_batch, news)
-    end
-    self.progress:batch(epoch, position.batch, self.length, position.tally)
-    if self.stopped or every and position.step % every == 0 then self:save() end
-    if self.stopped then break end
+    if draws then self.progress:batch(epoch, position.batch, self.length, position.tally) end
+    if self.stopped or saves then self:save() end
+    if self.stopped then return end
   end
-  errors.check(position.batch > 0, '%s: the iterator gave no batch in epoch %d', OWNER, epoch)
+  self.ledger:settle()
+  position.seconds = gann.clock() - start
+  errors.check(not self.refusals, '%s: the GPU found bad data, and a pcall hid the error', OWNER)
+end
+
+function Run:trainEpoch()
+  local succeeded, message = pcall(self.takeSteps, self)
+  if not succeeded then self:abandon(message) end
+  errors.check(self.position.batch > 0, '%s: the iterator gave no batch in epoch %d', OWNER, self:epochNumber())
 end
 
 function Run:validate(epoch) return evaluate.means(self, evaluate.tally(self, self.validation, epoch)) end

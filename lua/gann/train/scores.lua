@@ -1,8 +1,28 @@
 -- What the built-in metrics share.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local handles = require 'gann.handles'
 
 local scores = {}
+
+--- A number, or a tensor on the GPU that stands for one until a ledger reads it.
+---@alias gann.Score number|gann.Tensor
+
+--- A tensor's number, unless reading it would wait for the GPU. Anything else is returned as it is.
+---@param value any
+---@return any
+function scores.of(value) return handles.isTensor(value) and value:device() == 'cpu' and value:item() or value end
+
+--- A score's number, which may wait for the GPU.
+---@param score any
+---@return number
+function scores.read(score) return handles.isTensor(score) and score:item() or score end
+
+--- Whether a score is known, without waiting, to be this number.
+---@param score gann.Score
+---@param number number
+---@return boolean
+function scores.is(score, number) return type(score) == 'number' and score == number end
 
 --- The mean of all the values, in which each row has its weight.
 ---@param values gann.Tensor

@@ -8,6 +8,8 @@ local nested = require 'gann.nested'
 local Norm = require 'gann.nn.norm'
 local ranks = require 'gann.train.ranks'
 
+local NOT_FINITE = '%s: its %s is not finite, so no step was taken'
+
 ---@class gann.Statistics
 ---@field [integer] {module: nn.Module, name: string, backup: gann.Tensor, isWatched: boolean}
 local Statistics = {}
@@ -22,10 +24,15 @@ end
 
 local function isFinite(tensor) return not tensor:isFloating() or core.sum_of_squares({ tensor }, 1) < math.huge end
 
---- Notes the present values.
-function Statistics:backUp()
+--- Notes the present values, unless the GPU refused the step that led to them.
+---@param refused? gann.Tensor
+function Statistics:backUp(refused)
   for _, each in ipairs(self) do
-    if fits(each) then
+    if refused and fits(each) and each.backup:device() == 'cuda' then
+      local former = each.backup
+      each.backup = handles.keep(gann.where(refused, former, tensorOf(each):detach()))
+      handles.release(former)
+    elseif fits(each) then
       core.copy(each.backup, tensorOf(each))
     elseif tensorOf(each) then
       each.backup = handles.keep(tensorOf(each):clone())
@@ -44,12 +51,15 @@ function Statistics:restore()
   end
 end
 
---- Raises if a buffer that was finite no longer is.
-function Statistics:check()
+--- Raises if a buffer that was finite no longer is. With `later`, one on the GPU is bad data for the next read.
+---@param later? boolean
+function Statistics:check(later)
   for _, each in ipairs(self) do
     local tensor = each.isWatched and tensorOf(each)
-    if tensor and not isFinite(tensor) then
-      errors.raise('%s: its %s is not finite, so no step was taken', each.module.className, each.name)
+    if tensor and later and tensor:device() == 'cuda' then
+      core.cuda_expect(tensor, nil, NOT_FINITE:format(each.module.className, each.name))
+    elseif tensor and not isFinite(tensor) then
+      errors.raise(NOT_FINITE, each.module.className, each.name)
     end
   end
 end
