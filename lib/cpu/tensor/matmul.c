@@ -1,4 +1,4 @@
-// Batches of matrix products: small ones on kernels of their own, and the rest on BLAS.
+// Batches of matrix products: small and thin ones on gann's own kernels, and the rest on BLAS.
 #include "cpu/tensor/kernels.h"
 
 #include "cpu/blas.h"
@@ -23,10 +23,14 @@ static bool suits_lanes(const gann_tensor *out, int64_t depth, int lanes) {
   return cells <= 32 * (int64_t)lanes || n <= lanes / 4;
 }
 
-// A panel of b must fit the first-level cache, and a the second.
+// BLAS copies both operands, which pays only when every side is long. It also has wider vectors
+// than gann's float64 and portable kernels.
 static bool suits_tiles(const gann_tensor *out, int64_t depth, int lanes) {
-  int64_t m = out->shape.sizes[1], n = out->shape.sizes[2];
-  return depth <= 128 && m > 1 && m <= 512 && n > lanes / 4 && n <= 512;
+  const int64_t m = out->shape.sizes[1], n = out->shape.sizes[2];
+  if (m == 1 || n <= lanes / 4) return false;
+  if (out->dtype == GANN_FLOAT32 && gann_kernel_level() != GANN_PORTABLE)
+    return gann_min(depth, gann_min(m, n)) < 512;
+  return n <= 16 || gann_max(depth, gann_max(m, n)) <= 64;
 }
 
 // With nothing to sum, the product is an elementwise one.
@@ -55,7 +59,7 @@ static gann_status matmul(const gann_tensor *out, const gann_tensor *a, const ga
   if (gann_kernel_level() != GANN_PLAIN) {
     const gann_small_products *small = GANN_PICK(gann_small_products, out->dtype);
     if (suits_lanes(out, depth, small->lanes)) return small->by_lanes(out, a, b);
-    if (by_batch && suits_tiles(out, depth, small->lanes)) return small->by_tiles(out, a, b);
+    if (suits_tiles(out, depth, small->lanes)) return small->by_tiles(out, a, b);
     if (depth == 1) return multiply_outer(out, a, b);
     if (gann_numel(out) == batch && batch * depth > 4096) return multiply_inner(out, a, b);
   }
