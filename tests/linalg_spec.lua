@@ -98,17 +98,17 @@ end)
 describe('matrix products', function()
   it('are sums of products on every path', function()
     local shapes = { { 40, 3, 4, 5 }, { 9, 30, 20, 1 }, { 3, 20, 33, 70 }, { 2, 17, 8, 64 }, { 1, 1, 5000, 1 },
-      { 1, 600, 1, 9 }, { 1, 300, 500, 1 }, { 1, 1, 500, 300 }, { 2, 5, 130, 7 }, { 1, 700, 140, 13 }, { 1, 9, 3001, 15 },
+      { 1, 600, 1, 9 }, { 1, 300, 500, 1 }, { 1, 1, 500, 300 }, { 2, 5, 130, 7 }, { 1, 700, 140, 13 }, { 1, 35, 3001, 15 },
       { 1, 6, 131, 1100 }, { 3, 270, 9, 83 } }
     for _, sizes in ipairs(shapes) do
       local count, m, depth, n = unpack(sizes)
       local a, b = randn(count, m, depth), randn(count, depth, n)
       local expected = gann.cmul(a:unsqueeze(4), b:unsqueeze(2)):sum(3):view(count, m, n)
       for dtype, tolerance in pairs { float32 = 2e-5, float64 = 1e-12 } do
-        assertClose(expected, a:to(dtype) * b:to(dtype), tolerance)
-        assertClose(expected, flipped(flipped(a):contiguous():to(dtype)) * flipped(flipped(b):contiguous():to(dtype)),
-          tolerance)
-        assertClose(expected, support.scattered(a:to(dtype)) * support.scattered(b:to(dtype)), tolerance)
+        local x, y = a:to(dtype), b:to(dtype)
+        assertClose(expected, support.with({ threads = 3 }, gann.mm, x, y), tolerance)
+        assertClose(expected, flipped(flipped(x):contiguous()) * flipped(flipped(y):contiguous()), tolerance)
+        assertClose(expected, support.scattered(x) * support.scattered(y), tolerance)
       end
     end
   end)
