@@ -25,6 +25,7 @@ extern "C" {
 #include "gann/sequence.h"
 #include "gann/sets.h"
 #include "gann/spn.h"
+#include "gann/t7.h"
 #include "gann/tensor.h"
 #include "gann/tree.h"
 

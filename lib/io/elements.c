@@ -9,7 +9,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "files are written as memory is laid out");
 
-static gann_dtype widened(gann_encoding encoding) {
+gann_dtype gann_decoded_dtype(gann_encoding encoding) {
   if (encoding.kind == GANN_UNSIGNED && encoding.bytes == 1) return GANN_UINT8;
   if (encoding.kind == GANN_UNSIGNED || encoding.kind == GANN_SIGNED) return GANN_INT64;
   return encoding.bytes == 8 ? GANN_FLOAT64 : GANN_FLOAT32;
@@ -67,7 +67,7 @@ gann_status gann_read_elements(gann_tensor *out, gann_reader *reader, const gann
   GANN_CHECK(bytes <= reader->most - reader->position,
              "the file is cut short: it lacks the %" PRId64 " bytes of a %s tensor", bytes,
              gann_describe_shape(shape).text);
-  GANN_TRY(gann_empty(out, shape, widened(encoding), GANN_CPU));
+  GANN_TRY(gann_empty(out, shape, gann_decoded_dtype(encoding), GANN_CPU));
   GANN_TRY(gann_read(reader, gann_data(out), bytes));
   bool native = !encoding.big_endian && encoding.kind != GANN_UNSIGNED &&
                 (size_t)encoding.bytes == gann_dtype_size(out->dtype);

@@ -23,7 +23,9 @@ typedef struct gann_encoding {
 
 // The bytes that a tensor of this shape takes in a file.
 gann_status gann_encoded_size(int64_t *bytes, const gann_shape *shape, gann_encoding encoding);
-// Reads row-major elements into the narrowest dtype that holds them. Allocates nothing if the file
+// The narrowest dtype that holds such elements.
+gann_dtype gann_decoded_dtype(gann_encoding encoding);
+// Reads row-major elements into that dtype. Allocates nothing if the file
 // is too small for them.
 gann_status gann_read_elements(gann_tensor *out, gann_reader *reader, const gann_shape *shape,
                                gann_encoding encoding);

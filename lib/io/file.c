@@ -12,12 +12,12 @@ gann_status gann_blame(const char *place, gann_status status) {
   return status == GANN_OK ? status : GANN_FAIL(status, "%s: %s", place, gann_last_error());
 }
 
-static void close_reader(gann_reader *reader) {
+void gann_close_reader(gann_reader *reader) {
   if (reader->plain) fclose(reader->plain);
   if (reader->gzip) gzclose(reader->gzip);
 }
 
-static gann_status open_reader(gann_reader *reader, const char *path, bool gunzip) {
+gann_status gann_open_reader(gann_reader *reader, const char *path, bool gunzip) {
   struct stat info;
   if (stat(path, &info) != 0) return GANN_SYSTEM_FAILURE();
   GANN_CHECK(!S_ISDIR(info.st_mode), "this is a folder, not a file");
@@ -34,8 +34,8 @@ static gann_status open_reader(gann_reader *reader, const char *path, bool gunzi
 }
 
 gann_status gann_parse_file(void *out, const char *path, bool gunzip, gann_parse_fn *parse) {
-  __attribute__((cleanup(close_reader))) gann_reader reader = {0};
-  gann_status status = open_reader(&reader, path, gunzip);
+  __attribute__((cleanup(gann_close_reader))) gann_reader reader = {0};
+  gann_status status = gann_open_reader(&reader, path, gunzip);
   return gann_blame(path, status == GANN_OK ? parse(out, &reader) : status);
 }
 
@@ -132,6 +132,9 @@ gann_status gann_refuse_format(gann_reader *reader, const char *expected) {
   int64_t count = 0;
   GANN_TRY(gann_read_some(&count, reader, more, sizeof more));
   GANN_CHECK(reader->position > 0, "the file is empty");
+  GANN_CHECK(memcmp(reader->start, "\3\0\0\0\1\0\0\0", 8) != 0 &&
+                 memcmp(reader->start, "\4\0\0\0\1\0\0\0", 8) != 0,
+             "this is a Torch7 file, not %s; gann.loadT7 reads it", expected);
   for (size_t i = 0; i < sizeof FORMATS / sizeof *FORMATS; i++)
     GANN_CHECK(
         memcmp(reader->start + FORMATS[i].offset, FORMATS[i].magic, strlen(FORMATS[i].magic)) != 0,

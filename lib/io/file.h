@@ -23,6 +23,10 @@ typedef struct gann_reader {
 typedef gann_status gann_parse_fn(void *out, gann_reader *reader);
 typedef gann_status gann_print_fn(FILE *stream, const void *source);
 
+// A reader starts as zeros, and is closed whether or not it opened.
+gann_status gann_open_reader(gann_reader *reader, const char *path, bool gunzip);
+void gann_close_reader(gann_reader *reader);
+
 // Opens the file and parses it. A failure's message gains the path.
 gann_status gann_parse_file(void *out, const char *path, bool gunzip, gann_parse_fn *parse);
 // Prints into a temporary file beside `path`, which then takes its place. Notices the stream's

@@ -33,6 +33,7 @@ local FAMILIAR = setOf [[
 ---@field assigned table<string, boolean> set by one of gann's constructors, if only to nil
 ---@field setters table<string, {type: type, set: fun(object: any, value: any)}> for values of that type, and nil
 ---@field uncalled table<string, string> methods that gann would not call, and what to do instead
+---@field hideable table<string, boolean> methods whose names a field may take
 
 local rulesByClass = setmetatable({}, { __mode = 'k' })
 
@@ -42,7 +43,7 @@ local rulesByClass = setmetatable({}, { __mode = 'k' })
 function fields.rules(Class)
   if not rulesByClass[Class] then
     local parent = rawget(Class, 'parentClass')
-    local rules = { fixed = {}, options = {}, assigned = {}, setters = {}, uncalled = {} }
+    local rules = { fixed = {}, options = {}, assigned = {}, setters = {}, uncalled = {}, hideable = {} }
     for kind, set in pairs(rules) do setmetatable(set, { __index = parent and fields.rules(parent)[kind] }) end
     rulesByClass[Class] = rules
   end
@@ -190,7 +191,7 @@ function fields.assign(object, key, value)
     errors.check(not rules.uncalled[key], '%s: gann would never call %s; %s', Class.className, key, rules.uncalled[key])
     if type(Class[key]) == 'function' then rawset(object, '_patched', true) end
   else
-    errors.check(type(reservedMethods(Class)[key]) ~= 'function',
+    errors.check(type(reservedMethods(Class)[key]) ~= 'function' or rules.hideable[key],
       "%s: the field '%s' would hide a method; give it another name", Class.className, key)
   end
   local isFixed = rules.fixed[key] and type(present) ~= 'nil'

@@ -4,6 +4,7 @@ local class = require 'gann.class'
 ---@class gann
 local gann = require 'gann.namespace'
 require 'gann.io'
+require 'gann.timer'
 require 'gann.train'
 
 -- A saved class such as 'spn.Sum' is defined by its package, which loading requires on demand.
@@ -15,4 +16,4 @@ class.packages = {
 --- Training on several processes, in a loop of your own.
 gann.distributed = require 'gann.distributed'
 
-return require('gann.signatures').enforce('gann.', gann)
+return require('gann.absent').advise('gann.', require('gann.signatures').enforce('gann.', gann))

@@ -23,6 +23,10 @@ for channels = 1, 4 do require('gann.data').saveImageGrid(path('image', channels
 
 for sample = 0, 15 do file.write(path('model', sample), string.char(sample, 0, 9, 0, 1)) end
 
+for _, name in ipairs(file.list('tests/fixtures/t7')) do
+  file.write(path('t7', name), file.read('tests/fixtures/t7/' .. name))
+end
+
 local PLAN = [[
 [{"Plan": {"Node Type": "Hash Join", "Startup Cost": 1.5, "Total Cost": 9, "Plan Rows": 3, "Plan Width": 8, "Plans": [
   {"Node Type": "Result", "Parent Relationship": "InitPlan", "Total Cost": 1, "Plan Rows": 1},

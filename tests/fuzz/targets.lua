@@ -1,10 +1,13 @@
 -- What embedded.c runs on each input. An error that escapes from here is a finding.
+local ffi = require 'ffi'
 local core = require 'gann.core'
 local decode = require 'gann.io.decode'
 local edits = require 'tests.fuzz.edits'
 local gann = require 'gann'
 local plans = require 'gann.tree.plans'
 local zoo = require 'tests.zoo'
+
+ffi.cdef 'int memfd_create(const char *name, unsigned flags);'
 
 core.limit_memory(2 ^ 29)
 
@@ -38,6 +41,19 @@ function targets.plans(text)
   local succeeded, result = pcall(function() return latencyModel:predict(plans.parse(text, 'the input')) end)
   assert(succeeded or result:find('the input', 1, true), result)
   for _, milliseconds in ipairs(succeeded and result or {}) do assert(milliseconds < math.huge, 'not finite') end
+end
+
+local t7Path
+
+--- A Torch7 file must be refused by its name. If it holds a model and an input, the model runs.
+function targets.t7(bytes)
+  t7Path = t7Path or '/proc/self/fd/' .. ffi.C.memfd_create('t7', 0)
+  local stream = assert(io.open(t7Path, 'wb'))
+  stream:write(bytes)
+  stream:close()
+  local loaded, saved = pcall(gann.loadT7, t7Path)
+  assert(loaded or saved:find(t7Path, 1, true), saved)
+  if loaded then pcall(function() gann.scope(use, saved.model, saved.input) end) end
 end
 
 return targets

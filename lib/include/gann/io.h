@@ -54,6 +54,7 @@ typedef struct gann_image_options {
 gann_status gann_load_image(gann_tensor *out, const char *path, const gann_image_options *options);
 // From uint8 (height, width, channels).
 gann_status gann_save_png(const char *path, const gann_tensor *image);
+gann_status gann_save_jpeg(const char *path, const gann_tensor *image); // at a quality of 90
 
 typedef enum gann_csv_header { GANN_FIND_HEADER, GANN_HAS_HEADER, GANN_NO_HEADER } gann_csv_header;
 

@@ -2,3 +2,4 @@
 require 'gann.io.tensors'
 require 'gann.plot'
 require 'gann.io.models'
+require 'gann.io.t7'

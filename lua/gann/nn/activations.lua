@@ -121,15 +121,32 @@ function nn.HardTanh:init(low, high, inplace)
   self.beta = check.number('HardTanh: the upper bound', high or 1, self.alpha)
 end
 
+--- x above a threshold, and otherwise a constant.
+nn.Threshold = Module.class('nn.Threshold')
+
+---@param threshold? number 1e-6 by default
+---@param value? number 0 by default
+---@param inplace? boolean
+function nn.Threshold:init(threshold, value, inplace)
+  check.inplace(self, inplace)
+  self.threshold = check.number('Threshold: the threshold', threshold or 1e-6)
+  self.val = check.number('Threshold: the value', value or 0)
+end
+
+function nn.Threshold:updateOutput(x) return base.gann.where(check.tensor('the input', x):le(self.threshold), self.val, x) end
+
 --- Probabilities along an axis: by default the second, or a vector's only one.
 nn.SoftMax = Module.class('nn.SoftMax')
 nn.SoftMax.logarithm = false
 
----@param axis? integer
-function nn.SoftMax:init(axis) self.axis = axis and check.integer(self.className .. ': the axis', axis) end
+---@param axis? integer|'channels' 'channels' takes three axes as one image, as Torch7 does
+function nn.SoftMax:init(axis)
+  self.axis = axis == 'channels' and axis or axis and check.integer(self.className .. ': the axis', axis)
+end
 
 function nn.SoftMax:updateOutput(x)
   local axis = self.axis or math.min(check.tensor('the input', x):dim(), 2)
+  if axis == 'channels' then axis = 2 - check.tensor('the input', x):dim() % 2 end
   return core.softmax(x, base.axis(x, axis), self.logarithm)
 end
 

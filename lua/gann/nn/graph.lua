@@ -37,6 +37,7 @@ function nn.Input(shape, settings) return node.input(shape, settings) end
 ---@overload fun(inputs: nn.Node[], outputs: nn.Node[]): nn.gModule
 local gModule = Module.class('nn.gModule')
 nn.gModule = gModule
+gModule.getters = setmetatable(require('gann.absent').refusals('nn.gModule.'), { __index = Module.getters })
 
 local function readNodes(what, given)
   local nodes = node.is(given) and { given } or given

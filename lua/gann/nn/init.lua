@@ -3,6 +3,7 @@
 local nn = { Module = require 'gann.nn.module' }
 
 require 'gann.nn.loading'
+require 'gann.nn.search'
 
 local PARTS = {
   'activations', 'attention', 'axes', 'container', 'criteria', 'graph', 'group_norm', 'linear', 'margins', 'plumbing',
@@ -14,4 +15,4 @@ for _, part in ipairs(PARTS) do
   for name, export in pairs(require('gann.nn.' .. part)) do nn[name] = not INTERNAL[name] and export or nil end
 end
 
-return require('gann.signatures').enforce('nn.', nn)
+return require('gann.absent').advise('nn.', require('gann.signatures').enforce('nn.', nn))

@@ -108,13 +108,17 @@ nn.Normalize = Module.class('nn.Normalize')
 
 ---@param p? number 2 by default
 ---@param eps? number 1e-10 by default
-function nn.Normalize:init(p, eps)
+---@param addsEps? boolean adds eps to the sum of powers instead, as Torch7 does
+function nn.Normalize:init(p, eps, addsEps)
   self.p, self.eps = check.type('nn.Normalize: p', p or 2, 'number'), check.number('nn.Normalize: eps', eps or 1e-10, 0)
+  self.addsEps = check.flag('nn.Normalize: addsEps', addsEps)
   errors.check(self.p > 0, 'nn.Normalize: p must be above 0')
 end
 
 function nn.Normalize:updateOutput(x)
-  return gann.cdiv(x, gann.clamp(checked(x):norm(self.p, -1), self.eps, math.huge))
+  local norms, p = checked(x):norm(self.p, -1), self.p
+  if not self.addsEps then return gann.cdiv(x, gann.clamp(norms, self.eps, math.huge)) end
+  return gann.cdiv(x, p == math.huge and norms + self.eps or (norms ^ p + self.eps) ^ (1 / p))
 end
 
 return nn

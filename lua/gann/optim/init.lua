@@ -4,8 +4,8 @@ require 'gann.namespace'
 ---@class optim
 local optim = {}
 
-for _, part in ipairs { 'average', 'functions', 'lbfgs', 'optimizers', 'schedules' } do
+for _, part in ipairs { 'average', 'confusion', 'functions', 'lbfgs', 'optimizers', 'schedules' } do
   for name, export in pairs(require('gann.optim.' .. part)) do optim[name] = export end
 end
 
-return require('gann.signatures').enforce('optim.', optim)
+return require('gann.absent').advise('optim.', require('gann.signatures').enforce('optim.', optim))

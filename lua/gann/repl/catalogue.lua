@@ -24,7 +24,7 @@ local catalogue = {}
 ---@field holdsMethods? boolean
 
 -- Modules that users require by name.
-local FURTHER_MODULES = { 'gann.tree.plans' }
+local FURTHER_MODULES = { 'gann.image', 'gann.tree.plans' }
 -- upstride.type0 to type3 hold the same layers, so one of them stands for all.
 local NESTED_SECTIONS = { ['gann.cuda'] = true, ['gann.distributed'] = true, ['upstride.type2'] = true }
 -- Arguments that the caller never passes.

@@ -301,7 +301,3 @@ end
 gann.addcmul, Tensor.addcmul = addingResultOf(gann.cmul)
 --- x + [factor] a / b, elementwise.
 gann.addcdiv, Tensor.addcdiv = addingResultOf(gann.cdiv)
---- x + [factor] a b, for matrices a and b.
-gann.addmm, Tensor.addmm = addingResultOf(function(a, b) return core.matmul(a, b) end)
---- x + [factor] a b, for a matrix a and a vector b.
-gann.addmv, Tensor.addmv = gann.addmm, Tensor.addmm

@@ -23,11 +23,13 @@ require 'gann.tensor.rearrange'
 require 'gann.tensor.reduce'
 require 'gann.tensor.sets'
 require 'gann.tensor.shape'
+require 'gann.tensor.torch7'
 
 local Tensor, gann, isTensor = base.Tensor, base.gann, handles.isTensor
 
 signatures.enforce('gann.Tensor:', Tensor)
 signatures.enforce('gann.', gann)
+require('gann.absent').advise('gann.Tensor:', Tensor)
 
 local function number(value) return isTensor(value) and value:item() or value end
 

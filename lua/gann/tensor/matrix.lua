@@ -3,6 +3,7 @@ local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local handles = require 'gann.handles'
 
 ---@class gann.Tensor
 local Tensor = base.Tensor
@@ -22,6 +23,54 @@ gann.mv, gann.bmm = gann.mm, gann.mm
 ---@return gann.Tensor
 function Tensor:mm(a, b) return b and base.setTo(self, core.matmul(a, b)) or core.matmul(self, a) end
 Tensor.mv, Tensor.bmm = Tensor.mm, Tensor.mm
+
+local function hasAxes(value) return handles.isTensor(value) and core.ndim(value) > 0 end
+
+-- Reads ([beta,] [m,] [alpha,] a, b). Only a method may leave out m, and it is then `default`.
+local function readAddmm(default, ...)
+  local given = {}
+  for i = 1, select('#', ...) do given[#given + 1] = select(i, ...) end
+  errors.check(#given >= (default and 2 or 3), 'addmm: takes ([beta,] m, [alpha,] a, b)')
+  local b, a = table.remove(given), table.remove(given)
+  local place = hasAxes(given[2]) and 2 or (hasAxes(given[1]) or not default) and 1
+  local beta, m, alpha, surplus
+  if place then
+    beta, m, alpha, surplus = given[place - 1], given[place], given[place + 1], given[place + 2]
+  else
+    beta, m, alpha, surplus = given[#given - 1], default, given[#given], given[3]
+  end
+  errors.check(not (surplus or hasAxes(beta) or hasAxes(alpha)), 'addmm: takes ([beta,] m, [alpha,] a, b), where beta '
+    .. 'and alpha are numbers; for a result in a tensor of yours, write result:addmm(...)')
+  return beta or 1, m, alpha or 1, a, b
+end
+
+-- As in BLAS, a beta of 0 leaves m unread.
+local function sumWithProduct(beta, m, alpha, product)
+  if type(beta) == 'number' and beta == 0 then m, beta = base.operand(product, m):detach():clone():zero(), 1 end
+  return gann.add(rawequal(beta, 1) and m or gann.cmul(m, beta), alpha, product)
+end
+
+--- beta m + alpha a b, for a matrix a, and a matrix or vector b: addmm([beta,] m, [alpha,] a, b).
+---@return gann.Tensor
+function gann.addmm(first, second, third, fourth, fifth)
+  local beta, m, alpha, a, b = readAddmm(nil, first, second, third, fourth, fifth)
+  return sumWithProduct(beta, m, alpha, core.matmul(a, b))
+end
+
+--- x:addmm([beta,] m, [alpha,] a, b) sets x to beta m + alpha a b. In x:addmm([[beta,] alpha,] a, b), m is x.
+---@return gann.Tensor
+function Tensor:addmm(first, second, third, fourth, fifth)
+  local function apart(value) return rawequal(value, self) and core.before_overwrite(self) or value end
+  local beta, m, alpha, a, b = readAddmm(self, first, second, third, fourth, fifth)
+  local product = core.matmul(apart(a), apart(b))
+  if rawequal(m, self) and rawequal(beta, 1) then
+    return self:add(check.isScalar(alpha) and alpha or check.type('addmm: alpha', alpha, 'number'), product)
+  end
+  return base.setTo(self, sumWithProduct(beta, apart(m), alpha, product))
+end
+
+--- `addmm` with a vector b.
+gann.addmv, Tensor.addmv = gann.addmm, Tensor.addmm
 
 --- The sum of the products of two tensors' elements.
 ---@param other gann.Tensor

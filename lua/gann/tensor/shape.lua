@@ -19,9 +19,6 @@ local function inverted(map)
 end
 
 local DTYPE_NAMES, DEVICE_NAMES = inverted(base.DTYPES), inverted(base.DEVICES)
-local TYPE_NAMES = {
-  float32 = 'gann.FloatTensor', float64 = 'gann.DoubleTensor', int64 = 'gann.LongTensor', uint8 = 'gann.ByteTensor',
-}
 
 --- 'float32', 'float64', 'int64' or 'uint8'.
 ---@return gann.Dtype
@@ -30,14 +27,6 @@ function Tensor:dtype() return DTYPE_NAMES[core.dtype_of(self)] end
 --- 'cpu' or 'cuda'.
 ---@return gann.Device
 function Tensor:device() return DEVICE_NAMES[core.device_of(self)] end
-
---- The dtype in Torch7's words, such as 'gann.FloatTensor'; or, given such a name, the tensor with that dtype.
----@param name? string
----@return any
-function Tensor:type(name)
-  if type(name) == 'nil' then return TYPE_NAMES[self:dtype()] end
-  return self:to(check.choice('type: the name', name, inverted(TYPE_NAMES)))
-end
 
 --- Whether the dtype is float32 or float64.
 ---@return boolean
