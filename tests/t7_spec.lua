@@ -133,6 +133,23 @@ describe('gann.loadT7', function()
     assertClose(nn.SpatialMaxPooling(3, 2, 2, 1, 1, 0):ceil()(x), layer('SpatialMaxPooling', sizes)(x))
   end)
 
+  it('wires a graph of several inputs and outputs, with a split', function()
+    local nodes = {}
+    local function node(data, ...)
+      data.mapindex, nodes[#nodes + 1] = { ... }, object('nngraph.Node', { data = data })
+      return data
+    end
+    local inputs = node({ nSplitOutputs = 2 }, node {})
+    local a, b = node({ selectindex = 1 }, inputs), node({ selectindex = 2 }, inputs)
+    local rows = node({ nSplitOutputs = 2 }, node({ module = object('nn.SplitTable', { dimension = 1 }) }, a))
+    local difference = node({ module = object('nn.CSubTable') }, b, node({ selectindex = 2 }, rows))
+    node({}, difference, node({ selectindex = 1 }, rows))
+    local outputs = layer('gModule', { forwardnodes = nodes, innode = nodes[1], outnode = nodes[#nodes], nInputs = 2 }) {
+      T { { 1 }, { 2 } }, T { 10 },
+    }
+    assertClose(T { 8, 1 }, gann.cat(outputs))
+  end)
+
   it('makes criteria', function()
     local nll = object('nn.ClassNLLCriterion', { sizeAverage = false, ignoreIndex = 2 })
     assertClose(math.log(2), layer('CrossEntropyCriterion', { nll = nll })(T(2, 2), T { 1, 2 }))
