@@ -8,7 +8,9 @@ local handles = require 'gann.handles'
 local signatures = {}
 
 -- A wrapper ends in a tail call. LuaJIT counts those as unrolled loops, and at first drops a trace with over 15.
-if jit.status() then jit.opt.start('loopunroll=200') end
+-- It also corrupts its stack if a trace runs out of snapshots while it records a C call that returns a bool. A trace
+-- has at most 4,000 instructions, so it never needs this many.
+if jit.status() then jit.opt.start('loopunroll=200', 'maxsnap=8000') end
 
 local OWN_SOURCES = errors.GENERATED:match('^(.*)%(')
 
