@@ -44,7 +44,8 @@ describe('factorisations', function()
     end)
 
     it('solve systems of any size in ' .. dtype, function()
-      for _, sizes in ipairs { { 1, 1, 1 }, { 37, 6, 2 }, { 1, 130, 1 }, { 1, 130, 70 }, { 3, 90, 4 }, { 1, 270, 3 } } do
+      for _, sizes in ipairs { { 1, 1, 1 }, { 37, 6, 2 }, { 1, 130, 1 }, { 1, 130, 70 }, { 3, 90, 4 },
+        { 1, 270, 3 } } do
         local count, n, m = unpack(sizes)
         local a = gann.qr(randn(count, n, n)):to(dtype) * 2
         local x = randn(count, n, m):to(dtype)
@@ -98,8 +99,8 @@ end)
 describe('matrix products', function()
   it('are sums of products on every path', function()
     local shapes = { { 40, 3, 4, 5 }, { 9, 30, 20, 1 }, { 3, 20, 33, 70 }, { 2, 17, 8, 64 }, { 1, 1, 5000, 1 },
-      { 1, 600, 1, 9 }, { 1, 300, 500, 1 }, { 1, 1, 500, 300 }, { 2, 5, 130, 7 }, { 1, 700, 140, 13 }, { 1, 35, 3001, 15 },
-      { 1, 6, 131, 1100 }, { 3, 270, 9, 83 } }
+      { 1, 600, 1, 9 }, { 1, 300, 500, 1 }, { 1, 1, 500, 300 }, { 2, 5, 130, 7 }, { 1, 700, 140, 13 },
+      { 1, 35, 3001, 15 }, { 1, 6, 131, 1100 }, { 3, 270, 9, 83 } }
     for _, sizes in ipairs(shapes) do
       local count, m, depth, n = unpack(sizes)
       local a, b = randn(count, m, depth), randn(count, depth, n)

@@ -55,14 +55,18 @@ describe('gann.loadT7', function()
   end)
 
   it('reads tables, cycles and strings, in binary, ASCII or gzipped', function()
-    local value = { 1.5, -math.huge, [2.5] = false, text = ' two\nlines\0', none = '', bytes = gann.ByteTensor { 32, 10, 0 },
-      sizes = writer.storage(gann.LongTensor { 2, -3 }), gpu = writer.view(writer.storage(T { 1, 2 }, 'Cuda'), 2, { 1 }, { 1 }) }
+    local value = { 1.5, -math.huge, [2.5] = false, text = ' two\nlines\0', none = '',
+      bytes = gann.ByteTensor { 32, 10, 0 },
+      sizes = writer.storage(gann.LongTensor { 2, -3 }),
+      gpu = writer.view(writer.storage(T { 1, 2 }, 'Cuda'), 2, { 1 }, { 1 }) }
     value[value] = value
     for _, ascii in ipairs { false, true } do
       local loaded = gann.loadT7(files.gzipped(writer.bytes(value, ascii)), ascii and 'ascii' or nil)
-      assert.same({ 1.5, -math.huge, false, value.text, '' }, { loaded[1], loaded[2], loaded[2.5], loaded.text, loaded.none })
+      assert.same({ 1.5, -math.huge, false, value.text, '' },
+        { loaded[1], loaded[2], loaded[2.5], loaded.text, loaded.none })
       assert.is_true(rawequal(loaded, loaded[loaded]))
-      assert.same({ { 32, 10, 0 }, { 2, -3 }, { 2 } }, { loaded.bytes:totable(), loaded.sizes:totable(), loaded.gpu:totable() })
+      assert.same({ { 32, 10, 0 }, { 2, -3 }, { 2 } },
+        { loaded.bytes:totable(), loaded.sizes:totable(), loaded.gpu:totable() })
       assert.is_nil(load(nil, nil, ascii))
     end
   end)
@@ -95,7 +99,9 @@ describe('gann.loadT7', function()
 
   it('ties the layers that Torch7 tied, and leaves the random numbers', function()
     local flat = writer.storage(randn(8))
-    local function linear(offset) return object('nn.Linear', { weight = writer.view(flat, offset, { 2, 2 }, { 2, 1 }) }) end
+    local function linear(offset)
+      return object('nn.Linear', { weight = writer.view(flat, offset, { 2, 2 }, { 2, 1 }) })
+    end
     gann.manualSeed(1)
     local model, drawn = load(sequential(linear(1), linear(5), linear(1))), gann.uniform()
     assert.equal(8, model:parameterCount())
@@ -109,7 +115,8 @@ describe('gann.loadT7', function()
     refuses(value, "classes = {['Twice']", 'raw = true')
     local function twice(fields) return nn.Sequential(fields.inner, nn.MulConstant(fields.count)) end
     assertClose(T { 2 * math.tanh(1) }, load(value, { classes = { Twice = twice } })(T { 1 }))
-    assert.same({ className = 'Twice', count = 2, inner = { className = 'nn.Tanh' } }, load(value, { raw = true }).modules[1])
+    assert.same({ className = 'Twice', count = 2, inner = { className = 'nn.Tanh' } },
+      load(value, { raw = true }).modules[1])
   end)
 
   it("keeps Torch7's meaning where gann's layer has another", function()
@@ -126,7 +133,8 @@ describe('gann.loadT7', function()
 
   it("gives each of a window's sizes to its own axis", function()
     local x, weight = randn(1, 2, 9, 8), randn(3, 2, 2, 3)
-    local sizes = { nInputPlane = 2, nOutputPlane = 3, kW = 3, kH = 2, dW = 2, dH = 1, padW = 1, padH = 0, weight = weight }
+    local sizes = { nInputPlane = 2, nOutputPlane = 3, kW = 3, kH = 2, dW = 2, dH = 1, padW = 1, padH = 0,
+      weight = weight }
     local expected = nn.SpatialConvolution(2, 3, 3, 2, 2, 1, 1, 0):double():noBias():loadState { weight = weight }
     assertClose(expected(x), layer('cudnn.SpatialConvolution', sizes)(x))
     sizes.weight, sizes.ceil_mode = nil, true
@@ -144,7 +152,8 @@ describe('gann.loadT7', function()
     local rows = node({ nSplitOutputs = 2 }, node({ module = object('nn.SplitTable', { dimension = 1 }) }, a))
     local difference = node({ module = object('nn.CSubTable') }, b, node({ selectindex = 2 }, rows))
     node({}, difference, node({ selectindex = 1 }, rows))
-    local outputs = layer('gModule', { forwardnodes = nodes, innode = nodes[1], outnode = nodes[#nodes], nInputs = 2 }) {
+    local outputs = layer('gModule',
+      { forwardnodes = nodes, innode = nodes[1], outnode = nodes[#nodes], nInputs = 2 }) {
       T { { 1 }, { 2 } }, T { 10 },
     }
     assertClose(T { 8, 1 }, gann.cat(outputs))
@@ -163,14 +172,16 @@ describe('gann.loadT7', function()
       end
       assertRaises(function() gann.loadT7(files.with(bytes .. 'x')) end, 'goes on')
     end
-    assertRaises(function() gann.loadT7(files.with((shell.read(FIXTURES .. 'mlp_ascii.t7'):gsub('\n', '\r\n')))) end, 'CR LF')
+    assertRaises(function() gann.loadT7(files.with((shell.read(FIXTURES .. 'mlp_ascii.t7'):gsub('\n', '\r\n')))) end,
+      'CR LF')
     assertRaises(function() gann.loadT7(files.with('PK\3\4....')) end, 'PyTorch')
     assertRaises(function() gann.load(FIXTURES .. 'graph.t7') end, 'gann.loadT7')
     local four = writer.storage(randn(4))
     refuses(writer.view(four, 2, { 2, 2 }, { 2, 1 }), 'does not fit')
     refuses(writer.view(four, 0, { 1 }, { 1 }), 'does not fit')
     refuses(writer.view(four, 1, { 2 ^ 31, 2 }, { 2 ^ 40, 1 }), 'does not fit')
-    refuses(object('nn.SpatialConvolution', { nInputPlane = 1e9, nOutputPlane = 9, kW = 1, kH = 1, weight = randn(4) }), 'sizes')
+    refuses(object('nn.SpatialConvolution', { nInputPlane = 1e9, nOutputPlane = 9, kW = 1, kH = 1, weight = randn(4) }),
+      'sizes')
   end)
 
   it('refuses a small file that stands for a vast model', function()
@@ -181,6 +192,7 @@ describe('gann.loadT7', function()
     refuses(itself, 'holds itself')
     refuses(deep, '100 deep')
     refuses(wide, '100000 layers')
-    refuses(object('nn.Linear', { weight = writer.view(writer.storage(T(1)), 1, { 1e6, 1e6 }, { 0, 0 }) }), 'shared too often')
+    refuses(object('nn.Linear', { weight = writer.view(writer.storage(T(1)), 1, { 1e6, 1e6 }, { 0, 0 }) }),
+      'shared too often')
   end)
 end)

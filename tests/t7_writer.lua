@@ -9,10 +9,14 @@ local KINDS = { float32 = 'Float', float64 = 'Double', int64 = 'Long', uint8 = '
 local CTYPES = { Float = 'float', Cuda = 'float', Double = 'double', Long = 'int64_t', Byte = 'uint8_t' }
 
 --- An instance of a class.
-function writer.object(className, fields) return setmetatable({ className = className, fields = fields or {} }, Object) end
+function writer.object(className, fields)
+  return setmetatable({ className = className, fields = fields or {} }, Object)
+end
 
 --- A storage with a tensor's elements.
-function writer.storage(x, kind) return { values = x:view(-1):totable(), kind = kind or KINDS[x:dtype()], storage = true } end
+function writer.storage(x, kind)
+  return { values = x:view(-1):totable(), kind = kind or KINDS[x:dtype()], storage = true }
+end
 
 --- A tensor on such a storage.
 function writer.view(storage, offset, sizes, strides)
@@ -27,7 +31,8 @@ Stream.__index = Stream
 
 function Stream:number(ctype, value)
   local isText = self.ascii and ctype ~= 'uint8_t'
-  self[#self + 1] = isText and ('%.17g\n'):format(value) or ffi.string(ffi.new(ctype .. '[1]', value), ffi.sizeof(ctype))
+  self[#self + 1] = isText and ('%.17g\n'):format(value)
+    or ffi.string(ffi.new(ctype .. '[1]', value), ffi.sizeof(ctype))
 end
 
 function Stream:ints(...)

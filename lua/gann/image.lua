@@ -117,7 +117,9 @@ end
 ---@return gann.Tensor
 function image.scale(x, width, height, mode)
   checked('image.scale', x)
-  if type(height) == 'nil' or type(height) == 'string' and not mode then mode, width, height = height or mode, sidesFor(x, width) end
+  if type(height) == 'nil' or type(height) == 'string' and not mode then
+    mode, width, height = height or mode, sidesFor(x, width)
+  end
   width, height = check.integer('image.scale: the width', width, 1), check.integer('image.scale: the height', height, 1)
   local filter = check.choice('image.scale: the mode', mode or 'bilinear', FILTERS)
   return gann.scope(function()
@@ -144,11 +146,13 @@ function image.crop(x, left, top, right, bottom)
   local width, height = checked('image.crop', x):size(-1), x:size(-2)
   if type(left) == 'string' and not bottom then
     local shares = check.choice('image.crop: the place', left, CORNERS)
-    local across, down = check.integer('image.crop: the width', top, 1, width), check.integer('image.crop: the height', right, 1, height)
+    local across = check.integer('image.crop: the width', top, 1, width)
+    local down = check.integer('image.crop: the height', right, 1, height)
     left, top = math.floor(shares[1] * (width - across)), math.floor(shares[2] * (height - down))
     right, bottom = left + across, top + down
   end
-  left, top = check.integer('image.crop: left', left, 0, width - 1), check.integer('image.crop: top', top, 0, height - 1)
+  left = check.integer('image.crop: left', left, 0, width - 1)
+  top = check.integer('image.crop: top', top, 0, height - 1)
   right = check.integer('image.crop: right', right, left + 1, width)
   bottom = check.integer('image.crop: bottom', bottom, top + 1, height)
   return x:narrow(-1, left + 1, right - left):narrow(-2, top + 1, bottom - top):clone()

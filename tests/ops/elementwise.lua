@@ -35,7 +35,8 @@ for name in ('add csub cmul cdiv remainder cmax cmin cpow atan2 eq ne lt le gt g
   list[name] = { gann[name], positive('a', 1, 'c'), positive(1, 'b', 1) }
 end
 
-for name in ([[ReLU ReLU6 LeakyReLU PReLU HardTanh LogSigmoid SoftSign SoftPlus SiLU GELU ELU SELU Threshold]]):gmatch('%w+') do
+for name in ([[ReLU ReLU6 LeakyReLU PReLU HardTanh LogSigmoid SoftSign SoftPlus
+  SiLU GELU ELU SELU Threshold]]):gmatch('%w+') do
   list['nn.' .. name] = { function(layer, x) return layer(x * 3) end, normal('a', 'b'),
     layer = function() return nn[name]() end }
 end

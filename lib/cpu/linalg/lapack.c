@@ -20,7 +20,7 @@ typedef struct problem {
   int n, m;
   void *arrays[GANN_ROUTINE_ARRAYS];
   int threads;   // for this matrix alone
-  void *scratch; // n elements, or n * m for the SVD
+  void *scratch; // n (PANEL + 1) elements, or n m for the SVD
 } problem;
 
 static void *at(const problem *p, void *array, int64_t index) {
@@ -156,13 +156,16 @@ static int cholesky(const problem *p) {
   return 0;
 }
 
+// The calls without _work would first scan for NaN, which the input is known to lack.
 static int qr(const problem *p) {
   GANN_BLAS_SCOPE;
-  void *a = p->arrays[0], *r = p->arrays[1];
-  int info = LAPACK(p->dtype, geqrf, p->m, p->n, a, p->m, p->scratch);
+  void *a = p->arrays[0], *r = p->arrays[1], *work = at(p, p->scratch, p->n);
+  const int size = p->n * PANEL;
+  int info = LAPACK(p->dtype, geqrf_work, p->m, p->n, a, p->m, p->scratch, work, size);
   LAPACK(p->dtype, lacpy_work, 'U', p->n, p->n, a, p->m, r, p->n);
   clear_above_diagonal(p, r);
-  return info ? info : LAPACK(p->dtype, orgqr, p->m, p->n, p->n, a, p->m, p->scratch);
+  return info ? info
+              : LAPACK(p->dtype, orgqr_work, p->m, p->n, p->n, a, p->m, p->scratch, work, size);
 }
 
 static int eigh(const problem *p) {
@@ -214,7 +217,8 @@ gann_status gann_lapack_routine(const gann_routine_batch *batch) {
   const int64_t bands = splits ? gann_min(threads, gann_ceil_div(batch->m, 16)) : 1;
   threads = (int)gann_min(threads, batch->count * bands);
 
-  const int64_t scratch_size = batch->routine == GANN_SVD ? batch->sizes[0] : batch->n;
+  const int64_t scratch_size =
+      batch->routine == GANN_SVD ? batch->sizes[0] : batch->n * (PANEL + 1);
   GANN_AUTO_FREE double *scratch = NULL;
   GANN_AUTO_FREE int *infos = NULL;
   GANN_ALLOC(scratch, threads * scratch_size);

@@ -10,7 +10,9 @@ local state = require 'gann.nn.state'
 local Module = require 'gann.nn.module'
 
 -- gann never calls these, so a layer may have a field of the same name.
-for _, name in ipairs { 'findModules', 'listModules', 'replace', 'type' } do fields.rules(Module).hideable[name] = true end
+for _, name in ipairs { 'findModules', 'listModules', 'replace', 'type' } do
+  fields.rules(Module).hideable[name] = true
+end
 for name, refuse in pairs(require('gann.absent').refusals('nn.Module:')) do Module.getters[name] = refuse end
 
 --- The modules of exactly one class, such as 'nn.Linear', among this one and all within it; and the container of each.

@@ -25,8 +25,8 @@ function ConfusionMatrix:init(count, names)
   if type(count) == 'table' and not names then count, names = #count, count end
   self.nclasses = check.integer('ConfusionMatrix: the number of classes', count, 1)
   self.classes = check.list('ConfusionMatrix: the names', names or {})
-  errors.check(not names or #names == self.nclasses, 'ConfusionMatrix: there are %d names for %d classes', #self.classes,
-    self.nclasses)
+  errors.check(not names or #names == self.nclasses, 'ConfusionMatrix: there are %d names for %d classes',
+    #self.classes, self.nclasses)
   self.mat = gann.LongTensor(self.nclasses, self.nclasses)
 end
 
@@ -84,7 +84,9 @@ local function hitsOver(self, totals) return gann.cdiv(self.mat:diag():double(),
 
 ConfusionMatrix.getters = {
   valids = function(self) return hitsOver(self, self.mat:sum(2)) end,
-  unionvalids = function(self) return hitsOver(self, self.mat:sum(2):view(-1) + self.mat:sum(1):view(-1) - self.mat:diag()) end,
+  unionvalids = function(self)
+    return hitsOver(self, self.mat:sum(2):view(-1) + self.mat:sum(1):view(-1) - self.mat:diag())
+  end,
   totalValid = function(self) return self.mat:trace():item() / math.max(self.mat:sum():item(), 1) end,
   averageValid = function(self) return meanOverTargets(self, self.valids) end,
   averageUnionValid = function(self) return meanOverTargets(self, self.unionvalids) end,

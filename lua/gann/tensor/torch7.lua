@@ -21,7 +21,8 @@ for dtype, name in pairs(TYPE_NAMES) do PLACES[name] = { dtype } end
 ---@param name string
 ---@return gann.Dtype, gann.Device?
 function base.typeNamed(name)
-  return unpack(check.choice('type: the name', type(name) == 'string' and name:gsub('^torch%.', 'gann.') or name, PLACES))
+  local own = type(name) == 'string' and name:gsub('^torch%.', 'gann.') or name
+  return unpack(check.choice('type: the name', own, PLACES))
 end
 
 --- The dtype in Torch7's words, such as 'gann.FloatTensor'; or, given such a name, the tensor with that dtype.

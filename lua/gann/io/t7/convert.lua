@@ -80,7 +80,8 @@ function Converter:ownLayer(object)
   local make = (package == 'nn' or package == 'cudnn') and layers[name]
   errors.check(make, "gann has no such class; pass {classes = {['%s'] = function(fields) ... end}} to make it, or "
     .. '{raw = true} to read all objects as tables', object.className)
-  errors.check(not (given.forward or given.updateOutput), 'it has a forward of its own, and gann runs no code from a file')
+  errors.check(not (given.forward or given.updateOutput),
+    'it has a forward of its own, and gann runs no code from a file')
   for _, key in ipairs(STATE) do
     local count = handles.isTensor(given[key]) and given[key]:nElement() or 0
     self.uses = self.uses - count
@@ -155,5 +156,6 @@ return function(path, classes, raw)
   end)
   core.set_random_state(seed, draws)
   if succeeded or type(result) ~= 'string' then return errors.rethrow(succeeded, result) end
-  errors.raise('%s: %s%s', path, converter.blamed and converter.blamed .. ': ' or '', (result:gsub('^[^\n]-:%d+: ', '', 1)))
+  errors.raise('%s: %s%s', path, converter.blamed and converter.blamed .. ': ' or '',
+    (result:gsub('^[^\n]-:%d+: ', '', 1)))
 end

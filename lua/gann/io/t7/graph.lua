@@ -6,7 +6,8 @@ local nn = require 'gann.nn'
 local parse = require 'gann.io.t7.parse'
 
 local function dataOf(node)
-  return check.type("a node's data", errors.check(parse.isObject(node) and node, 'a node is missing').fields.data, 'table')
+  errors.check(parse.isObject(node), 'a node is missing')
+  return check.type("a node's data", node.fields.data, 'table')
 end
 
 local function nameOf(data)

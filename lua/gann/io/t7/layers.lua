@@ -68,7 +68,9 @@ function layers.Parallel(f, converter)
 end
 
 -- These hold copies of one layer.
-function layers.MapTable(f, converter) return holding(nn.MapTable(), { converter:list('modules', f.modules)[1] }, converter) end
+function layers.MapTable(f, converter)
+  return holding(nn.MapTable(), { converter:list('modules', f.modules)[1] }, converter)
+end
 function layers.DataParallelTable(f, converter)
   return holding(nn.Sequential(), { converter:list('modules', f.modules)[1] }, converter)
 end
@@ -200,7 +202,9 @@ function layers.Copy(f)
   return nn.Identity()
 end
 
-local function labelled(Class, f) return Class(f.weights, f.sizeAverage, f.ignoreIndex ~= -100 and f.ignoreIndex or nil) end
+local function labelled(Class, f)
+  return Class(f.weights, f.sizeAverage, f.ignoreIndex ~= -100 and f.ignoreIndex or nil)
+end
 
 function layers.ClassNLLCriterion(f) return labelled(nn.ClassNLLCriterion, f) end
 function layers.CrossEntropyCriterion(f)

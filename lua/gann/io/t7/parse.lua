@@ -47,7 +47,9 @@ function Parser:count(type)
   return count
 end
 
-function Parser:string() return file.takeString(core.t7_elements(self.file, C.GANN_T7_BYTE, self:count(C.GANN_T7_INT))) end
+function Parser:string()
+  return file.takeString(core.t7_elements(self.file, C.GANN_T7_BYTE, self:count(C.GANN_T7_INT)))
+end
 
 -- The oldest files have no version before the name.
 function Parser:className()
@@ -130,7 +132,8 @@ end
 -- A table or an object comes back empty, and is then the innermost open value.
 function Parser:value()
   self.values = self.values + 1
-  errors.check(self.values <= MOST_VALUES, 'a file holds at most %d values, apart from the elements of tensors', MOST_VALUES)
+  errors.check(self.values <= MOST_VALUES, 'a file holds at most %d values, apart from the elements of tensors',
+    MOST_VALUES)
   local tag = self:int()
   if tag == NIL then return nil end
   if tag == NUMBER then return core.t7_number(self.file, C.GANN_T7_DOUBLE) end
