@@ -66,6 +66,7 @@ local function writeFiles()
   file.write('x.csv', 'max,same\n1,2\n')
   file.write('x.json', PLAN)
   file.write('x.idx', '\0\0\8\1\0\0\0\1\7')
+  file.write('x.t7', '1\n4\n')
   file.write('x.bin', ('\1'):rep(3073))
 end
 
@@ -104,6 +105,7 @@ return {
     nn.View(4); nn.SpatialAveragePooling(2, 2); nn.CrossEntropyCriterion(); nn.ParallelCriterion();
     optim.Adam(nn.Linear(4, 4)); upstride.type2.algebra; latencyModel();
     optim.LBFGS(nn.Linear(4, 4)); optim.Average(nn.Linear(4, 4)); optim.plateau(); gann.Log('log');
+    gann.Timer(); optim.ConfusionMatrix(4);
     nn.LSTM(4, 4); upstride.type2.Bidirectional(upstride.type2.GRU(2))
   ]],
 }
