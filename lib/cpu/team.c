@@ -13,8 +13,8 @@
 
 #include "cpu/cpu.h"
 
-// Seconds between two counts: many of the ticks in which Linux measures.
-static const double PERIOD = 0.2;
+// The most seconds between two counts: many of the ticks in which Linux measures.
+static const double LONGEST_PERIOD = 0.2;
 // The share of a core that others may use unnoticed.
 static const double SLACK = 0.4;
 
@@ -44,6 +44,7 @@ static struct {
   pthread_mutex_t lock;
   bool fixed;
   cpu_set_t cores;
+  double period;
   double time, others; // at the last count
   int limit;           // 0 while no core is taken
 } watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -54,16 +55,21 @@ __attribute__((constructor)) static void start_watch(void) {
   watch.fixed = (dynamic && strcasecmp(dynamic, "false") == 0) ||
                 omp_get_proc_bind() != omp_proc_bind_false ||
                 sched_getaffinity(0, sizeof watch.cores, &watch.cores) != 0;
+  if (watch.fixed) return;
+  // Each core's count, and this program's, may be a tick off. That must stay within the slack.
+  double error = (CPU_COUNT(&watch.cores) + 1) / (double)sysconf(_SC_CLK_TCK);
+  watch.period = fmin(error / SLACK, LONGEST_PERIOD);
+  watch.time = gann_clock();
+  watch.others = others_seconds(&watch.cores);
 }
 
 int gann_team(int threads) {
   if (threads == 1 || watch.fixed) return threads;
   pthread_mutex_lock(&watch.lock);
   double now = gann_clock();
-  if (now - watch.time > PERIOD) {
+  if (now - watch.time > watch.period) {
     double others = others_seconds(&watch.cores);
-    int taken =
-        watch.time > 0 ? (int)ceil((others - watch.others) / (now - watch.time) - SLACK) : 0;
+    int taken = (int)ceil((others - watch.others) / (now - watch.time) - SLACK);
     watch.limit = taken > 0 ? (int)gann_max(1, CPU_COUNT(&watch.cores) - taken) : 0;
     watch.time = now;
     watch.others = others;
