@@ -32,6 +32,15 @@ describe('gann.scope', function()
     assertRaises(function() leaked:size() end, 'gann.scope')
   end)
 
+  it('hands what outlives it to the collector', function()
+    local before = settledBytes()
+    gann.scope(gann.scope, gann.ones, 1000, 1000)
+    gann.scope(function() require('gann.handles').keep(gann.ones(1000, 1000)) end)
+    coroutine.wrap(gann.scope)(function() coroutine.yield(gann.ones(1000, 1000)) end) -- and is never resumed
+    settledBytes()
+    assert.is_true(settledBytes() - before < 10000)
+  end)
+
   it('leaves alone the storage that views, graphs, gradients and modules hold', function()
     local x, model = gann.ones(2):requiresGrad(), nil
     local view, loss = gann.scope(function()

@@ -42,16 +42,19 @@ end
 --- An empty handle for C to fill.
 ---@return gann.Tensor
 function handles.new()
-  local handle = handles.newUnscoped()
-  local scopes = openScopes > 0 and scopesOf[running() or MAIN]
-  if scopes and scopes.depth > scopes.floor then track(scopes, handle) end
-  return handle
+  local owner = openScopes > 0 and (running() or MAIN)
+  local scopes = owner and scopesOf[owner]
+  if not scopes or scopes.depth <= scopes.floor then return handles.newUnscoped() end
+  -- A finalizer costs as much as a small operation. Other coroutines need it, since they may never end their scopes.
+  local handle = owner == MAIN and Handle() or handles.newUnscoped()
+  track(scopes, handle)
+  return handle --[[@as gann.Tensor]]
 end
 
 --- Frees what a handle holds now. Only for handles that no user has seen.
 ---@param handle gann.Tensor
 function handles.release(handle)
-  release(ffi.gc(handle --[[@as ffi.cdata*]], nil))
+  release(openScopes > 0 and handle or ffi.gc(handle --[[@as ffi.cdata*]], nil))
 end
 
 --- Why a tensor may no longer be used, where that is not the end of its scope.
@@ -94,7 +97,10 @@ function handles.keep(value)
   local kept = tensorsIn { value }
   for _, scopes in pairs(scopesOf) do
     for i = 1, scopes.count do
-      if kept[scopes.made[i]] then scopes.made[i] = false end
+      if kept[scopes.made[i]] then
+        ffi.gc(scopes.made[i] --[[@as ffi.cdata*]], release)
+        scopes.made[i] = false
+      end
     end
   end
   return value
@@ -111,8 +117,8 @@ end
 
 local NOTHING = {}
 
-local function closeScope(scopes, first, succeeded, ...)
-  local kept = (select('#', ...) > 0 or next(scopes.holders)) and tensorsIn { scopes.holders, ... } or NOTHING
+-- Releases the handles from `first` on. Those that are kept pass to the enclosing scope, or to the collector.
+local function closeScope(scopes, first, kept)
   local made, last = scopes.made, scopes.count
   openScopes, scopes.depth, scopes.count = openScopes - 1, scopes.depth - 1, first - 1
   if scopes.depth == 0 and kept ~= NOTHING then scopes.holders = {} end
@@ -120,11 +126,18 @@ local function closeScope(scopes, first, succeeded, ...)
     local handle = made[i]
     made[i] = false
     if handle and not kept[handle] then
-      handles.release(handle)
+      release(handle)
     elseif handle and scopes.depth > scopes.floor then
       track(scopes, handle)
+    elseif handle then
+      ffi.gc(handle, release)
     end
   end
+end
+
+local function endScope(scopes, first, succeeded, ...)
+  local keepsSome = select('#', ...) > 0 or next(scopes.holders)
+  closeScope(scopes, first, keepsSome and tensorsIn { scopes.holders, ... } or NOTHING)
   return errors.rethrow(succeeded, ...)
 end
 
@@ -137,7 +150,7 @@ function handles.scope(fn, ...)
   local owner = running() or MAIN
   local scopes = scopesOf[owner] or { depth = 0, floor = 0, made = {}, count = 0, holders = {} }
   scopesOf[owner], scopes.depth, openScopes = scopes, scopes.depth + 1, openScopes + 1
-  return closeScope(scopes, scopes.count + 1, pcall(fn, ...))
+  return endScope(scopes, scopes.count + 1, pcall(fn, ...))
 end
 
 local function resumeScopes(scopes, outer, ...)
