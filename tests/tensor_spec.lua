@@ -47,6 +47,7 @@ describe('making tensors', function()
     assertClose({ 0, 0.5, 1 }, gann.linspace(0, 1, 3))
     assert.same(gann.range(1, 50):totable(), gann.randperm(50):sort():totable())
     assert.same({ { 1, 0, 0 }, { 0, 1, 0 } }, gann.eye(2, 3):totable())
+    assert.same({ { { 1 }, { 0 }, { 0 } }, { {}, {} } }, { gann.eye(3, 1):totable(), gann.eye(2, 0):totable() })
   end)
 
   it('refuses what is not a tensor', function()

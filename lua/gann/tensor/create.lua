@@ -151,8 +151,10 @@ function gann.randperm(count) return core.randperm(count) end
 ---@param columns? integer
 ---@return gann.Tensor
 function gann.eye(rows, columns)
-  local row = gann.range(1, check.integer('eye: rows', rows, 0), 1, 'int64'):unsqueeze(2)
-  return row:eq(gann.range(1, check.integer('eye: columns', columns or rows, 0), 1, 'int64'):unsqueeze(1)):float()
+  rows, columns = check.integer('eye: rows', rows, 0), check.integer('eye: columns', columns or rows, 0)
+  local x = gann.full({ rows, columns }, 0)
+  core.fill(core.every(core.view(core.narrow(x, 0, 0, math.min(rows, columns)), { -1 }), 0, columns + 1), 1)
+  return x
 end
 
 --- Sets every element.

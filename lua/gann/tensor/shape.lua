@@ -68,11 +68,14 @@ function Tensor:isContiguous() return core.is_contiguous(self) end
 ---@return boolean
 function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
 
+-- Apart from `view`, since LuaJIT cannot compile a return into a function that takes `...`.
+local function viewWith(x, sizes) return views.noteColumn(views.of(x, sizes), x) end
+
 --- The elements in row-major order under new sizes, of which one may be -1. Shares storage
 --- whenever the layout allows, as a contiguous one does; otherwise it is a copy, whose writes reach the original too.
 ---@param ... integer|integer[]
 ---@return gann.Tensor
-function Tensor:view(...) return views.noteColumn(views.of(self, base.sizes(...)), self) end
+function Tensor:view(...) return viewWith(self, base.sizes(...)) end
 Tensor.reshape = Tensor.view
 
 --- A view with another tensor's shape.

@@ -97,10 +97,12 @@ local function readKey(x, key)
 end
 
 local function blockOf(x, selection)
-  for d, size in ipairs(x:size()) do
-    if selection.sizes[d] ~= size then x = core.narrow(x, d - 1, selection.corner[d], selection.sizes[d]) end
+  local block, sizes = x, selection.sizes
+  for d = 1, #sizes do
+    if C.gann_size(x, d - 1) ~= sizes[d] then block = core.narrow(block, d - 1, selection.corner[d], sizes[d]) end
   end
-  return core.view(x, selection.shape)
+  local isReady = #selection.shape == #sizes and not rawequal(block, x)
+  return isReady and block or core.view(block, selection.shape)
 end
 
 local function stepped(block, steps)
@@ -111,27 +113,34 @@ local function stepped(block, steps)
   return block
 end
 
+local function flat(x) return core.ndim(x) == 1 and x or core.reshape(x, { -1 }) end
+
+-- indices + shift. The shift is read through the indices, which checks them against an axis of that size.
+local function shifted(x, indices, size, shift)
+  local line = core.expand(core.full(WHOLE, shift, C.GANN_INT64, core.device_of(x)), { size })
+  local shifts = core.index(line, 0, flat(indices))
+  return core.add(core.ndim(indices) == 1 and shifts or core.view(shifts, indices:size()), indices)
+end
+
 -- Several index tensors name one element of their axes together. Returns the tensor with those axes merged into one,
 -- that axis, and the indices along it. As in NumPy, it is the first unless they were neighbours.
 local function merged(x, picks)
   local axis, indices = picks[1].axis, picks[1].indices
   if #picks == 1 then return x, axis, indices end
-  if picks[#picks].axis - axis >= #picks then axis = 1 end
-  local order, isPicked = {}, {}
+  local sizes, count = x:size(), 1
   for i, pick in ipairs(picks) do
-    local size, own = x:size(pick.axis), pick.indices
-    -- Zeros, read so that each index is checked against its own axis.
-    local zeros = gann.full({}, 0, 'int64', x:device()):expand(size):index(1, core.reshape(own, { -1 }))
-    own = core.view(zeros, own:size()):add(own)
-    indices, isPicked[pick.axis] = i == 1 and own or gann.add(own - size, size, indices), true
+    local size = table.remove(sizes, pick.axis - i + 1)
+    local own = shifted(x, pick.indices, size, i < #picks and -1 or 0)
+    indices, count = i == 1 and own or core.binary(C.GANN_ADD, own, indices, size), count * size
   end
-  local sizes, count = {}, 1
-  for d, size in ipairs(x:size()) do
-    if isPicked[d] then count = count * size else order[#order + 1], sizes[#sizes + 1] = d, size end
+  if picks[#picks].axis - axis >= #picks then
+    local order = {}
+    for d = 1, x:dim() do order[d] = d end
+    for i, pick in ipairs(picks) do table.insert(order, i, table.remove(order, pick.axis)) end
+    x, axis = x:permute(order), 1
   end
-  for i, pick in ipairs(picks) do table.insert(order, axis + i - 1, pick.axis) end
   table.insert(sizes, axis, count)
-  return core.reshape(x:permute(order), sizes), axis, indices
+  return core.reshape(x, sizes), axis, indices
 end
 
 -- x's sizes, with `replacement` in place of one axis.
@@ -146,7 +155,8 @@ local function selected(block, selection)
   block = stepped(block, selection.steps)
   if not selection.picks then return block end
   local source, axis, indices = merged(block, selection.picks)
-  return core.reshape(source:index(axis, core.reshape(indices, { -1 })), sizesWith(source, axis, indices:size()))
+  local slices = core.index(source, axis - 1, flat(indices))
+  return core.ndim(indices) == 1 and slices or core.reshape(slices, sizesWith(source, axis, indices:size()))
 end
 
 --- x[key]
@@ -184,7 +194,7 @@ local function writeInPlace(block, selection, value)
   local view, axis, indices = merged(target, selection.picks)
   if C.gann_data(view) ~= C.gann_data(target) then return false end
   local source = shaped(value, sizesWith(view, axis, indices:size()))
-  return view:indexCopy(axis, core.reshape(indices, { -1 }),
+  return view:indexCopy(axis, flat(indices),
     core.reshape(source, sizesWith(view, axis, { indices:nElement() })))
 end
 
