@@ -99,12 +99,17 @@ for dtype in pairs(FORMATS) do
 
     it('keep lgamma within 4 ulp', function() assertAccurate('lgamma', 4, false, gann.lgamma, x) end)
 
-    for name in ('ELU SoftPlus SoftSign SiLU GELU'):gmatch('%w+') do
-      it('keep ' .. name .. ' within 4 ulp', function()
-        local bound = name == 'GELU' and dtype == 'float64' and 7 or 4 -- libm's own erfc is off by up to 3
-        assertAccurate(name, bound, false, function(input) return nn[name]()(input) end, x)
-      end)
+    for name in ('ELU SoftPlus SoftSign SiLU'):gmatch('%w+') do
+      it('keep ' .. name .. ' within 4 ulp', function() assertAccurate(name, 4, false, nn[name](), x) end)
     end
+
+    it('keep GELU within 4 ulp', function()
+      if dtype == 'float32' then return assertAccurate('GELU', 4, false, nn.GELU(), x) end
+      -- libm's own erfc is off by up to 3, and by more where it is subnormal. There the value is mpmath's.
+      assertAccurate('GELU', 7, false, nn.GELU(), x[gann.abs(x + 38.1):lt(0.7):eq(0)])
+      local tail = support.with({ kernels = 'portable' }, nn.GELU(), gann.DoubleTensor { -37.625 }):item()
+      assert.is_true(math.abs(tail - -1.5781487109795678e-308) <= 4 * 2 ^ -1074)
+    end)
 
     -- The others take their gradient from a rounded output, or add terms that cancel.
     for name in ('abs expm1 log log1p sin cos asin acos sinh cosh'):gmatch('%w+') do
@@ -112,6 +117,13 @@ for dtype in pairs(FORMATS) do
         assertAccurate(name .. "'", 4, false, gradientOf(gann[name]), x)
       end)
     end
+
+    it('give the slope of GELU to 6 digits on both sides of its tail', function()
+      local points, slope = gann.range(-8, 8, 1 / 64):to(dtype), gradientOf(nn.GELU())
+      local exact = support.with({ kernels = 'plain' }, slope, points:double())
+      local scale = gann.abs(exact) + gann.exp(gann.pow(points:double(), 2) / -2)
+      assert.is_true((slope(points):double() - exact):cdiv(scale):abs():max() < 1e-6)
+    end)
 
     it('keep powers within 4 ulp', function()
       for _, power in ipairs { -7, -2, -1, -0.5, -0.3, 0, 0.5, 1, 1.7, 2, 3, 4, 5, 31.7, -30, 61.3, 1e10, INF, -INF, NAN } do

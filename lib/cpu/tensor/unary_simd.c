@@ -2,6 +2,7 @@
 #include "cpu/simd/each.h"
 #include "cpu/simd/vec_special.h"
 #include "cpu/tensor/loops.h"
+#include "cpu/tensor/pieces.h"
 #include "ops/formulas.h"
 
 GANN_INLINE vec square(vec x) { return x * x; }
@@ -51,6 +52,57 @@ static __attribute__((noinline)) vec polygamma(int order, vec x) {
                      order == 0 ? x <= 0 : ~(vec_mask){0}, gann_polygamma(order, x[lane]));
 }
 
+GANN_INLINE vec series_gelu_slope(vec x) {
+  return vec_normal_cdf(x) + x * vec_gaussian(x, 0.5F) * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
+}
+
+#if GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+
+// A table's function at |x|, which is limited to the last piece.
+GANN_INLINE vec look_up(const gann_pieces *table, int count, vec x) {
+  vec place = vec_min(vec_splat(GANN_PIECES - 1), vec_abs(x) * (real)GANN_PIECES_PER_UNIT);
+  vec piece = place + REAL_WHOLE, offset = place - (piece - REAL_WHOLE), sum = {0};
+  _Pragma("GCC unroll 16") for (int i = count - 1; i >= 0; i--) {
+    const real *terms = table->coefficients[i];
+    vec term = _mm512_permutex2var_ps(vec_load(terms), (__m512i)piece, vec_load(terms + LANES));
+    sum = i == count - 1 ? term : sum * offset + term;
+  }
+  return sum;
+}
+
+// f(x) for f(-x) = 1 - f(x), from the table of f(-s).
+GANN_INLINE vec look_up_step(const gann_pieces *table, vec x) {
+  vec tail = look_up(table, GANN_PIECE_TERMS, x);
+  return vec_select(x > 0, 1 - tail, tail);
+}
+
+// Below this, the normal distribution is too steep for the tables to keep its last digits.
+#define WITH_FAR_TAIL(x, near, far)                                                                \
+  (__builtin_expect(vec_any((x) < -4.375F), false) ? vec_select((x) < -4.375F, far, near) : (near))
+
+GANN_INLINE vec gelu(vec x) {
+  vec near = x * look_up_step(&gann_normal_tail_pieces, x);
+  return WITH_FAR_TAIL(x, near, vec_gelu(x));
+}
+
+GANN_INLINE vec gelu_slope(vec x) {
+  vec near = look_up_step(&gann_gelu_slope_pieces, x);
+  return WITH_FAR_TAIL(x, near, series_gelu_slope(x));
+}
+
+GANN_INLINE vec error_function(vec x) {
+  vec size = vec_min(vec_splat(1), vec_abs(x) * look_up(&gann_erf_pieces, GANN_ERF_TERMS, x));
+  return vec_copysign(vec_select(vec_abs(x) > 3.92F, vec_splat(1), size), x);
+}
+
+#else
+
+GANN_INLINE vec gelu(vec x) { return vec_gelu(x); }
+GANN_INLINE vec gelu_slope(vec x) { return series_gelu_slope(x); }
+GANN_INLINE vec error_function(vec x) { return vec_erf(x); }
+
+#endif
+
 static void value(const gann_run *run, void *context) {
   const gann_unary_function f = *(const gann_unary_function *)context;
   const real alpha = (real)f.alpha, beta = (real)f.beta;
@@ -80,14 +132,14 @@ static void value(const gann_run *run, void *context) {
   case GANN_SINH: STORE_EACH(run, vec_sinh(X)); break;
   case GANN_COSH: STORE_EACH(run, vec_cosh(X)); break;
   case GANN_TANH: STORE_EACH(run, vec_tanh(X)); break;
-  case GANN_ERF: STORE_EACH(run, vec_erf(X)); break;
+  case GANN_ERF: STORE_EACH(run, error_function(X)); break;
   case GANN_SIGMOID: STORE_EACH(run, vec_sigmoid(X)); break;
   case GANN_RECTIFY: STORE_EACH(run, vec_rectify(X, X, alpha)); break;
   case GANN_ELU: STORE_EACH(run, beta * elu(X, alpha)); break;
   case GANN_SOFTPLUS: STORE_EACH(run, vec_softplus(alpha * X) / alpha); break;
   case GANN_SOFTSIGN: STORE_EACH(run, softsign(X)); break;
   case GANN_SILU: STORE_EACH(run, silu(X)); break;
-  case GANN_GELU: STORE_EACH(run, vec_gelu(X)); break;
+  case GANN_GELU: STORE_EACH(run, gelu(X)); break;
   case GANN_LGAMMA: STORE_EACH(run, vec_lgamma(X)); break;
   case GANN_POLYGAMMA: STORE_EACH(run, polygamma((int)f.alpha, X)); break;
   case GANN_UNARY_OP_COUNT: break;
@@ -100,10 +152,6 @@ GANN_INLINE vec asin_slope(vec x) { return 1 / vec_sqrt((1 - x) * (1 + x)); }
 GANN_INLINE vec silu_slope(vec x) {
   vec e = vec_exp(-vec_abs(x)), likely = 1 / (1 + e), unlikely = e * likely;
   return vec_select(x < 0, unlikely, likely) * (1 + x * vec_select(x < 0, likely, unlikely));
-}
-
-GANN_INLINE vec gelu_slope(vec x) {
-  return vec_normal_cdf(x) + x * vec_gaussian(x, 0.5F) * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
 }
 
 static void gradient(const gann_run *run, void *context) {
