@@ -146,15 +146,14 @@ static gann_status pointwise_loss(const gann_tensor *loss, const gann_tensor *gr
                                   const gann_tensor *target_grad,
                                   const gann_pointwise_problem *problem) {
   enum { BLOCK = 512 };
-  const gann_loss_runs *runs = target_grad ? &PLAIN : runs_for(loss->dtype);
+  const gann_loss_runs *runs = runs_for(loss->dtype);
   int64_t count = gann_numel(problem->x), blocks = gann_ceil_div(count, BLOCK);
   GANN_AUTO_FREE double *sums = NULL;
   GANN_ALLOC(sums, blocks);
-#pragma omp parallel for num_threads(gann_team_for(count * 4))
-  for (int64_t i = 0; i < blocks; i++)
-    sums[i] =
-        runs->pointwise(&(gann_pointwise_run){problem, address(grad, 0), address(target_grad, 0),
-                                              i * BLOCK, gann_min((i + 1) * BLOCK, count)});
+  GANN_PARALLEL_FOR(gann_threads_for(count * 4), i, blocks,
+                    sums[i] = runs->pointwise(
+                        &(gann_pointwise_run){problem, address(grad, 0), address(target_grad, 0),
+                                              i * BLOCK, gann_min((i + 1) * BLOCK, count)}));
   double sum = 0;
   for (int64_t i = 0; i < blocks; i++) sum += sums[i];
   gann_store(gann_data(loss), loss->dtype, 0, sum * problem->scale);

@@ -22,8 +22,7 @@ typedef struct gann_loss_runs {
   // out = (x - shift) scale + offset
   void (*rescale)(void *out, const void *x, int64_t count, gann_dtype dtype, double shift,
                   double scale, double offset);
-  // The sum of the weighted terms, before scaling; NaN if one is refused. The tuned version takes
-  // no target gradient.
+  // The sum of the weighted terms, before scaling; NaN if one is refused.
   double (*pointwise)(const gann_pointwise_run *run);
 } gann_loss_runs;
 

@@ -44,7 +44,7 @@ static void rescale(void *out, const void *x, int64_t count, gann_dtype dtype, d
 }
 
 typedef struct vec_loss {
-  vec value, slope;
+  vec value, slope, target_slope;
 } vec_loss;
 
 // NaN in the lanes where p is no probability.
@@ -54,9 +54,10 @@ GANN_INLINE vec unless_refused(vec p, vec value) {
 
 GANN_INLINE vec_loss entropy(vec x, vec target) {
   vec yes = x + (real)GANN_ENTROPY_FLOOR, no = (1 - x) + (real)GANN_ENTROPY_FLOOR;
-  vec value = -target * vec_log(yes) - (1 - target) * vec_log(no);
+  vec log_yes = vec_log(yes), log_no = vec_log(no);
+  vec value = -target * log_yes - (1 - target) * log_no;
   return (vec_loss){unless_refused(x, unless_refused(target, value)),
-                    (1 - target) / no - target / yes};
+                    (1 - target) / no - target / yes, log_no - log_yes};
 }
 
 GANN_INLINE vec_loss entropy_of_logits(vec x, vec target) {
@@ -66,18 +67,19 @@ GANN_INLINE vec_loss entropy_of_logits(vec x, vec target) {
   // log1p(odds): the second term puts back what rounding `total` lost.
   vec value = vec_log_normal(total) + (odds - (total - 1)) / total;
   value += vec_select(miss == 0, zero, x * miss);
-  return (vec_loss){unless_refused(target, value), miss + vec_select(x > 0, -unlikely, unlikely)};
+  return (vec_loss){unless_refused(target, value), miss + vec_select(x > 0, -unlikely, unlikely),
+                    -x};
 }
 
 GANN_INLINE vec_loss loss_at(gann_pointwise_kind kind, vec x, vec target) {
   vec error = x - target, size = vec_abs(error);
   vec sign = vec_select(error < 0, vec_splat(-1), vec_splat(1));
+  vec slope = vec_select(size > (real)(kind == GANN_SMOOTH_L1), sign, error);
   switch (kind) {
-  case GANN_SQUARED_ERROR: return (vec_loss){error * error, 2 * error};
-  case GANN_ABSOLUTE_ERROR: return (vec_loss){size, vec_select(size > 0, sign, error)};
+  case GANN_SQUARED_ERROR: return (vec_loss){error * error, 2 * error, -2 * error};
+  case GANN_ABSOLUTE_ERROR: return (vec_loss){size, slope, -slope};
   case GANN_SMOOTH_L1:
-    return (vec_loss){vec_select(size < 1, error * error / 2, size - (real)0.5),
-                      vec_select(size > 1, sign, error)};
+    return (vec_loss){vec_select(size < 1, error * error / 2, size - (real)0.5), slope, -slope};
   case GANN_BINARY_ENTROPY: return entropy(x, target);
   default: return entropy_of_logits(x, target);
   }
@@ -99,6 +101,9 @@ static double pointwise(const gann_pointwise_run *run) {
     sum += vec_select(weight == 0, zero, weight * at.value);
     vec slope = vec_select(weight == 0, zero, weight * scale * at.slope);
     if (run->grad) vec_store_up_to((real *)run->grad + i, slope, left);
+    if (run->target_grad)
+      vec_store_up_to((real *)run->target_grad + i,
+                      vec_select(weight == 0, zero, weight * scale * at.target_slope), left);
   }
   return vec_sum(sum);
 }
