@@ -179,6 +179,16 @@ describe('the tuned tensor kernels', function()
     end)
   end)
 
+  it('work along an axis whose step is a large power of two', function()
+    gann.manualSeed(1)
+    local x, seed = gann.randn(150, 1024):narrow(2, 2, 200), gann.randn(150, 200)
+    support.assertTunedMatchesPlain(function()
+      local input = x:detach():requiresGrad()
+      gann.softmax(input, 1):backward(seed)
+      return { softmax = gann.softmax(x, 1), gradient = input:grad(), sums = x:cumsum(1), argmax = x:argmax(1) }
+    end, 2e-6, 1)
+  end)
+
   it('find extremes and orders, with ties and special values', function()
     sweep(60, DTYPES, 0, function(shape, dtype)
       local x, axis = randomView(shape, dtype, pick { withSpecialValues, normal }, true), math.random(#shape)

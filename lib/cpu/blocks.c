@@ -7,6 +7,7 @@ enum {
   LONG_ROW = 96,        // from this length, a call for each row costs less than packing the rows
   TRANSPOSED_ROWS = 16, // so that a transposed operand is read in whole cache lines
   UNBUFFERED_BYTES = 32768,
+  SMALL_TENSOR = 8192, // elements
 };
 
 // The axis along which an operand is contiguous, if it is strided along the innermost one; else 0.
@@ -113,11 +114,26 @@ static void map_part(const gann_blocks *blocks, int64_t part, int64_t parts, gan
   }
 }
 
+// Small contiguous tensors are one run, which takes less time than cutting blocks does.
+static bool is_one_run(gann_run *run, const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+  for (int t = 0; t < GANN_WALK_OPERANDS && tensors[t]; t++) {
+    if (!gann_is_contiguous(tensors[t])) return false;
+    run->data[t] = gann_data(tensors[t]);
+    run->dtype[t] = tensors[t]->dtype;
+  }
+  return true;
+}
+
 void gann_map_in_order(int leader, int cost, gann_visitor *visit, void *context,
                        const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
   int64_t total = gann_numel(tensors[0]), item_size = 1;
   if (total == 0 || gann_kernel_level() == GANN_PLAIN) {
     gann_walk_operands(gann_threads_for(cost * total), visit, context, tensors);
+    return;
+  }
+  gann_run whole = {.step = {1, 1, 1, 1}, .count = total};
+  if (total <= SMALL_TENSOR && is_one_run(&whole, tensors)) {
+    visit(&whole, context);
     return;
   }
   gann_blocks blocks;
@@ -138,6 +154,30 @@ void gann_map(int cost, gann_visitor *visit, void *context,
   gann_map_in_order(0, cost, visit, context, tensors);
 }
 
+static bool has_constant_rows(const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+  gann_layout layout;
+  gann_merge_axes(&layout, tensors, 0);
+  const gann_walk_axis *row = &layout.axes[0];
+  int64_t strides = 0, constants = 0;
+  for (int t = 0; t < layout.operands; t++) {
+    strides |= row->stride[t];
+    constants += row->stride[t] == 0;
+  }
+  return row->stride[0] == 1 && strides == 1 && constants > 0 &&
+         (row->size >= LONG_ROW || layout.ndim == 1);
+}
+
+void gann_map_with_constants(int cost, gann_visitor *visit, void *context,
+                             const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+  bool are_contiguous = true;
+  for (int t = 0; t < GANN_WALK_OPERANDS && tensors[t]; t++)
+    are_contiguous = are_contiguous && gann_is_contiguous(tensors[t]);
+  if (!are_contiguous && has_constant_rows(tensors))
+    gann_walk_operands(gann_threads_for(cost * gann_numel(tensors[0])), visit, context, tensors);
+  else
+    gann_map(cost, visit, context, tensors);
+}
+
 static void move_block(const gann_blocks *blocks, int64_t index) {
   gann_block block;
   gann_block_at(&block, blocks, index);
@@ -147,6 +187,11 @@ static void move_block(const gann_blocks *blocks, int64_t index) {
 void gann_move_elements(const gann_tensor *to, const gann_tensor *from) {
   int64_t total = gann_numel(to);
   if (total == 0) return;
+  gann_run whole = {0};
+  if (total <= SMALL_TENSOR && is_one_run(&whole, GANN_OPERANDS(to, from))) {
+    memcpy(whole.data[0], whole.data[1], total * gann_dtype_size(to->dtype));
+    return;
+  }
   gann_blocks blocks;
   gann_merge_axes(&blocks.layout, GANN_OPERANDS(to, from), 0);
   gann_cut_blocks(&blocks, UNBUFFERED_BYTES / blocks.layout.item_size[0], 1);

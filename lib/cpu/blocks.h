@@ -17,6 +17,10 @@ void gann_map(int cost, gann_visitor *visit, void *context,
 void gann_map_in_order(int leader, int cost, gann_visitor *visit, void *context,
                        const gann_tensor *const tensors[GANN_WALK_OPERANDS]);
 
+// gann_map for a visitor that also takes inputs with a step of 0, which then need no buffer.
+void gann_map_with_constants(int cost, gann_visitor *visit, void *context,
+                             const gann_tensor *const tensors[GANN_WALK_OPERANDS]);
+
 // Copies between tensors of one dtype that do not overlap.
 void gann_move_elements(const gann_tensor *to, const gann_tensor *from);
 

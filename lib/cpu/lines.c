@@ -8,6 +8,9 @@ enum {
   WIDE_PANEL = 8, // as many lines as fill enough of a vector
   PANEL_ELEMENTS = 2048,
   PANEL_LINES = 16, // a panel across has a multiple of this many lines: the widest vector's lanes
+  // Lines that crowd the cache span this many bytes, and are copied in panels of this size.
+  CROWDED_BYTES = 1 << 19,
+  CROWDED_ELEMENTS = 32768,
 };
 
 typedef struct line_plan {
@@ -19,6 +22,13 @@ typedef struct line_plan {
   int64_t offset[GANN_LINE_OPERANDS], bytes; // of the copies, within a thread's memory
 } line_plan;
 
+// Steps of a large power of two put all of a line's elements in the same few sets of the cache.
+static bool crowds_cache(int64_t length, int64_t step_bytes) {
+  const int64_t power = step_bytes & -step_bytes;
+  return power >= 512 && length <= CROWDED_ELEMENTS / PANEL_LINES &&
+         length * gann_min(power, 65536) >= CROWDED_BYTES;
+}
+
 static void plan_panels(line_plan *plan, int threads) {
   const gann_line_job *job = plan->job;
   const gann_walk_axis *lines = &plan->starts.axes[0];
@@ -28,6 +38,9 @@ static void plan_panels(line_plan *plan, int threads) {
       job->form == GANN_ALONG_OR_ACROSS &&
       (lines->size >= WIDE_PANEL ? length < LONG_LINE || !lies_along : lines->size > length);
   plan->width = gann_max(PANEL_ELEMENTS / length, lines->size >= 16 * threads ? 4 : 1);
+  const bool crowded =
+      plan->across && crowds_cache(length, plan->step[1] * plan->starts.item_size[1]);
+  if (crowded) plan->width = gann_min(CROWDED_ELEMENTS / length, 8 * (int64_t)PANEL_LINES);
   // Strided lines are copied several at a time, since they share cache lines.
   if (plan->across || (!lies_along && lines->size >= PANEL_LINES * threads))
     plan->width = gann_round_up(plan->width, PANEL_LINES);
@@ -37,8 +50,8 @@ static void plan_panels(line_plan *plan, int threads) {
 
   plan->bytes = gann_round_up(job->scratch_bytes, 64);
   for (int t = 0; t < plan->starts.operands; t++) {
-    bool contiguous =
-        plan->across ? lines->stride[t] == 1 : plan->step[t] == 1 || plan->length[t] == 1;
+    bool contiguous = plan->across ? lines->stride[t] == 1 && !crowded
+                                   : plan->step[t] == 1 || plan->length[t] == 1;
     plan->packed[t] = job->form != GANN_ANY_STRIDES && !contiguous;
     plan->offset[t] = plan->bytes;
     if (plan->packed[t])

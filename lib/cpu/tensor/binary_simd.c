@@ -15,11 +15,25 @@ static __attribute__((noinline)) vec power(vec x, vec y, double offset) {
   return vec_pow(x, y, offset);
 }
 
+// An input's vectors. One with a step of 0 stays on a vector that repeats its element.
+typedef struct source {
+  const real *data;
+  int64_t moves; // all ones, or 0
+} source;
+
+GANN_INLINE source source_of(const gann_run *run, int operand, vec *repeated) {
+  if (run->step[operand] != 0) return (source){run->data[operand], -1};
+  *repeated = vec_splat(*(const real *)run->data[operand]);
+  return (source){(const real *)repeated, 0};
+}
+
 static void value(const gann_run *run, void *context) {
   const gann_binary_function *f = context;
   const real alpha = (real)f->alpha;
-#define A INPUT(1)
-#define B INPUT(2)
+  vec repeated[2];
+  const source a = source_of(run, 1, &repeated[0]), b = source_of(run, 2, &repeated[1]);
+#define A vec_load_up_to(a.data + (at & a.moves), own.count - at)
+#define B vec_load_up_to(b.data + (at & b.moves), own.count - at)
   switch (f->op) {
   case GANN_ADD: STORE_EACH(run, A + alpha * B); break;
   case GANN_MUL: STORE_EACH(run, A * B); break;

@@ -27,6 +27,10 @@ gann_status gann_cpu_copy(const gann_tensor *out, const gann_tensor *x) {
 
 // A copy from one element that stands for all.
 gann_status gann_cpu_fill(const gann_tensor *out, double value) {
+  if (gann_numel(out) == 1) {
+    gann_store(gann_data(out), out->dtype, 0, value);
+    return GANN_OK;
+  }
   union {
     float single;
     double number;

@@ -93,7 +93,9 @@ static gann_status binary(const gann_tensor *out, gann_binary_op op, const gann_
                           const gann_tensor *b, double alpha) {
   gann_binary_function f = {.op = op, .alpha = alpha};
   int cost = op == GANN_MOD || op == GANN_POW || op == GANN_ATAN2 ? TRANSCENDENTAL : 1;
-  gann_map(cost, gann_binary_visitor(op, a->dtype), &f, GANN_OPERANDS(out, a, b));
+  bool takes_constants = gann_is_floating(out->dtype);
+  (takes_constants ? gann_map_with_constants : gann_map)(cost, gann_binary_visitor(op, a->dtype),
+                                                         &f, GANN_OPERANDS(out, a, b));
   GANN_CHECK(!f.divided_by_zero, "integer division by zero");
   return GANN_OK;
 }

@@ -19,7 +19,9 @@ typedef struct gann_unary_loops {
 
 // For a floating dtype.
 typedef struct gann_binary_loops {
-  gann_visitor *value;    // out, a, b; the context is a gann_binary_function but no comparison
+  // out, a, b, where a and b may have a step of 0. The context is a gann_binary_function but no
+  // comparison.
+  gann_visitor *value;
   gann_visitor *gradient; // out, grad, a, b; the context is a gann_slope
 } gann_binary_loops;
 

@@ -118,12 +118,35 @@ GANN_INLINE void fold_rows(method m, plane p) {
   }
 }
 
+// As many vectors of columns as keep their totals in registers.
+enum { STRIPE = 8 };
+
+// Folds a stripe down `depth` rows, reading whole cache lines of each.
+GANN_INLINE void fold_stripe(method m, int64_t *totals, const char *from, int64_t step,
+                             int64_t depth) {
+  wide sums[STRIPE];
+  VEC_UNROLLED for (int64_t v = 0; v < STRIPE; v++) {
+    sums[v] = wide_load_up_to(totals + v * WIDE_LANES, WIDE_LANES);
+  }
+  _Pragma("GCC unroll 1") for (; depth > 0; depth--, from += step) {
+    VEC_UNROLLED for (int64_t v = 0; v < STRIPE; v++) {
+      sums[v] = merge(m, sums[v], load(m, from + v * WIDE_LANES * term_size(m), WIDE_LANES));
+    }
+  }
+  VEC_UNROLLED for (int64_t v = 0; v < STRIPE; v++) {
+    wide_store_up_to(totals + v * WIDE_LANES, sums[v], WIDE_LANES);
+  }
+}
+
 // Each column has one total, or one for each row.
 GANN_INLINE void fold_columns(method m, plane p) {
   const int64_t depth = p.total_stride == 0 ? p.rows : 1;
   for (int64_t row = 0; row < p.rows; row += depth) {
     const char *terms = p.terms + row * p.term_stride;
     int64_t *totals = p.totals + row * p.total_stride, i = 0;
+    const int64_t stripe = (int64_t)STRIPE * WIDE_LANES;
+    for (; p.total_step == 1 && i + stripe <= p.columns; i += stripe)
+      fold_stripe(m, totals + i, terms + i * term_size(m), p.term_stride, depth);
     for (; p.total_step == 1 && i + WIDE_LANES <= p.columns; i += WIDE_LANES)
       update(m, totals + i, 1,
              fold_vectors(m, terms + i * term_size(m), p.term_stride, depth, WIDE_LANES),
