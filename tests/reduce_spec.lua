@@ -28,6 +28,17 @@ describe('a reduction over a list of axes', function()
     end)
   end
 
+  it('finds the largest in any layout', function()
+    gann.manualSeed(1)
+    for _, order in ipairs { { 1, 2, 3, 4 }, { 4, 1, 3, 2 }, { 2, 3, 4, 1 } } do
+      for _, length in ipairs { 1, 3, 5 } do
+        local x = support.randn(2, 3, 4, 5):narrow(4, 1, length):permute(order)
+        assertClose(x:max(1):max(3):max(4), x:max { 1, 3, 4 }, 0)
+        assertClose(x:min(2):min(3), x:min { 3, 2 }, 0)
+      end
+    end
+  end)
+
   it('reduces nothing for an empty list, and refuses a bad one', function()
     local x = gann.Tensor { { 1, 2 }, { 3, 4 } }
     assertClose(x, x:sum {})

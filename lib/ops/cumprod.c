@@ -1,6 +1,7 @@
 // Running products along an axis.
 #include "core/op.h"
 #include "ops/expression.h"
+#include "ops/reduce.h"
 
 typedef struct scan {
   int axis;
@@ -24,7 +25,14 @@ static gann_status forward(const gann_call *call) {
 static gann_status backward(const gann_backward_call *call) {
   int axis = ((const scan *)call->attributes)->axis;
   GANN_EXPRESSION(e);
-  gann_term x = &call->inputs[0], zero = ex_indicator_with(e, GANN_EQ, x, 0);
+  gann_term x = &call->inputs[0];
+  bool has_no_zero = false;
+  GANN_TRY(gann_holds_nowhere(&has_no_zero, x, GANN_EQ, 0));
+  if (has_no_zero) {
+    gann_term terms = ex_mul(e, EX(e, gann_cumprod, x, axis), call->grad);
+    return ex_result(call->grads[0], e, ex_div(e, EX(e, gann_cumsum, terms, axis, true), x));
+  }
+  gann_term zero = ex_indicator_with(e, GANN_EQ, x, 0);
   gann_term factors = ex_add(e, x, zero), zeros_so_far = EX(e, gann_cumsum, zero, axis, false);
   gann_term terms = ex_mul(e, EX(e, gann_cumprod, factors, axis), call->grad);
   gann_term sums[2];

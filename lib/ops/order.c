@@ -103,24 +103,43 @@ gann_status gann_ranked(gann_tensor *values, gann_tensor *indices, const gann_te
   return pick(values, indices, &ARG_SORT, x, (ordering){axis, descending, first, count});
 }
 
-// The axes go from the innermost in memory outwards, which needs no copy of x.
+// x's axes are put in their order in memory, and reduced ones that are neighbours there are merged,
+// so that lines are long. They then go from the innermost outwards.
 gann_status gann_extreme_over(gann_tensor *out, const gann_tensor *x, const gann_reducing *over,
                               bool largest) {
-  GANN_AUTO gann_tensor rest = {0}, indices = {0};
+  GANN_AUTO gann_tensor ordered = {0}, rest = {0}, result = {0};
   if (over->dropped > 0 && gann_is_contiguous(x))
-    return gann_extreme(out, &indices, x, GANN_ALL_AXES, largest);
+    return gann_extreme(out, &rest, x, GANN_ALL_AXES, largest);
   if (over->axes.ndim == 0) return gann_clone(out, x);
   int order[GANN_MAX_DIMS];
   gann_memory_order(order, x);
-  gann_alias(&rest, x);
-  for (int place = x->shape.ndim - 1; place >= 0; place--) {
-    for (int i = 0; i < over->axes.ndim; i++) {
-      if (over->axes.sizes[i] != order[place]) continue;
-      GANN_AUTO gann_tensor fewer = {0}, positions = {0};
-      GANN_TRY(gann_extreme(&fewer, &positions, &rest, order[place], largest));
-      gann_release(&rest);
-      gann_move(&rest, &fewer);
+  bool is_named[GANN_MAX_DIMS] = {false}, is_reduced[GANN_MAX_DIMS] = {false};
+  for (int i = 0; i < over->axes.ndim; i++) is_named[over->axes.sizes[i]] = true;
+  gann_shape places = {.ndim = x->shape.ndim}, inverse = places, kept = places, merged = {0};
+  for (int i = 0; i < places.ndim; i++) {
+    const int axis = order[i];
+    const int64_t size = x->shape.sizes[axis];
+    places.sizes[i] = axis;
+    inverse.sizes[axis] = i;
+    kept.sizes[i] = is_named[axis] ? 1 : size;
+    if (i > 0 && is_named[axis] && is_named[order[i - 1]] &&
+        x->strides[order[i - 1]] == size * x->strides[axis]) {
+      merged.sizes[merged.ndim - 1] *= size;
+    } else {
+      is_reduced[merged.ndim] = is_named[axis];
+      merged.sizes[merged.ndim++] = size;
     }
   }
-  return gann_view(out, &rest, over->dropped > 0 ? &(gann_shape){0} : &rest.shape);
+  GANN_TRY(gann_permute(&ordered, x, &places));
+  GANN_TRY(gann_reshape(&rest, &ordered, &merged));
+  for (int axis = merged.ndim - 1; axis >= 0; axis--) {
+    if (!is_reduced[axis]) continue;
+    GANN_AUTO gann_tensor fewer = {0}, positions = {0};
+    GANN_TRY(gann_extreme(&fewer, &positions, &rest, axis, largest));
+    gann_release(&rest);
+    gann_move(&rest, &fewer);
+  }
+  if (over->dropped > 0) return gann_view(out, &rest, &(gann_shape){0});
+  GANN_TRY(gann_view(&result, &rest, &kept));
+  return gann_permute(out, &result, &inverse);
 }

@@ -54,6 +54,17 @@ gann_status gann_accumulate(gann_tensor *out, const gann_shape *shape, gann_dtyp
   return gann_accumulate_into(out, combiner, terms);
 }
 
+gann_status gann_holds_nowhere(bool *out, const gann_tensor *x, gann_binary_op op, double number) {
+  *out = false;
+  if (x->device != GANN_CPU) return GANN_OK;
+  GANN_AUTO gann_tensor other = {0}, found = {0};
+  GANN_TRY(gann_full(&other, &(gann_shape){0}, number, x->dtype, x->device));
+  GANN_TRY(gann_accumulate(&found, &other.shape, GANN_UINT8, GANN_COMBINE_ANY,
+                           (gann_terms){x, &other, .op = op}));
+  *out = *(const uint8_t *)gann_data(&found) == 0;
+  return GANN_OK;
+}
+
 static gann_status sum_forward(const gann_call *call) {
   return gann_accumulate_into(call->outputs[0], GANN_COMBINE_SUM,
                               (gann_terms){.x = call->inputs[0]});
@@ -110,7 +121,14 @@ static gann_status prod_forward(const gann_call *call) {
 // one, and it is 0 wherever another element is.
 static gann_status prod_backward(const gann_backward_call *call) {
   GANN_EXPRESSION(e);
-  gann_term x = &call->inputs[0], zero = ex_indicator_with(e, GANN_EQ, x, 0);
+  gann_term x = &call->inputs[0];
+  bool has_no_zero = false;
+  GANN_TRY(gann_holds_nowhere(&has_no_zero, x, GANN_EQ, 0));
+  if (has_no_zero) {
+    gann_term product = EX(e, prod_over, x, call->attributes);
+    return ex_result(call->grads[0], e, ex_div(e, ex_mul(e, product, call->grad), x));
+  }
+  gann_term zero = ex_indicator_with(e, GANN_EQ, x, 0);
   gann_term alone = ex_indicator(e, GANN_EQ, zero, EX(e, gann_sum_over, zero, call->attributes));
   gann_term factors = ex_add(e, x, zero), product = EX(e, prod_over, factors, call->attributes);
   return ex_result(call->grads[0], e,

@@ -25,6 +25,10 @@ gann_status gann_accumulate_into(const gann_tensor *out, gann_combiner combiner,
 gann_status gann_accumulate(gann_tensor *out, const gann_shape *shape, gann_dtype dtype,
                             gann_combiner combiner, gann_terms terms);
 
+// Whether `x op number` is known to hold for no element, which allows a shortcut. Only the CPU can
+// tell without waiting for the device.
+gann_status gann_holds_nowhere(bool *out, const gann_tensor *x, gann_binary_op op, double number);
+
 gann_status gann_sum_over(gann_tensor *out, const gann_tensor *x, const gann_reducing *over);
 gann_status gann_mean_over(gann_tensor *out, const gann_tensor *x, const gann_reducing *over);
 gann_status gann_var_over(gann_tensor *out, const gann_tensor *x, const gann_reducing *over);

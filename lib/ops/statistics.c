@@ -104,10 +104,17 @@ static gann_status norm_values(const gann_call *call, double p) {
   const gann_tensor *x = call->inputs[0], *out = call->outputs[0];
   if (p == 1)
     return gann_accumulate_into(out, GANN_COMBINE_SUM, (gann_terms){x, .function = &MAGNITUDE});
-  if (p != 2 || x->dtype == GANN_FLOAT64) return scaled_norm(call, p);
-  GANN_AUTO gann_tensor squares = {0}; // for which float64 has the range
+  if (p != 2 || (x->dtype == GANN_FLOAT64 && x->device != GANN_CPU)) return scaled_norm(call, p);
+  GANN_AUTO gann_tensor squares = {0};
   GANN_TRY(gann_accumulate(&squares, &out->shape, GANN_FLOAT64, GANN_COMBINE_SQUARES,
                            (gann_terms){.x = x}));
+  // float64 has the range for the squares of float32, but not always for its own.
+  bool is_in_range = true;
+  if (x->dtype == GANN_FLOAT64) {
+    GANN_TRY(gann_holds_nowhere(&is_in_range, &squares, GANN_LT, DBL_MIN / DBL_EPSILON));
+    if (is_in_range) GANN_TRY(gann_holds_nowhere(&is_in_range, &squares, GANN_GT, DBL_MAX));
+  }
+  if (!is_in_range) return scaled_norm(call, p);
   GANN_TRY(gann_unary_in_place(&squares, GANN_SQRT, 0, 0));
   return gann_copy(call->outputs[0], &squares);
 }

@@ -23,9 +23,18 @@ enum { GANN_WIDE_SLICE = 16 };
 
 typedef void gann_slice_mover(const gann_slices *job);
 
+typedef struct gann_segments {
+  const gann_tensor *x; // (rows, columns), contiguous
+  const int64_t *indices;
+  void *best;    // (segments, columns)
+  int32_t *rows; // the same, starting as 0: which row holds each maximum, from 1
+} gann_segments;
+
 typedef struct gann_index_loops {
   gann_slice_mover *read[2], *write[2], *add[2]; // for the variant's integers, and for its reals
   bool (*in_range)(const int64_t *indices, int64_t count, int64_t step, int64_t size);
+  // Reads all the indices, and the rows of the segments from `first`, from 0, up to `end`.
+  void (*find_maxima)(const gann_segments *job, int64_t first, int64_t end);
 } gann_index_loops;
 
 GANN_DECLARE_VARIANTS(gann_index_loops, gann_index_loops);

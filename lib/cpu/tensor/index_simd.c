@@ -1,6 +1,7 @@
-// The inner loops of gathers and scatters.
+// The inner loops of gathers, scatters and segments' maxima.
 #include "cpu/simd/vec.h"
 #include "cpu/tensor/index.h"
+#include "ops/index_kernels.h"
 
 enum { PREFETCH_AHEAD = 8, CHUNK = 256 };
 
@@ -44,16 +45,26 @@ GANN_INLINE void move_narrow(action act, bool is_real, gann_slices job, int64_t 
                place_of(&job, i, item_size), width);
 }
 
-GANN_INLINE void move_lines(action act, bool is_real, gann_slices job) {
+// Takes `lines` lines in turn, so that two writes to one place are seldom close in time.
+GANN_INLINE void move_line_group(action act, bool is_real, gann_slices job, int64_t first,
+                                 int lines) {
   int64_t item_size = is_real ? sizeof(real) : sizeof(paired_integer);
-  for (int64_t i = 0; i < job.count; i++) {
-    char *values = job.values + i * job.values_step * item_size;
-    char *indexed = job.indexed + i * job.indexed_step * item_size;
-    const int64_t *indices = job.indices + i * job.indices_step;
+  char *values = job.values + first * job.values_step * item_size;
+  char *indexed = job.indexed + first * job.indexed_step * item_size;
+  const int64_t *indices = job.indices + first * job.indices_step;
+  for (int64_t j = 0; j < job.line; j++) {
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < job.line; j++)
-      move_slice(act, is_real, values + j * item_size, indexed + (indices[j] - 1) * item_size, 1);
+    for (int64_t i = 0; i < lines; i++)
+      move_slice(
+          act, is_real, values + (i * job.values_step + j) * item_size,
+          indexed + (i * job.indexed_step + indices[i * job.indices_step + j] - 1) * item_size, 1);
   }
+}
+
+GANN_INLINE void move_lines(action act, bool is_real, gann_slices job) {
+  int64_t i = 0;
+  for (; i + 4 <= job.count; i += 4) move_line_group(act, is_real, job, i, 4);
+  for (; i < job.count; i++) move_line_group(act, is_real, job, i, 1);
 }
 
 // Lists this thread's slices first, without a branch, so that it can fetch them ahead.
@@ -107,7 +118,41 @@ static bool in_range(const int64_t *indices, int64_t count, int64_t step, int64_
   return signs >> 63 == 0;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression)
+#define DEFINE_RAISE_MAXIMA(type)                                                                  \
+  GANN_INLINE void raise_maxima_##type(type *restrict best, int32_t *restrict rows,                \
+                                       const type *restrict values, int32_t row, int64_t count) {  \
+    const bool is_first = rows[0] == 0;                                                            \
+    if (is_first) memcpy(best, values, count * sizeof *best);                                      \
+    for (int64_t j = 0; is_first && j < count; j++) rows[j] = row;                                 \
+    for (int64_t j = 0; j < count; j++) {                                                          \
+      const type value = values[j], former = best[j];                                              \
+      const int32_t wins = -(int32_t)GANN_PRECEDES(former, value);                                 \
+      best[j] = wins ? value : former;                                                             \
+      rows[j] ^= (rows[j] ^ row) & wins;                                                           \
+    }                                                                                              \
+  }
+DEFINE_RAISE_MAXIMA(real)
+DEFINE_RAISE_MAXIMA(paired_integer)
+// NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression)
+
+static void find_maxima(const gann_segments *job, int64_t first, int64_t end) {
+  const int64_t columns = job->x->shape.sizes[1];
+  const void *x = gann_data(job->x);
+  for (int32_t row = 0; row < job->x->shape.sizes[0]; row++) {
+    const int64_t segment = job->indices[row] - 1, to = segment * columns, from = row * columns;
+    if (segment < first || segment >= end) continue;
+    if (gann_is_floating(job->x->dtype))
+      raise_maxima_real((real *)job->best + to, job->rows + to, (const real *)x + from, row + 1,
+                        columns);
+    else
+      raise_maxima_paired_integer((paired_integer *)job->best + to, job->rows + to,
+                                  (const paired_integer *)x + from, row + 1, columns);
+  }
+}
+
 const gann_index_loops GANN_VARIANT(gann_index_loops) = {{read_integers, read_reals},
                                                          {write_integers, write_reals},
                                                          {add_integers, add_reals},
-                                                         in_range};
+                                                         in_range,
+                                                         find_maxima};

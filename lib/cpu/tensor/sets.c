@@ -2,49 +2,13 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "cpu/box.h"
 #include "cpu/tensor/index.h"
 #include "ops/index_kernels.h"
 
 #define FOR_EACH_TYPE(define) define(float) define(double) define(int64_t) define(uint8_t)
 #define BY_DTYPE(name, dtype)                                                                      \
   GANN_FOR_DTYPE(dtype, name##_float, name##_double, name##_int64_t, name##_uint8_t)
-
-// NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression)
-
-typedef struct segments {
-  const gann_tensor *x;
-  const int64_t *indices;
-  void *best;    // (count, columns)
-  int32_t *rows; // the same, starting as 0
-  int64_t count;
-  int parts;
-} segments;
-
-// Each part reads all the indices, and the rows of its own segments.
-#define DEFINE_FIND_MAXIMA(type)                                                                   \
-  static void find_maxima_##type(const segments *job, int64_t part) {                              \
-    int64_t columns = job->x->shape.sizes[1];                                                      \
-    int64_t first = job->count * part / job->parts, end = job->count * (part + 1) / job->parts;    \
-    const type *x = gann_data(job->x);                                                             \
-    for (int32_t row = 0; row < job->x->shape.sizes[0]; row++) {                                   \
-      int64_t segment = job->indices[row] - 1;                                                     \
-      if (segment < first || segment >= end) continue;                                             \
-      const type *restrict values = x + row * columns;                                             \
-      type *restrict best = (type *)job->best + segment * columns;                                 \
-      int32_t *restrict rows = job->rows + segment * columns;                                      \
-      if (rows[0] == 0) {                                                                          \
-        memcpy(best, values, columns * sizeof *best);                                              \
-        for (int64_t j = 0; j < columns; j++) rows[j] = row + 1;                                   \
-      }                                                                                            \
-      for (int64_t j = 0; j < columns; j++) {                                                      \
-        type value = values[j], former = best[j];                                                  \
-        int32_t wins = -(int32_t)GANN_PRECEDES(former, value);                                     \
-        best[j] = wins ? value : former;                                                           \
-        rows[j] ^= (rows[j] ^ (row + 1)) & wins;                                                   \
-      }                                                                                            \
-    }                                                                                              \
-  }
-FOR_EACH_TYPE(DEFINE_FIND_MAXIMA)
 
 static gann_status segment_argmax(const gann_tensor *rows, const gann_tensor *x,
                                   const gann_tensor *indices) {
@@ -57,8 +21,11 @@ static gann_status segment_argmax(const gann_tensor *rows, const gann_tensor *x,
   GANN_ALLOC(found, cells);
   memset(found, 0, cells * sizeof *found);
   int parts = x->shape.sizes[1] >= 16 ? gann_threads_for(gann_numel(x)) : 1;
-  segments job = {x, gann_data(indices), gann_data(&best), found, rows->shape.sizes[0], parts};
-  GANN_PARALLEL_FOR(parts, part, parts, BY_DTYPE(find_maxima, x->dtype)(&job, part));
+  gann_segments job = {x, gann_data(indices), gann_data(&best), found};
+  int64_t count = rows->shape.sizes[0];
+  const gann_index_loops *loops = GANN_PICK_BY_SIZE(gann_index_loops, gann_dtype_size(x->dtype));
+  GANN_PARALLEL_FOR(parts, part, parts,
+                    loops->find_maxima(&job, count * part / parts, count * (part + 1) / parts));
   for (int64_t i = 0; i < cells; i++) results[i] = found[i];
   return GANN_OK;
 }
@@ -110,6 +77,8 @@ static gann_status nonzero(gann_tensor *out, const gann_tensor *mask) {
   GANN_PARALLEL_FOR(threads, piece, pieces, list_piece(out, mask, starts, piece));
   return GANN_OK;
 }
+
+// NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression)
 
 typedef struct binning {
   const gann_tensor *x;
