@@ -44,7 +44,6 @@ local function addJobs(jobs, word, inputs, lua, python)
           inputs = inputsOf(inputs, SIZES[size]),
           lua = lua:gsub('%$', name:match('^[^:]*')),
           python = python:gsub('%$', twin ~= '' and twin or name:match('^[^:]*')),
-          repeats = size == 'small' and 20 or 1, -- between two readings of the clock
           strided = layout == 'strided',
           backward = pass == 'backward',
           compared = not flags:find('~', 1, true),

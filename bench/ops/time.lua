@@ -44,15 +44,14 @@ local function fingerprint(x)
   return { x:dot(cosines(x:nElement())):item(), x:norm():item() }
 end
 
-local function medianMilliseconds(step)
-  local times, stop = {}, gann.clock() + args.seconds
-  while #times < 3 or gann.clock() < stop do
-    local start = gann.clock()
-    gann.scope(step)
-    times[#times + 1] = gann.clock() - start
-  end
-  table.sort(times)
-  return 1e3 * times[math.ceil(#times / 2)]
+-- A step of under QUICK seconds is repeated between two readings of the clock, as in `run`.
+local QUICK, REPEATS = 2e-5, 20
+
+local function median(sample)
+  local values, stop = {}, gann.clock() + args.seconds
+  while #values < 3 or gann.clock() < stop do values[#values + 1] = sample() end
+  table.sort(values)
+  return values[math.ceil(#values / 2)]
 end
 
 local function measure(job)
@@ -75,15 +74,22 @@ local function measure(job)
   if seed then result:backward(seed) end
   local fingerprints = { fingerprint(result) }
   for i, name in ipairs(leaves) do fingerprints[i + 1] = fingerprint(names[name]:grad()) end
+  local repeats = 1
   local function steps()
-    for _ = 1, job.repeats do
+    for _ = 1, repeats do
       local y = fn()
       if seed then y:backward(seed) end
     end
   end
-  -- Memory is then in gann's cache, and LuaJIT has compiled what a small case runs.
-  for _ = 1, job.repeats > 1 and 15 or 1 do gann.scope(steps) end
-  return { ms = medianMilliseconds(steps) / job.repeats, fingerprints = fingerprints }
+  local function seconds()
+    local start = gann.clock()
+    gann.scope(steps)
+    return gann.clock() - start
+  end
+  -- Memory is then in gann's cache, and LuaJIT has compiled what a quick case runs.
+  if math.min(seconds(), seconds()) < QUICK then repeats = REPEATS end
+  for _ = 1, repeats > 1 and 15 or 0 do seconds() end
+  return { ms = 1e3 * median(seconds) / repeats, fingerprints = fingerprints }
 end
 
 local byName = {}
