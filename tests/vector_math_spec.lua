@@ -126,7 +126,8 @@ for dtype in pairs(FORMATS) do
     end)
 
     it('keep powers within 4 ulp', function()
-      for _, power in ipairs { -7, -2, -1, -0.5, -0.3, 0, 0.5, 1, 1.7, 2, 3, 4, 5, 31.7, -30, 61.3, 1e10, INF, -INF, NAN } do
+      local powers = { -7, -2, -1, -0.5, -0.3, 0, 0.5, 1, 1.7, 2, 3, 4, 5, 31.7, -30, 61.3, 1e10, INF, -INF, NAN }
+      for _, power in ipairs(powers) do
         assertAccurate('x^' .. power, 4, true, function(input) return gann.pow(input, power) end, x)
       end
     end)

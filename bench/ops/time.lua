@@ -48,10 +48,10 @@ end
 local QUICK, REPEATS = 2e-5, 20
 
 local function median(sample)
-  local values, stop = {}, gann.clock() + args.seconds
-  while #values < 3 or gann.clock() < stop do values[#values + 1] = sample() end
-  table.sort(values)
-  return values[math.ceil(#values / 2)]
+  local times, stop = {}, gann.clock() + args.seconds
+  while #times < 3 or gann.clock() < stop do times[#times + 1] = sample() end
+  table.sort(times)
+  return times[math.ceil(#times / 2)]
 end
 
 local function measure(job)

@@ -114,14 +114,21 @@ static void map_part(const gann_blocks *blocks, int64_t part, int64_t parts, gan
   }
 }
 
-// Small contiguous tensors are one run, which takes less time than cutting blocks does.
-static bool is_one_run(gann_run *run, const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
-  for (int t = 0; t < GANN_WALK_OPERANDS && tensors[t]; t++) {
+static bool are_contiguous(const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+  for (int t = 0; t < GANN_WALK_OPERANDS && tensors[t]; t++)
     if (!gann_is_contiguous(tensors[t])) return false;
-    run->data[t] = gann_data(tensors[t]);
-    run->dtype[t] = tensors[t]->dtype;
-  }
   return true;
+}
+
+// For small contiguous tensors, this takes less time than cutting blocks does.
+static void visit_whole(gann_visitor *visit, void *context,
+                        const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
+  gann_run run = {.step = {1, 1, 1, 1}, .count = gann_numel(tensors[0])};
+  for (int t = 0; t < GANN_WALK_OPERANDS && tensors[t]; t++) {
+    run.data[t] = gann_data(tensors[t]);
+    run.dtype[t] = tensors[t]->dtype;
+  }
+  visit(&run, context);
 }
 
 void gann_map_in_order(int leader, int cost, gann_visitor *visit, void *context,
@@ -131,9 +138,8 @@ void gann_map_in_order(int leader, int cost, gann_visitor *visit, void *context,
     gann_walk_operands(gann_threads_for(cost * total), visit, context, tensors);
     return;
   }
-  gann_run whole = {.step = {1, 1, 1, 1}, .count = total};
-  if (total <= SMALL_TENSOR && is_one_run(&whole, tensors)) {
-    visit(&whole, context);
+  if (total <= SMALL_TENSOR && are_contiguous(tensors)) {
+    visit_whole(visit, context, tensors);
     return;
   }
   gann_blocks blocks;
@@ -169,10 +175,7 @@ static bool has_constant_rows(const gann_tensor *const tensors[GANN_WALK_OPERAND
 
 void gann_map_with_constants(int cost, gann_visitor *visit, void *context,
                              const gann_tensor *const tensors[GANN_WALK_OPERANDS]) {
-  bool are_contiguous = true;
-  for (int t = 0; t < GANN_WALK_OPERANDS && tensors[t]; t++)
-    are_contiguous = are_contiguous && gann_is_contiguous(tensors[t]);
-  if (!are_contiguous && has_constant_rows(tensors))
+  if (!are_contiguous(tensors) && has_constant_rows(tensors))
     gann_walk_operands(gann_threads_for(cost * gann_numel(tensors[0])), visit, context, tensors);
   else
     gann_map(cost, visit, context, tensors);
@@ -187,9 +190,8 @@ static void move_block(const gann_blocks *blocks, int64_t index) {
 void gann_move_elements(const gann_tensor *to, const gann_tensor *from) {
   int64_t total = gann_numel(to);
   if (total == 0) return;
-  gann_run whole = {0};
-  if (total <= SMALL_TENSOR && is_one_run(&whole, GANN_OPERANDS(to, from))) {
-    memcpy(whole.data[0], whole.data[1], total * gann_dtype_size(to->dtype));
+  if (total <= SMALL_TENSOR && are_contiguous(GANN_OPERANDS(to, from))) {
+    memcpy(gann_data(to), gann_data(from), total * gann_dtype_size(to->dtype));
     return;
   }
   gann_blocks blocks;
