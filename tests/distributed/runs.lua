@@ -17,7 +17,7 @@ local function fit(model, x, y, settings)
   model:double()
   settings.criterion = settings.criterion or nn.CrossEntropyCriterion()
   settings.optimizer = settings.optimizer or optim.SGD(model, { lr = 0.1, momentum = 0.9, clip_norm = 2 })
-  settings.epochs, settings.batch_size, settings.verbose = 2, 8, false
+  settings.epochs, settings.batch_size, settings.verbose = 2, type(x) ~= 'function' and 8 or nil, false
   local history = gann.fit(model, x, y, settings)
   local result = model:state()
   for name, value in pairs(history[#history]) do

@@ -168,6 +168,10 @@ local function isCallable(value)
   return type(value) == 'function' or type(value) == 'table' and (getmetatable(value) or {}).__call ~= nil
 end
 
+-- No value is a path that leads out of the working folder.
+local folder = shell.folder()
+assert(lfs.chdir(folder.path))
+
 local function instancesOf(Class)
   local found = {}
   for _, object in ipairs(values.objects) do
@@ -200,9 +204,7 @@ for _, section in ipairs(catalogue.sections()) do
   end
 end
 
--- No value is a path that leads out of the working folder.
-local folder, swept = shell.folder(), 0
-assert(lfs.chdir(folder.path))
+local swept = 0
 values.writeFiles()
 core.limit_memory(2 ^ 26)
 for _, case in ipairs(cases) do

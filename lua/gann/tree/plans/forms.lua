@@ -85,8 +85,11 @@ local function eachPlan(text, firstLine, fail, visit)
       fields, after = json.parse(text, object)
       local badLine, cause = tostring(after):match('^line (%d+): (.*)')
       if not fields then
-        fail(badLine and badLine + firstLine - 1 or line,
-          ('%s; the JSON that starts on line %d is damaged or cut short'):format(cause or after, line))
+        cause = cause or tostring(after)
+        if cause ~= 'out of memory' then
+          cause = ('%s; the JSON that starts on line %d is damaged or cut short'):format(cause, line)
+        end
+        fail(badLine and badLine + firstLine - 1 or line, cause)
       end
     end
     if not fields.error_severity then visit(fields, line) end -- a record of jsonlog, with no plan
