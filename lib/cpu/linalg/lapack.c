@@ -188,8 +188,10 @@ static int run_one(const gann_routine_batch *batch, int64_t task, int64_t bands,
   problem p = {batch->dtype, (int)batch->n, (int)batch->m, {0}, 1, scratch};
   if (batch->count == 1 && batch->n >= SHORTEST_THREADED)
     p.threads = gann_team(gann_thread_count());
-  for (int i = 0; i < GANN_ROUTINE_ARRAYS && batch->arrays[i]; i++)
-    p.arrays[i] = at(&p, batch->arrays[i], task / bands * batch->sizes[i]);
+  for (int i = 0; i < GANN_ROUTINE_ARRAYS; i++) {
+    const int64_t offset = task / bands * batch->sizes[i]; // 0 for an absent array
+    p.arrays[i] = offset ? at(&p, batch->arrays[i], offset) : batch->arrays[i];
+  }
   switch (batch->routine) {
   case GANN_LU: return lu(&p);
   case GANN_SUBSTITUTE: return substitute(&p, batch->transposed, task % bands, bands);

@@ -34,7 +34,7 @@ function nn.Input(shape, settings) return node.input(shape, settings) end
 ---@field modules nn.Module[] each layer once, in the order of its first node
 ---@field _wiring nn.Wiring
 ---@field _runs table[]
----@overload fun(inputs: nn.Node[], outputs: nn.Node[]): nn.gModule
+---@overload fun(inputs?: nn.Node[], outputs?: nn.Node[]): nn.gModule
 local gModule = Module.class('nn.gModule')
 nn.gModule = gModule
 gModule.getters = setmetatable(require('gann.absent').refusals('nn.gModule.'), { __index = Module.getters })

@@ -22,8 +22,9 @@ optim.ConfusionMatrix = ConfusionMatrix
 ---@param count integer|any[] the number of classes, or their names
 ---@param names? any[]
 function ConfusionMatrix:init(count, names)
-  if type(count) == 'table' and not names then count, names = #count, count end
-  self.nclasses = check.integer('ConfusionMatrix: the number of classes', count, 1)
+  local isList = type(count) == 'table' and not names
+  if isList then names = count --[[@as any[] ]] end
+  self.nclasses = check.integer('ConfusionMatrix: the number of classes', isList and #names or count, 1)
   self.classes = check.list('ConfusionMatrix: the names', names or {})
   errors.check(not names or #names == self.nclasses, 'ConfusionMatrix: there are %d names for %d classes',
     #self.classes, self.nclasses)

@@ -69,7 +69,8 @@ end
 -- The options, with a hop, a window of `size` samples that suits x, and the margin that centres the frames.
 local function readFraming(name, x, size, given, defaults)
   local framing = options.read(name, given, defaults)
-  errors.check(check.tensor(name .. ': the input', x):isFloating(), '%s: needs floating values, not %s', name, x:dtype())
+  check.tensor(name .. ': the input', x)
+  errors.check(x:isFloating(), '%s: needs floating values, not %s', name, x:dtype())
   framing.hop = check.integer(name .. ': hop', framing.hop or math.max(math.floor(size / 4), 1), 1)
   framing.margin = framing.center and math.floor(size / 2) or 0
   local window = check.tensor(name .. ': window', framing.window or hann(size))

@@ -22,7 +22,8 @@ for dtype, name in pairs(TYPE_NAMES) do PLACES[name] = { dtype } end
 ---@return gann.Dtype, gann.Device?
 function base.typeNamed(name)
   local own = type(name) == 'string' and name:gsub('^torch%.', 'gann.') or name
-  return unpack(check.choice('type: the name', own, PLACES))
+  local place = check.choice('type: the name', own, PLACES)
+  return place[1], place[2]
 end
 
 --- The dtype in Torch7's words, such as 'gann.FloatTensor'; or, given such a name, the tensor with that dtype.

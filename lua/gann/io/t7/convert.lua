@@ -77,9 +77,9 @@ end
 
 function Converter:ownLayer(object)
   local given, package, name = object.fields, object.className:match('^(%a+)%.(%w+)$')
-  local make = (package == 'nn' or package == 'cudnn') and layers[name]
-  errors.check(make, "gann has no such class; pass {classes = {['%s'] = function(fields) ... end}} to make it, or "
-    .. '{raw = true} to read all objects as tables', object.className)
+  local make = errors.check((package == 'nn' or package == 'cudnn') and layers[name] or nil,
+    "gann has no such class; pass {classes = {['%s'] = function(fields) ... end}} to make it, or {raw = true} to read "
+    .. 'all objects as tables', object.className)
   errors.check(not (given.forward or given.updateOutput),
     'it has a forward of its own, and gann runs no code from a file')
   for _, key in ipairs(STATE) do
