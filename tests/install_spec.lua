@@ -26,13 +26,13 @@ describe('an installation by CMake #slow', function()
     assert.equal('2\n', folder:output(launch.program(2, GANN .. ' ' .. code)))
   end)
 
-  it('lets a C program run saved weights without Lua', function()
+  it('lets a C program run an exported model without Lua', function()
     folder:output(GANN .. ' train.lua')
     folder:output('export PKG_CONFIG_PATH=$(echo $PWD/prefix/lib*/pkgconfig); cc -std=c11 predict.c -o predict '
       .. '$(pkg-config --cflags --libs gann) -Wl,-rpath,$(pkg-config --variable=libdir gann)')
     assert.not_matches('lua', folder:output('ldd predict | cut -d= -f1'))
 
-    local model = gann.load(folder.path .. '/circle.safetensors')
+    local model = gann.loadProgram(folder.path .. '/circle.safetensors')
     for side, point in pairs { inside = { 0.3, -0.4 }, outside = { -1.2, 1 } } do
       local output = folder:output('./predict circle.safetensors ' .. table.concat(point, ' '))
       local answer, first, second = output:match('^(%a+) %(scores (%S+) (%S+)%)')

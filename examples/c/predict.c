@@ -1,68 +1,40 @@
-// Scores a point with the network that train.lua saves, without Lua.
+// Scores a point with the model that train.lua exports, without Lua.
 //
 //   cc predict.c $(pkg-config --cflags --libs gann) -o predict
 //   ./predict circle.safetensors 0.3 -0.4
-#include <gann.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CLASSES = 2 };
+#include <gann.h>
 
-static void check(gann_status status) {
-  if (status == GANN_OK) return;
-  fprintf(stderr, "predict: %s\n", gann_last_error());
+static void require(bool condition, const char *message) {
+  if (condition) return;
+  fprintf(stderr, "predict: %s\n", message);
   exit(EXIT_FAILURE);
 }
 
-static bool parse(const char *text, double *number) {
-  char *end;
-  *number = strtod(text, &end);
-  return end != text && *end == '\0';
-}
-
-// Replaces x by the output of the Dense layer at `position`, by which its tensors are named.
-static void dense(gann_tensor *x, const gann_archive *model, int position,
-                  const gann_algebra *algebra, gann_linear_fusion fusion) {
-  gann_tensor weight = {0}, bias = {0}, y = {0};
-  char name[32];
-  snprintf(name, sizeof name, "%d.weight", position);
-  check(gann_archive_get(&weight, model, name));
-  snprintf(name, sizeof name, "%d.bias", position);
-  check(gann_archive_get(&bias, model, name));
-  check(gann_dense(&y, algebra, x, &weight, &bias, &fusion));
-  gann_release(&weight);
-  gann_release(&bias);
-  gann_release(x);
-  *x = y;
-}
+static void check(gann_status status) { require(status == GANN_OK, gann_last_error()); }
 
 int main(int argc, char **argv) {
-  double point[2], scores[CLASSES];
-  if (argc != 4 || !parse(argv[2], &point[0]) || !parse(argv[3], &point[1])) {
-    fprintf(stderr, "usage: predict MODEL X Y\n");
-    return EXIT_FAILURE;
+  require(argc == 4, "the arguments are MODEL X Y");
+  double point[2], scores[2];
+  for (int i = 0; i < 2; i++) {
+    char *end;
+    point[i] = strtod(argv[2 + i], &end);
+    require(end != argv[2 + i] && *end == '\0', "X and Y must be numbers");
   }
-  gann_archive *model = NULL;
-  check(gann_archive_load(&model, argv[1]));
-  gann_algebra *quaternions = NULL;
-  check(gann_algebra_new(&quaternions, 3, 0, 0, (const char *[]){"", "12", "23", "13"}, 4));
 
-  // The lift, the ReLU and the projection to real numbers are done by the Dense layers beside them.
-  gann_tensor x = {0};
+  gann_program *program = NULL;
+  gann_tensor x = {0}, y = {0};
+  check(gann_program_load(&program, argv[1]));
   check(gann_from_doubles(&x, point, &(gann_shape){2, {1, 2}}, GANN_FLOAT32));
-  dense(&x, model, 2, quaternions, (gann_linear_fusion){.real_input = true, .rectify = true});
-  dense(&x, model, 4, quaternions, (gann_linear_fusion){.real_output = true});
+  check(gann_program_run((gann_tensor *[]){&y}, 1, program, (const gann_tensor *[]){&x}, 1));
 
-  bool fits = gann_numel(&x) == CLASSES;
-  if (fits) {
-    check(gann_to_doubles(&x, scores));
-    printf("%s (scores %.6f %.6f)\n", scores[0] > scores[1] ? "inside" : "outside", scores[0],
-           scores[1]);
-  } else {
-    fprintf(stderr, "predict: the model does not have %d classes\n", CLASSES);
-  }
+  require(gann_numel(&y) == 2, "the model does not have 2 classes");
+  check(gann_to_doubles(&y, scores));
+  printf("%s (scores %.6f %.6f)\n", scores[0] > scores[1] ? "inside" : "outside", scores[0],
+         scores[1]);
   gann_release(&x);
-  gann_algebra_release(quaternions);
-  gann_archive_release(model);
-  return fits ? EXIT_SUCCESS : EXIT_FAILURE;
+  gann_release(&y);
+  gann_program_release(program);
 }

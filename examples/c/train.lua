@@ -1,9 +1,9 @@
 -- Trains a small quaternion network to tell points inside the unit circle (class 1) from those
--- outside (class 2), and saves it for predict.c.
+-- outside (class 2), and exports it for predict.c.
 local gann, nn, optim = require 'gann', require 'gann.nn', require 'gann.optim'
 local layers = require('gann.upstride').type2
 
-local parser = require 'argparse'('train', 'Trains and saves the model that predict.c runs.')
+local parser = require 'argparse'('train', 'Trains and exports the model that predict.c runs.')
 parser:argument('path', 'The file to write.', 'circle.safetensors')
 parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
 local args = parser:parse()
@@ -17,5 +17,5 @@ if args.device == 'cuda' then model:cuda() end
 gann.fit(model, points, classes, {
   criterion = nn.CrossEntropyCriterion(), optimizer = optim.Adam(model, { lr = 0.01 }), epochs = 10, batch_size = 50,
 })
-gann.save(args.path, model)
+gann.export(args.path, model, points:narrow(1, 1, 2):to(nil, args.device))
 print('saved ' .. args.path)

@@ -20,6 +20,7 @@ extern "C" {
 #include "gann/multivector.h"
 #include "gann/ops.h"
 #include "gann/optim.h"
+#include "gann/program.h"
 #include "gann/rearrange.h"
 #include "gann/runtime.h"
 #include "gann/sequence.h"

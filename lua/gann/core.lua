@@ -115,11 +115,35 @@ local function prototype(symbol)
   return text:sub(math.max(at - 64, 1), at):match('([^\n;]-) ?$'), parameters
 end
 
+--- A C function as Lua calls it.
+---@class gann.Binding
+---@field name string
+---@field returnType string
+---@field inputs {name: string, ctype: string}[] the parameters that Lua passes
+
+---@type table<string, gann.Binding>
+runtime.bindings = {}
+
+-- The call that made each algebra and circuit, from which a program can make it again.
+local origins = setmetatable({}, { __mode = 'k' })
+local HAS_ORIGIN = { ['gann_algebra **'] = true, ['gann_circuit **'] = true }
+
+local function notingOrigin(name, constructor)
+  return function(...)
+    local object = constructor(...)
+    origins[object] = { name = name, ... }
+    return object
+  end
+end
+
 local function generate(shortName)
   local symbol = 'gann_' .. shortName
   local returnType, parameters = prototype(symbol)
   local setup, lines, formals, slots, actuals, results, retry = {}, {}, {}, {}, {}, {}, {}
   local function emit(format, ...) lines[#lines + 1] = format:format(...) end
+
+  local binding = { name = shortName, returnType = returnType, inputs = {} }
+  runtime.bindings[shortName] = binding
 
   local anchors = {} -- lists of tensors must outlive the pointers taken from them
   for i, parameter in ipairs(parameters) do
@@ -130,6 +154,7 @@ local function generate(shortName)
       if read == actuals[i] then retry[#retry + 1] = ('C.gann_release(c%d)'):format(i) end
     else
       formals[#formals + 1] = 'a' .. i
+      binding.inputs[#formals] = { name = parameter.name:gsub('_or_null$', ''), ctype = parameter.ctype }
       local code, buffers = inputCode(parameter.ctype, parameter.name, shortName, 'a' .. i):gsub('BUFFER', 'b' .. i)
       if buffers > 0 then setup[#setup + 1] = ('local b%d = {}'):format(i) end
       emit('local c%d = %s', i, code)
@@ -157,15 +182,28 @@ local function generate(shortName)
   end
   emit('return %s', table.concat(results, ', '))
 
-  local source = ('%s return function(%s)\n%s\nend')
-    :format(table.concat(setup, ' '), table.concat(formals, ', '), table.concat(lines, '\n'))
-  return setfenv(assert(loadstring(source, errors.GENERATED)), runtime)()
+  local observed = ('if recording.observer then return recording.observer(bindings[%q]%s%s) end')
+    :format(shortName, formals[1] and ', ' or '', table.concat(formals, ', '))
+  local source = ('%s return function(%s)\n%s\n%s\nend')
+    :format(table.concat(setup, ' '), table.concat(formals, ', '), observed, table.concat(lines, '\n'))
+  local wrapper = setfenv(assert(loadstring(source, errors.GENERATED)), runtime)()
+  return parameters[1] and HAS_ORIGIN[parameters[1].ctype] and notingOrigin(shortName, wrapper) or wrapper
 end
 
 ---@class gann.Core
 ---@field C table<string, any> the unchecked functions, and the constants
 ---@field [string] fun(...): ...
 local core = { C = C }
+
+--- How Lua calls the function of that name.
+---@param name string
+---@return gann.Binding
+function core.bindingOf(name) return core[name] and runtime.bindings[name] end
+
+--- The name and the arguments of the call that made an algebra or a circuit.
+---@param object ffi.cdata*
+---@return {name: string, [integer]: any}?
+function core.originOf(object) return origins[object] end
 
 return setmetatable(core, {
   __index = function(_, name)

@@ -4,6 +4,7 @@ local class = require 'gann.class'
 ---@class gann
 local gann = require 'gann.namespace'
 require 'gann.io'
+require 'gann.program'
 require 'gann.timer'
 require 'gann.train'
 

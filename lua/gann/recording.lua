@@ -5,8 +5,10 @@ local errors = require 'gann.errors'
 
 local running = coroutine.running
 
---- `pauses` counts the coroutines that are not recording.
-local recording = { pauses = 0 }
+---@class gann.Recording
+---@field pauses integer how many coroutines are not recording
+---@field observer function|false while a program is being captured, the binding hands each call of C to it
+local recording = { pauses = 0, observer = false }
 
 local MAIN = {}
 local paused = setmetatable({}, { __mode = 'k' })

@@ -14,6 +14,25 @@ static void read_safetensors(const char *path) {
   gann_archive_release(archive);
 }
 
+// Runs the program too, since that is when its calls check their arguments.
+static void read_program(const char *path) {
+  enum { MOST_TENSORS = 8 };
+  gann_limit_memory(1 << 26);
+  gann_program *program = NULL;
+  if (gann_program_load(&program, path) != GANN_OK) return;
+  int input_count = gann_program_input_count(program);
+  int output_count = gann_program_output_count(program);
+  gann_tensor tensors[MOST_TENSORS] = {0}, *list[MOST_TENSORS];
+  for (int i = 0; i < MOST_TENSORS; i++) list[i] = &tensors[i];
+  for (int i = 0; i < input_count && i < MOST_TENSORS; i++)
+    if (gann_program_new_input(list[i], program, i, 2) == GANN_OK) gann_fill(list[i], 1);
+  if (input_count + output_count <= MOST_TENSORS)
+    gann_program_run(list + input_count, output_count, program, (const gann_tensor *const *)list,
+                     input_count);
+  for (int i = 0; i < MOST_TENSORS; i++) gann_release(list[i]);
+  gann_program_release(program);
+}
+
 // Every file is read with several sets of options.
 static void read_csv(const char *path) {
   static const gann_csv_column COLUMNS[] = {{.position = 2}, {.name = "a"}};
@@ -48,6 +67,8 @@ static void read_as(const char *format, const char *path) {
   GANN_AUTO gann_tensor x = {0};
   if (strcmp(format, "safetensors") == 0)
     read_safetensors(path);
+  else if (strcmp(format, "program") == 0)
+    read_program(path);
   else if (strcmp(format, "csv") == 0)
     read_csv(path);
   else if (strcmp(format, "image") == 0)

@@ -27,6 +27,12 @@ for _, name in ipairs(file.list('tests/fixtures/t7')) do
   file.write(path('t7', name), file.read('tests/fixtures/t7/' .. name))
 end
 
+for sample = 0, 255 do file.write(path('calls', sample), string.char(0, sample, 0, 9, 0, 1)) end
+for name in pairs(require('tests.zoo').models) do
+  local subject = require('tests.programs').ofModel(name)
+  gann.export(path('program', name), subject.model, subject.example)
+end
+
 local PLAN = [[
 [{"Plan": {"Node Type": "Hash Join", "Startup Cost": 1.5, "Total Cost": 9, "Plan Rows": 3, "Plan Width": 8, "Plans": [
   {"Node Type": "Result", "Parent Relationship": "InitPlan", "Total Cost": 1, "Plan Rows": 1},

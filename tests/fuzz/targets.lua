@@ -36,6 +36,14 @@ function targets.model(bytes)
   if loaded then pcall(function() gann.scope(use, saved.model, sample.input) end) end
 end
 
+local editedPrograms
+
+--- The first two bytes pick an exported program, and the rest edit its calls.
+function targets.calls(bytes)
+  editedPrograms = editedPrograms or require('tests.fuzz.programs')
+  editedPrograms.run((bytes:byte(1) or 0) * 256 + (bytes:byte(2) or 0), bytes:sub(3))
+end
+
 --- A text must be refused by its name, or give finite predictions.
 function targets.plans(text)
   local succeeded, result = pcall(function() return latencyModel:predict(plans.parse(text, 'the input')) end)

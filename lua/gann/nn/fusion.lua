@@ -6,6 +6,7 @@
 local errors = require 'gann.errors'
 local invoke = require 'gann.nn.invoke'
 local newTable = require 'table.new'
+local recording = require 'gann.recording'
 
 local fusion = {}
 
@@ -20,6 +21,9 @@ local PATTERNS = {
   'treeNorm treeActivation',
   'circuit circuit*', -- leaves, products and sums compile into one circuit
 }
+
+-- The patterns that run while a program is captured, by their first role. The program's own passes do the rest.
+local FUSED_IN_CAPTURE = { circuit = true, equivariantMap = true, scale = true, treeNorm = true }
 
 -- The patterns as a state machine. A state maps each role that may come next to the state after it.
 local START = {}
@@ -98,8 +102,9 @@ end
 ---@param route nn.Route
 ---@return any output, integer? count
 function fusion.run(layers, position, x, route)
-  local state = START[fusion.roleOf(layers[position])]
-  if not state then return nil end
+  local role = fusion.roleOf(layers[position])
+  local state = START[role]
+  if not state or recording.observer and not FUSED_IN_CAPTURE[role] then return nil end
   local steps = newTable(0, 8) ---@type nn.Steps
   if not ask(layers[position], steps, x) then return nil end
   local after = gather(steps, state, layers, position + 1, x, route)

@@ -6,9 +6,13 @@ local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local recording = require 'gann.recording'
 
 ---@class gann
 local gann = base.gann
+
+-- A program runs at any batch size, so while one is captured the plan may depend on no size and no stride.
+local function plansBlindly() return recording.observer ~= false end
 
 local function positionsOf(labels)
   local positions = {}
@@ -68,7 +72,7 @@ local function reduced(term, isNeeded)
     local size = term.tensor:size(d)
     if isNeeded(label, size) then
       labels[#labels + 1], sizes[#sizes + 1] = label, size
-    elseif size ~= 1 then
+    elseif size ~= 1 or plansBlindly() then
       axes[#axes + 1] = d
     end
   end
@@ -78,6 +82,7 @@ end
 
 -- The term's labels from outermost to innermost in memory: neighbours in that order merge without a copy.
 local function inMemoryOrder(term)
+  if plansBlindly() then return term.labels end
   local labels, positions, strides = { unpack(term.labels) }, positionsOf(term.labels), term.tensor:stride()
   table.sort(labels, function(a, b)
     local first, second = strides[positions[a]], strides[positions[b]]
@@ -113,7 +118,7 @@ end
 local function contract(a, b, sizes, isNeeded)
   local inA, inB, batch, rows, inner, columns = positionsOf(a.labels), positionsOf(b.labels), {}, {}, {}, {}
   local aOrder, bOrder = inMemoryOrder(a), inMemoryOrder(b)
-  for _, label in ipairs(a.tensor:nElement() >= b.tensor:nElement() and aOrder or bOrder) do
+  for _, label in ipairs((plansBlindly() or a.tensor:nElement() >= b.tensor:nElement()) and aOrder or bOrder) do
     if inA[label] and inB[label] then table.insert(isNeeded(label) and batch or inner, label) end
   end
   for _, label in ipairs(aOrder) do rows[#rows + 1] = not inB[label] and label or nil end
@@ -147,9 +152,9 @@ local function cheapestPair(terms, output, sizes)
     for j = i + 1, #terms do
       local isNeeded, growth = neededBeside(terms, output, i, j), 1
       for label in pairs(positionsOf(joined(terms[i].labels, terms[j].labels))) do
-        if isNeeded(label) then growth = growth * sizes[label] end
+        if isNeeded(label) then growth = growth * (plansBlindly() and 2 or sizes[label]) end
       end
-      growth = growth - terms[i].tensor:nElement() - terms[j].tensor:nElement()
+      if not plansBlindly() then growth = growth - terms[i].tensor:nElement() - terms[j].tensor:nElement() end
       if growth < least then least, first, second = growth, i, j end
     end
   end
