@@ -1,7 +1,7 @@
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
-  openblas lapacke sleef jansson zlib libjpeg spng libexif stb)
+  openblas lapacke sleef jansson zlib libjpeg spng libexif stb libprotobuf-c)
 
 add_library(gann_options INTERFACE)
 target_include_directories(gann_options INTERFACE . include)
@@ -16,6 +16,17 @@ target_link_libraries(gann_options INTERFACE OpenMP::OpenMP_C PkgConfig::DEPENDE
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *_simd.c)
 list(REMOVE_ITEM sources ${simd_sources})
+
+# ONNX's messages, as protobuf-c generates them from its schema.
+find_program(PROTOC_C protoc-c REQUIRED)
+find_path(ONNX_SCHEMA_FOLDER onnx.proto PATH_SUFFIXES onnx REQUIRED)
+set(messages ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c)
+add_custom_command(OUTPUT ${messages}.c ${messages}.h
+  COMMAND ${PROTOC_C} --proto_path=${ONNX_SCHEMA_FOLDER} --c_out=. onnx.proto
+  DEPENDS ${ONNX_SCHEMA_FOLDER}/onnx.proto)
+set_source_files_properties(program/onnx.c PROPERTIES
+  OBJECT_DEPENDS ${messages}.h INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+list(APPEND sources ${messages}.c)
 
 # All the code, for the library and for the C tests, which call its internal functions too.
 add_library(gann_common OBJECT ${sources})

@@ -10,7 +10,8 @@ cache=${XDG_CACHE_HOME:-${HOME:-$build}/.cache}/gann
 BUILD_PACKAGES=(build-essential:cc build-essential:stdio.h cmake:cmake ninja-build:ninja pkg-config:pkg-config
   luajit:luajit libluajit-5.1-dev:luajit.pc lua-argparse:argparse.lua libopenblas-dev:openblas.pc
   liblapacke-dev:lapacke.pc libsleef-dev:sleef.pc libjansson-dev:jansson.pc zlib1g-dev:zlib.pc
-  libjpeg-dev:libjpeg.pc libspng-dev:spng.pc libexif-dev:libexif.pc libstb-dev:stb.pc libedit-dev:libedit.pc)
+  libjpeg-dev:libjpeg.pc libspng-dev:spng.pc libexif-dev:libexif.pc libstb-dev:stb.pc libedit-dev:libedit.pc
+  libprotobuf-c-dev:libprotobuf-c.pc protobuf-c-compiler:protoc-c libonnx-dev:/usr/include/onnx/onnx.proto)
 FASHION_MNIST=dataset-fashion-mnist:/usr/share/datasets/fashion-mnist
 
 say() { echo "gann: $*" >&2; }

@@ -18,6 +18,7 @@ extern "C" {
 #include "gann/linear.h"
 #include "gann/loss.h"
 #include "gann/multivector.h"
+#include "gann/onnx.h"
 #include "gann/ops.h"
 #include "gann/optim.h"
 #include "gann/program.h"

@@ -247,6 +247,7 @@ gann_status gann_with_block(gann_tensor *out, const gann_tensor *x, const gann_s
   F(spn_posterior, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL, TENSOR)                         \
   F(spn_moments, OUT, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL)                              \
   F(forest_from_edges, NEW_FOREST, TENSOR)                                                         \
+  F(forest_from_lineage, NEW_FOREST, TENSOR, TENSOR)                                               \
   F(forest_edges, OUT, FOREST, DEVICE)                                                             \
   F(tree_pack, OUT, TENSOR, FOREST)                                                                \
   F(tree_pad, OUT, TENSOR, FOREST)                                                                 \

@@ -89,11 +89,17 @@ function Tracer:tensor(x)
   return value
 end
 
+-- Trees that are no part of the input are constants. Edges, which binary ones have, also keep their padding.
+function Tracer:originOfForest(forest)
+  local isBinary, edges = pcall(core.forest_edges, forest, C.GANN_CPU)
+  local origin = isBinary and { edges } or { core.forest_lineage(forest) }
+  for _, x in ipairs(origin) do self.literals[addressOf(x)] = x end
+  return calls.with(origin, { name = isBinary and 'forest_from_edges' or 'forest_from_lineage' })
+end
+
 function Tracer:object(object)
   if self.values[addressOf(object)] then return self.values[addressOf(object)] end
-  local origin = core.originOf(object)
-  if not origin then self:refuse('a program takes trees in their padded form, as vertices and edges') end
-  ---@cast origin table
+  local origin = core.originOf(object) or self:originOfForest(object)
   local call = self:newCall(origin.name, arguments.read(core.bindingOf(origin.name), origin, self))
   if origin.name == 'algebra_new' then
     call.args.names, call.args.name_count = {}, core.algebra_blades(object)
@@ -277,6 +283,7 @@ function Tracer:dispatch(binding, ...)
   local asksOrMakesObject = binding.returnType ~= 'gann_status' or name:find('^algebra_') or name:find('^circuit_of')
   if asksOrMakesObject then return core[name](...) end
   local isRecorded = writes.IN_PLACE[name] or simplify.SYNONYMS[name] or core.program_can_call(name)
+  isRecorded = isRecorded and name ~= 'forest_from_lineage' -- its trees could not be varied
   return (isRecorded and self.record or self.evaluate)(self, binding, { ... })
 end
 
