@@ -65,6 +65,32 @@ describe('fusion', function()
     end
   end)
 
+  it('adds a residual and activates within a batch norm', function()
+    local blocks = {
+      function(x, norm) return nn.ReLU()(Q.Add() { x, norm(x) }) end,
+      function(x, norm) return nn.GELU()(Q.Add() { x, norm(x) }) end,
+      function(x, norm) return Q.Add() { x, nn.LeakyReLU(0.2)(norm(x)) } end,
+      function(x, norm) return nn.Tanh()(Q.Add() { nn.ReLU()(norm(x)), x }) end,
+      function(x, norm) return nn.SiLU()(norm(x)) end,
+      function(x, norm) return nn.LeakyReLU(-0.5)(norm(x)) end,
+    }
+    for n, block in ipairs(blocks) do
+      for _, Norm in ipairs { Q.BatchNormalization, Q.Whitening } do
+        local model, x = graph(function(node) return block(node, Norm()) end), randn(4 * 3, 5 + n, 13, 12)
+        assertSameUnfused(model, x)
+        assert.equal('', unfused(model, x))
+        assertSameUnfused(model:evaluate(), x)
+        support.assertTunedMatchesPlain(function() return support.passThrough(model:clone():training(), x) end, 1e-10)
+      end
+    end
+    local branches = nn.ConcatTable(nn.Sequential(nn.Abs(), Q.BatchNormalization()), nn.Identity())
+    local model, x = nn.Sequential(branches, nn.CAddTable(), nn.ReLU()), randn(8, 2, 3, 3)
+    assertSameUnfused(model, x)
+    assert.equal('Identity Abs', unfused(model, x))
+    assertSameUnfused(nn.Sequential(Q.BatchNormalization(), nn.GELU(), Q.MaxPooling2D()), x)
+    assertSameUnfused(nn.Sequential(Q.BatchNormalization(), nn.GELU(), nn.Tanh()), x)
+  end)
+
   it('keeps the order of several activations and a sum', function()
     assertSameUnfused(graph(function(x)
       local branch = nn.Tanh()(Q.Dense(4, { activation = 'leaky_relu' })(x))

@@ -97,7 +97,8 @@ describe('the tuned linear kernels', function()
         local layers = SPACES[seed % #SPACES + 1]
         local width = (seed > 12 and WIDE or NARROW)[layers.algebra.size]
         local name, arguments, options, shape = draw(width)
-        options.use_bias, options.bias_initializer = random(4) > 1, normal
+        options.use_bias = random(4) > 1
+        options.bias_initializer = options.use_bias and normal or nil
         table.insert(arguments, options)
         local lifts, rectifies, drops = random(5) == 1, random(2) == 1, random(5) == 1
         compare(layers, function()

@@ -33,6 +33,29 @@ describe('steps after a product', function()
         end
       end
     end)
+
+    it('scale, shift and mix the blades on ' .. subject, function()
+      local layers, name, arguments, shape = unpack(case)
+      local blades, layer = layers.algebra.size, layers[name](unpack(arguments)):double()
+      local x = support.randn(blades * shape[1], unpack(shape, 2))
+      local y = gann.predict(layer, x)
+      local residual, stacked = support.randn(y:size()), y:reshape(blades, shape[1], y:size(2), -1)
+      for _, sources in ipairs { 1, blades } do
+        local map = support.randn(blades, sources + 1, y:size(2))
+        local mapped = map:narrow(2, sources + 1, 1):unsqueeze(4)
+        for from = 1, sources do
+          local source = sources > 1 and stacked:narrow(1, from, 1) or stacked
+          mapped = gann.cmul(source, map:narrow(2, from, 1):unsqueeze(4)) + mapped
+        end
+        local expected = gann.cmax(mapped:reshape(y:size()) + residual, 0)
+        local fusion = steps.fusion({ 'add', 'add', slope = 0 }, residual)
+        fusion.after[0] = { kind = core.C.GANN_STEP_AFFINE, operand = map }
+        local function run() return layer:product(x, fusion) end
+        support.assertClose(expected, run(), 1e-10)
+        support.assertClose(expected, gann.noGrad(run), 1e-10)
+        support.assertClose(expected, support.with({ kernels = 'plain' }, gann.noGrad, run), 1e-10)
+      end
+    end)
   end
 
   it('refuse what the operations refuse', function()

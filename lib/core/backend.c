@@ -9,7 +9,7 @@
 
 static const gann_backend *backends[GANN_DEVICE_COUNT] = {[GANN_CPU] = &gann_cpu_backend};
 static gann_kernel *kernels[GANN_DEVICE_COUNT];
-static gann_precision product_precision;
+static gann_precision cpu_precision, product_precision;
 
 const gann_backend *gann_backend_of(gann_device device) { return backends[device]; }
 
@@ -59,3 +59,11 @@ gann_status gann_set_product_precision(gann_precision precision) {
 }
 
 gann_precision gann_product_precision(void) { return product_precision; }
+
+gann_status gann_set_precision(gann_precision precision) {
+  GANN_TRY(gann_set_product_precision(precision));
+  cpu_precision = precision;
+  return GANN_OK;
+}
+
+gann_precision gann_cpu_precision(void) { return cpu_precision; }

@@ -21,6 +21,7 @@ extern "C" {
 #include "gann/onnx.h"
 #include "gann/ops.h"
 #include "gann/optim.h"
+#include "gann/precision.h"
 #include "gann/program.h"
 #include "gann/rearrange.h"
 #include "gann/runtime.h"

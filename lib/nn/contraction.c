@@ -243,7 +243,9 @@ gann_status gann_convolve_with_steps(gann_tensor *out, const gann_linear_call *c
   for (int n = 0; n < step_count; n++) {
     c.steps[n] = (gann_conv_step){.kind = steps[n].kind,
                                   .function = {steps[n].op, steps[n].alpha, steps[n].beta}};
-    if (steps[n].kind == GANN_STEP_ADD) inputs[OPERANDS + n] = steps[n].operand;
+    if (steps[n].kind != GANN_STEP_ACTIVATE) inputs[OPERANDS + n] = steps[n].operand;
+    c.steps[n].mixes_blades =
+        steps[n].kind == GANN_STEP_AFFINE && gann_size(steps[n].operand, 1) > 2;
   }
   return apply(out, &c, inputs);
 }

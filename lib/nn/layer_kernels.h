@@ -7,6 +7,7 @@
 #include "core/formula.h"
 #include "core/random.h"
 #include "gann/layers.h"
+#include "ops/kernels.h"
 
 // How windows slide along one axis of `extent` cells, with padding before and after them.
 // Adaptive windows have no stride or padding: window i of n covers the cells from
@@ -84,6 +85,14 @@ typedef struct gann_norm_call {
   const gann_tensor *picked;
   int64_t pool_height, pool_width;
   const gann_norm_ranks *ranks; // NULL unless the statistics are taken over all the ranks
+  // What follows the rectifier, where there is no pooling: a sum with an image, and a function.
+  // Either may be NULL. The backward kernel gets the residual only if the function's slope needs
+  // it.
+  const gann_tensor *residual;
+  const gann_unary_function *function;
+  // Going backward through a function: the output, if its slope is computed from that; and an image
+  // to fill with the gradient before it, which may be the same as `grad_x`.
+  const gann_tensor *output, *grad_sum;
 } gann_norm_call;
 
 // Shaped as for gann_batch_norm. Either may be NULL.
@@ -94,12 +103,14 @@ typedef struct gann_norm_affine {
 typedef gann_status gann_norm_kernel(const gann_tensor *out, const gann_norm_call *call,
                                      gann_norm_affine affine, const gann_tensor *running_mean,
                                      const gann_tensor *running_spread);
-// `grad_x` is NULL if unwanted.
+// `grad_x` is NULL if unwanted. On the CPU it may be the same as `grad`.
 typedef gann_status gann_norm_backward_kernel(const gann_tensor *grad_x,
                                               gann_norm_affine grad_affine,
                                               const gann_norm_call *call, const gann_tensor *grad);
 // Optional: whether `norm` takes `picked`. It never gets it with whitening or a negative slope.
 typedef bool gann_norm_fuses_pooling_kernel(void);
+// Optional: whether it takes a `residual` and a `function`.
+typedef bool gann_norm_fuses_steps_kernel(void);
 
 // A selecting pool writes to `winners`, unless that is NULL, each winner's cell in its window,
 // counted row by row from the window's start, in out's shape and dtype. It compares x itself, or

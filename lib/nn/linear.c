@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "core/op.h"
 #include "nn/image.h"
 #include "ops/elementwise.h"
 
@@ -12,9 +13,10 @@ static gann_status read_steps(gann_linear_call *call, const gann_linear_fusion *
     if (step->kind == GANN_STEP_ACTIVATE) {
       GANN_TRY(gann_check_unary((gann_unary_function){step->op, step->alpha, step->beta}, call->x));
     } else {
-      GANN_CHECK(step->kind == GANN_STEP_ADD, "%s: there is no step of kind %u", call->op,
-                 step->kind);
-      GANN_CHECK(step->operand && step->operand->storage, "%s: a sum needs an operand", call->op);
+      GANN_CHECK(step->kind == GANN_STEP_ADD || step->kind == GANN_STEP_AFFINE,
+                 "%s: there is no step of kind %u", call->op, step->kind);
+      GANN_CHECK(step->operand && step->operand->storage, "%s: %s needs an operand", call->op,
+                 step->kind == GANN_STEP_ADD ? "a sum" : "an affine step");
     }
     call->steps[call->step_count++] = *step;
   }
@@ -80,13 +82,61 @@ static gann_status order_operand(gann_tensor *out, const gann_linear_call *call,
   return GANN_OK;
 }
 
+// Checks an affine step on a result that has `channels`.
+static gann_status check_affine(const gann_linear_call *call, const gann_tensor *operand,
+                                int64_t channels) {
+  int64_t blades = call->conv.y_blades;
+  bool mixes = operand->shape.ndim == 3 && operand->shape.sizes[1] == blades + 1;
+  GANN_TRY(gann_check_alike(call->op, call->x, operand));
+  return gann_check_shape(call->op, "an affine step's operand", operand,
+                          GANN_SHAPE(blades, mixes ? blades + 1 : 2, channels));
+}
+
+// The kernels take no gradient through an affine step.
+static bool takes_affine(const gann_linear_call *call) {
+  const gann_tensor *inputs[3 + GANN_MAX_CONV_STEPS] = {call->x, call->weight, call->bias};
+  for (int n = 0; n < call->step_count; n++)
+    if (call->steps[n].kind != GANN_STEP_ACTIVATE) inputs[3 + n] = call->steps[n].operand;
+  return call->x->device == GANN_CPU && !gann_will_record(inputs, 3 + call->step_count);
+}
+
+// An affine step as other operations, on y in the caller's order.
+static gann_status map_affinely(gann_tensor *out, const gann_linear_call *call,
+                                const gann_tensor *y, const gann_tensor *operand) {
+  GANN_AUTO gann_tensor cells = {0}, stacked = {0}, factors = {0}, sum = {0}, result = {0};
+  GANN_TRY(gann_to_channels_last(&cells, y, !call->channels_first));
+  int64_t blades = call->conv.y_blades, channels = gann_size(&cells, cells.shape.ndim - 1);
+  GANN_TRY(check_affine(call, operand, channels));
+  GANN_CHECK(gann_size(&cells, 0) % blades == 0, "%s: a sum has changed the blades", call->op);
+  int64_t sources = gann_size(operand, 1) - 1;
+  GANN_TRY(gann_reshape(&stacked, &cells,
+                        GANN_SHAPE(blades, gann_numel(y) / blades / channels, channels)));
+  GANN_TRY(gann_narrow(&sum, operand, 1, sources, 1));
+  for (int64_t from = 0; from < sources; from++) {
+    GANN_AUTO gann_tensor blade = {0}, term = {0}, before = {0};
+    GANN_TRY(gann_narrow(&blade, &stacked, 0, from, sources > 1 ? 1 : blades));
+    gann_release(&factors);
+    GANN_TRY(gann_narrow(&factors, operand, 1, from, 1));
+    GANN_TRY(gann_mul(&term, &blade, &factors));
+    gann_move(&before, &sum);
+    GANN_TRY(gann_add(&sum, &term, &before));
+  }
+  GANN_TRY(gann_reshape(&result, &sum, &cells.shape));
+  return gann_from_channels_last(out, &result, !call->channels_first);
+}
+
 // Adds step `count` and those after it to `fused`, up to the first that the kernel cannot take.
 static gann_status convolve_from(gann_tensor *out, const gann_linear_call *call, gann_step *fused,
                                  int count) {
-  for (; count < call->step_count && call->steps[count].kind != GANN_STEP_ADD; count++)
+  for (; count < call->step_count && call->steps[count].kind != GANN_STEP_ADD; count++) {
     fused[count] = call->steps[count];
+    if (fused[count].kind != GANN_STEP_AFFINE) continue;
+    if (!takes_affine(call)) break;
+    GANN_TRY(check_affine(call, fused[count].operand, call->conv.groups * call->conv.outputs));
+  }
   GANN_AUTO gann_tensor operand = {0}, y = {0};
-  if (count < call->step_count) GANN_TRY(order_operand(&operand, call, call->steps[count].operand));
+  if (count < call->step_count && call->steps[count].kind == GANN_STEP_ADD)
+    GANN_TRY(order_operand(&operand, call, call->steps[count].operand));
   if (operand.storage) {
     fused[count] = (gann_step){.kind = GANN_STEP_ADD, .operand = &operand};
     return convolve_from(out, call, fused, count + 1);
@@ -108,8 +158,9 @@ gann_status gann_finish_linear(gann_tensor *out, const gann_linear_call *call, c
   for (const gann_step *step = call->steps + first; step < call->steps + call->step_count; step++) {
     GANN_AUTO gann_tensor input = {0};
     gann_move(&input, out);
-    GANN_TRY(step->kind == GANN_STEP_ADD
-                 ? gann_add(out, &input, step->operand)
+    GANN_TRY(step->kind == GANN_STEP_ADD ? gann_add(out, &input, step->operand)
+             : step->kind == GANN_STEP_AFFINE
+                 ? map_affinely(out, call, &input, step->operand)
                  : gann_unary(out, step->op, &input, step->alpha, step->beta));
   }
   return GANN_OK;

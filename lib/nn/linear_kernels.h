@@ -24,12 +24,14 @@ static inline bool gann_is_pointwise(const gann_conv_axis *axis) {
 }
 
 // A gann_step as kernels run it. It reads the result of the step before, or y if it is the first.
-// Its arrays are laid out like y, and its result may overwrite what it reads.
+// Its result and a sum's operand are laid out like y, and its result may overwrite what it reads.
+// Only the CPU's kernels are given GANN_STEP_AFFINE.
 typedef struct gann_conv_step {
   gann_step_kind kind;
   gann_unary_function function;
   const void *operand;
   void *result;
+  bool mixes_blades; // an affine step has a factor for each pair of blades
 } gann_conv_step;
 
 enum { GANN_MAX_CONV_STEPS = GANN_MAX_STEPS + 1 }; // with a fusion's closing rectifier

@@ -1,9 +1,11 @@
-// Batch normalisation and whitening, with a rectifier and max pooling fused in. norm_math.h has
-// the formulae.
-#include "core/op.h"
+// Batch normalisation and whitening, with a rectifier fused in, and then max pooling, or a
+// residual sum and an activation. norm_math.h has the formulae.
+#include "core/node.h"
 #include "gann/ops.h"
 #include "nn/image.h"
 #include "nn/norm_math.h"
+#include "ops/elementwise.h"
+#include "ops/formulas.h"
 
 static const char *const NAME = "batch norm";
 
@@ -11,10 +13,12 @@ typedef struct normalizing {
   gann_normalization options;
   bool pools; // max pooling is fused in, over windows that lie side by side
   int64_t pool_height, pool_width;
+  bool activates;
+  gann_unary_function function;
 } normalizing;
 
-enum { INPUT, GAMMA, BETA, RUNNING_MEAN, RUNNING_SPREAD };
-enum { IMAGE, RECORDS, PICKED, WORKSPACE_COUNT };
+enum { INPUT, GAMMA, BETA, RUNNING_MEAN, RUNNING_SPREAD, RESIDUAL };
+enum { IMAGE, RECORDS, PICKED, ADDEND, OUTPUT, WORKSPACE_COUNT };
 
 static gann_norm_call kernel_call(const normalizing *norm, const gann_tensor *workspace) {
   return (gann_norm_call){.options = norm->options,
@@ -23,7 +27,10 @@ static gann_norm_call kernel_call(const normalizing *norm, const gann_tensor *wo
                           .picked = gann_or_null(&workspace[PICKED]),
                           .pool_height = norm->pool_height,
                           .pool_width = norm->pool_width,
-                          .ranks = norm->options.training ? gann_ranks_of_batch() : NULL};
+                          .ranks = norm->options.training ? gann_ranks_of_batch() : NULL,
+                          .residual = gann_or_null(&workspace[ADDEND]),
+                          .function = norm->activates ? &norm->function : NULL,
+                          .output = gann_or_null(&workspace[OUTPUT])};
 }
 
 static gann_status infer(const gann_call *call) {
@@ -46,6 +53,8 @@ static gann_status forward(const gann_call *call) {
   GANN_TRY(gann_as_image(&workspace[IMAGE], x, options->channels_last));
   GANN_TRY(gann_as_image(&result, call->outputs[0], options->channels_last));
   if (norm->pools) GANN_TRY(gann_new(&workspace[PICKED], x, &result.shape));
+  if (call->inputs[RESIDUAL])
+    GANN_TRY(gann_as_image(&workspace[ADDEND], call->inputs[RESIDUAL], options->channels_last));
   GANN_TRY(gann_packed(&gamma, call->inputs[GAMMA]));
   GANN_TRY(gann_packed(&beta, call->inputs[BETA]));
   int n = gann_coupled_blades(options);
@@ -62,8 +71,12 @@ static gann_status forward(const gann_call *call) {
   if (gann_numel(x) == 0) return GANN_OK;
   gann_norm_call shared = kernel_call(norm, workspace);
   gann_norm_affine affine = {gann_or_null(&gamma), gann_or_null(&beta)};
-  return GANN_RUN(x->device, gann_norm_kernel, &result, &shared, affine, running_mean,
-                  running_spread);
+  GANN_TRY(GANN_RUN(x->device, gann_norm_kernel, &result, &shared, affine, running_mean,
+                    running_spread));
+  bool uses_output = norm->activates && gann_slope_uses_output(norm->function);
+  if (uses_output) gann_move(&workspace[OUTPUT], &result);
+  if (uses_output || !norm->activates) gann_release(&workspace[ADDEND]);
+  return GANN_OK;
 }
 
 static gann_status backward(const gann_backward_call *call) {
@@ -72,13 +85,26 @@ static gann_status backward(const gann_backward_call *call) {
   if (gann_numel(x) == 0) return GANN_OK;
 
   bool channels_last = norm->options.channels_last;
-  GANN_AUTO gann_tensor grad = {0}, grad_x = {0};
+  bool is_private = gann_is_exclusive(call->grad);
+  GANN_AUTO gann_tensor grad = {0}, grad_x = {0}, sum = {0}, grad_sum = {0};
   GANN_TRY(gann_as_image(&grad, call->grad, channels_last));
-  if (call->grads[INPUT])
+  if (norm->activates) GANN_TRY(gann_new_image(&sum, &grad_sum, x, &x->shape, channels_last));
+  const gann_tensor *before = norm->activates ? &sum : call->grad; // the function
+  if (call->grads[RESIDUAL]) gann_alias(call->grads[RESIDUAL], before);
+
+  // Writing over a gradient that nothing else will read spares the cache a tensor.
+  is_private = norm->activates || (is_private && grad.storage == call->grad->storage);
+  if (call->grads[INPUT] && is_private && !call->grads[RESIDUAL] && !norm->pools &&
+      x->device == GANN_CPU) {
+    gann_alias(call->grads[INPUT], before);
+    gann_alias(&grad_x, norm->activates ? &grad_sum : &grad);
+  } else if (call->grads[INPUT]) {
     GANN_TRY(gann_new_image(call->grads[INPUT], &grad_x, x, &x->shape, channels_last));
+  }
   for (int i = GAMMA; i <= BETA; i++)
     if (call->grads[i]) GANN_TRY(gann_new(call->grads[i], x, &call->inputs[i].shape));
   gann_norm_call shared = kernel_call(norm, call->workspace);
+  shared.grad_sum = gann_or_null(&grad_sum);
   gann_norm_affine grad_affine = {call->grads[GAMMA], call->grads[BETA]};
   return GANN_RUN(x->device, gann_norm_backward_kernel, gann_or_null(&grad_x), grad_affine, &shared,
                   &grad);
@@ -88,7 +114,8 @@ GANN_OP(BATCH_NORM) = {
     .name = "batch_norm",
     .attributes = GANN_ATTRIBUTES(normalizing, options.blades, options.whiten, options.training,
                                   options.channels_last, options.momentum, options.epsilon,
-                                  options.negative_slope, pools, pool_height, pool_width),
+                                  options.negative_slope, pools, pool_height, pool_width, activates,
+                                  function.op, function.alpha, function.beta),
     .workspace_count = WORKSPACE_COUNT,
     .infer = infer,
     .forward = forward,
@@ -147,14 +174,38 @@ static bool can_fuse(const gann_tensor *x, const gann_normalization *options,
          lies_side_by_side(pool->columns, pooled->sizes[last]);
 }
 
-// `pool`, if not NULL, is fused in.
-static gann_status normalize(gann_tensor *out, const gann_tensor *x, gann_norm_affine affine,
-                             const gann_tensor *running_mean, const gann_tensor *running_spread,
-                             const gann_normalization *options, const gann_pool_call *pool) {
-  normalizing norm = {*options, pool != NULL, pool ? pool->rows.size : 1,
-                      pool ? pool->columns.size : 1};
-  gann_tensor mean = gann_borrow(running_mean), spread = gann_borrow(running_spread);
-  return GANN_APPLY(out, &BATCH_NORM, &norm, x, affine.gamma, affine.beta, &mean, &spread);
+// A checked call, by input. The running statistics have no history.
+typedef struct norm_inputs {
+  const gann_tensor *x, *gamma, *beta;
+  gann_tensor mean, spread;
+} norm_inputs;
+
+static gann_status normalize(gann_tensor *out, const norm_inputs *in, normalizing norm,
+                             const gann_tensor *residual) {
+  return GANN_APPLY(out, &BATCH_NORM, &norm, in->x, in->gamma, in->beta, &in->mean, &in->spread,
+                    residual);
+}
+
+static normalizing unfused(const gann_normalization *options) {
+  return (normalizing){.options = *options, .pool_height = 1, .pool_width = 1};
+}
+
+// The norm, and then each of the others that is not NULL, as operations of their own. Those may
+// yet fail, so the statistics move in copies.
+static gann_status run_apart(gann_tensor *out, norm_inputs in, const gann_normalization *options,
+                             const gann_pooling *pooling, const gann_tensor *residual,
+                             const gann_unary_function *f) {
+  GANN_AUTO gann_tensor normal = {0}, sum = {0}, mean = {0}, spread = {0};
+  GANN_TRY(gann_clone(&mean, &in.mean));
+  GANN_TRY(gann_clone(&spread, &in.spread));
+  GANN_TRY(normalize(&normal, &(norm_inputs){in.x, in.gamma, in.beta, mean, spread},
+                     unfused(options), NULL));
+  if (pooling) GANN_TRY(gann_pool(out, &normal, pooling));
+  if (residual) GANN_TRY(gann_add(f ? &sum : out, &normal, residual));
+  if (f) GANN_TRY(gann_unary(out, f->op, residual ? &sum : &normal, f->alpha, f->beta));
+  if (!options->training) return GANN_OK;
+  GANN_TRY(gann_copy(&in.mean, &mean));
+  return gann_copy(&in.spread, &spread);
 }
 
 gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
@@ -164,24 +215,40 @@ gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
                             const gann_pooling *pooling_or_null) {
   gann_norm_affine affine = {gamma_or_null, beta_or_null};
   GANN_TRY(check_norm(x, affine, running_mean, running_spread, options));
-  if (!pooling_or_null)
-    return normalize(out, x, affine, running_mean, running_spread, options, NULL);
+  norm_inputs in = {x, affine.gamma, affine.beta, gann_borrow(running_mean),
+                    gann_borrow(running_spread)};
+  if (!pooling_or_null) return normalize(out, &in, unfused(options), NULL);
 
   gann_pool_call pool;
   gann_shape pooled;
   GANN_TRY(gann_plan_pool(&pool, &pooled, x, pooling_or_null));
-  if (pooling_or_null->channels_last == options->channels_last &&
-      can_fuse(x, options, &pool, &pooled))
-    return normalize(out, x, affine, running_mean, running_spread, options, &pool);
+  if (pooling_or_null->channels_last != options->channels_last ||
+      !can_fuse(x, options, &pool, &pooled))
+    return run_apart(out, in, options, pooling_or_null, NULL, NULL);
+  normalizing norm = {*options, .pools = true, pool.rows.size, pool.columns.size};
+  return normalize(out, &in, norm, NULL);
+}
 
-  // Pooling may yet fail, so the statistics move in copies.
-  gann_tensor kept_mean = gann_borrow(running_mean), kept_spread = gann_borrow(running_spread);
-  GANN_AUTO gann_tensor normal = {0}, mean = {0}, spread = {0};
-  GANN_TRY(gann_clone(&mean, &kept_mean));
-  GANN_TRY(gann_clone(&spread, &kept_spread));
-  GANN_TRY(normalize(&normal, x, affine, &mean, &spread, options, NULL));
-  GANN_TRY(gann_pool(out, &normal, pooling_or_null));
-  if (!options->training) return GANN_OK;
-  GANN_TRY(gann_copy(&kept_mean, &mean));
-  return gann_copy(&kept_spread, &spread);
+gann_status gann_batch_norm_then(gann_tensor *out, const gann_tensor *x,
+                                 const gann_tensor *gamma_or_null, const gann_tensor *beta_or_null,
+                                 const gann_tensor *running_mean, const gann_tensor *running_spread,
+                                 const gann_normalization *options,
+                                 const gann_tensor *residual_or_null, gann_unary_op op,
+                                 double alpha, double beta) {
+  gann_norm_affine affine = {gamma_or_null, beta_or_null};
+  normalizing norm = unfused(options);
+  norm.function = (gann_unary_function){op, alpha, beta};
+  norm.activates = op != GANN_RECTIFY || alpha != 1;
+  GANN_TRY(check_norm(x, affine, running_mean, running_spread, options));
+  GANN_TRY(gann_check_unary(norm.function, x));
+  GANN_TRY(gann_check_alike(NAME, x, residual_or_null));
+  if (residual_or_null)
+    GANN_TRY(gann_check_shape(NAME, "the residual", residual_or_null, &x->shape));
+  norm_inputs in = {x, affine.gamma, affine.beta, gann_borrow(running_mean),
+                    gann_borrow(running_spread)};
+  gann_norm_fuses_steps_kernel *fuses = GANN_FIND_KERNEL(x->device, gann_norm_fuses_steps_kernel);
+  if ((fuses && fuses()) || (!residual_or_null && !norm.activates))
+    return normalize(out, &in, norm, residual_or_null);
+  return run_apart(out, in, options, NULL, residual_or_null,
+                   norm.activates ? &norm.function : NULL);
 }

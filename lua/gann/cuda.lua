@@ -1,13 +1,9 @@
 -- gann.cuda: questions about the GPU, and its settings.
+local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 
 local C = core.C
-
----@alias gann.Precision 'float32'|'tf32'|'bf16'
-
-local PRECISIONS = { float32 = C.GANN_PRECISION_FLOAT32, tf32 = C.GANN_PRECISION_TF32, bf16 = C.GANN_PRECISION_BF16 }
-local PRECISION_NAMES = { [0] = 'float32', 'tf32', 'bf16' }
 
 ---@class gann.cuda
 local cuda = {}
@@ -26,12 +22,12 @@ function cuda.synchronize() core.synchronize(C.GANN_CUDA) end
 --- Weights and sums stay float32. At first it is 'float32', which rounds nothing.
 ---@param precision gann.Precision
 function cuda.setPrecision(precision)
-  core.set_product_precision(check.choice('the precision', precision, PRECISIONS))
+  core.set_product_precision(check.choice('the precision', precision, base.PRECISIONS))
 end
 
 --- The precision of the GPU's float32 products.
 ---@return gann.Precision
-function cuda.getPrecision() return PRECISION_NAMES[core.product_precision()] end
+function cuda.getPrecision() return base.PRECISION_NAMES[core.product_precision()] end
 
 --- How many float32 convolutions and their gradients cuDNN has declined so far. Those take a slower path.
 ---@return integer

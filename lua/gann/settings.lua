@@ -10,6 +10,8 @@ local gann = base.gann
 local LEVELS = { plain = C.GANN_PLAIN, portable = C.GANN_PORTABLE, avx2 = C.GANN_AVX2, avx512 = C.GANN_AVX512 }
 local LEVEL_NAMES = { [0] = 'plain', 'portable', 'avx2', 'avx512' }
 
+---@alias gann.Precision 'float32'|'tf32'|'bf16'
+
 local fusion = true
 
 --- Restarts the random numbers. Without a call, the seed is 0.
@@ -33,6 +35,15 @@ function gann.setKernels(level) core.set_kernel_level(check.choice('the level', 
 function gann.getKernels()
   return LEVEL_NAMES[core.kernel_level()], { unpack(LEVEL_NAMES, 0, core.best_kernel_level()) }
 end
+
+--- Lets every device round the factors of float32 products to a shorter format, where that is faster. Weights and sums
+--- stay float32. At first it is 'float32', which rounds nothing.
+---@param precision gann.Precision
+function gann.setPrecision(precision) core.set_precision(check.choice('the precision', precision, base.PRECISIONS)) end
+
+--- The precision of the CPU's float32 products.
+---@return gann.Precision
+function gann.getPrecision() return base.PRECISION_NAMES[core.cpu_precision()] end
 
 --- Sets whether containers run neighbouring layers as one. It is on at first.
 ---@param on boolean

@@ -1,7 +1,7 @@
 // The CPU's layer kernels.
 #include "cpu/layers/layers.h"
 
-static bool norm_fuses_pooling(void) { return gann_kernel_level() != GANN_PLAIN; }
+static bool norm_fuses(void) { return gann_kernel_level() != GANN_PLAIN; }
 
 static const gann_pool_passes *pool_passes(gann_dtype dtype) {
   if (gann_kernel_level() == GANN_PLAIN) return &gann_plain_pool_passes;
@@ -50,7 +50,8 @@ static gann_status dropout_mask(const gann_tensor *mask, uint32_t threshold, dou
   return GANN_OK;
 }
 
-GANN_KERNEL(GANN_CPU, gann_norm_fuses_pooling_kernel, norm_fuses_pooling);
+GANN_KERNEL(GANN_CPU, gann_norm_fuses_pooling_kernel, norm_fuses);
+GANN_KERNEL(GANN_CPU, gann_norm_fuses_steps_kernel, norm_fuses);
 GANN_KERNEL(GANN_CPU, gann_pool_kernel, pool);
 GANN_KERNEL(GANN_CPU, gann_pool_backward_kernel, pool_backward);
 GANN_KERNEL(GANN_CPU, gann_modulus_kernel, modulus);

@@ -25,7 +25,7 @@ static inline gann_norm_record gann_record_of(const gann_norm_data *data, int64_
 }
 
 // The four passes over the data; gann_norm_record says what they read and write. `grad` is the
-// gradient of the rectified result.
+// gradient of the rectified result, except that `correlate` first takes it through any `function`.
 typedef struct gann_norm_passes {
   // Takes the forward sums in training. Also fills the call's `picked`, by the sign of `map`.
   gann_status (*measure)(const gann_norm_data *data);
@@ -36,7 +36,7 @@ typedef struct gann_norm_passes {
                            const gann_tensor *grad);
 } gann_norm_passes;
 
-extern const gann_norm_passes gann_plain_norm_passes; // these know nothing of `picked`
+extern const gann_norm_passes gann_plain_norm_passes; // these fuse only the rectifier
 GANN_DECLARE_VARIANTS(gann_norm_passes, gann_norm_passes);
 
 typedef struct gann_pool_passes {

@@ -6,7 +6,8 @@
 #include "nn/norm_steps.h"
 
 static const gann_norm_passes *passes_for(const gann_norm_call *call) {
-  if (gann_kernel_level() == GANN_PLAIN && !call->picked) return &gann_plain_norm_passes;
+  if (gann_kernel_level() == GANN_PLAIN && !call->picked && !call->function)
+    return &gann_plain_norm_passes;
   return GANN_PICK(gann_norm_passes, call->x->dtype);
 }
 
@@ -18,8 +19,8 @@ static gann_norm_data data_of(const gann_norm_call *call, const gann_tensor *x,
 
 static void for_each_channel(const gann_norm_job *job, void (*step)(gann_norm_channel)) {
   int64_t count = job->groups * job->channels;
-#pragma omp parallel for num_threads(gann_team_for(count * job->n * job->n * (job->n + 32)))
-  for (int64_t index = 0; index < count; index++) step(gann_norm_channel_at(job, index));
+  GANN_PARALLEL_FOR(gann_threads_for(count * job->n * job->n * (job->n + 32)), index, count,
+                    step(gann_norm_channel_at(job, index)));
 }
 
 gann_status gann_cpu_norm(const gann_tensor *out, const gann_norm_call *call,
@@ -61,7 +62,8 @@ gann_status gann_cpu_norm_backward(const gann_tensor *grad_x, gann_norm_affine g
   if (call->ranks) GANN_TRY(call->ranks->pool_sums(&job, &records));
   for_each_channel(&job, gann_norm_finish_backward);
   gann_norm_data data = data_of(call, call->x, &job);
-  return grad_x ? passes->propagate(grad_x, &data, grad) : GANN_OK;
+  return grad_x ? passes->propagate(grad_x, &data, call->function ? call->grad_sum : grad)
+                : GANN_OK;
 }
 
 GANN_KERNEL(GANN_CPU, gann_norm_kernel, gann_cpu_norm);

@@ -1,6 +1,7 @@
 // The tuned passes of batch normalisation and whitening; norm_sweep.h lays out their work. The
 // rectifier's mask is recomputed from x, which is cheaper than reading the result back.
 #include "cpu/layers/norm_sweep.h"
+#include "cpu/tensor/loops.h"
 
 // Sums run in the data's precision over this many periods, and then go into double totals.
 enum { BLOCK_PERIODS = 64 };
@@ -19,7 +20,7 @@ typedef struct site {
 
 GANN_INLINE vec blade_of(const real *data, const piece *p, site s, int blade) {
   const real *from = data + blade * p->plane + s.at;
-  if (s.n > 2) __builtin_prefetch(from + 512 / sizeof(real), 0, 2);
+  __builtin_prefetch(from + (s.n > 2 ? 512 : 2048) / sizeof(real), 0, 2);
   return vec_load_up_to(from, s.lanes);
 }
 
@@ -46,7 +47,10 @@ GANN_INLINE void visit_site(pass kind, const piece *p, site s, vec *centred, vec
       add_sums(s, i, centred[i], centred, i + 1);
     } else if (kind == APPLY) {
       vec y = mapped(s.terms, centred, n, i);
-      vec_store_up_to(p->out + i * p->plane + s.at, vec_rectify(y, y, p->slope), s.lanes);
+      if (p->slope != 1) y = vec_rectify(y, y, p->slope);
+      if (p->residual) y += blade_of(p->residual, p, s, i);
+      if (p->last_slope != 1) y = vec_rectify(y, y, p->last_slope);
+      vec_store_up_to(p->out + i * p->plane + s.at, y, s.lanes);
     } else {
       grad[i] = blade_of(p->grad, p, s, i);
       if (p->slope != 1) grad[i] = vec_rectify(mapped(s.terms, centred, n, i), grad[i], p->slope);
@@ -101,12 +105,41 @@ GANN_INLINE void stream_for_blades(pass kind, const piece *p, int64_t at, int64_
   }
 }
 
+// Elements in a block, which is summed in the data's precision and stays in cache.
+static int64_t block_size(const piece *p) { return BLOCK_PERIODS * p->columns * LANES; }
+
+__attribute__((noinline)) static void apply_block(const piece *p, int64_t at, int64_t end) {
+  stream_for_blades(APPLY, p, at, end);
+}
+
+// Runs one of the function's loops on a block of each blade.
+static void run_loop(gann_visitor *loop, const piece *p, const real *first, const real *second,
+                     int64_t at, int64_t end) {
+  for (int64_t start = at; start < at + p->data->n * p->plane; start += p->plane) {
+    gann_run run = {.data = {p->out + start, (real *)first + start, (real *)second + start},
+                    .step = {1, 1, 1},
+                    .count = end - at};
+    loop(&run, (void *)p->data->call->function);
+  }
+}
+
+// Writes the gradient before the function to `out`. Its argument, if needed, is computed again.
+static void undo_function(const piece *p, int64_t at, int64_t end) {
+  const real *output = group_start(p->data->call->output, p->data, p->group);
+  if (!output) apply_block(p, at, end);
+  run_loop(GANN_VARIANT(gann_unary_loops).gradient, p, p->grad, output ? output : p->out, at, end);
+}
+
 GANN_INLINE void sum_pixels(pass kind, const piece *p, int64_t first, int64_t end) {
-  int64_t block = BLOCK_PERIODS * p->columns * LANES, count = p->columns * sum_terms(p->data->n);
-  int64_t stop = end * p->data->channels;
-  for (int64_t at = first * p->data->channels; at < stop; at += block) {
+  int64_t count = p->columns * sum_terms(p->data->n), stop = end * p->data->channels;
+  bool undoes = kind == CORRELATE && p->data->call->function;
+  piece summed = *p;
+  if (undoes) summed.grad = p->out;
+  for (int64_t at = first * p->data->channels; at < stop; at += block_size(p)) {
+    int64_t block_end = gann_min(at + block_size(p), stop);
+    if (undoes) undo_function(p, at, block_end);
     memset(p->sums, 0, sizeof(vec) * (size_t)count);
-    stream_for_blades(kind, p, at, gann_min(at + block, stop));
+    stream_for_blades(kind, &summed, at, block_end);
     for (int64_t i = 0; i < count; i++) p->totals[i] += __builtin_convertvector(p->sums[i], wide);
   }
 }
@@ -118,8 +151,18 @@ static void measure_pixels(const piece *p, int64_t first, int64_t end) {
 static void measure_piece(const piece *p) { measure_pixels(p, p->first, p->end); }
 static void correlate_piece(const piece *p) { sum_pixels(CORRELATE, p, p->first, p->end); }
 
-static void apply_piece(const piece *p) {
-  stream_for_blades(APPLY, p, p->first * p->data->channels, p->end * p->data->channels);
+// A rectifier runs in registers, and any other function on each block.
+static void apply_piece(const piece *given) {
+  piece p = *given;
+  const gann_unary_function *f = p.data->call->function;
+  if (f && f->op == GANN_RECTIFY) p.last_slope = (real)f->alpha;
+  int64_t stop = p.end * p.data->channels;
+  for (int64_t at = p.first * p.data->channels; at < stop; at += block_size(&p)) {
+    int64_t end = gann_min(at + block_size(&p), stop);
+    apply_block(&p, at, end);
+    if (f && f->op != GANN_RECTIFY)
+      run_loop(GANN_VARIANT(gann_unary_loops).value, &p, p.out, p.out, at, end);
+  }
 }
 
 static void propagate_piece(const piece *p) {
@@ -288,7 +331,10 @@ static gann_status apply(const gann_tensor *out, const gann_norm_data *data) {
 }
 
 static gann_status correlate(const gann_norm_data *data, const gann_tensor *grad) {
-  return run_sweep(data, (sweep){.work = correlate_piece, .grad = grad, .takes_sums = true});
+  return run_sweep(data, (sweep){.work = correlate_piece,
+                                 .out = data->call->grad_sum,
+                                 .grad = grad,
+                                 .takes_sums = true});
 }
 
 static gann_status propagate(const gann_tensor *grad_x, const gann_norm_data *data,

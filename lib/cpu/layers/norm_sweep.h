@@ -6,11 +6,10 @@
 // in order and at full width.
 #pragma once
 
-#include <omp.h>
-
 #include "core/memory.h"
 #include "cpu/layers/layers.h"
 #include "cpu/layers/pixel_vectors.h"
+#include "cpu/tasks.h"
 
 // A vector's lanes in double precision.
 typedef double wide
@@ -33,10 +32,10 @@ GANN_INLINE int sum_terms(int n) { return n + n * n; }
 typedef struct piece {
   const gann_norm_data *data;
   int64_t group, first, end;
-  const real *x, *grad; // these and `out` start at the group's first blade
+  const real *x, *grad, *residual; // these and `out` start at the group's first blade
   real *out;
   int64_t plane, columns; // elements in a blade; vectors in the period
-  real slope;
+  real slope, last_slope; // before and after the residual
   const vec *table;       // (columns, table_terms)
   const vec *pixel_table; // with pooling: (vectors_per_pixel, table_terms)
   vec *sums;              // (columns, sum_terms), over a block of periods
@@ -46,7 +45,10 @@ typedef struct piece {
 typedef struct sweep {
   void (*work)(const piece *p);
   const gann_tensor *out, *grad;
-  bool by_strips, takes_sums;
+  bool by_strips;
+  // Sums follow a pass that wrote the data from first to last, so they start with what is still in
+  // cache; and the next pass starts where they end.
+  bool takes_sums;
 } sweep;
 
 static int64_t period_columns(int64_t channels, int n) {
@@ -96,6 +98,46 @@ static real *group_start(const gann_tensor *t, const gann_norm_data *data, int64
   return t ? (real *)gann_data(t) + group * (gann_numel(t) / data->groups) : NULL;
 }
 
+// A sweep as tasks: (pieces, groups), so that each thread keeps to its part of the batch.
+typedef struct sweep_tasks {
+  const gann_norm_data *data;
+  sweep sweep;
+  int64_t columns, pixel_columns, terms;
+  int64_t units, grain, pieces, thread_pieces;
+  const vec *table, *pixel_table;
+  vec *sums; // these three have room for each task
+  wide *totals;
+  double *folded;
+} sweep_tasks;
+
+static void run_piece(void *context, int64_t task) {
+  const sweep_tasks *t = context;
+  const gann_norm_data *data = t->data;
+  int64_t group = task % data->groups, index = task / data->groups, size = t->columns * t->terms;
+  if (t->sweep.takes_sums) index += t->thread_pieces - 1 - 2 * (index % t->thread_pieces);
+  int64_t grains = gann_ceil_div(t->units, t->grain), terms = table_terms(data->n);
+  piece p = {.data = data,
+             .group = group,
+             .first = gann_min(grains * index / t->pieces * t->grain, t->units),
+             .end = gann_min(grains * (index + 1) / t->pieces * t->grain, t->units),
+             .x = group_start(data->x, data, group),
+             .grad = group_start(t->sweep.grad, data, group),
+             .residual = group_start(data->call->residual, data, group),
+             .out = group_start(t->sweep.out, data, group),
+             .plane = data->pixels * data->channels,
+             .columns = t->columns,
+             .slope = (real)data->call->options.negative_slope,
+             .last_slope = 1,
+             .table = t->table + group * t->columns * terms,
+             .pixel_table = t->pixel_table + group * t->pixel_columns * terms,
+             .sums = t->sums + task * size,
+             .totals = t->totals + task * size};
+  memset(p.totals, 0, sizeof(wide) * (size_t)size);
+  t->sweep.work(&p);
+  if (t->sweep.takes_sums)
+    fold_totals(t->folded + (group * t->pieces + index) * data->channels * t->terms, &p);
+}
+
 static gann_status run_sweep(const gann_norm_data *data, sweep s) {
   int n = data->n, threads = gann_threads_for(gann_numel(data->x) * n);
   int64_t columns = period_columns(data->channels, n), groups = data->groups;
@@ -103,51 +145,36 @@ static gann_status run_sweep(const gann_norm_data *data, sweep s) {
   GANN_AUTO_FREE vec *table = NULL, *pixel_table = NULL;
   GANN_ALLOC(table, groups * columns * table_terms(n));
   GANN_ALLOC(pixel_table, groups * pixel_columns * table_terms(n));
-  int known_terms = s.out && s.grad ? table_terms(n) : drift_term(n);
+  int known_terms = s.grad && !s.takes_sums ? table_terms(n) : drift_term(n);
   fill_table(table, columns, false, data, known_terms);
   fill_table(pixel_table, pixel_columns, true, data, known_terms);
 
   // Pieces are whole strips or periods, and long enough to be worth their totals.
   const gann_tensor *picked = data->call->picked;
-  int64_t units =
-      s.by_strips ? picked->shape.sizes[0] / groups * picked->shape.sizes[1] : data->pixels;
-  int64_t grain = s.by_strips ? 1 : columns * LANES / data->channels;
   int64_t periods = data->pixels * data->channels / (columns * LANES);
-  int64_t wanted = gann_min(gann_ceil_div((int64_t)threads * PIECES_PER_THREAD, groups),
-                            gann_max(periods / 256, gann_ceil_div(threads, groups)));
-  int64_t length = gann_round_up(gann_ceil_div(units, wanted), grain);
-  int64_t pieces = gann_ceil_div(units, length);
-
-  int64_t terms = s.takes_sums ? sum_terms(n) : 0;
-  int64_t scratch = gann_round_up(columns * terms, 128); // threads share no page
+  sweep_tasks t = {.data = data,
+                   .sweep = s,
+                   .columns = columns,
+                   .pixel_columns = pixel_columns,
+                   .terms = s.takes_sums ? sum_terms(n) : 0,
+                   .units = s.by_strips ? picked->shape.sizes[0] / groups * picked->shape.sizes[1]
+                                        : data->pixels,
+                   .grain = s.by_strips ? 1 : columns * LANES / data->channels,
+                   .thread_pieces =
+                       gann_max(1, gann_min(PIECES_PER_THREAD, periods / 256 / threads)),
+                   .table = table,
+                   .pixel_table = pixel_table};
+  t.pieces = threads * t.thread_pieces;
   GANN_AUTO_FREE vec *sums = NULL;
   GANN_AUTO_FREE wide *totals = NULL;
   GANN_AUTO_FREE double *folded = NULL;
-  GANN_ALLOC(sums, threads * scratch);
-  GANN_ALLOC(totals, threads * scratch);
-  GANN_ALLOC(folded, groups * pieces * data->channels * terms);
-
-#pragma omp parallel for schedule(dynamic) num_threads(gann_team(threads))
-  for (int64_t task = 0; task < groups * pieces; task++) {
-    int64_t group = task / pieces, first = task % pieces * length;
-    piece p = {.data = data,
-               .group = group,
-               .first = first,
-               .end = gann_min(first + length, units),
-               .x = group_start(data->x, data, group),
-               .grad = group_start(s.grad, data, group),
-               .out = group_start(s.out, data, group),
-               .plane = data->pixels * data->channels,
-               .columns = columns,
-               .slope = (real)data->call->options.negative_slope,
-               .table = table + group * columns * table_terms(n),
-               .pixel_table = pixel_table + group * pixel_columns * table_terms(n),
-               .sums = sums + omp_get_thread_num() * scratch,
-               .totals = totals + omp_get_thread_num() * scratch};
-    memset(p.totals, 0, sizeof(wide) * (size_t)(columns * terms));
-    s.work(&p);
-    if (s.takes_sums) fold_totals(folded + task * data->channels * terms, &p);
-  }
-  if (s.takes_sums) merge_pieces(data, folded, pieces);
+  GANN_ALLOC(sums, groups * t.pieces * columns * t.terms);
+  GANN_ALLOC(totals, groups * t.pieces * columns * t.terms);
+  GANN_ALLOC(folded, groups * t.pieces * data->channels * t.terms);
+  t.sums = sums;
+  t.totals = totals;
+  t.folded = folded;
+  gann_run_tasks(threads, groups * t.pieces, run_piece, &t);
+  if (s.takes_sums) merge_pieces(data, folded, t.pieces);
   return GANN_OK;
 }

@@ -135,9 +135,6 @@ static pool_images images_of(const gann_pool_call *call, const gann_tensor *smal
                        .large = gann_data(large)};
 }
 
-// Rows are handed out in runs of about this many elements.
-enum { RUN_ELEMENTS = 1 << 15 };
-
 static gann_status forward(const gann_tensor *out, const gann_tensor *winners,
                            const gann_pool_call *call, const gann_tensor *x,
                            const gann_tensor *keys) {
@@ -145,8 +142,7 @@ static gann_status forward(const gann_tensor *out, const gann_tensor *winners,
   images.keys = keys ? gann_data(keys) : NULL;
   images.key_samples = keys ? keys->shape.sizes[0] : 0;
   int64_t height = images.small_height, rows = out->shape.sizes[0] * height;
-  int64_t run = gann_ceil_div(RUN_ELEMENTS * rows, gann_numel(x));
-#pragma omp parallel for schedule(dynamic, run) num_threads(gann_team_for(gann_numel(x)))
+#pragma omp parallel for schedule(static) num_threads(gann_team_for(gann_numel(x)))
   for (int64_t row = 0; row < rows; row++) pool_row(&images, row / height, row % height);
   return GANN_OK;
 }
@@ -263,10 +259,10 @@ static gann_status backward(const gann_tensor *grad_x, const gann_pool_call *cal
 
   gather_tables tables = {columns, row_shares, column_shares};
   int64_t height = call->rows.extent, rows = grad_x->shape.sizes[0] * height;
-  int64_t run = gann_ceil_div(RUN_ELEMENTS * rows, gann_numel(grad_x));
-#pragma omp parallel for schedule(dynamic) num_threads(gann_team_for(gann_numel(grad_x)))
-  for (int64_t first = 0; first < rows; first += run)
-    for (int64_t row = first, end = gann_min(first + run, rows); row < end; row++)
+  int parts = gann_threads_for(gann_numel(grad_x));
+#pragma omp parallel for num_threads(gann_team(parts))
+  for (int part = 0; part < parts; part++)
+    for (int64_t row = rows * part / parts, end = rows * (part + 1) / parts; row < end; row++)
       backward_row(images, tables, row / height, row % height, row + 1 < end);
   return GANN_OK;
 }

@@ -1,14 +1,16 @@
 // Depthwise convolution, on vectors of channels. It has no sum over channels to amortise a scheme's
-// mixing, so it runs the product table.
+// mixing, so it runs the product table, for several blades of the result at once.
 //
 // A sweep computes y from x, or x's gradient from y's. The cells of a row fall into runs
 // that use the same taps, and within a run nothing is checked.
-#include <omp.h>
-
 #include "core/memory.h"
 #include "cpu/linear/output.h"
 #include "cpu/linear/packing.h"
 #include "cpu/simd/tile.h"
+#include "cpu/tasks.h"
+
+// Blades of the result that share each vector loaded from the source, as the registers allow.
+enum { MOST_TOGETHER = GANN_VECTOR_BYTES == 64 ? 4 : 2 };
 
 // The taps that reach a cell: `count` of them from `tap`, the first of which reads `source`.
 typedef struct reach {
@@ -32,15 +34,19 @@ typedef struct tap_offsets {
   int64_t source, weight;
 } tap_offsets;
 
+// The packed weights are the algebra's block matrix, as
+// (vectors of channels, target blades / together, source blades, taps, together, LANES).
 typedef struct sweep {
   const gann_convolution *conv;
   bool backward;
   sweep_axis rows, columns;
   run *runs;
   int64_t run_count;
-  tap_offsets *offsets; // a buffer of taps for each thread
-  int threads;
-  int64_t channels, pitch, taps;
+  int64_t channels, taps, lines; // lines of the target, through the batch
+  int source_blades, target_blades, together;
+  int64_t source_size, target_size;  // of a blade
+  int64_t vector_size;               // of the packed weights for one vector of channels
+  uint64_t sources[GANN_MAX_BLADES]; // for each target blade, a bit for each blade that it sums
   int term_count;
   gann_blade_term terms[GANN_MAX_BLADE_TERMS];
 } sweep;
@@ -69,27 +75,38 @@ static reach reach_of(const gann_conv_axis *axis, int64_t cell, bool backward) {
   return found;
 }
 
-static void end_sweep(sweep *s) {
-  gann_free(s->runs);
-  gann_free(s->offsets);
-}
+static void end_sweep(sweep *s) { gann_free(s->runs); }
 
 #define AUTO_SWEEP __attribute__((cleanup(end_sweep)))
 
+static int target_of(const sweep *s, gann_blade_term term) {
+  return term.blade[s->backward ? GANN_ROLE_X : GANN_ROLE_Y];
+}
+
+static int source_of(const sweep *s, gann_blade_term term) {
+  return term.blade[s->backward ? GANN_ROLE_Y : GANN_ROLE_X];
+}
+
 static gann_status begin_sweep(sweep *s, const gann_convolution *conv, bool backward) {
-  s->runs = NULL;
-  s->offsets = NULL;
   s->conv = conv;
   s->backward = backward;
   s->rows = axis_for(&conv->rows, backward);
   s->columns = axis_for(&conv->columns, backward);
   s->channels = conv->groups;
-  s->pitch = gann_round_up(conv->groups, LANES);
   s->taps = conv->rows.taps * conv->columns.taps;
+  s->lines = conv->batch * s->rows.targets;
+  s->source_blades = backward ? conv->y_blades : conv->x_blades;
+  s->target_blades = backward ? conv->x_blades : conv->y_blades;
+  s->source_size = conv->batch * s->rows.sources * s->columns.sources * s->channels;
+  s->target_size = s->lines * s->columns.targets * s->channels;
+  s->vector_size = s->taps * s->source_blades * s->target_blades * LANES;
   s->term_count = gann_conv_terms(s->terms, conv);
-  s->threads = gann_threads_for(gann_output_cells(conv) * s->pitch / LANES * s->term_count *
-                                gann_min(s->taps, 64));
-  GANN_ALLOC(s->offsets, s->threads * gann_round_up(s->taps + 4, 4));
+  memset(s->sources, 0, s->target_blades * sizeof *s->sources);
+  for (int n = 0; n < s->term_count; n++)
+    s->sources[target_of(s, s->terms[n])] |= 1ULL << source_of(s, s->terms[n]);
+  // A zero in the block matrix is skipped, since it would spread an infinity or NaN.
+  s->together = s->term_count == s->source_blades * s->target_blades ? MOST_TOGETHER : 1;
+  while (s->target_blades % s->together != 0) s->together /= 2;
   GANN_ALLOC(s->runs, s->columns.targets);
 
   s->run_count = 0;
@@ -107,234 +124,296 @@ static gann_status begin_sweep(sweep *s, const gann_convolution *conv, bool back
   return GANN_OK;
 }
 
-// Lists the taps of a run in the calling thread's buffer, and returns it.
-static const tap_offsets *list_taps(const sweep *s, int64_t image, reach row, reach column) {
-  tap_offsets *list = s->offsets + omp_get_thread_num() * gann_round_up(s->taps + 4, 4);
-  tap_offsets *next = list;
+static void list_taps(tap_offsets *list, const sweep *s, int64_t image, reach row, reach column) {
   for (int64_t i = 0; i < row.count; i++) {
     int64_t line = image * s->rows.sources + row.source + i * s->rows.source_step;
     int64_t first_tap = (row.tap + i * s->rows.tap_step) * s->conv->columns.taps + column.tap;
     for (int64_t j = 0; j < column.count; j++) {
       int64_t cell = line * s->columns.sources + column.source + j * s->columns.source_step;
-      *next++ = (tap_offsets){cell * s->channels, (first_tap + j * s->columns.tap_step) * s->pitch};
+      *list++ = (tap_offsets){cell * s->channels,
+                              (first_tap + j * s->columns.tap_step) * s->together * LANES};
     }
   }
-  return list;
 }
 
-// (blades, channels, taps) becomes (blades, 2, taps, pitch): each blade, then its negative.
-static gann_status pack_weights(gann_tensor *out, const gann_tensor *source, const void *context) {
-  const sweep *s = context;
-  const real *weight = gann_data(source);
-  int64_t size = s->taps * s->pitch, blades = s->conv->algebra->blades;
-  GANN_TRY(gann_new_zeros(out, source, GANN_SHAPE(2 * blades * size)));
-  for (int64_t blade = 0; blade < blades; blade++) {
+// Where a pair of blades starts, in the packed weights of one vector of channels.
+GANN_INLINE int64_t block_offset(const sweep *s, int64_t target, int64_t source) {
+  int64_t within = target & (s->together - 1);
+  return (((target - within) * s->source_blades + source * s->together) * s->taps + within) * LANES;
+}
+
+static int64_t packed_size(const sweep *s) {
+  return gann_ceil_div(s->channels, LANES) * s->vector_size;
+}
+
+// Adds each term's blade of the weight, (channels, taps), to its block, or the other way round.
+static void add_blocks(const sweep *s, real *blocks, real *weight, bool to_weight) {
+  for (const gann_blade_term *term = s->terms; term < s->terms + s->term_count; term++) {
+    real *blade = weight + term->blade[GANN_ROLE_W] * s->channels * s->taps, sign = term->sign;
+    real *block = blocks + block_offset(s, target_of(s, *term), source_of(s, *term));
     for (int64_t c = 0; c < s->channels; c++) {
-      for (int64_t tap = 0; tap < s->taps; tap++, weight++) {
-        real *packed = (real *)gann_data(out) + 2 * blade * size + tap * s->pitch + c;
-        packed[0] = *weight;
-        packed[size] = -*weight;
-      }
+      real *packed = block + c / LANES * s->vector_size + c % LANES;
+      for (int64_t tap = 0; tap < s->taps; tap++, blade++, packed += (int64_t)s->together * LANES)
+        *(to_weight ? blade : packed) += sign * *(to_weight ? packed : blade);
     }
   }
+}
+
+static gann_status make_blocks(gann_tensor *out, const gann_tensor *weight, const void *s) {
+  GANN_TRY(gann_new_zeros(out, weight, GANN_SHAPE(packed_size(s))));
+  add_blocks(s, gann_data(out), gann_data(weight), false);
   return GANN_OK;
 }
 
-// What the cells of one run of one blade sum over.
-typedef struct run_sum {
-  const tap_offsets *taps, *terms;
-  int64_t tap_count, term_count;
-  int64_t channels, source_step, target_step;
-  int64_t next_source, next_target; // from a cell's pointers to what the next line needs
-  const real *weights, *bias;
-  real slope;
-} run_sum;
+static gann_status pack_weights(gann_tensor *out, const sweep *s, const gann_tensor *weight) {
+  packing how = {make_blocks, s->conv, {s->backward}};
+  return GANN_VARIANT(gann_packed_weight)(out, weight, &how, s);
+}
 
-GANN_INLINE void sum_vectors(const run_sum *r, real *target, const real *source, int64_t c,
-                             int cells, int64_t lanes) {
-  vec sums[8], bias = r->bias ? vec_load_up_to(r->bias + c, lanes) : (vec){0};
-  GANN_UNROLL for (int i = 0; i < cells; i++) sums[i] = bias;
-  for (int64_t n = 0; n < r->term_count; n++) {
-    const real *blade = source + r->terms[n].source + c;
-    const real *weights = r->weights + r->terms[n].weight + c;
-    for (int64_t t = 0; t < r->tap_count; t++) {
-      vec w = vec_load(weights + r->taps[t].weight);
-      const real *from = blade + r->taps[t].source;
-      GANN_UNROLL for (int i = 0; i < cells; i++) sums[i] +=
-          w * vec_load_up_to(from + i * r->source_step, lanes);
-    }
-  }
+// The hardware's prefetcher misses the strided accesses of a sweep. So while it works on one line,
+// it asks for what the next will newly need, a little for each vector of the target.
+typedef struct next_line {
+  const real *source, *target;
+  int64_t source_step;
+} next_line;
+
+static next_line next_line_of(const sweep *s, const real *target, const real *source,
+                              int64_t line) {
+  const gann_conv_axis *rows = &s->conv->rows;
+  int64_t lead = s->backward ? rows->padding / rows->stride + (rows->stride > 1)
+                             : (rows->taps - 1) * rows->dilation + 1 - rows->padding - rows->stride;
+  int64_t source_line = s->columns.sources * s->channels;
+  int64_t share = s->rows.sources * source_line / s->rows.targets;
+  return (next_line){source + (line + 1) * share + lead * source_line,
+                     target + (line + 1) * s->columns.targets * s->channels,
+                     gann_ceil_div(share, s->columns.targets * gann_ceil_div(s->channels, LANES))};
+}
+
+// One vector of channels in one run of cells, for `together` blades of the target from `blade` on.
+// The weights, or the sums for their gradient, are those of that vector and blade.
+typedef struct strand {
+  const sweep *s;
+  const tap_offsets *taps;
+  int64_t tap_count, cells, blade, channel;
+  const real *source;
+  real *target, *weights;
+  int64_t at; // of the first cell in the target
+  const ending *end;
+  next_line *next;
+} strand;
+
+GANN_INLINE void sum_cells(const strand *r, int64_t first, int cells, int together, int64_t lanes) {
+  const sweep *s = r->s;
+  const int64_t source_step = s->columns.cell_shift * s->channels;
+  const int64_t target_step = s->columns.cell_step * s->channels;
+  vec sums[8][MOST_TOGETHER];
   GANN_UNROLL for (int i = 0; i < cells; i++) {
-    vec_store_up_to(target + i * r->target_step + c, activate(sums[i], r->slope), lanes);
+    GANN_UNROLL for (int b = 0; b < together; b++) sums[i][b] = (vec){0};
   }
-}
-
-// Sums blocks of `cells` cells from `done` on, and returns where it stopped.
-GANN_INLINE int64_t sum_cells(const run_sum *r, real *target, const real *source, int64_t done,
-                              int64_t count, int cells) {
-  for (; done + cells <= count; done += cells) {
-    real *to = target + done * r->target_step;
-    const real *from = source + done * r->source_step;
-    // The hardware prefetcher misses this strided access, so prefetch the next row of both images.
-    prefetch_run(from + r->next_source, cells * r->source_step);
-    prefetch_run(to + r->next_target, cells * r->channels);
-    int64_t c = 0;
-    for (; c + LANES <= r->channels; c += LANES) sum_vectors(r, to, from, c, cells, LANES);
-    if (c < r->channels) sum_vectors(r, to, from, c, cells, r->channels - c);
-  }
-  return done;
-}
-
-static void sweep_line(const sweep *s, real *target, const real *source, const real *weights,
-                       const real *bias_or_null, int64_t line) {
-  const gann_convolution *conv = s->conv;
-  gann_role to = s->backward ? GANN_ROLE_X : GANN_ROLE_Y;
-  gann_role from = s->backward ? GANN_ROLE_Y : GANN_ROLE_X;
-  int64_t source_size = conv->batch * s->rows.sources * s->columns.sources * s->channels;
-  reach row = reach_of(&conv->rows, line % s->rows.targets, s->backward);
-  for (int64_t blade = 0; blade < (s->backward ? conv->x_blades : conv->y_blades); blade++) {
-    tap_offsets terms[GANN_MAX_BLADES];
-    run_sum r = {.terms = terms,
-                 .channels = s->channels,
-                 .source_step = s->columns.cell_shift * s->channels,
-                 .target_step = s->columns.cell_step * s->channels,
-                 .next_target = s->columns.targets * s->channels,
-                 .weights = weights,
-                 .bias = bias_or_null ? bias_or_null + blade * s->channels : NULL,
-                 .slope = s->backward ? 1 : (real)gann_conv_slope(conv)};
-    for (const gann_blade_term *term = s->terms; term < s->terms + s->term_count; term++) {
-      if (term->blade[to] != blade) continue;
-      int64_t signed_blade = 2 * term->blade[GANN_ROLE_W] + (term->sign < 0);
-      terms[r.term_count++] =
-          (tap_offsets){term->blade[from] * source_size, signed_blade * s->taps * s->pitch};
+  for (uint64_t left = s->sources[r->blade]; left; left &= left - 1) {
+    int64_t from = __builtin_ctzll(left);
+    const real *blade = r->source + from * s->source_size + first * source_step;
+    const real *weights = r->weights + from * s->taps * together * LANES;
+    if (r->blade == 0)
+      prefetch_run(r->next->source + from * s->source_size, cells * r->next->source_step);
+    for (const tap_offsets *tap = r->taps; tap < r->taps + r->tap_count; tap++) {
+      vec w[MOST_TOGETHER];
+      GANN_UNROLL for (int64_t b = 0; b < together; b++) w[b] =
+          vec_load(weights + tap->weight + b * LANES);
+      GANN_UNROLL for (int i = 0; i < cells; i++) {
+        vec value = vec_load_up_to(blade + tap->source + i * source_step, lanes);
+        GANN_UNROLL for (int b = 0; b < together; b++) sums[i][b] += w[b] * value;
+      }
     }
-    int64_t first_cell = (blade * conv->batch * s->rows.targets + line) * s->columns.targets;
+  }
+  GANN_UNROLL for (int b = 0; b < together; b++) {
+    channel_ending end = ending_at(r->end, r->blade + b, r->channel, lanes);
+    int64_t at = r->at + b * s->target_size + first * target_step;
+    prefetch_run(r->next->target + (r->blade + b) * s->target_size, (int64_t)cells * LANES);
+    GANN_UNROLL for (int i = 0; i < cells; i++, at += target_step)
+        vec_store_up_to(r->target + at, end_vector(end, sums[i][b], at, lanes), lanes);
+  }
+  r->next->source += cells * r->next->source_step;
+  r->next->target += (int64_t)cells * LANES;
+}
+
+GANN_INLINE void sum_strand(const strand *r, int together, int64_t lanes) {
+  const int most = together == 1 ? 8 : 6;
+  int64_t done = 0;
+  for (; done + most <= r->cells; done += most) sum_cells(r, done, most, together, lanes);
+  for (; done + 3 <= r->cells; done += 3) sum_cells(r, done, 3, together, lanes);
+  for (; done < r->cells; done++) sum_cells(r, done, 1, together, lanes);
+}
+
+// Adds to the sums of `count` taps of one source blade. The target is y's gradient.
+GANN_INLINE void pair_taps(const strand *r, int64_t from, const tap_offsets *taps, int count,
+                           int together, int64_t lanes) {
+  const sweep *s = r->s;
+  const int64_t source_step = s->columns.cell_shift * s->channels, blade_size = s->target_size;
+  const real *x = r->source + from * s->source_size, *grad = r->target + r->at;
+  const real *next = r->next->source + from * s->source_size;
+  int64_t next_step = r->blade == 0 && taps == r->taps ? r->next->source_step : 0;
+  vec sums[9][MOST_TOGETHER];
+  GANN_UNROLL for (int t = 0; t < count; t++) {
+    GANN_UNROLL for (int b = 0; b < together; b++) sums[t][b] = (vec){0};
+  }
+  for (int64_t i = 0; i < r->cells; i++, x += source_step, grad += s->channels, next += next_step) {
+    vec g[MOST_TOGETHER];
+    prefetch_run(next, next_step);
+    GANN_UNROLL for (int b = 0; b < together; b++) g[b] =
+        vec_load_up_to(grad + b * blade_size, lanes);
+    GANN_UNROLL for (int t = 0; t < count; t++) {
+      vec value = vec_load_up_to(x + taps[t].source, lanes);
+      GANN_UNROLL for (int b = 0; b < together; b++) sums[t][b] += g[b] * value;
+    }
+  }
+  real *totals = r->weights + from * s->taps * together * LANES;
+  GANN_UNROLL for (int t = 0; t < count; t++) {
+    GANN_UNROLL for (int64_t b = 0; b < together; b++)
+        vec_add_to(totals + taps[t].weight + b * LANES, sums[t][b], LANES);
+  }
+}
+
+GANN_INLINE void pair_strand(const strand *r, int together, int64_t lanes) {
+  for (uint64_t left = r->s->sources[r->blade]; left; left &= left - 1) {
+    int64_t from = __builtin_ctzll(left), done = 0;
+    for (; together < MOST_TOGETHER && done + 9 <= r->tap_count; done += 9)
+      pair_taps(r, from, r->taps + done, 9, together, lanes);
+    for (; done + 3 <= r->tap_count; done += 3)
+      pair_taps(r, from, r->taps + done, 3, together, lanes);
+    for (; done < r->tap_count; done++) pair_taps(r, from, r->taps + done, 1, together, lanes);
+  }
+  r->next->source += r->cells * r->next->source_step;
+}
+
+GANN_INLINE void run_strand(const strand *r, bool pairs, int together) {
+  int64_t lanes = r->s->channels - r->channel;
+  if (lanes >= LANES)
+    pairs ? pair_strand(r, together, LANES) : sum_strand(r, together, LANES);
+  else
+    pairs ? pair_strand(r, together, lanes) : sum_strand(r, together, lanes);
+}
+
+// The arrays of a sweep.
+typedef struct operands {
+  real *target, *weights;
+  const real *source;
+} operands;
+
+// Computes a line of the target or, if it `pairs`, adds the line's share to the weights' sums.
+GANN_INLINE void run_line(const sweep *s, operands o, const ending *end, tap_offsets *taps,
+                          int64_t line, bool pairs) {
+  reach row = reach_of(&s->conv->rows, line % s->rows.targets, s->backward);
+  for (int64_t blade = 0; blade < s->target_blades; blade += s->together) {
+    next_line next = next_line_of(s, o.target, o.source, line);
     for (const run *cells = s->runs; cells < s->runs + s->run_count; cells++) {
-      r.taps = list_taps(s, line / s->rows.targets, row, cells->reach);
-      r.tap_count = row.count * cells->reach.count;
-      if (r.tap_count > 0 && r.term_count > 0) {
-        int64_t lowest = gann_max(r.taps[0].source, r.taps[r.tap_count - 1].source);
-        r.next_source = terms[0].source + lowest + s->columns.sources * s->channels;
+      list_taps(taps, s, line / s->rows.targets, row, cells->reach);
+      int64_t at =
+          blade * s->target_size + (line * s->columns.targets + cells->first) * s->channels;
+      real *weights = o.weights + block_offset(s, blade, 0);
+      for (int64_t c = 0; c < s->channels; c += LANES, weights += s->vector_size) {
+        const strand r = {s,
+                          taps,
+                          row.count * cells->reach.count,
+                          cells->count,
+                          blade,
+                          c,
+                          o.source + c,
+                          o.target,
+                          weights,
+                          at + c,
+                          end,
+                          &next};
+        if (s->together == MOST_TOGETHER)
+          run_strand(&r, pairs, MOST_TOGETHER);
+        else if (MOST_TOGETHER > 2 && s->together == 2)
+          run_strand(&r, pairs, 2);
+        else
+          run_strand(&r, pairs, 1);
       }
-      real *start = target + (first_cell + cells->first) * s->channels;
-      int64_t done = sum_cells(&r, start, source, 0, cells->count, 8);
-      done = sum_cells(&r, start, source, done, cells->count, 4);
-      done = sum_cells(&r, start, source, done, cells->count, 2);
-      sum_cells(&r, start, source, done, cells->count, 1);
-    }
-  }
-  if (s->backward) return;
-  GANN_VARIANT(gann_finish_cells)
-  (conv, target, (gann_span){line * s->columns.targets, (line + 1) * s->columns.targets});
-}
-
-static gann_status run_sweep(const gann_convolution *conv, bool backward, real *target,
-                             const real *source, const gann_tensor *weight,
-                             const real *bias_or_null) {
-  AUTO_SWEEP sweep s;
-  GANN_TRY(begin_sweep(&s, conv, backward));
-  GANN_AUTO gann_tensor packed = {0};
-  GANN_TRY(
-      GANN_VARIANT(gann_packed_weight)(&packed, weight, &(packing){pack_weights, conv, {0}}, &s));
-  const real *weights = gann_data(&packed);
-#pragma omp parallel for num_threads(gann_team(s.threads))
-  for (int64_t line = 0; line < conv->batch * s.rows.targets; line++) {
-    sweep_line(&s, target, source, weights, bias_or_null, line);
-  }
-  return GANN_OK;
-}
-
-// One run's part of the weight's gradient, for one term of the table.
-typedef struct run_pairing {
-  real *sums;
-  const real *x, *grad;
-  int64_t cells, channels, x_step;
-  real sign;
-} run_pairing;
-
-GANN_INLINE void pair_vectors(const run_pairing *p, const tap_offsets *taps, int count, int64_t c,
-                              int64_t lanes) {
-  vec sums[9];
-  GANN_UNROLL for (int t = 0; t < count; t++) sums[t] = (vec){0};
-  for (int64_t i = 0; i < p->cells; i++) {
-    vec grad = vec_load_up_to(p->grad + i * p->channels + c, lanes);
-    const real *x = p->x + i * p->x_step + c;
-    GANN_UNROLL for (int t = 0; t < count; t++) sums[t] +=
-        grad * vec_load_up_to(x + taps[t].source, lanes);
-  }
-  GANN_UNROLL for (int t = 0; t < count; t++)
-      vec_add_to(p->sums + taps[t].weight + c, p->sign * sums[t], LANES);
-}
-
-// Pairs blocks of `count` taps from `done` on, and returns where it stopped.
-GANN_INLINE int64_t pair_taps(const run_pairing *p, const tap_offsets *taps, int64_t done,
-                              int64_t tap_count, int count) {
-  for (; done + count <= tap_count; done += count) {
-    int64_t c = 0;
-    for (; c + LANES <= p->channels; c += LANES) pair_vectors(p, taps + done, count, c, LANES);
-    if (c < p->channels) pair_vectors(p, taps + done, count, c, p->channels - c);
-  }
-  return done;
-}
-
-// `sums` has the layout of the packed weights.
-static void pair_line(const sweep *s, real *sums, const real *x, const real *grad, int64_t line) {
-  const gann_convolution *conv = s->conv;
-  int64_t x_size = conv->batch * s->rows.sources * s->columns.sources * s->channels;
-  reach row = reach_of(&conv->rows, line % s->rows.targets, false);
-  for (const run *cells = s->runs; cells < s->runs + s->run_count; cells++) {
-    const tap_offsets *taps = list_taps(s, line / s->rows.targets, row, cells->reach);
-    int64_t count = row.count * cells->reach.count,
-            first = line * s->columns.targets + cells->first;
-    for (const gann_blade_term *term = s->terms; term < s->terms + s->term_count; term++) {
-      run_pairing p = {sums + term->blade[GANN_ROLE_W] * s->taps * s->pitch,
-                       x + term->blade[GANN_ROLE_X] * x_size,
-                       grad + (term->blade[GANN_ROLE_Y] * gann_output_cells(conv) + first) *
-                                  s->channels,
-                       cells->count,
-                       s->channels,
-                       s->columns.cell_shift * s->channels,
-                       term->sign};
-      int64_t done = pair_taps(&p, taps, 0, count, 9);
-      done = pair_taps(&p, taps, done, count, 3);
-      pair_taps(&p, taps, done, count, 1);
     }
   }
 }
 
-static gann_status weight_gradient(const gann_convolution *conv, real *grad_weight, const real *x,
-                                   const real *grad) {
-  AUTO_SWEEP sweep s;
-  GANN_TRY(begin_sweep(&s, conv, false));
-  int64_t size = gann_round_up(conv->algebra->blades * s.taps * s.pitch, 32);
+static void sum_line(const sweep *s, operands o, const ending *end, tap_offsets *taps,
+                     int64_t line) {
+  run_line(s, o, end, taps, line, false);
+  int64_t cells = s->columns.targets;
+  if (!s->backward && end->steps < s->conv->step_count) GANN_VARIANT(gann_finish_cells)
+  (s->conv, o.target, end->steps, (gann_span){line * cells, (line + 1) * cells});
+}
+
+static void pair_line(const sweep *s, operands o, tap_offsets *taps, int64_t line) {
+  run_line(s, o, NULL, taps, line, true);
+}
+
+// One call of a kernel: a sweep, the weight's gradient, or both, line by line in step.
+typedef struct job {
+  const sweep *summed, *paired; // either may be NULL
+  operands sums, pairs;         // the second has the weights' sums of every task
+  ending end;
+  int64_t tasks;
+  tap_offsets *taps; // a list for each task
+} job;
+
+static int64_t list_size(const sweep *s) { return gann_round_up(s->taps, 8); }
+
+static void run_task(void *context, int64_t task) {
+  const job *j = context;
+  gann_span lines = {0}, pairs = {0};
+  operands paired = j->pairs;
+  if (j->summed) lines = gann_share((gann_span){0, j->summed->lines}, task, j->tasks);
+  if (j->paired) {
+    pairs = gann_share((gann_span){0, j->paired->lines}, task, j->tasks);
+    paired.weights += task * packed_size(j->paired);
+    memset(paired.weights, 0, packed_size(j->paired) * sizeof(real));
+  }
+  tap_offsets *taps = j->taps + task * list_size(j->summed ? j->summed : j->paired);
+  for (int64_t line = lines.first, pair = pairs.first; line < lines.end || pair < pairs.end;) {
+    bool lags = (pair - pairs.first) * (lines.end - lines.first) <
+                (line - lines.first) * (pairs.end - pairs.first);
+    if (lags || line == lines.end)
+      pair_line(j->paired, paired, taps, pair++);
+    else
+      sum_line(j->summed, j->sums, &j->end, taps, line++);
+  }
+}
+
+static gann_status run_job(job j, real *grad_weight) {
+  const sweep *s = j.paired ? j.paired : j.summed;
+  int64_t work = gann_output_cells(s->conv) * gann_ceil_div(s->channels, LANES) * s->term_count *
+                 gann_min(s->taps, 64);
+  int threads = gann_threads_for(work);
+  j.tasks = threads * (threads == 1 ? 1 : gann_max(1, gann_min(work / threads >> 20, 4)));
+  GANN_AUTO_FREE tap_offsets *taps = NULL;
   GANN_AUTO_FREE real *sums = NULL;
-  GANN_ALLOC(sums, s.threads * size);
-  memset(sums, 0, s.threads * size * sizeof(real));
-#pragma omp parallel for num_threads(gann_team(s.threads))
-  for (int part = 0; part < s.threads; part++) {
-    gann_span lines = gann_share((gann_span){0, conv->batch * s.rows.targets}, part, s.threads);
-    for (int64_t line = lines.first; line < lines.end; line++) {
-      pair_line(&s, sums + part * size, x, grad, line);
-    }
+  int64_t size = packed_size(s);
+  GANN_ALLOC(taps, j.tasks * list_size(s));
+  if (j.paired) GANN_ALLOC(sums, j.tasks * size);
+  j.taps = taps;
+  j.pairs.weights = sums;
+  gann_run_tasks(threads, j.tasks, run_task, &j);
+  if (!j.paired) return GANN_OK;
+  for (int64_t task = 1; task < j.tasks; task++) {
+    for (int64_t i = 0; i < size; i += LANES)
+      vec_add_to(sums + i, vec_load(sums + task * size + i), LANES);
   }
-  for (int64_t i = size; i < s.threads * size; i += LANES) {
-    vec_add_to(sums + i % size, vec_load(sums + i), LANES);
-  }
-  for (int64_t blade = 0; blade < conv->algebra->blades; blade++) {
-    for (int64_t c = 0; c < s.channels; c++) {
-      for (int64_t tap = 0; tap < s.taps; tap++) {
-        *grad_weight++ = sums[(blade * s.taps + tap) * s.pitch + c];
-      }
-    }
-  }
+  memset(grad_weight, 0, s->conv->algebra->blades * s->channels * s->taps * sizeof(real));
+  add_blocks(s, sums, grad_weight, true);
   return GANN_OK;
 }
 
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
-  return run_sweep(conv, false, gann_data(y), gann_data(x), weight,
-                   gann_data_or_null(bias_or_null));
+  AUTO_SWEEP sweep s;
+  GANN_AUTO gann_tensor blocks = {0};
+  GANN_TRY(begin_sweep(&s, conv, false));
+  GANN_TRY(pack_weights(&blocks, &s, weight));
+  return run_job((job){.summed = &s,
+                       .sums = {gann_data(y), gann_data(&blocks), gann_data(x)},
+                       .end = ending_of(conv, gann_data(y), gann_data_or_null(bias_or_null))},
+                 NULL);
 }
 
 static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
@@ -343,9 +422,23 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   GANN_AUTO_FREE real *masked = NULL;
   const real *grad;
   GANN_TRY(GANN_VARIANT(gann_undo_output)(&grad, &masked, grads->bias, conv, grad_y, y));
-  if (grads->weight) GANN_TRY(weight_gradient(conv, gann_data(grads->weight), gann_data(x), grad));
-  if (!grads->x) return GANN_OK;
-  return run_sweep(conv, true, gann_data(grads->x), grad, weight, NULL);
+  if (!grads->x && !grads->weight) return GANN_OK;
+  AUTO_SWEEP sweep forward;
+  GANN_TRY(begin_sweep(&forward, conv, false));
+  AUTO_SWEEP sweep backward;
+  GANN_TRY(begin_sweep(&backward, conv, true));
+  GANN_AUTO gann_tensor blocks = {0};
+  job j = {.end = {.slope = 1}};
+  if (grads->x) {
+    GANN_TRY(pack_weights(&blocks, &backward, weight));
+    j.summed = &backward;
+    j.sums = (operands){gann_data(grads->x), gann_data(&blocks), grad};
+  }
+  if (grads->weight) {
+    j.paired = &forward;
+    j.pairs = (operands){.target = (real *)grad, .source = gann_data(x)};
+  }
+  return run_job(j, gann_data_or_null(grads->weight));
 }
 
 const gann_linear_kernels GANN_VARIANT(gann_depthwise_linear) = {convolve, convolve_backward};

@@ -1,30 +1,36 @@
 // The parts of the scheme engine, for the *_simd.c files that make it up. plan.h has the layout.
 #pragma once
 
+#include "cpu/linear/matrices.h"
 #include "cpu/linear/outliers.h"
 #include "cpu/linear/output.h"
-#include "cpu/linear/plan.h"
-#include "cpu/simd/tile.h"
 
-#define MACHINE ((gann_plan_machine){sizeof(real), LANES, TILE_COLUMNS})
+#define MACHINE ((gann_plan_machine){sizeof(real), LANES, may_round_factors()})
 
 // Hides where a variable's value came from. The compiler then addresses memory from it, rather than
 // from many hoisted offsets, and keeps a short loop rather than call memcpy.
 #define GANN_OPAQUE(variable) __asm__("" : "+r"(variable))
 
-// The linear maps between images and the rows of some tiles, the first of which is at `rows`. They
-// come in transposed pairs. If the plan takes shortcuts, the two that read return the peak of what
-// they read, as gann_has_outlier takes it.
+// The rows of x or y for some tiles of one slice, as (slots, blades) blocked matrices.
+typedef struct tile_rows {
+  real *data;
+  gann_span tiles;
+  int64_t channel; // the slice's first, in a cell of the image
+  int64_t stride, blade_stride, slot_stride;
+} tile_rows;
+
+// The linear maps between images and rows. They come in transposed pairs. If the plan takes
+// shortcuts, the two that read return the peak of what they read, as gann_has_outlier takes it.
 typedef struct tiling {
-  magnitude (*read_input)(const gann_plan *plan, real *rows, gann_span tiles, const real *x);
-  // Touches only the lines in `lines`, which count the rows of all the batch's images.
-  void (*add_to_input)(const gann_plan *plan, real *grad_x, gann_span lines, const real *rows,
-                       gann_span tiles);
-  void (*write_output)(const gann_plan *plan, real *y, const real *rows, gann_span tiles,
-                       const real *bias_or_null);
-  // The sums for the bias are (y_blades, groups, y.pitch).
-  magnitude (*read_output)(const gann_plan *plan, real *rows, gann_span tiles,
+  magnitude (*read_input)(const gann_plan *plan, const tile_rows *rows, const real *x);
+  // Where windows pave x, it stores and need not add.
+  void (*add_to_input)(const gann_plan *plan, real *grad_x, const tile_rows *rows);
+  void (*write_output)(const gann_plan *plan, real *y, const tile_rows *rows, const ending *end);
+  // The sums for the bias are (y_blades, y.vectors, LANES).
+  magnitude (*read_output)(const gann_plan *plan, const tile_rows *rows,
                            const output_gradient *from);
+  // Runs the steps from `first` on, on the cells of some tiles.
+  void (*finish)(const gann_plan *plan, real *y, gann_span tiles, int first);
 } tiling;
 
 extern const tiling GANN_VARIANT(gann_window_tiling), GANN_VARIANT(gann_winograd_tiling);
@@ -36,59 +42,30 @@ void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const
 void GANN_VARIANT(gann_points_to_taps)(real *taps, const real *points, int64_t point_stride,
                                        int64_t length, int64_t kernel_size);
 
-// Row r of `to` = the sum over row r of the mix of factor * row `column` of `from`. The length is
-// in whole vectors.
-void GANN_VARIANT(gann_apply_mix)(const gann_mix *mix, real *to, int64_t to_stride,
-                                  const real *from, int64_t from_stride, int64_t length);
+// Mix blades into forms, and forms into blades. Each is a run of `length` elements in whole
+// vectors, a stride after the one before.
+void GANN_VARIANT(gann_spread)(const gann_plan_role *role, blocked forms, blocked blades,
+                               int64_t length);
+void GANN_VARIANT(gann_collect)(const gann_plan_role *role, blocked blades, blocked forms,
+                                int64_t length);
 
-// A thread's place among those with which it divides some work.
-typedef struct team {
-  int member, size;
-} team;
+// The weight forms, laid out as `plan->rounded`.
+gann_status GANN_VARIANT(gann_pack_weights)(gann_tensor *out, const gann_plan *plan,
+                                            const gann_tensor *weight);
+// The transposed step, from the ranges' sums, each of which is laid out as `plan->weights`.
+gann_status GANN_VARIANT(gann_unpack_weights)(real *weight, const gann_plan *plan, real *sums);
 
-static inline gann_span share_of(team t, gann_span whole) {
-  return gann_share(whole, t.member, t.size);
-}
-
-// A team is one thread, or all of them.
-static inline void wait_for(team t) {
-  if (t.size == 1) return;
-#pragma omp barrier
-}
-
-static inline int64_t packing_scratch_size(const gann_plan *plan) {
-  const gann_plan_role *role = &plan->roles[GANN_ROLE_W];
-  const gann_plan_weights *w = &plan->weights;
-  return (role->blades + role->forms) * w->planes * w->chunk * w->panel_width;
-}
-
-// This member's share of making the weight forms, and of the transposed step, which first adds up
-// `copies` sums that lie `copy_stride` apart.
-void GANN_VARIANT(gann_pack_weights)(const gann_plan *plan, team everyone, real *forms,
-                                     const real *weight, real *scratch);
-void GANN_VARIANT(gann_unpack_weights)(const gann_plan *plan, team everyone, real *weight,
-                                       real *forms, int copies, int64_t copy_stride, real *scratch);
-
-// Parts of images to prefetch, a few lines between one matrix product and the next.
-typedef struct lookahead {
-  struct {
-    const char *next, *end;
-  } runs[4 * GANN_MAX_BLADES];
-  int count;
-  int64_t lines; // in all the runs
-} lookahead;
-
-// A block of tiles, between its transforms.
+// A block of tiles in one slice, between its transforms.
 typedef struct block {
   const gann_plan *plan;
-  team slot_team, panel_team;
-  int64_t tiles;
-  real *x, *y;             // the rows of its blades
-  real *x_forms, *y_forms; // buffers for one slot's forms, with the blades' strides
-  real *weight_forms;      // NULL if only the weight's gradient is wanted
-  real *weight_sums;       // NULL if that is not
-  bool first;              // the sums are still to be set
+  tile_rows x, y;
+  real *x_forms, *y_forms;     // buffers for one slot's forms, with the blades' strides
+  real *x_rounded, *y_rounded; // and for one form in 16 bits
+  real *weight_forms;          // NULL if only the weight's gradient is wanted
+  real *weight_sums;           // NULL if that is not
+  bool first;                  // the sums are still to be set
   lookahead *ahead;
+  int64_t ahead_bytes; // of the images, to prefetch during the products
 } block;
 
 // y from x; and from y's gradient, the weight's sums and x's gradient, which replaces x.

@@ -56,7 +56,7 @@ GANN_INLINE void move_cells(folding f, real *to, output_gradient from, real slop
 
 GANN_INLINE void move(folding f, real *to, output_gradient from, real slope, bool to_folded) {
   int64_t margin = gann_ceil_div(LANES, f.channels);
-#pragma omp parallel for schedule(guided) num_threads(gann_team_for(f.blades *f.cells *LANES))
+#pragma omp parallel for num_threads(gann_team_for(f.blades *f.cells *LANES))
   for (int64_t first = 0; first < f.cells; first += PIECE) {
     int64_t end = gann_min(first + PIECE, f.cells), safe = gann_max(first, end - margin);
     move_cells(f, to, from, slope, (gann_span){first, safe}, to_folded, true);
@@ -133,17 +133,17 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   if (bias_or_null) GANN_TRY(fold(&bias, bias_folding(conv), bias_or_null, NULL, 1));
   GANN_TRY(new_folded(&output, folding_of(conv, GANN_ROLE_Y), y));
   gann_convolution folded = as_real(conv);
-  // The later steps have operands in y's own layout, so they wait for it.
-  bool defers = conv->y_blades > 1 && gann_has_later_steps(conv);
-  if (defers) folded.step_count = gann_leading_rectifiers(conv);
+  // Steps have their operands in y's own layout, so all but a leading rectifier wait for it.
+  gann_conv_step rectifier = gann_leading_rectifiers(conv) ? *conv->steps : (gann_conv_step){0};
+  rectifier.result = gann_data(&output);
+  if (conv->y_blades > 1) {
+    folded.steps = &rectifier;
+    folded.step_count = gann_leading_rectifiers(conv);
+  }
   GANN_TRY(GANN_RUN(GANN_CPU, gann_convolve_kernel, &output, &folded, &input, &blocks,
                     bias_or_null ? &bias : NULL));
   unfold(y, folding_of(conv, GANN_ROLE_Y), &output);
-  gann_span cells = {0, gann_output_cells(conv)};
-  int64_t pieces = defers ? gann_ceil_div(cells.end, PIECE) : 0;
-  GANN_PARALLEL_FOR(
-      defers ? gann_threads_for(gann_numel(y)) : 1, piece, pieces,
-      GANN_VARIANT(gann_finish_cells)(conv, gann_data(y), gann_share(cells, piece, pieces)));
+  GANN_VARIANT(gann_finish_output)(conv, gann_data(y), folded.step_count);
   return GANN_OK;
 }
 

@@ -1,4 +1,4 @@
-// The bias and the steps after a product, for every tuned path. The bias and a leading rectifier
+// The bias and the steps after a product, for every tuned path. The bias and the usual first steps
 // are applied in registers. Later steps run on the cells just written, while those are in cache.
 #pragma once
 
@@ -16,14 +16,65 @@ GANN_INLINE void vec_add_to(real *to, vec v, int64_t count) {
   vec_store_up_to(to, vec_load_up_to(to, count) + v, count);
 }
 
-GANN_INLINE vec activate(vec v, real slope) { return slope == 1 ? v : vec_rectify(v, v, slope); }
+// What happens in registers: the bias, then any of a scale and shift, a residual sum and a
+// rectifier, in that order.
+typedef struct ending {
+  const real *bias, *affine, *residual;
+  real slope;
+  int64_t channels;
+  int steps; // how many of the convolution's that is
+} ending;
 
-static inline bool gann_has_later_steps(const gann_convolution *conv) {
-  return conv->step_count > gann_leading_rectifiers(conv);
+// The next step, if it is of that kind and overwrites y.
+static inline const gann_conv_step *next_step(const gann_convolution *conv, const real *y, int done,
+                                              gann_step_kind kind) {
+  if (done == conv->step_count) return NULL;
+  const gann_conv_step *step = &conv->steps[done];
+  return step->kind == kind && step->result == y && !step->mixes_blades ? step : NULL;
 }
 
-// Runs the later steps on some cells of y, counted through the batch, in all blades and channels.
-void GANN_VARIANT(gann_finish_cells)(const gann_convolution *conv, real *y, gann_span cells);
+static inline ending ending_of(const gann_convolution *conv, const real *y,
+                               const real *bias_or_null) {
+  ending end = {.bias = bias_or_null, .slope = 1, .channels = conv->groups * conv->outputs};
+  if (next_step(conv, y, end.steps, GANN_STEP_AFFINE))
+    end.affine = conv->steps[end.steps++].operand;
+  if (next_step(conv, y, end.steps, GANN_STEP_ADD)) end.residual = conv->steps[end.steps++].operand;
+  const gann_conv_step *step = next_step(conv, y, end.steps, GANN_STEP_ACTIVATE);
+  if (step && step->function.op == GANN_RECTIFY)
+    end.slope = (real)conv->steps[end.steps++].function.alpha;
+  return end;
+}
+
+// The same for one vector of one blade's channels.
+typedef struct channel_ending {
+  vec scale, shift;
+  const real *residual;
+  real slope;
+} channel_ending;
+
+GANN_INLINE channel_ending ending_at(const ending *end, int64_t blade, int64_t channel,
+                                     int64_t count) {
+  channel_ending own = {vec_splat(1), {0}, end->residual, end->slope};
+  if (end->bias) own.shift = vec_load_up_to(end->bias + blade * end->channels + channel, count);
+  if (!end->affine) return own;
+  const real *scales = end->affine + 2 * blade * end->channels + channel;
+  own.scale = vec_load_up_to(scales, count);
+  own.shift = own.shift * own.scale + vec_load_up_to(scales + end->channels, count);
+  return own;
+}
+
+// What y holds at `at`, given the product there.
+GANN_INLINE vec end_vector(channel_ending end, vec v, int64_t at, int64_t count) {
+  v = v * end.scale + end.shift;
+  if (end.residual) v += vec_load_up_to(end.residual + at, count);
+  return end.slope == 1 ? v : vec_rectify(v, v, end.slope);
+}
+
+// Runs the steps from `first` on, on some cells of y, counted through the batch, in all blades and
+// channels; or, in parallel, on all of y.
+void GANN_VARIANT(gann_finish_cells)(const gann_convolution *conv, real *y, int first,
+                                     gann_span cells);
+void GANN_VARIANT(gann_finish_output)(const gann_convolution *conv, real *y, int first);
 
 // The gradient before the rectifier.
 GANN_INLINE vec load_gradient(const output_gradient *from, int64_t at, int64_t count, real slope) {

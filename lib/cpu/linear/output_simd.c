@@ -18,18 +18,50 @@ static void run_step(const gann_conv_step *step, real *input, int64_t at, int64_
   }
 }
 
-void GANN_VARIANT(gann_finish_cells)(const gann_convolution *conv, real *y, gann_span cells) {
-  int64_t filters = conv->groups * conv->outputs, count = (cells.end - cells.first) * filters;
-  int first = gann_leading_rectifiers(conv);
-  for (int64_t blade = 0; first < conv->step_count && blade < conv->y_blades; blade++) {
-    int64_t at = (blade * gann_output_cells(conv) + cells.first) * filters;
-    for (int n = first; n < conv->step_count; n++) {
-      run_step(&conv->steps[n], n == first ? y : conv->steps[n - 1].result, at, count);
+static void run_affine(const gann_convolution *conv, const gann_conv_step *step, const real *input,
+                       gann_span cells) {
+  int64_t filters = conv->groups * conv->outputs, plane = gann_output_cells(conv) * filters;
+  int blades = conv->y_blades, sources = step->mixes_blades ? blades : 1;
+  for (int64_t at = cells.first * filters; at < cells.end * filters; at += filters) {
+    for (int64_t o = 0; o < filters; o += LANES) {
+      vec values[GANN_MAX_BLADES];
+      const real *factors = (const real *)step->operand + o;
+      for (int b = 0; b < blades; b++)
+        values[b] = vec_load_up_to(input + b * plane + at + o, filters - o);
+      for (int b = 0; b < blades; b++, factors += (sources + 1) * filters) {
+        vec sum = vec_load_up_to(factors + sources * filters, filters - o);
+        for (int from = 0; from < sources; from++)
+          sum += vec_load_up_to(factors + from * filters, filters - o) *
+                 values[step->mixes_blades ? from : b];
+        vec_store_up_to((real *)step->result + b * plane + at + o, sum, filters - o);
+      }
     }
   }
 }
 
-enum { BLOCK_CELLS = 128 };
+void GANN_VARIANT(gann_finish_cells)(const gann_convolution *conv, real *y, int first,
+                                     gann_span cells) {
+  int64_t filters = conv->groups * conv->outputs, count = (cells.end - cells.first) * filters;
+  for (int n = first; n < conv->step_count; n++) {
+    const gann_conv_step *step = &conv->steps[n];
+    real *input = n == first ? y : step[-1].result;
+    if (step->kind == GANN_STEP_AFFINE) run_affine(conv, step, input, cells);
+    for (int64_t blade = 0; step->kind != GANN_STEP_AFFINE && blade < conv->y_blades; blade++)
+      run_step(step, input, (blade * gann_output_cells(conv) + cells.first) * filters, count);
+  }
+}
+
+enum { BLOCK_CELLS = 128, PIECE_ELEMENTS = 4096 };
+
+void GANN_VARIANT(gann_finish_output)(const gann_convolution *conv, real *y, int first) {
+  if (first == conv->step_count) return;
+  gann_span cells = {0, gann_output_cells(conv)};
+  int64_t size = conv->y_blades * cells.end * conv->groups * conv->outputs;
+  int64_t pieces = gann_min(cells.end, gann_ceil_div(size, PIECE_ELEMENTS));
+  GANN_PARALLEL_FOR(
+      gann_threads_for(size), piece, pieces,
+      GANN_VARIANT(gann_finish_cells)(conv, y, first, gann_share(cells, piece, pieces)));
+}
 
 // Block n of the cells, counted through the blades.
 static void undo_block(real *block_sums, real *masked_or_null, const gann_convolution *conv,

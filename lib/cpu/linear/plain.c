@@ -82,6 +82,23 @@ static int64_t bias_index(const gann_convolution *conv, int64_t index) {
   return index / (gann_output_cells(conv) * filters) * filters + index % filters;
 }
 
+static void map_affinely(const gann_convolution *conv, const gann_conv_step *step, gann_dtype dtype,
+                         double *y) {
+  int64_t filters = conv->groups * conv->outputs, plane = gann_output_cells(conv) * filters;
+  int64_t blades = conv->y_blades, sources = step->mixes_blades ? blades : 1;
+  for (int64_t i = 0; i < plane; i++) {
+    double values[GANN_MAX_BLADES];
+    for (int64_t b = 0; b < blades; b++) values[b] = y[b * plane + i];
+    for (int64_t b = 0; b < blades; b++) {
+      int64_t row = b * (sources + 1) * filters + i % filters;
+      y[b * plane + i] = gann_load(step->operand, dtype, row + sources * filters);
+      for (int64_t from = 0; from < sources; from++)
+        y[b * plane + i] += gann_load(step->operand, dtype, row + from * filters) *
+                            values[step->mixes_blades ? from : b];
+    }
+  }
+}
+
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
@@ -97,9 +114,10 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   }
   store_all(y, sums);
   for (const gann_conv_step *step = conv->steps; step < conv->steps + conv->step_count; step++) {
+    if (step->kind == GANN_STEP_AFFINE) map_affinely(conv, step, y->dtype, sums);
     for (int64_t i = 0, count = gann_numel(y); i < count; i++) {
-      sums[i] = step->kind == GANN_STEP_ADD ? sums[i] + gann_load(step->operand, y->dtype, i)
-                                            : gann_unary_value(step->function, sums[i]);
+      if (step->kind == GANN_STEP_ADD) sums[i] += gann_load(step->operand, y->dtype, i);
+      if (step->kind == GANN_STEP_ACTIVATE) sums[i] = gann_unary_value(step->function, sums[i]);
       gann_store(step->result, y->dtype, i, sums[i]);
     }
   }

@@ -1,71 +1,44 @@
 // How the scheme engine lays out and splits one convolution.
 //
 // The output is cut into tiles: single cells, or Winograd's squares. The convolution is then a
-// batch of independent matrix products, one for each group and Winograd point. A `slot` is an index
-// of that batch. In each slot, every product of the scheme (see algebra/scheme.h) is a real matrix
-// product:
-//   y form (tiles, y.width) += x form (tiles, x.width) weight form (x.width, y.width).
-// A block is as many tiles as stay in cache, and a part is a run of blocks that one thread takes.
+// batch of independent matrix products, one for each Winograd point. A `slot` is an index of that
+// batch. In each slot, every product of the scheme (see algebra/scheme.h) is a real matrix product:
+//   y form (tiles, y's row) += x form (tiles, x's row) weight form (x's row, y's row).
+// A block is as many tiles as stay in cache.
+//
+// A `slice` is a group, or an equal part of the channels that a pass computes in one: y's going
+// forward, and x's going backward. A task is a range of tiles in some slices. No two tasks write to
+// the same memory, so threads never wait for one another.
 //
 // In a volume, the tiles at one place of every plane follow one another, in a `stack`. So depth tap
 // k of tile t reads the x of tile t + k * dilation: each plane is transformed and mixed once, and
 // the taps are more terms of the matrix product. A stack has tiles of zeros for the padding.
 #pragma once
 
+#include "cpu/linear/mixes.h"
 #include "cpu/linear/paths.h"
 
 // The side of the square of x that a Winograd tile reads. Each of its cells gives one point.
 static inline int gann_winograd_span(int64_t taps) { return taps == 2 ? 5 : 6; }
 
-typedef struct gann_mix_term {
-  int column;
-  float factor;
-} gann_mix_term;
+// What the factors of the matrix products are rounded to. Winograd's transforms would enlarge
+// bfloat16's errors too much, so their points are rounded to scaled integers.
+typedef enum gann_factors { GANN_EXACT, GANN_BFLOAT16, GANN_INT16 } gann_factors;
 
-// A sparse matrix. Row r has the terms from starts[r] to starts[r + 1].
-typedef struct gann_mix {
-  int rows;
-  int *starts;
-  gann_mix_term *terms;
-} gann_mix;
-
-// One role of the scheme, in the form that the engine runs.
-typedef struct gann_plan_role {
-  int blades, forms;
-  bool mixed;       // whether the forms differ from the blades
-  gann_mix spread;  // blades to forms
-  gann_mix collect; // forms to blades
-  int *starts;      // form f has the products from starts[f] to starts[f + 1]
-  gann_form_product *products;
-} gann_plan_role;
-
-// The roles' arrays lie in `tables`, which is for gann_free. `adjoint` swaps the roles of x and y.
-gann_status gann_read_scheme(gann_plan_role roles[GANN_ROLES], void **tables,
-                             const gann_scheme *scheme, bool adjoint);
-
-// The buffer of a block of tiles for x or for y, as (slots, blades, tiles, width). Sizes count
-// elements.
+// A tile's row of x or of y, in one blade and slice. It is `segments` runs of `width` elements,
+// each padded to whole vectors. Only a window has several: one for each tap, or each row of taps.
 typedef struct gann_plan_side {
-  int64_t width, pitch; // elements in a row, and that rounded up to whole vectors
-  int64_t tile_stride, blade_stride, slot_stride;
+  int64_t channels; // in a slice
+  int64_t segments, width;
+  int64_t vectors;
 } gann_plan_side;
 
-// The weight forms, as (depth taps, slots, forms, panels, rows, panel_width): rows run over x's
-// width and columns over y's, or the other way round in the backward pass.
+// The weight forms, as (slices, depth taps, slots, forms) blocked matrices. Their rows run over x's
+// row and their columns over y's, or the other way round in the backward pass.
 typedef struct gann_plan_weights {
-  bool backward;
-  int64_t rows, columns;
-  int64_t panels, panel_width, panel_stride, slot_stride, form_stride, tap_stride, size;
-  int64_t chunk;  // how many rows of a panel are packed together
-  int64_t planes; // taps that Winograd's transform takes together, or 1
+  int64_t rows, vectors;
+  int64_t vector_stride, form_stride, slot_stride, tap_stride, slice_stride, size;
 } gann_plan_weights;
-
-// The level at which threads divide the work.
-typedef enum gann_sharing {
-  GANN_SHARE_BLOCKS, // each has blocks of its own, and they never wait for one another
-  GANN_SHARE_SLOTS,  // they work on one block, and each has slots of its own
-  GANN_SHARE_PANELS, // they work on one slot
-} gann_sharing;
 
 typedef struct gann_plan {
   const gann_convolution *conv;
@@ -73,25 +46,29 @@ typedef struct gann_plan {
   gann_plan_role roles[GANN_ROLES];
   void *tables; // holds the roles' arrays
 
-  bool winograd;
+  bool backward, winograd;
   bool shortcuts; // Winograd's tiles or a reduced scheme, which outliers.h must approve
+  gann_factors factors;
   int64_t tile_size, tile_span[2]; // output cells a side; input cells down and across
   int64_t tile_rows, tile_columns, tiles, slots;
   int64_t stack; // tiles in each; 1 with no depth
   int64_t halo;  // extra tiles that a block reads: of x after it, or of y's gradient before it
+  int64_t cuts;  // slices in a group
   gann_plan_side x, y;
-  gann_plan_weights weights;
+  gann_plan_weights weights; // in `real`s, as the sums for their gradient are too
+  gann_plan_weights rounded; // as the products read them
 
   int threads;
-  gann_sharing sharing;
-  int parts;     // runs of blocks that threads take in turn, each with its own sums for gradients
-  int64_t unit;  // a part has a multiple of this many tiles
+  int ranges;    // of tiles, each with its own sums for the gradients
+  int shares;    // of the slices
+  int64_t unit;  // a range has a multiple of this many tiles
   int64_t block; // the most tiles in a block
 } gann_plan;
 
-// The vectors of the variant that will run the plan.
+// The variant that will run the plan.
 typedef struct gann_plan_machine {
-  int64_t element_bytes, lanes, panel_width;
+  int64_t element_bytes, lanes;
+  bool may_round; // it has products of 16-bit factors, and the user allows them
 } gann_plan_machine;
 
 // Roughly, the processor cycles that the forward pass would take on one thread.
@@ -102,6 +79,27 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
                           const gann_conv_grads *grads_or_null, bool direct,
                           gann_plan_machine machine);
 void gann_plan_release(gann_plan *plan);
+
+static inline int64_t gann_slices(const gann_plan *plan) { return plan->conv->groups * plan->cuts; }
+
+// Where a slice starts among the channels of a cell of x or y.
+static inline int64_t gann_first_channel(const gann_plan *plan, gann_role role, int64_t slice) {
+  bool is_x = role == GANN_ROLE_X;
+  return (is_x == plan->backward ? slice : slice / plan->cuts) *
+         (is_x ? plan->x.channels : plan->y.channels);
+}
+
+// Whether each cell of x lies in exactly one window.
+static inline bool gann_windows_pave(const gann_plan *plan) {
+  const gann_conv_axis *axes[] = {&plan->conv->rows, &plan->conv->columns};
+  for (int a = 0; a < 2; a++) {
+    const gann_conv_axis *axis = axes[a];
+    if (axis->taps != axis->stride || axis->dilation > 1 || axis->padding != 0 ||
+        axis->input != axis->output * axis->stride)
+      return false;
+  }
+  return !plan->winograd;
+}
 
 // The first output cell of a tile along an axis. A dilated Winograd tile takes every dilation-th
 // cell, so `dilation` tiles interleave.

@@ -2,176 +2,203 @@
 // cache: mix the blades into forms, multiply those, and mix the results back into blades.
 #include "cpu/linear/engine.h"
 
-enum {
-  MAX_DEPTH = 4096 / TILE_COLUMNS, // keeps a panel of B in the first-level cache
-  MAX_FETCH = 24,                  // more lines at once than this would stall the processor
-};
-
-// The forms of one role in one slot, each a matrix.
-typedef struct matrices {
+// The forms of one role in one slot, each a blocked matrix.
+typedef struct forms {
   gann_role role;
   real *data;
-  int64_t form_stride, row_stride, column_stride, panel_stride;
+  int64_t form_stride;
   int64_t tap_stride; // from one depth tap to the next
-} matrices;
+} forms;
 
-// The x or the y of a slot. Where the forms are the blades, both point at the same rows.
-typedef struct slot_side {
-  real *blades;
-  matrices forms;
-  int64_t rows;
-} slot_side;
+static int64_t tile_count(const block *b) { return b->y.tiles.end - b->x.tiles.first; }
 
-static slot_side side_of(const block *b, gann_role role, int64_t slot) {
-  bool is_x = role == GANN_ROLE_X;
-  const gann_plan_side *side = is_x ? &b->plan->x : &b->plan->y;
-  real *blades = (is_x ? b->x : b->y) + slot * side->slot_stride;
-  real *forms = is_x ? b->x_forms : b->y_forms;
-  return (slot_side){blades,
-                     {role, b->plan->roles[role].mixed ? forms : blades, side->blade_stride,
-                      side->tile_stride, 1, TILE_COLUMNS, 0},
-                     b->tiles};
+static const tile_rows *rows_of(const block *b, gann_role role) {
+  return role == GANN_ROLE_X ? &b->x : &b->y;
 }
 
-// The forms as the depth taps read them: x's from each tile on, and y's from each tile back.
-static matrices shifted(const block *b, const slot_side *side) {
-  matrices m = side->forms;
-  m.tap_stride = b->plan->conv->depth.dilation * m.row_stride;
-  if (m.role == GANN_ROLE_X) return m;
-  m.data += b->plan->halo * m.row_stride;
-  m.tap_stride *= -1;
-  return m;
+static int64_t vectors_of(const block *b, gann_role role) {
+  return role == GANN_ROLE_X ? b->plan->x.vectors : b->plan->y.vectors;
 }
 
-static matrices at_tap(matrices m, int64_t tap) {
-  m.data += tap * m.tap_stride;
-  return m;
+// Where the forms are the blades, they are the block's own rows. Depth taps read x's from each tile
+// on, and those of y's gradient from each tile back.
+GANN_INLINE forms forms_of(const block *b, gann_role role, int64_t slot) {
+  const tile_rows *rows = rows_of(b, role);
+  real *data = !b->plan->roles[role].mixed ? rows->data + slot * rows->slot_stride
+               : role == GANN_ROLE_X       ? b->x_forms
+                                           : b->y_forms;
+  int64_t step = b->plan->conv->depth.dilation * LANES;
+  if (role == GANN_ROLE_X || !b->plan->backward)
+    return (forms){role, data, rows->blade_stride, step};
+  return (forms){role, data + b->plan->halo * LANES, rows->blade_stride, -step};
 }
 
-static matrices weights_of(const block *b, real *data, int64_t slot) {
-  const gann_plan_weights *w = &b->plan->weights;
-  return (matrices){GANN_ROLE_W,
-                    data + slot * w->slot_stride,
-                    w->form_stride,
-                    w->panel_width,
-                    1,
-                    w->panel_stride,
-                    w->tap_stride};
+static forms weights_of(const gann_plan_weights *w, real *data, int64_t slot) {
+  return (forms){GANN_ROLE_W, data + slot * w->slot_stride, w->form_stride, w->tap_stride};
 }
 
-static matrices transposed(matrices m) {
-  m.column_stride = m.row_stride;
-  m.row_stride = 1;
-  return m;
+GANN_INLINE void mix(const block *b, gann_role role, int64_t slot, bool to_forms) {
+  const gann_plan_role *mixes = &b->plan->roles[role];
+  if (!mixes->mixed) return;
+  const tile_rows *rows = rows_of(b, role);
+  blocked blades = {rows->data + slot * rows->slot_stride, rows->blade_stride};
+  blocked mixed = {role == GANN_ROLE_X ? b->x_forms : b->y_forms, rows->blade_stride};
+  if (to_forms)
+    GANN_VARIANT(gann_spread)(mixes, mixed, blades, vectors_of(b, role) * rows->stride);
+  else
+    GANN_VARIANT(gann_collect)(mixes, blades, mixed, vectors_of(b, role) * rows->stride);
 }
 
-static void mix(const block *b, const slot_side *side, bool to_forms) {
-  const gann_plan_role *role = &b->plan->roles[side->forms.role];
-  if (!role->mixed) return;
-  gann_span mine = share_of(b->panel_team, (gann_span){0, side->rows});
-  int64_t start = mine.first * side->forms.row_stride, stride = side->forms.form_stride;
-  real *forms = side->forms.data + start, *blades = side->blades + start;
-  GANN_VARIANT(gann_apply_mix)
-  (to_forms ? &role->spread : &role->collect, to_forms ? forms : blades, stride,
-   to_forms ? blades : forms, stride, (mine.end - mine.first) * side->forms.row_stride);
+// The product that takes the rows of one role through the weights, to those of the other.
+static matrix_product through_weights(const block *b, gann_role from, gann_role to) {
+  const gann_plan *plan = b->plan;
+  const gann_plan_side *side = from == GANN_ROLE_X ? &plan->x : &plan->y;
+  bool exact = plan->factors == GANN_EXACT;
+  matrix_product p = {.factors = plan->factors,
+                      .rows = tile_count(b),
+                      .vectors = plan->rounded.vectors,
+                      .depth = plan->rounded.rows,
+                      .segment_vectors = side->vectors / side->segments,
+                      .last_lanes = exact ? (side->width - 1) % LANES + 1 : LANES,
+                      .a_stride = rows_of(b, from)->stride,
+                      .b_stride = plan->rounded.vector_stride,
+                      .c_stride = rows_of(b, to)->stride,
+                      .ahead = b->ahead};
+  p.stream_step = gann_min(
+      64, gann_ceil_div(PANEL * p.b_stride * (int64_t)sizeof(real), prefetches_per_panel(&p)));
+  return p;
 }
 
-GANN_INLINE void fetch_ahead(lookahead *ahead, int64_t lines) {
-  if (ahead->count == 0) return;
-  const char *next = ahead->runs[ahead->count - 1].next;
-  for (int64_t n = 0; n < lines; n++, next += 64) __builtin_prefetch(next, 0, 2);
-  ahead->runs[ahead->count - 1].next = next;
-  if (next >= ahead->runs[ahead->count - 1].end) ahead->count--;
+// The product of y's gradient, transposed, with x.
+static matrix_product into_weights(const block *b) {
+  const gann_plan *plan = b->plan;
+  bool exact = plan->factors == GANN_EXACT;
+  int64_t depth = exact ? tile_count(b) : (tile_count(b) + 1) / 2;
+  matrix_product p = {.factors = plan->factors,
+                      .transposes = true,
+                      .rows = plan->y.width,
+                      .vectors = plan->x.vectors,
+                      .depth = depth,
+                      .a_stride = exact ? b->y.stride : (depth + 1) * LANES,
+                      .b_stride = exact ? b->x.stride : (depth + 1) * LANES,
+                      .c_stride = plan->weights.vector_stride,
+                      .ahead = b->ahead};
+  p.stream_step = gann_min(
+      64, gann_ceil_div(PANEL * p.c_stride * (int64_t)sizeof(real), prefetches_per_panel(&p)));
+  return p;
 }
 
-// How many lines to fetch after each panel, if a slot makes `forms` forms.
-static int64_t fetch_rate(const block *b, int64_t forms) {
-  int64_t calls = b->plan->slots * forms * b->plan->weights.panels;
-  int64_t lines = b->ahead->lines * b->slot_team.size * b->panel_team.size;
-  return gann_min(MAX_FETCH, lines / calls + 1);
-}
-
-// This member's share of c = a b, where each form of c sums its products of the scheme, over the
-// depth taps too unless c is the weight. `product` gives the rows, the depth and whether to
-// accumulate; the columns are those of the weight forms.
-static void multiply(const block *blk, matrices c, matrices a, matrices b, tile_product product,
-                     int64_t fetch) {
-  const gann_plan_role *role = &blk->plan->roles[c.role];
-  const gann_plan_weights *w = &blk->plan->weights;
-  int64_t depth = product.depth;
-  bool accumulate = product.accumulate;
-  int last_vectors = (int)gann_ceil_div(w->columns - (w->panels - 1) * TILE_COLUMNS, LANES);
-  tile_term terms[GANN_MAX_BLADES * GANN_MAX_DEPTH_TAPS];
-  int64_t taps = c.role == GANN_ROLE_W ? 1 : blk->plan->conv->depth.taps;
-  product.terms = terms;
-  product.a_row_stride = a.row_stride;
-  product.a_depth_stride = a.column_stride;
-  product.b_stride = b.row_stride;
-  product.c_stride = c.row_stride;
-
-  gann_span mine = share_of(blk->panel_team, (gann_span){0, role->forms * w->panels});
-  for (int64_t form = 0; form < role->forms; form++) {
-    int64_t first = gann_max(0, mine.first - form * w->panels);
-    int64_t end = gann_min(w->panels, mine.end - form * w->panels);
-    product.term_count = 0;
-    for (int n = role->starts[form]; n < role->starts[form + 1]; n++) {
-      const int16_t *forms = role->products[n].form;
-      for (int64_t tap = 0; tap < taps; tap++) {
-        terms[product.term_count++] =
-            (tile_term){forms[a.role] * a.form_stride + tap * a.tap_stride,
-                        forms[b.role] * b.form_stride + tap * b.tap_stride};
-      }
-    }
-    for (int64_t k = 0; k < depth; k += MAX_DEPTH) {
-      product.depth = gann_min(MAX_DEPTH, depth - k);
-      product.accumulate = accumulate || k > 0;
-      for (int64_t n = first; n < end; n++) {
-        product.vectors = n == w->panels - 1 ? last_vectors : TILE_VECTORS;
-        tile_multiply(&product, c.data + form * c.form_stride + n * c.panel_stride,
-                      a.data + k * a.column_stride, b.data + k * b.row_stride + n * b.panel_stride);
-        fetch_ahead(blk->ahead, fetch);
-      }
-    }
+#if HAS_ROUNDED_PRODUCTS
+// Rounds the factors of a term that are not weights, which come rounded.
+static matrix_term rounded(const block *blk, const matrix_product *p, gann_role a_role,
+                           matrix_term term) {
+  blocked a = {(real *)term.a, rows_of(blk, a_role)->stride}, b = {(real *)term.b, blk->x.stride};
+  blocked to = {a_role == GANN_ROLE_X ? blk->x_rounded : blk->y_rounded, p->a_stride};
+  int64_t tiles = tile_count(blk), vectors = vectors_of(blk, a_role);
+  if (!p->transposes) {
+    GANN_VARIANT(gann_round_rows)(p->factors, to, a, tiles, vectors);
+    return (matrix_term){to.data, term.b};
   }
-  wait_for(blk->panel_team);
+  GANN_VARIANT(gann_round_columns)(p->factors, to, p->depth, a, tiles, vectors);
+  GANN_VARIANT(gann_round_columns)
+  (p->factors, (blocked){blk->x_rounded, p->b_stride}, p->depth, b, tiles, p->vectors);
+  return (matrix_term){to.data, blk->x_rounded};
+}
+#endif
+
+// c = a b, where each form of c sums its products of the scheme over some depth taps.
+GANN_INLINE void multiply(const block *blk, const matrix_product *p, forms c, forms a, forms b,
+                          int64_t taps, bool accumulate) {
+  const gann_plan_role *role = &blk->plan->roles[c.role];
+  for (int64_t form = 0; form < role->forms; form++) {
+    matrix_term terms[GANN_MAX_BLADES * GANN_MAX_DEPTH_TAPS];
+    real *result = c.data + form * c.form_stride;
+    int count = 0;
+    for (int n = role->starts[form]; n < role->starts[form + 1]; n++) {
+      const int16_t *factors = role->products[n].form;
+      for (int64_t tap = 0; tap < taps; tap++) {
+        terms[count++] =
+            (matrix_term){a.data + factors[a.role] * a.form_stride + tap * a.tap_stride,
+                          b.data + factors[b.role] * b.form_stride + tap * b.tap_stride};
+      }
+    }
+#if HAS_ROUNDED_PRODUCTS
+    for (int n = 0; p->factors != GANN_EXACT && n < count; n++) {
+      matrix_term term = rounded(blk, p, a.role, terms[n]);
+      GANN_VARIANT(gann_multiply_matrices)(p, result, &term, 1, accumulate || n > 0);
+    }
+    if (p->factors != GANN_EXACT) continue;
+#endif
+    GANN_VARIANT(gann_multiply_matrices)(p, result, terms, count, accumulate);
+  }
+}
+
+// The bytes of a slot's rows, if the block is too large for them to stay in the second-level cache.
+static int64_t far_bytes(const block *b, gann_role role) {
+  int64_t bytes = rows_of(b, role)->slot_stride * (int64_t)sizeof(real);
+  return b->plan->slots > 1 && b->plan->slots * bytes > (256 << 10) ? bytes : 0;
+}
+
+static int64_t prefetches_of(const block *b, const matrix_product *p) {
+  return b->plan->slots * b->plan->scheme->product_count * b->plan->conv->depth.taps *
+         gann_ceil_div(p->vectors, PANEL) * prefetches_per_panel(p);
+}
+
+// Spreads the prefetches of the images and of far rows over most of the products.
+static void pace_lookahead(const block *b, int64_t slot_bytes, int64_t prefetches) {
+  int64_t bytes = b->ahead_bytes + b->plan->slots * slot_bytes;
+  b->ahead->step = gann_min(64, gann_ceil_div(bytes + bytes / 8, gann_max(prefetches, 1)));
+}
+
+// Queues the next slot's rows above the `images` runs, in place of any that are left from the last.
+GANN_INLINE void fetch_slot(const block *b, gann_role role, int64_t slot, int64_t bytes) {
+  if (bytes == 0 || slot == b->plan->slots) return;
+  const char *rows = (const char *)(rows_of(b, role)->data + slot * rows_of(b, role)->slot_stride);
+  b->ahead->runs[b->ahead->count++] = (struct lookahead_run){rows, rows + bytes};
 }
 
 void GANN_VARIANT(gann_multiply_forward)(const block *b) {
   const gann_plan *plan = b->plan;
-  int64_t fetch = fetch_rate(b, plan->roles[GANN_ROLE_Y].forms);
-  gann_span slots = share_of(b->slot_team, (gann_span){0, plan->slots});
-  for (int64_t slot = slots.first; slot < slots.end; slot++) {
-    slot_side x = side_of(b, GANN_ROLE_X, slot), y = side_of(b, GANN_ROLE_Y, slot);
-    x.rows += plan->halo;
-    mix(b, &x, true);
-    wait_for(b->panel_team);
-    multiply(b, y.forms, shifted(b, &x), weights_of(b, b->weight_forms, slot),
-             (tile_product){.rows = b->tiles, .depth = plan->x.width}, fetch);
-    mix(b, &y, false);
+  const matrix_product product = through_weights(b, GANN_ROLE_X, GANN_ROLE_Y);
+  int64_t x_bytes = far_bytes(b, GANN_ROLE_X);
+  pace_lookahead(b, x_bytes, prefetches_of(b, &product));
+  for (int64_t slot = 0; slot < plan->slots; slot++) {
+    int images = b->ahead->count;
+    fetch_slot(b, GANN_ROLE_X, slot + 1, x_bytes);
+    mix(b, GANN_ROLE_X, slot, true);
+    multiply(b, &product, forms_of(b, GANN_ROLE_Y, slot), forms_of(b, GANN_ROLE_X, slot),
+             weights_of(&plan->rounded, b->weight_forms, slot), plan->conv->depth.taps, false);
+    mix(b, GANN_ROLE_Y, slot, false);
+    b->ahead->count = (int)gann_min(b->ahead->count, images);
   }
 }
 
 void GANN_VARIANT(gann_multiply_backward)(const block *b) {
   const gann_plan *plan = b->plan;
-  int64_t fetch = fetch_rate(b, (b->weight_sums ? plan->roles[GANN_ROLE_W].forms : 0) +
-                                    (b->weight_forms ? plan->roles[GANN_ROLE_X].forms : 1));
-  gann_span slots = share_of(b->slot_team, (gann_span){0, plan->slots});
-  for (int64_t slot = slots.first; slot < slots.end; slot++) {
-    slot_side x = side_of(b, GANN_ROLE_X, slot), y = side_of(b, GANN_ROLE_Y, slot);
-    y.rows += plan->halo;
-    mix(b, &y, true);
-    if (b->weight_sums) mix(b, &x, true);
-    wait_for(b->panel_team);
+  const matrix_product to_x = through_weights(b, GANN_ROLE_Y, GANN_ROLE_X);
+  const matrix_product to_sums = into_weights(b);
+  int64_t x_bytes = far_bytes(b, GANN_ROLE_X), y_bytes = far_bytes(b, GANN_ROLE_Y);
+  pace_lookahead(b, x_bytes + y_bytes,
+                 (b->weight_forms ? prefetches_of(b, &to_x) : 0) +
+                     (b->weight_sums ? prefetches_of(b, &to_sums) : 0));
+  for (int64_t slot = 0; slot < plan->slots; slot++) {
+    int images = b->ahead->count;
+    fetch_slot(b, GANN_ROLE_X, slot + 1, x_bytes);
+    fetch_slot(b, GANN_ROLE_Y, slot + 1, y_bytes);
+    const forms x = forms_of(b, GANN_ROLE_X, slot), y = forms_of(b, GANN_ROLE_Y, slot);
+    mix(b, GANN_ROLE_Y, slot, true);
+    if (b->weight_sums) mix(b, GANN_ROLE_X, slot, true);
     for (int64_t tap = 0; b->weight_sums && tap < plan->conv->depth.taps; tap++) {
-      multiply(b, at_tap(weights_of(b, b->weight_sums, slot), tap),
-               transposed(at_tap(shifted(b, &y), tap)), x.forms,
-               (tile_product){.rows = plan->y.width, .depth = b->tiles, .accumulate = !b->first},
-               fetch);
+      forms sums = weights_of(&plan->weights, b->weight_sums, slot), shifted = y;
+      sums.data += tap * sums.tap_stride;
+      shifted.data += tap * y.tap_stride;
+      multiply(b, &to_sums, sums, shifted, x, 1, !b->first);
     }
     if (b->weight_forms) {
-      multiply(b, x.forms, shifted(b, &y), weights_of(b, b->weight_forms, slot),
-               (tile_product){.rows = b->tiles, .depth = plan->y.width}, fetch);
-      mix(b, &x, false);
+      multiply(b, &to_x, x, y, weights_of(&plan->rounded, b->weight_forms, slot),
+               plan->conv->depth.taps, false);
+      mix(b, GANN_ROLE_X, slot, false);
     }
+    b->ahead->count = (int)gann_min(b->ahead->count, images);
   }
 }

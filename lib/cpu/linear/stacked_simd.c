@@ -133,29 +133,26 @@ static void apply_table(const gann_convolution *conv, real *pairs, real *y, bool
   }
 }
 
-static void finish_cells(const gann_convolution *conv, real *y, const real *bias_or_null,
-                         gann_span cells) {
+static void finish_cells(const gann_convolution *conv, real *y, ending end, gann_span cells) {
   int64_t outputs = conv->outputs;
-  real slope = (real)gann_conv_slope(conv);
-  for (int64_t blade = 0; (bias_or_null || slope != 1) && blade < conv->y_blades; blade++) {
-    for (int64_t cell = cells.first; cell < cells.end; cell++) {
-      real *row = y + (blade * gann_output_cells(conv) + cell) * outputs;
-      for (int64_t o = 0; o < outputs; o += LANES) {
-        vec v = vec_load_up_to(row + o, outputs - o);
-        if (bias_or_null) v += vec_load_up_to(bias_or_null + blade * outputs + o, outputs - o);
-        vec_store_up_to(row + o, activate(v, slope), outputs - o);
+  for (int64_t blade = 0; (end.bias || end.steps > 0) && blade < conv->y_blades; blade++) {
+    for (int64_t o = 0; o < outputs; o += LANES) {
+      channel_ending own = ending_at(&end, blade, o, outputs - o);
+      for (int64_t cell = cells.first; cell < cells.end; cell++) {
+        int64_t at = (blade * gann_output_cells(conv) + cell) * outputs + o, count = outputs - o;
+        vec_store_up_to(y + at, end_vector(own, vec_load_up_to(y + at, count), at, count), count);
       }
     }
   }
-  GANN_VARIANT(gann_finish_cells)(conv, y, cells);
+  GANN_VARIANT(gann_finish_cells)(conv, y, end.steps, cells);
 }
 
 static void finish_output(const gann_convolution *conv, real *y, const real *bias_or_null) {
   if (!bias_or_null && conv->step_count == 0) return;
   gann_span cells = {0, gann_output_cells(conv)};
+  ending end = ending_of(conv, y, bias_or_null);
   int parts = gann_threads_for(conv->y_blades * cells.end * conv->outputs);
-  GANN_PARALLEL_FOR(parts, part, parts,
-                    finish_cells(conv, y, bias_or_null, gann_share(cells, part, parts)));
+  GANN_PARALLEL_FOR(parts, part, parts, finish_cells(conv, y, end, gann_share(cells, part, parts)));
 }
 
 static gann_matrix by_rows(void *data, int64_t columns) { return (gann_matrix){data, columns, 1}; }

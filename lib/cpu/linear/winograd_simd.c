@@ -149,7 +149,7 @@ typedef struct square {
   int64_t row_step, column_step, point_step;
   unsigned rows, columns; // a bit for each that lies inside the image
   real slope;
-  const real *bias;
+  ending end;
   output_gradient gradient;
   vec_mask peaks; // of points that between them sum every cell that was read
 } square;
@@ -197,10 +197,9 @@ GANN_INLINE void add_square(const square *s, int64_t at, const real *points, int
   }
 }
 
-GANN_INLINE void write_square(const square *s, int64_t at, const real *points, int64_t filter,
+GANN_INLINE void write_square(const square *s, int64_t at, const real *points, channel_ending end,
                               int64_t count, int size, int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
-  vec bias = s->bias ? vec_load_up_to(s->bias + filter, count) : (vec){0};
   for (int j = 0; j < span; j++, points += s->point_step) {
     GANN_UNROLL for (int64_t i = 0; i < span; i++) p[i] =
         vec_load(points + i * span * s->point_step);
@@ -211,8 +210,8 @@ GANN_INLINE void write_square(const square *s, int64_t at, const real *points, i
     moments(line, half[i], size, span);
     GANN_UNROLL for (int j = 0; j < size; j++) {
       if (!has(s->columns, j)) break;
-      vec_store_up_to(s->image + at + j * s->column_step, activate(line[j] + bias, s->slope),
-                      count);
+      int64_t cell = at + j * s->column_step;
+      vec_store_up_to(s->image + cell, end_vector(end, line[j], cell, count), count);
     }
   }
 }
@@ -242,15 +241,17 @@ GANN_INLINE void read_gradient_square(square *s, int64_t at, real *points, real 
   }
 }
 
-// Runs a transfer on `count` channels of a square. The first is the blade's channel number
-// `channel`.
+// Runs a transfer on `count` channels of a square, from the blade's channel number `channel` on.
 GANN_INLINE void move_square(square *s, transfer kind, int size, int span, int64_t at, real *points,
-                             real *bias_sums, int64_t channel, int64_t count) {
+                             real *bias_sums, int64_t blade, int64_t channel, int64_t count) {
+  at += channel;
   switch (kind) {
-  case READ_INPUT: read_square(s, at + channel, points, count, span); break;
-  case ADD_TO_INPUT: add_square(s, at + channel, points, count, span); break;
-  case WRITE_OUTPUT: write_square(s, at + channel, points, channel, count, size, span); break;
-  case READ_OUTPUT: read_gradient_square(s, at + channel, points, bias_sums, count, size, span);
+  case READ_INPUT: read_square(s, at, points, count, span); break;
+  case ADD_TO_INPUT: add_square(s, at, points, count, span); break;
+  case WRITE_OUTPUT:
+    write_square(s, at, points, ending_at(&s->end, blade, channel, count), count, size, span);
+    break;
+  case READ_OUTPUT: read_gradient_square(s, at, points, bias_sums, count, size, span);
   }
 }
 
@@ -274,12 +275,11 @@ static int64_t image_of(const gann_plan *plan, int64_t index, int64_t sample, bo
   return index < plan->tiles && plane >= 0 && plane < planes ? sample * planes + plane : -1;
 }
 
-static void place_squares(square_place *out, const gann_plan *plan, gann_span tiles, bool input,
-                          gann_span lines) {
+static void place_squares(square_place *out, const gann_plan *plan, gann_span tiles, bool input) {
   const gann_conv_axis *rows = &plan->conv->rows, *columns = &plan->conv->columns;
   int64_t height = input ? rows->input : rows->output;
   int64_t width = input ? columns->input : columns->output;
-  int64_t cell = plan->conv->groups * (input ? plan->x.width : plan->y.width);
+  int64_t cell = plan->conv->groups * (input ? plan->conv->inputs : plan->conv->outputs);
   int size = (int)(input ? plan->tile_span[0] : plan->tile_size);
   gann_tile_place place = gann_place_of(plan, gann_max(tiles.first, 0) / plan->stack);
   for (int64_t t = tiles.first; t < tiles.end; t++) {
@@ -293,7 +293,7 @@ static void place_squares(square_place *out, const gann_plan *plan, gann_span ti
     int64_t top = image * height;
     int64_t line = top + gann_tile_origin(plan, rows, place.row) - (input ? rows->padding : 0);
     int64_t column = gann_tile_origin(plan, columns, place.column) - (input ? columns->padding : 0);
-    gann_span bounds = {gann_max(lines.first, top), gann_min(lines.end, top + height)};
+    gann_span bounds = {top, top + height};
     *out++ = (square_place){(line * width + column) * cell,
                             bits_inside(line, rows->dilation, size, bounds),
                             bits_inside(column, columns->dilation, size, (gann_span){0, width})};
@@ -302,77 +302,82 @@ static void place_squares(square_place *out, const gann_plan *plan, gann_span ti
 
 // Runs a transfer over some tiles, a blade at a time so that an image is walked along its lines.
 // The squares are `size` cells a side in y, and `span` in x.
-GANN_INLINE magnitude move_tiles(const gann_plan *plan, real *rows, gann_span tiles, square s,
-                                 transfer kind, int size, int span, gann_span lines) {
-  enum { BATCH = 48 };
+GANN_INLINE magnitude move_tiles(const gann_plan *plan, const tile_rows *rows, square s,
+                                 transfer kind, int size, int span) {
+  enum { BATCH = 64 };
   const gann_convolution *conv = plan->conv;
+  const gann_span tiles = rows->tiles;
   bool input = kind == READ_INPUT || kind == ADD_TO_INPUT;
-  const gann_plan_side side = input ? plan->x : plan->y;
-  int64_t groups = conv->groups, cell = groups * side.width;
+  const int64_t channels = input ? plan->x.channels : plan->y.channels, stride = rows->stride;
+  int64_t cell = conv->groups * (input ? conv->inputs : conv->outputs);
   int64_t line = (input ? conv->columns.input : conv->columns.output) * cell;
   int64_t blade_size =
       conv->batch * line *
       (input ? conv->depth.input * conv->rows.input : conv->depth.output * conv->rows.output);
-  const real *bias = s.bias;
   s.row_step = conv->rows.dilation * line;
   s.column_step = conv->columns.dilation * cell;
-  s.point_step = groups * side.slot_stride;
+  s.point_step = rows->slot_stride;
 
   for (int64_t first = tiles.first; first < tiles.end; first += BATCH) {
     square_place places[BATCH];
     int64_t count = gann_min(BATCH, tiles.end - first);
-    place_squares(places, plan, (gann_span){first, first + count}, input, lines);
-    for (int64_t n = 0; n < (input ? conv->x_blades : conv->y_blades) * groups; n++) {
-      int64_t blade = n / groups, group = n % groups;
-      real *points = rows + group * side.slot_stride + blade * side.blade_stride +
-                     (first - tiles.first) * side.tile_stride;
-      real *sums = kind == READ_OUTPUT ? s.gradient.bias_sums + n * side.pitch : points;
-      s.bias = bias ? bias + n * side.width : NULL;
-      for (int64_t t = 0; t < count; t++, points += side.tile_stride) {
-        int64_t at = blade * blade_size + group * side.width + places[t].offset, c = 0;
+    place_squares(places, plan, (gann_span){first, first + count}, input);
+    for (int64_t blade = 0; blade < (input ? conv->x_blades : conv->y_blades); blade++) {
+      for (int64_t t = 0; t < count; t++) {
+        real *points = rows->data + blade * rows->blade_stride + (first - tiles.first + t) * LANES;
+        real *sums =
+            kind == READ_OUTPUT ? s.gradient.bias_sums + blade * plan->y.vectors * LANES : points;
+        int64_t at = blade * blade_size + places[t].offset, c = 0;
         s.rows = places[t].rows;
         if (!s.rows && (kind == ADD_TO_INPUT || kind == WRITE_OUTPUT)) continue;
         s.columns = places[t].columns;
-        for (; c + LANES <= side.width; c += LANES) {
-          move_square(&s, kind, size, span, at, points + c, sums + c, c, LANES);
-        }
-        if (c < side.width)
-          move_square(&s, kind, size, span, at, points + c, sums + c, c, side.width - c);
+        for (; c + LANES <= channels; c += LANES, points += stride)
+          move_square(&s, kind, size, span, at, points, sums + c, blade, rows->channel + c, LANES);
+        if (c < channels)
+          move_square(&s, kind, size, span, at, points, sums + c, blade, rows->channel + c,
+                      channels - c);
       }
     }
   }
   return highest_peak(s.peaks);
 }
 
-static const gann_span EVERY_LINE = {0, INT64_MAX};
-
-GANN_INLINE magnitude move_input(const gann_plan *plan, real *rows, gann_span tiles, square s,
-                                 transfer kind, gann_span lines) {
-  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, tiles, s, kind, 0, 5, lines);
-  return move_tiles(plan, rows, tiles, s, kind, 0, 6, lines);
+GANN_INLINE magnitude move_input(const gann_plan *plan, const tile_rows *rows, square s,
+                                 transfer kind) {
+  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, s, kind, 0, 5);
+  return move_tiles(plan, rows, s, kind, 0, 6);
 }
 
-static magnitude read_input(const gann_plan *plan, real *rows, gann_span tiles, const real *x) {
-  return move_input(plan, rows, tiles, (square){.image = (real *)x}, READ_INPUT, EVERY_LINE);
+static magnitude read_input(const gann_plan *plan, const tile_rows *rows, const real *x) {
+  return move_input(plan, rows, (square){.image = (real *)x}, READ_INPUT);
 }
 
-static void add_to_input(const gann_plan *plan, real *grad_x, gann_span lines, const real *rows,
-                         gann_span tiles) {
-  move_input(plan, (real *)rows, tiles, (square){.image = grad_x}, ADD_TO_INPUT, lines);
+static void add_to_input(const gann_plan *plan, real *grad_x, const tile_rows *rows) {
+  move_input(plan, rows, (square){.image = grad_x}, ADD_TO_INPUT);
 }
 
-GANN_INLINE magnitude move_output(const gann_plan *plan, real *rows, gann_span tiles, square s,
+GANN_INLINE magnitude move_output(const gann_plan *plan, const tile_rows *rows, square s,
                                   transfer kind) {
-  s.slope = (real)gann_conv_slope(plan->conv);
-  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, tiles, s, kind, 4, 5, EVERY_LINE);
-  if (plan->tile_size == 4) return move_tiles(plan, rows, tiles, s, kind, 4, 6, EVERY_LINE);
-  if (plan->tile_size == 3) return move_tiles(plan, rows, tiles, s, kind, 3, 6, EVERY_LINE);
-  return move_tiles(plan, rows, tiles, s, kind, 2, 6, EVERY_LINE);
+  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, s, kind, 4, 5);
+  if (plan->tile_size == 4) return move_tiles(plan, rows, s, kind, 4, 6);
+  if (plan->tile_size == 3) return move_tiles(plan, rows, s, kind, 3, 6);
+  return move_tiles(plan, rows, s, kind, 2, 6);
+}
+
+static void write_output(const gann_plan *plan, real *y, const tile_rows *rows, const ending *end) {
+  move_output(plan, rows, (square){.image = y, .end = *end}, WRITE_OUTPUT);
+}
+
+static magnitude read_output(const gann_plan *plan, const tile_rows *rows,
+                             const output_gradient *from) {
+  square s = {.slope = (real)gann_conv_slope(plan->conv), .gradient = *from};
+  return move_output(plan, rows, s, READ_OUTPUT);
 }
 
 // Runs the later steps on the cells of `count` tiles, the first at `place`, within one row of
 // tiles.
-static void finish_tiles(const gann_plan *plan, real *y, gann_tile_place place, int64_t count) {
+static void finish_tiles(const gann_plan *plan, real *y, gann_tile_place place, int64_t count,
+                         int first) {
   const gann_convolution *conv = plan->conv;
   const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
   int64_t top = gann_tile_origin(plan, rows, place.row),
@@ -383,29 +388,21 @@ static void finish_tiles(const gann_plan *plan, real *y, gann_tile_place place, 
   for (int64_t row = top; row < bottom; row += rows->dilation) {
     for (int64_t column = left; column < right; column += length * columns->dilation) {
       int64_t cell = (place.image * rows->output + row) * columns->output + column;
-      GANN_VARIANT(gann_finish_cells)(conv, y, (gann_span){cell, cell + length});
+      GANN_VARIANT(gann_finish_cells)(conv, y, first, (gann_span){cell, cell + length});
     }
   }
 }
 
-static void write_output(const gann_plan *plan, real *y, const real *rows, gann_span tiles,
-                         const real *bias_or_null) {
-  move_output(plan, (real *)rows, tiles, (square){.image = y, .bias = bias_or_null}, WRITE_OUTPUT);
-  for (int64_t count; gann_has_later_steps(plan->conv) && tiles.first < tiles.end;
-       tiles.first += count) {
+static void finish(const gann_plan *plan, real *y, gann_span tiles, int first) {
+  for (int64_t count; tiles.first < tiles.end; tiles.first += count) {
     gann_tile_place place = gann_place_of(plan, tiles.first / plan->stack);
     place.image = image_of(plan, tiles.first, place.image, false);
     count = plan->conv->columns.dilation > 1 || plan->stack > 1
                 ? 1
                 : gann_min(tiles.end - tiles.first, plan->tile_columns - place.column);
-    if (place.image >= 0) finish_tiles(plan, y, place, count);
+    if (place.image >= 0) finish_tiles(plan, y, place, count, first);
   }
 }
 
-static magnitude read_output(const gann_plan *plan, real *rows, gann_span tiles,
-                             const output_gradient *from) {
-  return move_output(plan, rows, tiles, (square){.gradient = *from}, READ_OUTPUT);
-}
-
 const tiling GANN_VARIANT(gann_winograd_tiling) = {read_input, add_to_input, write_output,
-                                                   read_output};
+                                                   read_output, finish};

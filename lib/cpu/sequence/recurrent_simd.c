@@ -21,6 +21,7 @@ GANN_INLINE vec gann_cell_tanh(vec x) { return vec_tanh(x); }
 
 #include "cpu/linear/engine.h"
 #include "cpu/linear/packing.h"
+#include "cpu/members.h"
 #include "nn/cell_formulas.h"
 
 enum {
@@ -81,7 +82,8 @@ static void pack_panel(const job *j, real *panels, int64_t panel, real *scratch)
       gann_move_box(&to, &from, sizes);
     }
   }
-  if (role->mixed) GANN_VARIANT(gann_apply_mix)(&role->spread, forms, size, blades, size, size);
+  if (role->mixed)
+    GANN_VARIANT(gann_spread)(role, (blocked){forms, size}, (blocked){blades, size}, size);
 }
 
 static void pack_share(const job *j, real *panels, team everyone, real *scratch) {
@@ -151,8 +153,8 @@ static void multiply(const job *j, const patch *p, const real *operand) {
     }
   }
   if (!role->mixed) return;
-  GANN_VARIANT(gann_apply_mix)
-  (&role->collect, p->products, stride, forms, stride, product.rows * j->columns);
+  GANN_VARIANT(gann_collect)
+  (role, (blocked){p->products, stride}, (blocked){forms, stride}, product.rows * j->columns);
 }
 
 // Where to write `length` elements of a blade of the next operand; `publish` follows the last
@@ -166,8 +168,8 @@ GANN_INLINE real *operand_at(const job *j, const patch *p, int64_t blade, int64_
 GANN_INLINE void publish(const job *j, const patch *p, int64_t place, int64_t length) {
   const gann_plan_role *role = &j->roles[j->operand_role];
   if (!role->mixed) return;
-  GANN_VARIANT(gann_apply_mix)
-  (&role->spread, p->next + place, j->form_stride, p->staging, length, length);
+  GANN_VARIANT(gann_spread)
+  (role, (blocked){p->next + place, j->form_stride}, (blocked){p->staging, length}, length);
 }
 
 // Where one blade of one row has a vector of units, in each kind of array.

@@ -57,6 +57,15 @@ gann_status gann_batch_norm(gann_tensor *out, const gann_tensor *x,
                             const gann_tensor *running_mean, const gann_tensor *running_spread,
                             const gann_normalization *options, const gann_pooling *pooling_or_null);
 
+// The same with no pooling, and then any of a sum with a `residual` of x's shape, and an
+// elementwise function: (GANN_RECTIFY, 1, 0) is none.
+gann_status gann_batch_norm_then(gann_tensor *out, const gann_tensor *x,
+                                 const gann_tensor *gamma_or_null, const gann_tensor *beta_or_null,
+                                 const gann_tensor *running_mean, const gann_tensor *running_spread,
+                                 const gann_normalization *options,
+                                 const gann_tensor *residual_or_null, gann_unary_op op,
+                                 double alpha, double beta);
+
 typedef struct gann_dropping {
   double rate;
   bool rescale;        // divide what is kept by 1 - rate

@@ -32,6 +32,10 @@ typedef enum gann_step_kind {
   GANN_STEP_NONE,     // ends a list that is not full
   GANN_STEP_ADD,      // y + operand, as gann_add
   GANN_STEP_ACTIVATE, // op(y) on each blade, as gann_unary
+  // A scale and shift for each channel, such as a norm's with fixed statistics. With N blades in y,
+  // the operand is (N, 2, channels): each blade's scale and then its shift. Or it is
+  // (N, N + 1, channels), and mixes the blades: each one's factors for all, and then its shift.
+  GANN_STEP_AFFINE,
 } gann_step_kind;
 
 // An operation on a product's result y. It gives the values and gradients of the function that it

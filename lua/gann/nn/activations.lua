@@ -25,8 +25,8 @@ function Activation:updateOutput(x) return core.unary(self.op, x, self.alpha, se
 
 fusion.declare(Activation, 'activation')
 
--- A product takes any activation. Other kernels only rectify, with a slope of at least 0, since their gradients tell
--- the two sides apart by the output's sign.
+-- Products and batch norms take any activation. Other kernels only rectify, with a slope of at least 0, since their
+-- gradients tell the two sides apart by the output's sign.
 function Activation:addStep(steps, _)
   local op, alpha, beta = self.op, self.alpha, self.beta
   if type(alpha) ~= 'number' or type(beta) ~= 'number' then return false end

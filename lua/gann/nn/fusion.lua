@@ -14,8 +14,8 @@ local fusion = {}
 local PATTERNS = {
   'product activation? sum? activation? realPart?', -- a dense layer or a convolution
   'lift product activation? sum? activation? realPart?', -- skips the products with zero blades
-  'branches sum activation?', -- a ConcatTable of two, one of which ends in a product
-  'norm activation? pool?',
+  'branches sum activation?', -- a ConcatTable of two, one of which ends in a product or a norm
+  'norm activation? sum? activation? pool?', -- a pool follows only a rectifier
   'equivariantMap sum',
   'scale equivariantNorm',
   'treeNorm treeActivation',
@@ -38,12 +38,12 @@ for _, pattern in ipairs(PATTERNS) do
   end
 end
 
---- The work of layers that are to run as one. Only a product takes a list of steps; other kernels take a `slope`.
+--- The work of layers that are to run as one. Products and batch norms take a list of steps; others take a `slope`.
 ---@class nn.Steps
 ---@field runner? nn.Module
 ---@field closed? boolean no more layers may join
 ---@field operand? any what the layer being asked takes beside the previous one's output
----@field after? table[] what follows a product, in order: {op, alpha, beta} activates, and {} adds the residual
+---@field after? table[] what follows the runner, in order: {op, alpha, beta} activates, and {} adds the residual
 ---@field sums? boolean whether one of those adds
 ---@field residual? any
 ---@field slope? number if the last step is a rectifier

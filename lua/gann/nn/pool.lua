@@ -59,6 +59,7 @@ fusion.declare(Pool, 'pool')
 
 function Pool:addStep(steps, x)
   if self.kind ~= C.GANN_POOL_MAX or self.spatialAxes > 2 then return false end
+  if #steps.after > (steps.slope and 1 or 0) then return false end
   if check.tensor('the input', x):dim() ~= self.spatialAxes + 2 then return false end
   -- An image smaller than the window runs unfused, so that the error names this layer.
   local pooling = self:pooling()

@@ -174,13 +174,14 @@ fusion.declare(nn.ConcatTable, 'branches')
 -- The layers of a branch, if it is a Sequential.
 local function layersOf(branch) return fusion.roleOf(branch) == 'sequence' and branch.modules end
 
--- The branch that runs last adds the other's output to its own last product. Branches keep their order, on which
--- random draws depend, except that an Identity may run at any time.
+-- The branch that runs last adds the other's output to its own last product or norm. Branches keep their order, on
+-- which random draws depend, except that an Identity may run at any time.
 function nn.ConcatTable:addStep(steps, x)
   if #self.modules ~= 2 then return false end
   local position = fusion.roleOf(self.modules[2]) == 'identity' and 1 or 2
   local layers = layersOf(self.modules[position]) or { self.modules[position] }
-  if not fusion.join(layers[#layers], 'product', steps, x) then return false end
+  local last = layers[#layers]
+  if not (fusion.join(last, 'product', steps, x) or fusion.join(last, 'norm', steps, x)) then return false end
   steps.runner, steps.branch = self, position
   return true
 end

@@ -29,6 +29,8 @@ local base = { Tensor = Tensor, gann = gann }
 
 base.DTYPES = { float32 = C.GANN_FLOAT32, float64 = C.GANN_FLOAT64, int64 = C.GANN_INT64, uint8 = C.GANN_UINT8 }
 base.DEVICES = { cpu = C.GANN_CPU, cuda = C.GANN_CUDA }
+base.PRECISIONS = { float32 = C.GANN_PRECISION_FLOAT32, tf32 = C.GANN_PRECISION_TF32, bf16 = C.GANN_PRECISION_BF16 }
+base.PRECISION_NAMES = { [0] = 'float32', 'tf32', 'bf16' }
 
 --- The longest list of views that one call makes.
 base.MOST_PIECES = 2 ^ 24
