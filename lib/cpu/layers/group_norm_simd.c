@@ -133,7 +133,7 @@ typedef struct piece {
   channel_terms terms;
 } piece;
 
-static piece piece_of_image(const job *j, int64_t index) {
+static piece piece_of_image(const job *j, int64_t index, bool with_gradient) {
   const gann_group_norm_call *call = &j->call;
   int64_t sample = index / j->pieces, first = call->groups * (index % j->pieces) / j->pieces;
   int64_t groups = call->groups * (index % j->pieces + 1) / j->pieces - first;
@@ -148,7 +148,7 @@ static piece piece_of_image(const job *j, int64_t index) {
                  .place = place,
                  .parameter = sample / call->batch * call->channels + first * j->width,
                  .x = j->x + start,
-                 .grad = j->grad ? j->grad + start : NULL,
+                 .grad = with_gradient ? j->grad + start : NULL,
                  .out = j->out + start,
                  .moments = j->moments + 2 * (sample * call->groups + first),
                  .terms = {t->sum + place, t->product + place, t->centre + place, t->slope + place,
@@ -206,7 +206,7 @@ static void centre_channels(const job *j, const piece *p) {
 }
 
 static void normalize_image(const job *j, int64_t index) {
-  const piece p = piece_of_image(j, index);
+  const piece p = piece_of_image(j, index, false);
   const channel_terms t = p.terms;
   const double share = 1 / (double)(p.outer * p.inner * j->width);
   memset(t.centre, 0, p.channels * sizeof(real));
@@ -231,7 +231,7 @@ static void normalize_image(const job *j, int64_t index) {
 }
 
 static void differentiate_image(const job *j, int64_t index) {
-  const piece p = piece_of_image(j, index);
+  const piece p = piece_of_image(j, index, true);
   const channel_terms t = p.terms;
   const double share = 1 / (double)(p.outer * p.inner * j->width);
   const real *gamma = j->gamma + p.parameter;

@@ -325,7 +325,7 @@ static void dot_rows(real *out, matrix m, const real *x, int64_t rows, int64_t w
     GANN_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
       const int span = 1 << round;
       GANN_UNROLL for (int i = 0; i < LANES; i += 2 * span) {
-        const vec a = sums[i], b = sums[i + span];
+        vec a = sums[i], b = sums[i + span];
         sums[i] = VEC_ZIP(vec_mask, a, b, span, 0) + VEC_ZIP(vec_mask, a, b, span, 1);
       }
     }

@@ -365,7 +365,7 @@ static gann_status run(job *j, const gann_recurrence *call) {
   j->operand_role = j->backward ? GANN_ROLE_Y : GANN_ROLE_X;
   j->result_role = j->backward ? GANN_ROLE_X : GANN_ROLE_Y;
   j->lengths = call->lengths ? gann_data(call->lengths) : NULL;
-  j->bias = data_of(call->bias), j->h = data_of(call->h), j->c = data_of(call->c);
+  j->bias = data_of(call->bias), j->h = gann_data(call->h), j->c = data_of(call->c);
   j->gate_values = data_of(call->gates);
   j->previous = data_of(call->previous), j->memory = data_of(call->memory);
 

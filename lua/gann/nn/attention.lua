@@ -49,7 +49,9 @@ function Attention:init(size, heads, settings)
     self[ROLES[i]] = Linear(inputs, self.size, chosen.bias):reset(deviation)
   end
   self.projection = Linear(self.size, self.size, chosen.bias)
-  for _, linear in ipairs(chosen.bias and self:children() or {}) do linear.bias:detach():zero() end
+  for _, linear in ipairs { self.query, self.key, self.value, self.projection } do
+    if linear.bias then linear.bias:detach():zero() end
+  end
 end
 
 -- The mask, with each row's keys hidden from its length on.

@@ -20,6 +20,8 @@ local layers = {}
 ---@field beta? gann.Tensor
 ---@field epsilon number
 ---@field whiten boolean
+---@field _makeGamma function|false
+---@field _makeBeta function|false
 local Norm = Module.class('upstride.SampleNorm')
 fields.fix(Norm, 'whiten', 'axis')
 
