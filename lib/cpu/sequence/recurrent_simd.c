@@ -68,7 +68,8 @@ static void pack_panel(const job *j, real *panels, int64_t panel, real *scratch)
   const gann_span vectors = j->backward ? (gann_span){0, j->vectors} : vectors_of(j, panel);
   for (int64_t blade = 0; blade < j->blades; blade++) {
     for (int64_t v = vectors.first; v < vectors.end; v++) {
-      real *source = data_of(j->call.weight) + (blade * j->gates * units + v * LANES) * units;
+      real *source =
+          (real *)gann_data(j->call.weight) + (blade * j->gates * units + v * LANES) * units;
       gann_box from = {(char *)source, {1, units, units * units}, sizeof(real)};
       gann_box to = {(char *)(blades + blade * size), {j->columns, 1, LANES}, sizeof(real)};
       int64_t sizes[] = {units, gann_min(LANES, units - v * LANES), j->gates};
@@ -366,7 +367,7 @@ static gann_status run(job *j, const gann_recurrence *call) {
   j->result_role = j->backward ? GANN_ROLE_X : GANN_ROLE_Y;
   j->lengths = call->lengths ? gann_data(call->lengths) : NULL;
   j->bias = data_of(call->bias), j->h = gann_data(call->h), j->c = data_of(call->c);
-  j->gate_values = data_of(call->gates);
+  j->gate_values = gann_data(call->gates);
   j->previous = data_of(call->previous), j->memory = data_of(call->memory);
 
   const int threads = gann_team(divide_work(j));
@@ -397,14 +398,14 @@ static gann_status run(job *j, const gann_recurrence *call) {
 }
 
 static gann_status forward(const gann_tensor *y, const gann_recurrence *call) {
-  return run(&(job){.y = data_of(y)}, call);
+  return run(&(job){.y = gann_data(y)}, call);
 }
 
 static gann_status backward(const gann_gate_grads *grads, const gann_recurrence *call,
                             const gann_tensor *grad_y_or_null) {
   return run(&(job){.backward = true,
                     .y = data_of(grad_y_or_null),
-                    .grad_input = data_of(grads->input),
+                    .grad_input = gann_data(grads->input),
                     .grad_hidden = data_of(grads->hidden)},
              call);
 }
