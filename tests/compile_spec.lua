@@ -172,6 +172,16 @@ describe('the passes', function()
     assert.equal('conv, relu; conv_transpose, gelu; reshape; dense', (assertCompiles(trained(model, 2, 5, 5), 2, 5, 5)))
   end)
 
+  it('give geometric norms and whitening to their products, with the rest of a residual block', function()
+    local input = nn.Input { 3, 6, 6 }
+    local x = quaternion.Conv2D(4, 1)(quaternion.TF2Upstride()(input))
+    local y = quaternion.BatchNormalizationH()(quaternion.Conv2D(4, 3, { padding = 'same' })(x))
+    y = quaternion.BatchNormalization()(quaternion.DepthwiseConv2D(3, { padding = 'same', activation = 'tanh' })(y))
+    y = quaternion.BatchNormalizationH()(quaternion.Conv2DTranspose(2, 2)(quaternion.ReLU()(quaternion.Add() { x, y })))
+    assert.equal('conv, real input; conv, norm; conv, tanh, norm, add, relu; conv_transpose, norm',
+      (assertCompiles(trained(nn.gModule({ input }, { y }), 3, 6, 6), 3, 6, 6)))
+  end)
+
   it('leave a norm whose channels are not the outputs of the product', function()
     local model = nn.Sequential(nn.Linear(3, 4), upstride.type0.BatchNormalization(), nn.ReLU())
     assert.equal('dense; batch_norm', (assertCompiles(trained(model, 4, 3), 4, 3)))

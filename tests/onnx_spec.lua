@@ -77,8 +77,10 @@ OTHERS['leaves of every family, with missing and impossible values'] = function(
   end
   return subjectOf(function(x)
     local evidence = gann.cmul(x, gann.Tensor { 0 / 0, 1, 1, 1, 0 / 0, 1, 1, 1, 1 })
-    return { spn.logLikelihood(circuit, x), spn.logLikelihood(circuit, x, { class = 2 }), spn.logLikelihood(circuit, -x),
-      spn.classify(circuit, x, { prior = { 1, 2, 3 } }), spn.conditional(circuit, x, evidence) }
+    return {
+      spn.logLikelihood(circuit, x), spn.logLikelihood(circuit, x, { class = 2 }), spn.logLikelihood(circuit, -x),
+      spn.classify(circuit, x, { prior = { 1, 2, 3 } }), spn.conditional(circuit, x, evidence),
+    }
   end, draw)
 end
 

@@ -218,7 +218,7 @@ static gann_status read_instruction(gann_program *program, json_t *json) {
   const gann_function *function = gann_find_function(name);
   GANN_CHECK(function, "this version of gann has no function '%.40s'", name);
 
-  size_t count = 0, given = 1, slots = 0;
+  size_t count = 1, given = 1, slots = 0;
   while (function->parameters[count]) count++;
   reader in = {program, program->frames.count, program->values.count, 0, false};
   gann_instruction instruction = {function, in.frame, .first_patch = program->patches.count};

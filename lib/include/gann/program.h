@@ -9,7 +9,8 @@
 typedef struct gann_program gann_program;
 
 gann_status gann_program_load(gann_program **out, const char *path);
-// The same from a file's content, whose tensors may be on any device. It shares them, and they must not change.
+// The same from a file's content, whose tensors may be on any device. It shares them, and they must
+// not change.
 gann_status gann_program_from_archive(gann_program **out, const gann_archive *archive);
 void gann_program_release(gann_program *program);
 

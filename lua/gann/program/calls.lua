@@ -152,6 +152,7 @@ function calls.place(owner) return select(2, pcall(errors.raise, '%s: ', owner))
 ---@param call {place: string}
 ---@param format string
 ---@param ... any
+---@return any never
 function calls.refuse(call, format, ...) error(call.place .. format:format(...), 0) end
 
 return calls

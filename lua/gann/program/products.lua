@@ -32,7 +32,9 @@ end
 --- What a listing calls a step.
 ---@param step table
 ---@return string
-function products.nameOf(step) return step.kind == C.GANN_STEP_ADD and 'add' or step.op end
+function products.nameOf(step)
+  return step.kind == C.GANN_STEP_ADD and 'add' or step.kind == C.GANN_STEP_AFFINE and 'norm' or step.op
+end
 
 local function isReal(product, side) return (product.args.fusion or {})[side] end
 
@@ -105,7 +107,8 @@ end
 --- A batch norm in evaluate mode, less its rectifier, as y[k] = the sum over j of map[k, j] x[j], plus shift[k], for
 --- each channel. The norm itself gives them, from the units and from zeros. Nil unless its tensors are constant.
 ---@param norm program.Call
----@return gann.Tensor? map (blades, blades, channels), gann.Tensor? shift (blades, channels)
+---@return gann.Tensor? map (blades, blades, channels)
+---@return gann.Tensor? shift (blades, channels)
 function products.affineMapOf(norm)
   local args = norm.args
   for _, name in ipairs { 'gamma', 'beta', 'running_mean', 'running_spread' } do
@@ -144,29 +147,37 @@ local function foldIntoWeight(call, product, map, shift)
     { weight = calls.constant(folded:typeAs(weight):viewAs(weight)), bias = calls.constant(bias:typeAs(weight)) })
 end
 
-local function foldNorm(call)
-  local product = call.name == 'batch_norm' and soleProduct(call.args.x)
-  if not product or #products.stepsOf(product) > 0 or isReal(product, 'real_output') then return nil end
-  local args, options, blades = product.args, call.args.options, bladesOf(product)
-  local hasChannelsLast = product.name == 'dense' or args.options.channels_last
-  local fits = options.blades == blades and options.negative_slope == 1 and not call.args.pooling
-    and (options.channels_last == hasChannelsLast or #call.args.x.shape == 2)
-  if not fits then return nil end
-  local map, shift = products.affineMapOf(call)
-  if not map then return nil end
-
-  local isConstant = args.weight.constant and (not args.bias or args.bias.constant)
-  if isConstant and (blades == 1 or isReal(product, 'real_input')) then
-    return foldIntoWeight(call, product, map, shift)
-  end
-end
-
 local function withStep(call, value, step)
   local product = soleProduct(value)
   local steps = product and products.stepsOf(product)
   if not steps or #steps >= C.GANN_MAX_STEPS then return nil end
   steps[#steps + 1] = step
   return refit(call, product, { after = steps, rectify = false })
+end
+
+-- The operand of an affine step: each blade's factors, for all the blades or for itself alone, and then its shift.
+local function affineStep(map, shift, mixes)
+  local factors = mixes and map or gann.einsum('kkc->kc', map):unsqueeze(2)
+  local operand = gann.cat({ factors, shift:unsqueeze(2) }, 2):contiguous()
+  return { kind = C.GANN_STEP_AFFINE, operand = calls.constant(operand) }
+end
+
+local function foldNorm(call)
+  local product = call.name == 'batch_norm' and soleProduct(call.args.x)
+  if not product or isReal(product, 'real_output') then return nil end
+  local args, options, blades = product.args, call.args.options, bladesOf(product)
+  local hasChannelsLast = product.name == 'dense' or args.options.channels_last
+  local fits = options.blades == blades and options.negative_slope == 1 and not call.args.pooling
+    and (options.channels_last == hasChannelsLast or #call.args.x.shape == 2)
+  if not fits then return nil end
+  local map, shift = products.affineMapOf(call)
+  if not (map and shift) then return nil end
+
+  local isConstant = args.weight.constant and (not args.bias or args.bias.constant)
+  if isConstant and #products.stepsOf(product) == 0 and (blades == 1 or isReal(product, 'real_input')) then
+    return foldIntoWeight(call, product, map, shift)
+  end
+  return withStep(call, call.args.x, affineStep(map, shift, options.whiten and blades > 1))
 end
 
 local function takeStep(call)
@@ -204,8 +215,7 @@ function products.dropBlades(program) calls.rewrite(program, dropBlades) end
 --- Folds norms into products, and gives those their activations and sums.
 ---@param program program.Program
 function products.fuse(program)
-  calls.rewrite(program, foldNorm)
-  calls.rewrite(program, function(call) return takeStep(call) or extendNorm(call) end)
+  calls.rewrite(program, function(call) return foldNorm(call) or takeStep(call) or extendNorm(call) end)
 end
 
 return products

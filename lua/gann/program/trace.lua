@@ -34,7 +34,7 @@ local DRAWS = 'the forward draws random numbers'
 ---@class program.Script
 ---@field program program.Trace
 ---@field batch integer
----@field rehearses boolean
+---@field rehearses? boolean
 
 ---@class program.Tracer: program.Source
 ---@field [string] any
@@ -205,7 +205,7 @@ function Tracer:record(binding, given)
   return unpack(rehearses and varies and self:rehearse(call, expected) or self:perform(call, binding, given, varies))
 end
 
-local READERS = { item = true, to_doubles = true, differ = true }
+local READERS = { data = true, item = true, to_doubles = true, differ = true }
 
 -- A function that programs cannot call may still make a literal from constants.
 function Tracer:evaluate(binding, given)
@@ -214,7 +214,7 @@ function Tracer:evaluate(binding, given)
     for _, argument in ipairs(type(given[i]) == 'table' and given[i] or { given[i] }) do
       local isTensor = handles.isTensor(argument)
       if (isTensor or ffi.istype('gann_forest *', argument)) and self:varies(argument) then
-        if READERS[binding.name] or isTensor and not parameter.ctype:find('gann_tensor') then self:number(argument) end
+        if READERS[binding.name] or not parameter.ctype:find('*', 1, true) then self:number(argument) end
         self:refuse("a program cannot do '%s' to a tensor that depends on the input", binding.name)
       end
       if isTensor then storages[addressOf(C.gann_storage_id(argument))] = true end
@@ -277,13 +277,18 @@ for axis, name in ipairs { 'forest_tree_count', 'forest_node_count' } do
   end
 end
 
+local READS_NO_ELEMENTS = {
+  device_of = true, dtype_of = true, has_history = true, is_parameter = true, is_same_view = true, ndim = true,
+  numel = true, requires_grad = true, size = true, storage_id = true, stride = true,
+}
+
 function Tracer:dispatch(binding, ...)
   local name = binding.name
   if SPECIAL[name] then return SPECIAL[name](self, ...) end
-  local asksOrMakesObject = binding.returnType ~= 'gann_status' or name:find('^algebra_') or name:find('^circuit_of')
-  if asksOrMakesObject then return core[name](...) end
-  local isRecorded = writes.IN_PLACE[name] or simplify.SYNONYMS[name] or core.program_can_call(name)
-  isRecorded = isRecorded and name ~= 'forest_from_lineage' -- its trees could not be varied
+  if READS_NO_ELEMENTS[name] or name:find('^algebra_') or name:find('^circuit_of') then return core[name](...) end
+  -- Trees that come from a lineage could not be varied, so they must be constants.
+  local isRecorded = writes.IN_PLACE[name] or simplify.SYNONYMS[name]
+    or core.program_can_call(name) and name ~= 'forest_from_lineage'
   return (isRecorded and self.record or self.evaluate)(self, binding, { ... })
 end
 

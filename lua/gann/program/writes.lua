@@ -107,7 +107,7 @@ function writes.remove(program)
       local view, shown = value.call, read(call, value.parent)
       local isWhole = size.product(value.shape) == size.product(shown.shape) and view.name ~= 'unfold'
       local inverse = INVERSES[view.name] or isWhole and INVERSES.reshape
-      if not inverse then calls.refuse(call, "a program cannot write through '%s'", view.name) end
+        or calls.refuse(call, "a program cannot write through '%s'", view.name)
       value, result = value.parent, inverse(call, view.args, shown, result)
     end
     latest[value], views[value] = result, {}

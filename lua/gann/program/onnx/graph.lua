@@ -48,7 +48,7 @@ end
 ---@return onnx.Term
 function Graph:term(dtype, name)
   self.count = self.count + 1
-  return setmetatable({ graph = self, dtype = dtype, name = name or 't' .. self.count }, Term)
+  return setmetatable({ graph = self, dtype = dtype, name = name or ('t' .. self.count) }, Term)
 end
 
 --- Adds a node, and returns its outputs. An input that is false is absent.

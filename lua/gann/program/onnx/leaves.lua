@@ -27,7 +27,7 @@ end
 -- A count of 0 takes nothing from a log-probability of -inf.
 local function times(count, logProbability) return count:is('Equal', 0):choose(0, count * logProbability) end
 
-local function logSigmoid(x) return x:apply('Min', 0) - elementwise.log1p((-x:apply('Abs')):apply('Exp')) end
+local function logSigmoid(x) return x:apply('Min', 0) - elementwise.log1p(x:apply('Abs'):apply('Neg'):apply('Exp')) end
 
 local function gamma(x, concentration, rate)
   local density = concentration * log(rate) - logGamma(concentration) + (concentration - 1) * log(x) - rate * x

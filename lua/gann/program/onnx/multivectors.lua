@@ -142,7 +142,8 @@ end
 local function weightedTerms(graph, args)
   local terms, x, y = termsOf(graph, 'geometric_mul', args), basisPairs(countOf(args))
   local left, right = planesOf(graph, args, args.x), planesOf(graph, args, args.y)
-  return left:take(0, terms.left) * right:take(0, terms.right), pick(responses(graph, args, { x = x, y = y }), terms.pairs)
+  local weights = pick(responses(graph, args, { x = x, y = y }), terms.pairs)
+  return left:take(0, terms.left) * right:take(0, terms.right), weights
 end
 
 function forms.equivariant_product(graph, args, result)
