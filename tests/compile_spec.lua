@@ -150,6 +150,30 @@ describe('a compiled model', function()
     support.assertRaises(function() compiled(gann.randn(4, 3), 1) end, 'one argument')
   end)
 
+  it('runs a large batch in pieces, unless its samples affect each other', function()
+    local function piecesOf(model, example)
+      gann.export(files.path('program'), model, example)
+      return select(2, gann.loadTensors(files.path('program')))['gann.program']:match('"pieces":(%b[])')
+    end
+    local network = nn.Sequential(quaternion.TF2Upstride(), quaternion.Conv2D(8, 3), quaternion.BatchNormalizationH(),
+      quaternion.ModulusPooling2D(), quaternion.Conv2D(2, 1), quaternion.Upstride2TF())
+    local x = gann.randn(23, 3, 50, 50)
+    local example = x:narrow(1, 1, 2)
+    assert.equal('[1,7]', piecesOf(network, example))
+    for threads = 1, 3 do
+      programs.assertSame(eager(network, x), support.with({ threads = threads }, gann.compile(network, example), x))
+    end
+
+    local stacked = quaternion.Conv2D(2, 1)
+    for _, forward in ipairs {
+      function(y) return y - y:mean(1) end, function(y) return y:softmax(1) end, function(y) return y * y:size(1) end,
+      function(y) return y:flip(1) end, function(y) return y:transpose(1, 2):reshape(y:size()) end,
+      function(y) return gann.cat({ y, y }, 1):narrow(1, 2, y:size(1)) end, function(y) return (stacked(y)) end,
+    } do
+      assert.is_nil(piecesOf(forward, x:narrow(1, 1, 4)))
+    end
+  end)
+
   it('holds only the values that are still needed', function()
     local model = nn.Sequential()
     for _ = 1, 30 do model:add(nn.SoftMax()) end

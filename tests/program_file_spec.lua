@@ -36,6 +36,7 @@ describe("a program's file", function()
   it('is refused, with its path and the cause, if anything in it is wrong', function()
     for _, case in ipairs {
       { 'format version 2', SUM, { version = '2' } },
+      { 'pieces: expected a whole', SUM, { text = '{"inputs":[],"instructions":[],"outputs":[],"pieces":[0,1]}' } },
       { 'damaged', SUM, { text = '{"inputs":[]}' } },
       { 'nothing uses the tensor 0', '["clone",1]' },
       { "no tensor named '0'", SUM, { tensors = { weight = gann.zeros(2) } } },

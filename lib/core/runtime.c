@@ -7,12 +7,14 @@
 
 #include "core/error.h"
 #include "core/quota.h"
+#include "core/threads.h"
 
 enum { MAX_THREADS = 1024 };
 
 static const char *const LEVEL_NAMES[] = {"plain", "portable", "avx2", "avx512"};
 
 static int thread_count;
+static _Thread_local bool works_alone;
 static gann_level kernel_level;
 
 __attribute__((constructor)) static void choose_defaults(void) {
@@ -41,7 +43,9 @@ gann_status gann_set_thread_count(int count) {
   return GANN_OK;
 }
 
-int gann_thread_count(void) { return thread_count; }
+int gann_thread_count(void) { return works_alone ? 1 : thread_count; }
+
+void gann_work_alone(bool alone) { works_alone = alone; }
 
 gann_level gann_best_kernel_level(void) {
 #ifdef __x86_64__

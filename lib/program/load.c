@@ -298,6 +298,12 @@ static gann_status read_constants(gann_program *program, const gann_archive *arc
   return GANN_OK;
 }
 
+static gann_status read_pieces(int64_t sizes[2], const json_t *json) {
+  GANN_CHECK(json_array_size(json) == 2, "expected the fewest and the most samples");
+  GANN_TRY(read_integer(&sizes[0], json_array_get(json, 0), 1, LARGEST_SIZE));
+  return read_integer(&sizes[1], json_array_get(json, 1), (double)sizes[0], LARGEST_SIZE);
+}
+
 static gann_status read_program(gann_program *program, const gann_archive *archive) {
   const char *version = gann_archive_text(archive, "gann.program.version");
   const char *text = gann_archive_text(archive, "gann.program");
@@ -308,14 +314,15 @@ static gann_status read_program(gann_program *program, const gann_archive *archi
              VERSION);
 
   json_error_t error;
-  json_t *inputs = NULL, *instructions = NULL, *outputs = NULL;
+  json_t *inputs = NULL, *instructions = NULL, *outputs = NULL, *pieces = NULL;
   json_auto_t *description = json_loads(text, JSON_REJECT_DUPLICATES, &error);
   if (!description && error.text[0] == '\0') return GANN_FAIL(GANN_NO_MEMORY, "out of memory");
-  GANN_CHECK(description &&
-                 json_unpack_ex(description, &error, 0, "{s:o, s:o, s:o!}", "inputs", &inputs,
-                                "instructions", &instructions, "outputs", &outputs) == 0,
+  GANN_CHECK(description && json_unpack_ex(description, &error, 0, "{s:o, s:o, s:o, s?o!}",
+                                           "inputs", &inputs, "instructions", &instructions,
+                                           "outputs", &outputs, "pieces", &pieces) == 0,
              "the program is damaged: %s", error.text);
 
+  if (pieces) GANN_TRY(gann_blame("pieces", read_pieces(program->piece_sizes, pieces)));
   GANN_TRY(read_constants(program, archive));
   GANN_TRY(read_each(program, "input", inputs, read_input));
   GANN_TRY(read_each(program, "instruction", instructions, read_instruction));

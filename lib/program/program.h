@@ -127,6 +127,7 @@ struct gann_program {
   gann_array outputs;      // of the values' numbers, as int64_t
   int64_t first_input;
   size_t largest_frame;
+  int64_t piece_sizes[2]; // the fewest and the most samples to run apart; zeros if none may
 
   // Circuits plan their kernels on first use, so runs take turns until one has done that.
   pthread_mutex_t first_run;

@@ -1,11 +1,14 @@
 // Runs a program. Each value is freed after its last use, so the next result takes over its block
 // while that is still in cache.
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "core/node.h"
+#include "core/threads.h"
+#include "cpu/cpu.h"
 #include "gann/linear.h"
 #include "gann/spn.h"
 #include "gann/tree.h"
@@ -185,6 +188,82 @@ static gann_status run_batch(gann_tensor *const *outputs, const gann_program *pr
   return status;
 }
 
+// Samples `start` to `end`. `tensors` receives the outputs, and then holds the inputs.
+static gann_status run_piece(gann_tensor **tensors, const gann_program *program,
+                             const gann_tensor *const *inputs, int64_t start, int64_t end) {
+  gann_tensor **rows = tensors + program->outputs.count;
+  for (int i = 0; i < program->inputs.count; i++) {
+    gann_tensor view = gann_borrow_narrowed(inputs[i], 0, start, end - start);
+    gann_alias(rows[i], &view);
+  }
+  return run_batch(tensors, program, (const gann_tensor *const *)rows, end - start);
+}
+
+static bool run_piece_alone(gann_tensor **tensors, const gann_program *program,
+                            const gann_tensor *const *inputs, int64_t start, int64_t end) {
+  gann_work_alone(true);
+  gann_status status = run_piece(tensors, program, inputs, start, end);
+  gann_work_alone(false);
+  return status == GANN_OK;
+}
+
+// Each thread takes an equal share of the samples, in one piece or several, and then all the
+// threads work on the samples that are left over. `tensors` has `width` for each piece.
+static bool run_pieces(gann_tensor **tensors, int64_t pieces, int64_t width,
+                       const gann_program *program, const gann_tensor *const *inputs,
+                       int64_t batch) {
+  int threads = gann_thread_count();
+  int64_t shared = batch - batch % threads;
+  bool succeeded = true;
+#pragma omp parallel for num_threads(gann_team(threads)) schedule(dynamic) reduction(& : succeeded)
+  for (int64_t p = 0; p < pieces; p++) {
+    int64_t size = shared / pieces, longer = shared % pieces;
+    int64_t start = p * size + gann_min(p, longer), end = start + size + (p < longer);
+    succeeded &= run_piece_alone(tensors + p * width, program, inputs, start, end);
+  }
+  return succeeded && (shared == batch || run_piece(tensors + pieces * width, program, inputs,
+                                                    shared, batch) == GANN_OK);
+}
+
+// 0 if the batch is to run whole.
+static int64_t count_pieces(const gann_program *program, const gann_tensor *const *inputs,
+                            int64_t batch) {
+  int64_t threads = gann_thread_count(), share = batch / threads;
+  if (program->piece_sizes[0] == 0 || share < program->piece_sizes[0]) return 0;
+  for (int i = 0; i < program->inputs.count; i++)
+    if (inputs[i]->device != GANN_CPU || gann_ndim(inputs[i]) == 0 ||
+        gann_size(inputs[i], 0) != batch)
+      return 0;
+  int64_t pieces = threads * gann_ceil_div(share, program->piece_sizes[1]);
+  return pieces > 1 && pieces < INT_MAX ? pieces : 0;
+}
+
+static gann_status run_in_pieces(gann_tensor *const *outputs, const gann_program *program,
+                                 const gann_tensor *const *inputs, int64_t batch) {
+  int64_t pieces = count_pieces(program, inputs, batch);
+  if (pieces == 0) return run_batch(outputs, program, inputs, batch);
+  int64_t width = program->outputs.count + program->inputs.count;
+  int parts = (int)pieces + (batch % gann_thread_count() > 0);
+  GANN_AUTO_FREE gann_tensor *tensors = NULL;
+  GANN_AUTO_FREE gann_tensor **pointers = NULL;
+  GANN_ALLOC(tensors, parts * width);
+  GANN_ALLOC(pointers, parts * width);
+  for (int64_t i = 0; i < parts * width; i++)
+    tensors[i] = (gann_tensor){0}, pointers[i] = &tensors[i];
+
+  bool succeeded = run_pieces(pointers, pieces, width, program, inputs, batch);
+  for (int i = 0; i < program->outputs.count && succeeded; i++) {
+    for (int p = 0; p < parts; p++) pointers[p] = &tensors[p * width + i];
+    succeeded = gann_cat(outputs[i], (const gann_tensor *const *)pointers, parts, 0) == GANN_OK &&
+                own_output(outputs[i]) == GANN_OK;
+  }
+  for (int64_t i = 0; i < parts * width; i++) gann_release(&tensors[i]);
+  if (succeeded) return GANN_OK;
+  // The whole batch gives the failure's message to this thread, with the caller's shapes.
+  for (int i = 0; i < program->outputs.count; i++) gann_release(outputs[i]);
+  return run_batch(outputs, program, inputs, batch);
+}
+
 gann_status gann_program_run(gann_tensor *const *outputs, int output_count,
                              const gann_program *program, const gann_tensor *const *inputs,
                              int input_count) {
@@ -195,11 +274,11 @@ gann_status gann_program_run(gann_tensor *const *outputs, int output_count,
   for (int i = 0; i < input_count; i++) GANN_TRY(check_input(&batch, program, i, inputs[i]));
   if (batch < 0) batch = 1;
   if (__atomic_load_n(&program->has_run, __ATOMIC_ACQUIRE))
-    return run_batch(outputs, program, inputs, batch);
+    return run_in_pieces(outputs, program, inputs, batch);
 
   gann_program *shared = (gann_program *)program;
   pthread_mutex_lock(&shared->first_run);
-  gann_status status = run_batch(outputs, program, inputs, batch);
+  gann_status status = run_in_pieces(outputs, program, inputs, batch);
   if (status == GANN_OK && batch > 0) __atomic_store_n(&shared->has_run, true, __ATOMIC_RELEASE);
   pthread_mutex_unlock(&shared->first_run);
   return status;

@@ -5,6 +5,7 @@ local calls = require 'gann.program.calls'
 local core = require 'gann.core'
 local handles = require 'gann.handles'
 local json = require 'gann.io.json'
+local pieces = require 'gann.program.pieces'
 local size = require 'gann.program.size'
 
 local runner = {}
@@ -48,6 +49,7 @@ local function withArchive(program, device, use, ...)
     description.instructions[i] = arguments.encode(call, numberOf, device)
     for _, result in ipairs(call.results) do number(result) end
   end
+  description.pieces = pieces(program)
   description.outputs = calls.map(program.outputs, numberOf)
 
   local text = json.encode(description)
