@@ -334,7 +334,7 @@ static gann_status read_program(gann_program *program, const gann_archive *archi
 
 gann_status gann_program_from_archive(gann_program **out, const gann_archive *archive) {
   GANN_ALLOC(*out, 1);
-  **out = (gann_program){.first_run = PTHREAD_MUTEX_INITIALIZER};
+  **out = (gann_program){0};
   gann_status status = read_program(*out, archive);
   if (status != GANN_OK) {
     gann_program_release(*out);
@@ -358,6 +358,5 @@ void gann_program_release(gann_program *program) {
   gann_array *arrays[] = {&program->frames, &program->patches, &program->instructions,
                           &program->values, &program->inputs,  &program->outputs};
   for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) gann_free(arrays[i]->items);
-  pthread_mutex_destroy(&program->first_run);
   gann_free(program);
 }

@@ -5,8 +5,6 @@
 // its patches, which fill in what is not known until then.
 #pragma once
 
-#include <pthread.h>
-
 #include "core/memory.h"
 #include "core/tensor.h"
 #include "gann/program.h"
@@ -128,10 +126,6 @@ struct gann_program {
   int64_t first_input;
   size_t largest_frame;
   int64_t piece_sizes[2]; // the fewest and the most samples to run apart; zeros if none may
-
-  // Circuits plan their kernels on first use, so runs take turns until one has done that.
-  pthread_mutex_t first_run;
-  bool has_run;
 };
 
 // Runs an instruction whose arguments are all constant, and makes constants of its results.

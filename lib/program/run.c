@@ -201,8 +201,11 @@ static gann_status run_piece(gann_tensor **tensors, const gann_program *program,
 
 static bool run_piece_alone(gann_tensor **tensors, const gann_program *program,
                             const gann_tensor *const *inputs, int64_t start, int64_t end) {
+  gann_status status = GANN_OK;
   gann_work_alone(true);
-  gann_status status = run_piece(tensors, program, inputs, start, end);
+  // A team of its own, so that a kernel's thread numbers and barriers are not the outer team's.
+#pragma omp parallel num_threads(1)
+  status = run_piece(tensors, program, inputs, start, end);
   gann_work_alone(false);
   return status == GANN_OK;
 }
@@ -272,16 +275,7 @@ gann_status gann_program_run(gann_tensor *const *outputs, int output_count,
              program->inputs.count, program->outputs.count, input_count, output_count);
   int64_t batch = -1;
   for (int i = 0; i < input_count; i++) GANN_TRY(check_input(&batch, program, i, inputs[i]));
-  if (batch < 0) batch = 1;
-  if (__atomic_load_n(&program->has_run, __ATOMIC_ACQUIRE))
-    return run_in_pieces(outputs, program, inputs, batch);
-
-  gann_program *shared = (gann_program *)program;
-  pthread_mutex_lock(&shared->first_run);
-  gann_status status = run_in_pieces(outputs, program, inputs, batch);
-  if (status == GANN_OK && batch > 0) __atomic_store_n(&shared->has_run, true, __ATOMIC_RELEASE);
-  pthread_mutex_unlock(&shared->first_run);
-  return status;
+  return run_in_pieces(outputs, program, inputs, batch < 0 ? 1 : batch);
 }
 
 int gann_program_input_count(const gann_program *program) { return (int)program->inputs.count; }

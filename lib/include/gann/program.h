@@ -5,7 +5,7 @@
 #include "io.h"
 #include "ops.h"
 
-// It never changes, so several threads may run one program at once.
+// It never changes, so several threads may run one program at once on the CPU.
 typedef struct gann_program gann_program;
 
 gann_status gann_program_load(gann_program **out, const char *path);
