@@ -140,12 +140,12 @@ static gann_span begin_block(worker *w, int64_t first) {
   gann_span read = {reach + count, reach + 2 * count};
   w->ahead.count = 0;
   w->block.ahead_bytes = 0;
-  look_ahead(w, j->x, GANN_ROLE_X, read);
-  look_ahead(w, j->gradient.grad, GANN_ROLE_Y, read);
-  look_ahead(w, j->gradient.y, GANN_ROLE_Y, read);
   look_ahead(w, j->end.residual, GANN_ROLE_Y, written);
   look_ahead(w, j->y, GANN_ROLE_Y, written);
   look_ahead(w, j->grad_x, GANN_ROLE_X, written);
+  look_ahead(w, j->x, GANN_ROLE_X, read);
+  look_ahead(w, j->gradient.grad, GANN_ROLE_Y, read);
+  look_ahead(w, j->gradient.y, GANN_ROLE_Y, read);
   w->block.ahead_bytes /= w->slices.end - w->slices.first;
   return (gann_span){first, first + count};
 }

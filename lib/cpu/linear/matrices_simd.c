@@ -137,6 +137,12 @@ GANN_INLINE int64_t multiply_tiles(tile_kind t, int rows, const panel *s, int64_
     struct lookahead_run *run = &ahead->runs[gann_max(ahead->count - 1, 0)];
     f->ahead = run->next;
     f->ahead_step = ahead->count > 0 ? ahead->step : 0;
+    if (t.vectors > 1 && s->p->stream_step == 0) { // both prefetches serve the lookahead
+      f->stream = f->ahead + f->ahead_step / 2;
+      f->stream_step = f->ahead_step;
+    } else {
+      f->ahead_step = gann_min(f->ahead_step, 64);
+    }
     multiply_tile(t, s, row, f);
     run->next = f->ahead;
     if (ahead->count > 0 && run->next >= run->end) ahead->count--;

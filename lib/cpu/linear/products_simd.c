@@ -49,6 +49,12 @@ GANN_INLINE void mix(const block *b, gann_role role, int64_t slot, bool to_forms
     GANN_VARIANT(gann_collect)(mixes, blades, mixed, vectors_of(b, role) * rows->stride);
 }
 
+// Paces the prefetch of the next panel of the weights or their sums, unless those are few.
+static int64_t stream_step(const gann_plan *plan, const matrix_product *p, int64_t stride) {
+  if (plan->weights.size * sizeof(real) <= 128 << 10) return 0;
+  return gann_min(64, gann_ceil_div(PANEL * stride * (int64_t)sizeof(real), prefetches_per_panel(p)));
+}
+
 // The product that takes the rows of one role through the weights, to those of the other.
 static matrix_product through_weights(const block *b, gann_role from, gann_role to) {
   const gann_plan *plan = b->plan;
@@ -64,8 +70,7 @@ static matrix_product through_weights(const block *b, gann_role from, gann_role 
                       .b_stride = plan->rounded.vector_stride,
                       .c_stride = rows_of(b, to)->stride,
                       .ahead = b->ahead};
-  p.stream_step = gann_min(
-      64, gann_ceil_div(PANEL * p.b_stride * (int64_t)sizeof(real), prefetches_per_panel(&p)));
+  p.stream_step = stream_step(plan, &p, p.b_stride);
   return p;
 }
 
@@ -83,8 +88,7 @@ static matrix_product into_weights(const block *b) {
                       .b_stride = exact ? b->x.stride : (depth + 1) * LANES,
                       .c_stride = plan->weights.vector_stride,
                       .ahead = b->ahead};
-  p.stream_step = gann_min(
-      64, gann_ceil_div(PANEL * p.c_stride * (int64_t)sizeof(real), prefetches_per_panel(&p)));
+  p.stream_step = stream_step(plan, &p, p.c_stride);
   return p;
 }
 
@@ -147,7 +151,7 @@ static int64_t prefetches_of(const block *b, const matrix_product *p) {
 // Spreads the prefetches of the images and of far rows over most of the products.
 static void pace_lookahead(const block *b, int64_t slot_bytes, int64_t prefetches) {
   int64_t bytes = b->ahead_bytes + b->plan->slots * slot_bytes;
-  b->ahead->step = gann_min(64, gann_ceil_div(bytes + bytes / 8, gann_max(prefetches, 1)));
+  b->ahead->step = gann_min(128, gann_ceil_div(bytes + bytes / 8, gann_max(prefetches, 1)));
 }
 
 // Queues the next slot's rows above the `images` runs, in place of any that are left from the last.

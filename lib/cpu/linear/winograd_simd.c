@@ -147,6 +147,7 @@ typedef enum transfer { READ_INPUT, ADD_TO_INPUT, WRITE_OUTPUT, READ_OUTPUT } tr
 typedef struct square {
   real *image;
   int64_t row_step, column_step, point_step;
+  int64_t ahead; // from its cells to those of a later square, which are prefetched
   unsigned rows, columns; // a bit for each that lies inside the image
   real slope;
   ending end;
@@ -161,6 +162,7 @@ GANN_INLINE void read_square(square *s, int64_t at, real *points, int64_t count,
   for (int i = 0; i < span; i++, at += s->row_step) {
     unsigned inside = has(s->rows, i) ? s->columns : 0;
     GANN_UNROLL for (int j = 0; j < span; j++) {
+      if (j > 0) __builtin_prefetch(s->image + at + j * s->column_step + s->ahead);
       line[j] =
           has(inside, j) ? vec_load_up_to(s->image + at + j * s->column_step, count) : (vec){0};
     }
@@ -223,6 +225,7 @@ GANN_INLINE void read_gradient_square(square *s, int64_t at, real *points, real 
     unsigned inside = has(s->rows, i) ? s->columns : 0;
     vec sum = {0};
     GANN_UNROLL for (int j = 0; j < size; j++) {
+      __builtin_prefetch(s->gradient.grad + at + j * s->column_step + s->ahead);
       line[j] = has(inside, j)
                     ? load_gradient(&s->gradient, at + j * s->column_step, count, s->slope)
                     : (vec){0};
@@ -331,6 +334,10 @@ GANN_INLINE magnitude move_tiles(const gann_plan *plan, const tile_rows *rows, s
         s.rows = places[t].rows;
         if (!s.rows && (kind == ADD_TO_INPUT || kind == WRITE_OUTPUT)) continue;
         s.columns = places[t].columns;
+        int64_t later = t + (channels > LANES ? 1 : 2);
+        s.ahead = (later < count ? places[later].offset
+                                 : blade_size + places[gann_min(later - count, count - 1)].offset) -
+                  places[t].offset;
         for (; c + LANES <= channels; c += LANES, points += stride)
           move_square(&s, kind, size, span, at, points, sums + c, blade, rows->channel + c, LANES);
         if (c < channels)
