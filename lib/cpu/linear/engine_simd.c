@@ -42,9 +42,10 @@ typedef struct worker {
 
 enum { LINE = 64 / sizeof(real) };
 
-// Blades and slots that are an even number of cache lines apart crowd into the same cache sets.
+// Arrays that are a round number of cache lines apart crowd into the same cache sets.
 static tile_rows lay_out_rows(gann_span tiles, int64_t count, int64_t vectors, int blades) {
   tile_rows rows = {.tiles = tiles, .stride = ((count + ROW_GRAIN - 1) & -ROW_GRAIN) * LANES};
+  if (vectors > 2 && rows.stride % (32L * LINE) == 0) rows.stride += LINE;
   rows.blade_stride = (gann_ceil_div(vectors * rows.stride, LINE) | 1) * LINE;
   rows.slot_stride = (blades * rows.blade_stride / LINE | 1) * LINE;
   return rows;
@@ -106,7 +107,13 @@ static bool take_buffers(worker *w) {
 static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann_span tiles) {
   const gann_plan *plan = w->job->plan;
   const gann_convolution *conv = plan->conv;
+  // A tile that covers several lines touches memory about a row of tiles ahead of its even share.
+  if (role == GANN_ROLE_X ? plan->tile_span[0] > 1 : plan->winograd) {
+    if (!w->block.first) tiles.first += plan->tile_columns;
+    tiles.end += plan->tile_columns;
+  }
   tiles.end = gann_min(tiles.end, w->tiles.end);
+  if (data_or_null == w->job->x && conv->rows.stride > conv->rows.taps) return; // most is skipped
   // Lines that another task writes to are best left in its cache.
   bool shared = plan->shares > 1 && (conv->groups > 1 || (role == GANN_ROLE_X) == plan->backward);
   if (!data_or_null || tiles.first >= tiles.end || gann_has_depth(conv) || shared) return;
@@ -133,11 +140,8 @@ static gann_span begin_block(worker *w, int64_t first) {
   lay_out_block(w, (gann_span){first, first + count});
   w->block.first = first == w->tiles.first;
 
-  // Prefetches what this block writes and the next one reads. A Winograd tile covers several image
-  // rows, so it touches memory about one row of tiles ahead of its even share.
-  int64_t reach = first + (j->plan->winograd ? j->plan->tile_columns : 0);
-  gann_span written = {w->block.first ? first : reach, reach + count};
-  gann_span read = {reach + count, reach + 2 * count};
+  // Prefetches what this block writes and the next one reads.
+  gann_span written = {first, first + count}, read = {first + count, first + 2 * count};
   w->ahead.count = 0;
   w->block.ahead_bytes = 0;
   look_ahead(w, j->end.residual, GANN_ROLE_Y, written);

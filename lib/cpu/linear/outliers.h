@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cpu/linear/paths.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/vec_shuffle.h"
 
 // The bits of a magnitude, which order as magnitudes do, with NaN above infinity.
 typedef real_bits magnitude;
@@ -14,13 +14,20 @@ typedef real_bits magnitude;
 // The largest magnitude so far in each lane.
 GANN_INLINE vec_mask raise_peaks(vec_mask peaks, vec v) {
   vec_mask bits = (vec_mask)vec_abs(v);
+#if GANN_VECTOR_BYTES == 64 && defined(__AVX512F__) // a copy would wait on the longer chain below
+  return (vec_mask)_mm512_max_epi32((__m512i)bits, (__m512i)peaks);
+#elif GANN_VECTOR_BYTES == 32 && GANN_REAL_BYTES == 4
+  return (vec_mask)_mm256_max_epi32((__m256i)bits, (__m256i)peaks);
+#else
   return (vec_mask)vec_select(bits > peaks, (vec)bits, (vec)peaks);
+#endif
 }
 
 GANN_INLINE magnitude highest_peak(vec_mask peaks) {
-  magnitude peak = 0;
-  for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
-  return peak;
+  VEC_UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+    peaks = raise_peaks(peaks, vec_exchange((vec)peaks, 1 << round));
+  }
+  return peaks[0];
 }
 
 // The largest magnitude in `count` rows of `length` elements, `stride` apart.

@@ -71,10 +71,12 @@ static bool stands_clear(const histogram *h) {
 static bool looks_ordinary(const real *data, int64_t size, int top) {
   histogram h = {.top = top};
   int64_t runs = gann_ceil_div(size, RUN);
-  for (uint32_t probe = 0; probe < gann_min(PROBES, runs); probe++) {
-    int64_t start = RUN * (int64_t)((double)runs * 0x1p-32 * (probe * 0x9E3779B9U));
-    count_run(&h, data + start, size - start);
+  int64_t starts[PROBES], count = gann_min(PROBES, runs);
+  for (uint32_t probe = 0; probe < count; probe++) {
+    starts[probe] = RUN * (int64_t)((double)runs * 0x1p-32 * (probe * 0x9E3779B9U));
+    __builtin_prefetch(data + starts[probe]);
   }
+  for (int probe = 0; probe < count; probe++) count_run(&h, data + starts[probe], size - starts[probe]);
   return top < LARGE && h.nonzero > 0 && !stands_clear(&h);
 }
 

@@ -54,11 +54,13 @@ static void cut_channels(gann_plan *plan, int64_t cuts, gann_plan_machine machin
                              taps / run * gann_ceil_div(run * inputs, machine.lanes)};
   plan->y = (gann_plan_side){outputs, 1, outputs, gann_ceil_div(outputs, machine.lanes)};
 
-  // Rounding pays only on rows of several vectors. The error of integers grows with a row's length.
-  int64_t narrowest = gann_min(plan->x.vectors, plan->y.vectors);
+  // Rounding pays on rows of several vectors, or where the weights are read for few tiles. The error
+  // of integers grows with the depth.
+  const gann_plan_side *along = plan->backward ? &plan->y : &plan->x;
+  const gann_plan_side *across = plan->backward ? &plan->x : &plan->y;
   bool rounds = machine.may_round && !gann_has_depth(conv) && 2 * plan->x.width >= machine.lanes &&
-                narrowest >= (plan->winograd ? 4 : 2) &&
-                !(plan->winograd && (plan->backward ? outputs : inputs) > MOST_INTEGER_TERMS);
+                along->vectors >= 2 && (across->vectors >= 2 || plan->tiles <= 32) &&
+                !(plan->winograd && along->width > MOST_INTEGER_TERMS);
   plan->factors = !rounds ? GANN_EXACT : plan->winograd ? GANN_INT16 : GANN_BFLOAT16;
 }
 
@@ -196,8 +198,8 @@ static int64_t block_tiles(const gann_plan *plan, gann_plan_machine machine) {
                                          plan->conv->y_blades * plan->y.vectors);
   int64_t weight_bytes = plan->weights.slice_stride * machine.element_bytes;
   int64_t tiles = gann_min(FIRST_LEVEL_BYTES / slot_bytes, SECOND_LEVEL_BYTES / tile_bytes);
-  int64_t least = weight_bytes <= SECOND_LEVEL_BYTES ? 16 : plan->winograd ? 32 : 64;
-  if (plan->backward) least *= 2; // the tiles are the depth of the weight's gradient
+  int64_t least = !plan->winograd ? 64 : weight_bytes <= SECOND_LEVEL_BYTES ? 16 : 32;
+  if (plan->backward && plan->winograd) least *= 2; // the tiles are the depth of the weight's gradient
   tiles = gann_max(gann_max(least, 12 * plan->halo), gann_min(tiles, 128));
   return gann_max(16, gann_min(tiles, LARGEST_BLOCK_BYTES / tile_bytes) / 16 * 16);
 }
