@@ -8,6 +8,7 @@ local optim = require 'gann.optim'
 local parser = require 'argparse'('workloads.lua')
 parser:argument('workloads', 'A name, or a shape such as conv:blades=4,channels=7,size=28'):args('+')
 parser:option('--device', nil, 'cpu'):choices { 'cpu', 'cuda' }
+parser:option('--precision', nil, 'float32'):choices { 'float32', 'bf16' }
 parser:option('--threads', nil, '2'):convert(tonumber)
 parser:option('--seconds', 'How long to time each workload', '2'):convert(tonumber)
 parser:option('--scale', 'Multiplies the batch size', '1'):convert(tonumber)
@@ -119,6 +120,55 @@ function workloads.quaternion_conv3d()
   return model, gann.randn(4 * 2 * scale, 16, 16, 16, 16):permute(1, 5, 2, 3, 4), nil, function(y) return y:mean() end
 end
 
+-- A network on the graph API, which regresses on three-channel images. `shape` may replace any of the `defaults`, of
+-- which `width` is in real channels. `body` gets the layers, the lifted input, the width in multivectors, and a
+-- function that adds a convolution and a batch norm.
+local function network(name, defaults, body)
+  workloads[name] = function(shape)
+    setmetatable(shape, { __index = defaults })
+    local layers = require('gann.upstride')[UPTYPES[shape.blades]]
+    local function unit(x, filters, kernel, stride)
+      local options = { padding = (kernel - 1) / 2, strides = stride, use_bias = false }
+      local conv = filters and layers.Conv2D(filters, kernel, options) or layers.DepthwiseConv2D(kernel, options)
+      return layers.BatchNormalization()(conv(x))
+    end
+    local input = nn.Input { 3, shape.size, shape.size }
+    local output = body(layers, layers.TF2Upstride()(input), shape.width / shape.blades, unit)
+    local model = nn.gModule(input, layers.Upstride2TF()(output))
+    local x = gann.randn(shape.batch * scale, 3, shape.size, shape.size)
+    return model, x, gann.randn(gann.predict(model, x):size()), nn.MSECriterion()
+  end
+end
+
+network('resnet', { blades = 4, width = 64, size = 32, batch = 32 }, function(layers, x, width, unit)
+  x = nn.ReLU()(unit(x, width, 3))
+  for _, stride in ipairs { 1, 1, 2, 1, 2, 1 } do
+    width = width * stride
+    local branch = unit(nn.ReLU()(unit(x, width, 3, stride)), width, 3)
+    x = nn.ReLU()(layers.Add() { branch, stride > 1 and unit(x, width, 1, stride) or x })
+  end
+  return layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
+end)
+
+network('mobilenet', { blades = 4, width = 64, size = 64, batch = 32 }, function(layers, x, width, unit)
+  x = nn.ReLU()(unit(x, width, 3, 2))
+  for _, filters in ipairs { 2 * width, 4 * width } do
+    for _, stride in ipairs { 1, 1, 2 } do x = nn.ReLU()(unit(nn.ReLU()(unit(x, nil, 3, stride)), filters, 1)) end
+  end
+  return layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
+end)
+
+network('unet', { blades = 2, width = 32, size = 64, batch = 16 }, function(layers, x, width, unit)
+  local function level(skip, filters, below)
+    local y = nn.GELU()(unit(layers.AveragePooling2D()(skip), 2 * filters, 3))
+    if below > 0 then y = level(y, 2 * filters, below - 1) end
+    y = layers.Conv2DTranspose(filters, 2, { strides = 2 })(y)
+    return nn.GELU()(unit(layers.Concatenate() { y, skip }, filters, 3))
+  end
+  x = nn.GELU()(unit(nn.GELU()(unit(x, width, 3)), width, 3))
+  return layers.Conv2D(1, 1, { use_bias = false })(level(x, width, 1))
+end)
+
 -- An LSTM with as many inputs as units.
 function workloads.lstm(shape)
   local model = require('gann.upstride')[UPTYPES[shape.blades]].LSTM(shape.units, { return_sequences = true })
@@ -196,6 +246,7 @@ local function measure(name)
 end
 
 gann.setNumThreads(args.threads)
+gann.setPrecision(args.precision)
 local idle = megabytes('VmRSS')
 for _, name in ipairs(args.workloads) do
   local milliseconds, parameters = measure(name)

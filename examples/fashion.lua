@@ -36,8 +36,10 @@ local function load(folder, part)
   return images:unsqueeze(2), readIdx(folder, part .. '-labels-idx1'):long():add(1)
 end
 
---- Trains the model with Adam on one cycle that peaks at `rate`, and prints its test accuracy.
-function fashion.train(model, args, rate)
+--- Trains the model over one cycle of the learning rate, and prints its test accuracy. `options` may replace
+--- gann.fit's `optimizer`, `batch_size` and `augment`. Returns the test set.
+function fashion.train(model, args, options)
+  options = options or {}
   local images, labels = load(args.data, 'train')
   local testImages, testLabels = load(args.data, 't10k')
   if args.device == 'cuda' then model:cuda() end
@@ -45,15 +47,17 @@ function fashion.train(model, args, rate)
   local start = gann.clock()
   gann.fit(model, images, labels, {
     criterion = nn.CrossEntropyCriterion { label_smoothing = 0.1 },
-    optimizer = optim.Adam(model, { lr = rate }),
+    optimizer = options.optimizer or optim.Adam(model, { lr = 4e-3 }),
     schedule = optim.oneCycle(),
     epochs = args.epochs,
-    batch_size = 64,
+    batch_size = options.batch_size or 64,
+    augment = options.augment,
     metrics = { 'accuracy' },
   })
   print(('trained in %.0f s'):format(gann.clock() - start))
   local scores = gann.evaluate(model, testImages, testLabels, { metrics = { 'accuracy' } })
   print(('test accuracy %.1f%%'):format(100 * scores.accuracy))
+  return testImages, testLabels
 end
 
 return fashion

@@ -28,4 +28,4 @@ for _, name in ipairs(ALGEBRAS) do
     network(LAYERS[name]):parameterCount()))
 end
 gann.manualSeed(args.seed)
-fashion.train(network(LAYERS[args.algebra]), args, 4e-3)
+fashion.train(network(LAYERS[args.algebra]), args)

@@ -24,4 +24,4 @@ x = layers.Upstride2TF()(layers.Dense(10)(layers.Flatten()(x)))
 local model = nn.gModule({ input }, { x })
 
 print(('%d parameters'):format(model:parameterCount()))
-fashion.train(model, args, 4e-3)
+fashion.train(model, args)

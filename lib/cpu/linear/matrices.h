@@ -49,7 +49,9 @@ typedef struct matrix_product {
   // has `last_lanes` in use.
   int64_t segment_vectors, last_lanes;
   int64_t a_stride, b_stride, c_stride;
-  int64_t stream_step; // as a lookahead's step, for the next panel that streams; 0 if it is in cache
+  // The matrix that streams is prefetched this many bytes ahead, at a lookahead's kind of step,
+  // which is 0 if it is in cache.
+  int64_t stream_lead, stream_step;
   lookahead *ahead;
 } matrix_product;
 

@@ -67,8 +67,11 @@ GANN_INLINE void add_steps(tile_kind t, vec sums[][PANEL], const real *a, const 
     __builtin_prefetch(f->ahead, 0, 2);
     f->ahead += f->ahead_step;
     add_step(t, sums, a, b, b_stride);
-    if (t.vectors > 1) { // a narrow tile has no loads to spare
+    if (t.vectors > 1 || f->stream_step > 0) { // a narrow tile has few loads to spare
       __builtin_prefetch(f->stream, 0, 2);
+      GANN_UNROLL for (int64_t line = 1; line < 4; line++) {
+        if (!t.transposes && f->stream_step > 64 * line) __builtin_prefetch(f->stream + 64 * line, 0, 2);
+      }
       f->stream += f->stream_step;
     }
     add_step(t, sums, a + a_step, b + lanes, b_stride);
@@ -165,9 +168,8 @@ GANN_INLINE void multiply(tile_kind t, const matrix_product *p, real *c, const m
   for (int64_t v = 0; v < p->vectors; v += PANEL) {
     int64_t vectors = gann_min(PANEL, p->vectors - v);
     panel s = {p, terms, count, .c = c + v * p->c_stride, .b_offset = v * p->b_stride};
-    const real *next =
-        t.transposes ? s.c + vectors * p->c_stride : terms->b + s.b_offset + vectors * p->b_stride;
-    fetches f = {.stream = (const char *)next, .stream_step = p->stream_step};
+    const char *stream = (const char *)(t.transposes ? s.c : terms->b + s.b_offset);
+    fetches f = {.stream = stream + p->stream_lead, .stream_step = p->stream_step};
     for (; s.first < p->depth; s.first += MAX_DEPTH) {
       s.depth = gann_min(MAX_DEPTH, p->depth - s.first);
       s.accumulate = accumulate || s.first > 0;

@@ -78,10 +78,35 @@ GANN_INLINE void mix_by_butterflies(const gann_plan_role *role, blocked blades, 
   }
 }
 
+// As for complex numbers: three forms of two blades, some of which have both.
+static bool is_triple(const gann_plan_role *role) {
+  return role->blades == 2 && role->forms == 3 && role->spread.starts[3] > 3;
+}
+
+GANN_INLINE void mix_densely(const gann_mix *mix, blocked to, int rows, blocked from, int columns,
+                             int64_t length) {
+  real dense[3][3] = {0};
+  for (int row = 0; row < rows; row++) {
+    for (int n = mix->starts[row]; n < mix->starts[row + 1]; n++)
+      dense[row][mix->terms[n].column] = mix->terms[n].factor;
+  }
+  for (int64_t i = 0; i < length; i += LANES) {
+    vec v[3];
+    GANN_UNROLL for (int c = 0; c < columns; c++) v[c] = vec_load(from.data + c * from.stride + i);
+    GANN_UNROLL for (int row = 0; row < rows; row++) {
+      vec sum = dense[row][0] * v[0];
+      GANN_UNROLL for (int c = 1; c < columns; c++) sum += dense[row][c] * v[c];
+      vec_store(to.data + row * to.stride + i, sum);
+    }
+  }
+}
+
 void GANN_VARIANT(gann_spread)(const gann_plan_role *role, blocked forms, blocked blades,
                                int64_t length) {
   if (role->has_butterflies)
     mix_by_butterflies(role, blades, forms, length, true);
+  else if (is_triple(role))
+    mix_densely(&role->spread, forms, 3, blades, 2, length);
   else
     apply_mix(&role->spread, forms, blades, length);
 }
@@ -90,6 +115,8 @@ void GANN_VARIANT(gann_collect)(const gann_plan_role *role, blocked blades, bloc
                                 int64_t length) {
   if (role->has_butterflies)
     mix_by_butterflies(role, blades, forms, length, false);
+  else if (is_triple(role))
+    mix_densely(&role->collect, blades, 2, forms, 3, length);
   else
     apply_mix(&role->collect, blades, forms, length);
 }

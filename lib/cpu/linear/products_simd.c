@@ -49,10 +49,13 @@ GANN_INLINE void mix(const block *b, gann_role role, int64_t slot, bool to_forms
     GANN_VARIANT(gann_collect)(mixes, blades, mixed, vectors_of(b, role) * rows->stride);
 }
 
-// Paces the prefetch of the next panel of the weights or their sums, unless those are few.
-static int64_t stream_step(const gann_plan *plan, const matrix_product *p, int64_t stride) {
-  if (plan->weights.size * sizeof(real) <= 128 << 10) return 0;
-  return gann_min(64, gann_ceil_div(PANEL * stride * (int64_t)sizeof(real), prefetches_per_panel(p)));
+// Paces the prefetch of the weights or their sums, unless an earlier block has left them in cache.
+static void pace_stream(matrix_product *p, const block *b, int64_t stride) {
+  int64_t cached = (p->vectors == 1 ? 384 : 128) << 10;
+  if (!b->first && b->plan->weights.size * (int64_t)sizeof(real) <= cached) return;
+  int64_t bytes = gann_min(PANEL, p->vectors) * stride * (int64_t)sizeof(real);
+  p->stream_lead = gann_max(bytes, 8 << 10);
+  p->stream_step = gann_min(p->transposes ? 64 : 256, gann_ceil_div(bytes, prefetches_per_panel(p)));
 }
 
 // The product that takes the rows of one role through the weights, to those of the other.
@@ -70,7 +73,7 @@ static matrix_product through_weights(const block *b, gann_role from, gann_role 
                       .b_stride = plan->rounded.vector_stride,
                       .c_stride = rows_of(b, to)->stride,
                       .ahead = b->ahead};
-  p.stream_step = stream_step(plan, &p, p.b_stride);
+  pace_stream(&p, b, p.b_stride);
   return p;
 }
 
@@ -88,7 +91,7 @@ static matrix_product into_weights(const block *b) {
                       .b_stride = exact ? b->x.stride : (depth + 1) * LANES,
                       .c_stride = plan->weights.vector_stride,
                       .ahead = b->ahead};
-  p.stream_step = stream_step(plan, &p, p.c_stride);
+  pace_stream(&p, b, p.c_stride);
   return p;
 }
 
