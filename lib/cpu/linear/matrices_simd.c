@@ -70,7 +70,8 @@ GANN_INLINE void add_steps(tile_kind t, vec sums[][PANEL], const real *a, const 
     if (t.vectors > 1 || f->stream_step > 0) { // a narrow tile has few loads to spare
       __builtin_prefetch(f->stream, 0, 2);
       GANN_UNROLL for (int64_t line = 1; line < 4; line++) {
-        if (!t.transposes && f->stream_step > 64 * line) __builtin_prefetch(f->stream + 64 * line, 0, 2);
+        if (!t.transposes && f->stream_step > 64 * line)
+          __builtin_prefetch(f->stream + 64 * line, 0, 2);
       }
       f->stream += f->stream_step;
     }

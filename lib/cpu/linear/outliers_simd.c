@@ -76,7 +76,8 @@ static bool looks_ordinary(const real *data, int64_t size, int top) {
     starts[probe] = RUN * (int64_t)((double)runs * 0x1p-32 * (probe * 0x9E3779B9U));
     __builtin_prefetch(data + starts[probe]);
   }
-  for (int probe = 0; probe < count; probe++) count_run(&h, data + starts[probe], size - starts[probe]);
+  for (int probe = 0; probe < count; probe++)
+    count_run(&h, data + starts[probe], size - starts[probe]);
   return top < LARGE && h.nonzero > 0 && !stands_clear(&h);
 }
 

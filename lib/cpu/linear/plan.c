@@ -12,9 +12,10 @@ enum {
   LARGEST_BLOCK_BYTES = 6 << 20,
   MOST_INTEGER_TERMS = 1024,
   CACHED_FORM_BYTES = 8 << 20,
-  // Each range sums the weight's gradient in a copy of its own. Below this limit on those copies,
-  // extra ranges balance the load.
-  CHEAP_COPIES_BYTES = 512 << 10,
+  // Each range sums the weight's gradient in a copy of its own. Below the first limit on a copy,
+  // extra ranges balance the load. Past the second, on all copies, threads divide the channels.
+  CHEAP_COPY_BYTES = 512 << 10,
+  MOST_COPIES_BYTES = 64 << 20,
 };
 
 static int64_t tiles_along(const gann_conv_axis *axis, int64_t tile_size) {
@@ -54,8 +55,8 @@ static void cut_channels(gann_plan *plan, int64_t cuts, gann_plan_machine machin
                              taps / run * gann_ceil_div(run * inputs, machine.lanes)};
   plan->y = (gann_plan_side){outputs, 1, outputs, gann_ceil_div(outputs, machine.lanes)};
 
-  // Rounding pays on rows of several vectors, or where the weights are read for few tiles. The error
-  // of integers grows with the depth.
+  // Rounding pays on rows of several vectors, or where the weights are read for few tiles. The
+  // error of integers grows with the depth.
   const gann_plan_side *along = plan->backward ? &plan->y : &plan->x;
   const gann_plan_side *across = plan->backward ? &plan->x : &plan->y;
   bool rounds = machine.may_round && !gann_has_depth(conv) && 2 * plan->x.width >= machine.lanes &&
@@ -145,12 +146,13 @@ static double divide_by(gann_plan *plan, int shares, gann_plan_machine machine) 
   double tiles = (double)gann_round_up(gann_ceil_div(units, plan->ranges) * plan->unit, 4);
   // Each range reads the weights, and sums their gradient. With shares, cores exchange the images.
   double traffic = (plan->backward ? 12 : 4) * weight_vectors(plan);
-  double exchange =
-      shares == 1 ? 0
-                  : 8 * (double)(plan->tile_size * plan->tile_size) *
-                        (double)(conv->x_blades * conv->inputs + conv->y_blades * conv->outputs) /
+  double cell_vectors = (double)(conv->x_blades * conv->inputs + conv->y_blades * conv->outputs) /
                         (double)machine.lanes;
-  return (double)gann_ceil_div(gann_slices(plan), shares) *
+  double exchange = shares > 1 ? 8 * (double)(plan->tile_size * plan->tile_size) * cell_vectors : 0;
+  double copies_bytes = weight_vectors(plan) * (double)(plan->ranges * gann_slices(plan)) *
+                        (double)(machine.lanes * machine.element_bytes);
+  double excess = plan->backward && plan->ranges > 1 ? copies_bytes / MOST_COPIES_BYTES : 0;
+  return fmax(1, excess) * (double)gann_ceil_div(gann_slices(plan), shares) *
          (tiles * (tile_cycles(plan) + exchange) + traffic);
 }
 
@@ -199,7 +201,8 @@ static int64_t block_tiles(const gann_plan *plan, gann_plan_machine machine) {
   int64_t weight_bytes = plan->weights.slice_stride * machine.element_bytes;
   int64_t tiles = gann_min(FIRST_LEVEL_BYTES / slot_bytes, SECOND_LEVEL_BYTES / tile_bytes);
   int64_t least = !plan->winograd ? 64 : weight_bytes <= SECOND_LEVEL_BYTES ? 16 : 32;
-  if (plan->backward && plan->winograd) least *= 2; // the tiles are the depth of the weight's gradient
+  if (plan->backward && plan->winograd)
+    least *= 2; // the tiles are the depth of the weight's gradient
   tiles = gann_max(gann_max(least, 12 * plan->halo), gann_min(tiles, 128));
   return gann_max(16, gann_min(tiles, LARGEST_BLOCK_BYTES / tile_bytes) / 16 * 16);
 }
@@ -224,7 +227,7 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
   int64_t turns =
       gann_min(plan->tiles / plan->unit, plan->tiles / (4 * plan->block)) / plan->ranges;
   if (grads_or_null && grads_or_null->weight)
-    turns = gann_min(turns, CHEAP_COPIES_BYTES / (plan->weights.size * machine.element_bytes));
+    turns = gann_min(turns, CHEAP_COPY_BYTES / (plan->weights.size * machine.element_bytes));
   if (plan->threads > 1) plan->ranges *= (int)gann_max(1, gann_min(turns, 8));
   plan->block = gann_min(plan->block, gann_round_up(plan->tiles, 16));
   return GANN_OK;

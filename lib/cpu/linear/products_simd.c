@@ -55,7 +55,8 @@ static void pace_stream(matrix_product *p, const block *b, int64_t stride) {
   if (!b->first && b->plan->weights.size * (int64_t)sizeof(real) <= cached) return;
   int64_t bytes = gann_min(PANEL, p->vectors) * stride * (int64_t)sizeof(real);
   p->stream_lead = gann_max(bytes, 8 << 10);
-  p->stream_step = gann_min(p->transposes ? 64 : 256, gann_ceil_div(bytes, prefetches_per_panel(p)));
+  p->stream_step =
+      gann_min(p->transposes ? 64 : 256, gann_ceil_div(bytes, prefetches_per_panel(p)));
 }
 
 // The product that takes the rows of one role through the weights, to those of the other.

@@ -147,7 +147,7 @@ typedef enum transfer { READ_INPUT, ADD_TO_INPUT, WRITE_OUTPUT, READ_OUTPUT } tr
 typedef struct square {
   real *image;
   int64_t row_step, column_step, point_step;
-  int64_t ahead; // from its cells to those of a later square, which are prefetched
+  int64_t ahead;          // from its cells to those of a later square, which are prefetched
   unsigned rows, columns; // a bit for each that lies inside the image
   real slope;
   ending end;
