@@ -122,22 +122,34 @@ local function shifted(x, indices, size, shift)
   return core.add(core.ndim(indices) == 1 and shifts or core.view(shifts, indices:size()), indices)
 end
 
+-- x with the picked axes side by side from `axis` on, outermost first, so that they merge without a copy; and the picks
+-- in that order.
+local function inMemoryOrder(x, picks, axis)
+  local order, strides, sorted = {}, x:stride(), { unpack(picks) }
+  for d = 1, #strides do order[d] = d end
+  for i, pick in ipairs(picks) do table.remove(order, pick.axis - i + 1) end
+  table.sort(sorted, function(a, b) return strides[a.axis] > strides[b.axis] end)
+  for i, pick in ipairs(sorted) do table.insert(order, axis + i - 1, pick.axis) end
+  return x:permute(order), sorted
+end
+
 -- Several index tensors name one element of their axes together. Returns the tensor with those axes merged into one,
 -- that axis, and the indices along it. As in NumPy, it is the first unless they were neighbours.
 local function merged(x, picks)
   local axis, indices = picks[1].axis, picks[1].indices
   if #picks == 1 then return x, axis, indices end
-  local sizes, count = x:size(), 1
+  local areApart = picks[#picks].axis - axis >= #picks
+  if areApart then axis = 1 end
+  local sizes, count, isReordered = x:size(), 1, false
   for i, pick in ipairs(picks) do
-    local size = table.remove(sizes, pick.axis - i + 1)
+    table.remove(sizes, pick.axis - i + 1)
+    isReordered = isReordered or i > 1 and x:stride(pick.axis) > x:stride(picks[i - 1].axis)
+  end
+  if areApart or isReordered then x, picks = inMemoryOrder(x, picks, axis) end
+  for i, pick in ipairs(picks) do
+    local size = x:size(axis + i - 1)
     local own = shifted(x, pick.indices, size, i < #picks and -1 or 0)
     indices, count = i == 1 and own or core.binary(C.GANN_ADD, own, indices, size), count * size
-  end
-  if picks[#picks].axis - axis >= #picks then
-    local order = {}
-    for d = 1, x:dim() do order[d] = d end
-    for i, pick in ipairs(picks) do table.insert(order, i, table.remove(order, pick.axis)) end
-    x, axis = x:permute(order), 1
   end
   table.insert(sizes, axis, count)
   return core.reshape(x, sizes), axis, indices
