@@ -59,6 +59,11 @@ describe("a program's file", function()
     support.assertRaises(function() gann.loadProgram(zoo.fixture('real')) end, "but a file of gann.save's")
   end)
 
+  it('cannot pass an axis that would wrap round to a valid one', function()
+    local program = gann.loadProgram(written('["flip",0,[4294967296]]'))
+    support.assertRaises(function() program(gann.zeros(1, 2)) end, 'flip')
+  end)
+
   it('gives an error or a result after any edit #slow', function()
     local edited, ran = require 'tests.fuzz.programs', 0
     collectgarbage()

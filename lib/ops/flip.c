@@ -11,7 +11,7 @@ static gann_status infer_flip(const gann_call *call) {
   const gann_shape *axes = &((const reversal *)call->attributes)->axes;
   bool named[GANN_MAX_DIMS] = {false};
   for (int i = 0; i < axes->ndim; i++) {
-    int axis = (int)axes->sizes[i];
+    int axis = (int)gann_max(-1, gann_min(axes->sizes[i], GANN_MAX_DIMS));
     GANN_TRY(gann_check_axis("flip", call->inputs[0], axis));
     GANN_CHECK(!named[axis], "flip: axis %d is named twice", axis + 1);
     named[axis] = true;

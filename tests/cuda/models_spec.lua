@@ -37,5 +37,15 @@ for name, make in pairs(zoo.models) do
       assert.equal('cpu', output:device())
       support.assertClose(zoo.outputOf(model, onGpu), output, 1e-4)
     end)
+
+    it('compiles there, and exports a program for the CPU', function()
+      local subject = require('tests.programs').ofModel(name)
+      local model, example = subject.model:cuda(), subject.example:cuda()
+      local output = gann.compile(model, example)(subject.input:cuda())
+      assert.equal('cuda', output:device())
+      support.assertClose(subject.expected, output, 1e-4)
+      gann.export(files.path('program'), model, example)
+      support.assertClose(subject.expected, gann.loadProgram(files.path('program'))(subject.input), 1e-4)
+    end)
   end)
 end

@@ -43,6 +43,7 @@ end
 ---@return any
 function gann.load(path)
   local tensors, metadata = gann.loadTensors(check.type('gann.load: the path', path, 'string'))
+  errors.check(not metadata['gann.program'], '%s holds a program; read it with gann.loadProgram', path)
   errors.check(metadata[DESCRIPTION_KEY], '%s holds tensors but no model; read it with gann.loadTensors', path)
   errors.check(READABLE[metadata[VERSION_KEY]], '%s has format version %s, but this gann reads versions %s', path,
     metadata[VERSION_KEY], check.listKeys(READABLE))

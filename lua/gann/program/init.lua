@@ -12,13 +12,17 @@ local options = require 'gann.options'
 local gann = require 'gann.namespace'
 
 -- The rest of the package loads on first use.
-local function part(name) return require('gann.program.' .. name) end
+local parts = {}
+local function part(name)
+  parts[name] = parts[name] or require('gann.program.' .. name)
+  return parts[name]
+end
 
 local function pack(...) return { n = select('#', ...), ... } end
 
-local function hasUsersCode(model)
+local function hasLayer(model, test)
   local found = false
-  model:apply(function(layer) found = found or not invoke.isPlain(layer) end)
+  model:apply(function(layer) found = found or test(layer) end)
   return found
 end
 
@@ -46,9 +50,11 @@ local function capture(owner, model, example, given)
     return forms.flatten(owner .. ": the model's output", pack(running(forms.fill(inputForm, tensors))))
   end
   local function run()
-    if not isFunction and hasUsersCode(model) then
-      -- Users' layers may keep what they see, and a rehearsal shows them stand-ins.
-      subject.forward(part('calls').map(inputs, core.clone))
+    -- Users' layers may keep what they see, and a rehearsal shows them stand-ins.
+    if not isFunction and hasLayer(model, function(layer) return not invoke.isPlain(layer) end) then
+      if hasLayer(model, function(layer) return layer.unbuilt end) then
+        subject.forward(part('calls').map(inputs, core.clone))
+      end
       model:forget()
       running = model:clone()
     end
@@ -57,6 +63,8 @@ local function capture(owner, model, example, given)
     return program, inputForm, outputForm
   end
   if isFunction then return gann.noGrad(run) end
+  errors.check(not hasLayer(model, function(layer) return layer.stateful end),
+    '%s: a program carries no state; in place of `stateful`, pass the state in and use `return_state`', owner)
   return gann.noGrad(borrow.inMode, model, false, run)
 end
 
