@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/derived.h"
 
@@ -11,6 +12,8 @@ enum { ALIGNMENT = 64, PAGE = 4096, CLASS_COUNT = 160, CLASSES_PER_OCTAVE = 4 };
 
 #define MEGABYTE ((int64_t)1 << 20)
 #define LARGEST_BLOCK ((int64_t)1 << 46)
+#define LEAST_MAPPED_BLOCK (MEGABYTE / 8)
+#define REGION (32 * MEGABYTE)
 
 // The sanitizer can only catch a use after free if blocks really are freed.
 #ifdef __SANITIZE_ADDRESS__
@@ -29,6 +32,8 @@ static struct {
   block_header *blocks[CLASS_COUNT];
   uint64_t last_use[CLASS_COUNT], clock;
   int64_t bytes, peak_in_use;
+  char *region; // what is left of the latest mapping
+  size_t region_size;
 } cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int64_t bytes_in_use[GANN_DEVICE_COUNT];
@@ -46,6 +51,34 @@ static int class_of(int64_t bytes) {
   return CLASSES_PER_OCTAVE * (shift - 7) + (int)((bytes - 1) >> shift) + 1;
 }
 
+static bool is_mapped(int size_class) {
+  return CACHE_LIMIT > 0 && class_bytes(size_class) >= LEAST_MAPPED_BLOCK;
+}
+
+static size_t mapped_size(int size_class) {
+  return gann_round_up((int64_t)sizeof(block_header) + class_bytes(size_class), getpagesize());
+}
+
+// Large blocks are cut in turn from a mapping, so that those smaller than a huge page share one.
+// With small pages, a training step that walks through many tensors waits on the TLB.
+static void *map_block(size_t size) {
+  pthread_mutex_lock(&cache.lock);
+  if (size > cache.region_size) {
+    if (cache.region_size > 0) munmap(cache.region, cache.region_size);
+    size_t length = gann_max((int64_t)size, REGION);
+    cache.region = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    cache.region_size = cache.region == MAP_FAILED ? 0 : length;
+    if (cache.region_size > 0) madvise(cache.region, length, MADV_HUGEPAGE);
+  }
+  void *block = size <= cache.region_size ? cache.region : NULL;
+  if (block) {
+    cache.region += size;
+    cache.region_size -= size;
+  }
+  pthread_mutex_unlock(&cache.lock);
+  return block;
+}
+
 static block_header *pop(int size_class) {
   block_header *block = cache.blocks[size_class];
   cache.blocks[size_class] = block->next;
@@ -60,7 +93,10 @@ static void evict_down_to(int64_t bytes) {
     for (int c = 0; c < CLASS_COUNT; c++)
       if (cache.blocks[c] && (oldest < 0 || cache.last_use[c] < cache.last_use[oldest])) oldest = c;
     if (oldest < 0) return;
-    free(pop(oldest));
+    if (is_mapped(oldest))
+      munmap(pop(oldest), mapped_size(oldest));
+    else
+      free(pop(oldest));
   }
 }
 
@@ -82,17 +118,20 @@ static block_header *take_cached(int size_class) {
   return block;
 }
 
-static block_header *new_block(int size_class, int64_t bytes) {
+static void *from_system(int size_class, int64_t bytes) {
+  if (is_mapped(size_class)) return map_block(mapped_size(size_class));
   size_t size = sizeof(block_header) + (CACHE_LIMIT ? class_bytes(size_class) : bytes);
   void *memory = NULL;
-  if (posix_memalign(&memory, ALIGNMENT, size) != 0) {
+  return posix_memalign(&memory, ALIGNMENT, size) == 0 ? memory : NULL;
+}
+
+static block_header *new_block(int size_class, int64_t bytes) {
+  block_header *block = from_system(size_class, bytes);
+  if (!block) {
     gann_trim_cache();
-    if (posix_memalign(&memory, ALIGNMENT, size) != 0) return NULL;
+    block = from_system(size_class, bytes);
   }
-  if (bytes >= 4 * MEGABYTE)
-    madvise((char *)memory - (uintptr_t)memory % PAGE, size, MADV_HUGEPAGE);
-  block_header *block = memory;
-  block->size_class = size_class;
+  if (block) block->size_class = size_class;
   return block;
 }
 
