@@ -6,12 +6,16 @@
 #include "cpu/simd/tile.h"
 #include "ops/kernels.h"
 
-enum { BLOCK_ROWS = 96 }; // a multiple of every tile's height
+enum {
+  BLOCK_ROWS = 96, // a multiple of every tile's height
+  ROWS_AHEAD = 32, // how far to prefetch
+};
 
 // result = addend + the sum over the table's entries of a plane of `source` times a matrix.
 typedef struct map {
   gann_table_role from, to;
   const real *source, *addend, *bias;
+  const real *wanted; // LEFT, if the weights' gradient will read it
   real *result;
   real *matrices; // (weights, and then their negatives if need be; depth; padded)
   int64_t depth, width, padded;
@@ -32,6 +36,7 @@ typedef struct block {
   int64_t rows, columns;
   const real *source, *matrices, *addend, *bias;
   real *result;
+  const real *wanted; // laid out as `result` is, and read next; or NULL
 } block;
 
 static int64_t matrix_of(const gann_table *table, const gann_table_entry *entry) {
@@ -42,6 +47,12 @@ GANN_INLINE void map_tile(const map *m, const block *b, int64_t row, int rows, i
   const int64_t depth = m->depth, width = m->width, last = b->columns - (vectors - 1) * LANES;
   const real *addend = b->addend ? b->addend + row * width : NULL;
   real *result = b->result + row * width;
+  if (b->columns == width) { // wider rows have enough arithmetic to hide their reads
+    prefetch_run(b->source + b->terms[0].a + (row + ROWS_AHEAD) * depth, rows * depth);
+    prefetch_run(result + ROWS_AHEAD * width, rows * width);
+    if (addend && addend != result) prefetch_run(addend + ROWS_AHEAD * width, rows * width);
+    if (b->wanted) prefetch_run(b->wanted + row * width, rows * width);
+  }
   tile t;
   tile_clear(&t, rows, vectors);
   if (b->bias) tile_add(&t, rows, vectors, b->bias, 0);
@@ -88,7 +99,8 @@ static void map_block(const job *j, const map *m, int plane, int64_t first, int6
                m->matrices + column,
                m->addend ? m->addend + at : NULL,
                m->bias && plane == 0 ? m->bias + column : NULL,
-               m->result + at};
+               m->result + at,
+               m->wanted ? m->wanted + at : NULL};
     switch (gann_ceil_div(b.columns, LANES)) {
     case 1: map_rows(m, &b, 1); break;
 #if GANN_VECTOR_BYTES == 64
@@ -138,7 +150,7 @@ static int64_t weight_sum_size(const job *j) {
   return j->matrix_count * j->form->outputs * gann_round_up(j->form->inputs, LANES);
 }
 
-static void run_part(const job *j, int64_t part) {
+static void map_part(const job *j, int64_t part) {
   const int *planes = j->form->table->planes;
   const int64_t begin = j->form->rows * part / j->parts,
                 end = j->form->rows * (part + 1) / j->parts;
@@ -164,6 +176,8 @@ static gann_status prepare_map(map *m, gann_tensor *packed, const job *j, gann_t
   *m = (map){.from = forward ? GANN_LEFT : GANN_PRODUCT,
              .to = to,
              .addend = gann_data_or_null(form->addends[to]),
+             .wanted = !forward && form->results[GANN_RIGHT] ? gann_data(form->operands[GANN_LEFT])
+                                                             : NULL,
              .result = gann_data(form->results[to]),
              .depth = forward ? form->inputs : form->outputs,
              .width = forward ? form->outputs : form->inputs};
@@ -224,7 +238,7 @@ static gann_status run(const gann_form *form) {
   }
   j.weight_sums = weight_sums;
   j.panels = panels;
-  GANN_PARALLEL_FOR(j.parts, part, j.parts, run_part(&j, part));
+  GANN_PARALLEL_FOR(j.parts, part, j.parts, map_part(&j, part));
   if (weight_sums) collect_weights(&j);
   return GANN_OK;
 }

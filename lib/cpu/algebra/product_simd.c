@@ -89,7 +89,7 @@ GANN_INLINE void sweep_if_wanted(const job *j, const workspace *w, gann_table_ro
     sweep(j, w, role, c, false, false);
 }
 
-static void run_part(const job *j, int64_t part) {
+static void multiply_part(const job *j, int64_t part) {
   const int *planes = j->table->planes, paths = planes[GANN_PATH];
   workspace w;
   w.planes[GANN_LEFT] =
@@ -136,7 +136,7 @@ static gann_status run(const gann_form *form) {
   j.buffers = buffers;
   j.weights = weights;
   j.path_sums = path_sums;
-  GANN_PARALLEL_FOR(j.plan.parts, part, j.plan.parts, run_part(&j, part));
+  GANN_PARALLEL_FOR(j.plan.parts, part, j.plan.parts, multiply_part(&j, part));
   if (path_sums) collect_channels(gann_data(form->results[GANN_PATH]), path_sums, paths, &j.plan);
   return GANN_OK;
 }

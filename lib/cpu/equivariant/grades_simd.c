@@ -89,7 +89,7 @@ static __attribute__((noinline, cold)) void scale_last_comb(const job *j, int64_
   scale_comb(j, part, grade, c, j->grad != NULL, false);
 }
 
-static void run_part(const job *j, int64_t part) {
+static void scale_part(const job *j, int64_t part) {
   for (int grade = 0; grade < j->grading->grades; grade++) {
     FOR_COMBS(c, &j->plan, part) {
       if (!is_whole(c))
@@ -123,7 +123,7 @@ static gann_status run(const gann_tensor *out, const gann_tensor *grad_a, const 
   spread_channels(j.a, gann_data(scaling->a), grades, &j.plan);
   if (j.is_gate) spread_channels(j.b, gann_data(scaling->b), grades, &j.plan);
   for (int64_t n = 0; n < spread && !j.is_gate; n++) j.a[n] = vec_sigmoid(j.a[n]);
-  GANN_PARALLEL_FOR(j.plan.parts, part, j.plan.parts, run_part(&j, part));
+  GANN_PARALLEL_FOR(j.plan.parts, part, j.plan.parts, scale_part(&j, part));
   if (grad_a) collect_channels(gann_data(grad_a), j.a_sums, grades, &j.plan);
   if (grad_b) collect_channels(gann_data(grad_b), j.b_sums, grades, &j.plan);
   return GANN_OK;

@@ -71,7 +71,7 @@ GANN_INLINE void normalise_rows(const job *j, vec *a_sums, int64_t first, int64_
     }
 }
 
-static void run_part(const job *j, int64_t part) {
+static void normalise_part(const job *j, int64_t part) {
   const int64_t rows = j->scaling->rows, end = rows * (part + 1) / j->parts;
   vec *a_sums = j->scratch + part * scratch_per_part(j);
   memset(a_sums, 0, j->vectors * sizeof *a_sums);
@@ -97,7 +97,7 @@ static gann_status run(const gann_tensor *out, const gann_tensor *grad_a, const 
   GANN_AUTO_FREE vec *scratch = NULL;
   GANN_ALLOC(scratch, j.parts * scratch_per_part(&j));
   j.scratch = scratch;
-  GANN_PARALLEL_FOR(j.parts, part, j.parts, run_part(&j, part));
+  GANN_PARALLEL_FOR(j.parts, part, j.parts, normalise_part(&j, part));
   for (int64_t v = 0; grad_a && v < j.vectors; v++) {
     vec total = {0};
     for (int part = 0; part < j.parts; part++) total += scratch[part * scratch_per_part(&j) + v];
