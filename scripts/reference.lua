@@ -6,8 +6,8 @@ local HEADER = [[
 # API reference
 
 Every public name, from the annotations that the type checker reads and `?name` shows in the REPL. Arguments in
-brackets are optional. `upstride.type2` stands for every algebra's layers, and `plans` is `gann.tree.plans`.
-`scripts/run scripts/reference.lua > docs/reference.md` writes this page.
+brackets are optional. `upstride.type2` and `equivariant.projective` stand for every algebra's layers, and `plans` is
+`gann.tree.plans`. `scripts/run scripts/reference.lua > docs/reference.md` writes this page.
 ]]
 
 -- Text for a table's cell. Outside code, Markdown would take < for a tag and * for emphasis.

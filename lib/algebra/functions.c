@@ -100,6 +100,22 @@ gann_status gann_multivector_norm(gann_tensor *out, const gann_algebra *algebra,
   return ex_result(out, e, ex_mask(e, root, ex_constant(e, square)));
 }
 
+gann_status gann_scale_multivectors(gann_tensor *out, const gann_algebra *algebra,
+                                    const gann_tensor *x, const gann_tensor *factors) {
+  const char *op = "scale";
+  GANN_TRY(gann_check_floating(op, x));
+  GANN_TRY(gann_check_alike(op, x, factors));
+  GANN_CHECK(x->shape.ndim == factors->shape.ndim,
+             "%s: the factors are %s, but need as many axes as %s", op, GANN_SIZES(factors),
+             GANN_SIZES(x));
+  GANN_AUTO gann_tensor split = {0}, scaled = {0};
+  gann_shape shape;
+  GANN_TRY(gann_split_blades(&split, x, algebra->blades, op));
+  GANN_TRY(gann_broadcast_shapes(&shape, op, &split.shape, &factors->shape));
+  GANN_TRY(gann_binary(&scaled, GANN_MUL, &split, factors, 1));
+  return gann_stack_blades(out, &scaled);
+}
+
 // The inverse of a versor is its reverse over its scalar product with itself.
 gann_status gann_sandwich(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *versor,
                           const gann_tensor *x) {

@@ -225,6 +225,7 @@ gann_status gann_with_block(gann_tensor *out, const gann_tensor *x, const gann_s
   F(regressive_product, OUT, ALGEBRA, TENSOR, TENSOR)                                              \
   F(scalar_product, OUT, ALGEBRA, TENSOR, TENSOR)                                                  \
   F(sandwich, OUT, ALGEBRA, TENSOR, TENSOR)                                                        \
+  F(scale_multivectors, OUT, ALGEBRA, TENSOR, TENSOR)                                              \
   F(grade_part, OUT, ALGEBRA, TENSOR, INT)                                                         \
   F(reverse_blades, OUT, ALGEBRA, TENSOR)                                                          \
   F(dual, OUT, ALGEBRA, TENSOR)                                                                    \

@@ -1,6 +1,7 @@
 -- The arguments that the sweep draws from: right ones, so that calls get past their first checks,
 -- and wrong ones. Each is a function that makes the value anew, with a label for reports.
 local data = require 'gann.data'
+local equivariant = require 'gann.equivariant'
 local file = require 'gann.io.file'
 local gann = require 'gann'
 local nn = require 'gann.nn'
@@ -14,7 +15,7 @@ local PLAN = '{"Plan": {"Node Type": "Result", "Total Cost": 4, "Plan Rows": 9},
 
 local environment = {
   gann = gann, nn = nn, optim = optim, plans = plans, spn = spn, tree = tree, upstride = upstride, math = math,
-  PLAN = PLAN,
+  equivariant = equivariant, PLAN = PLAN,
 }
 
 function environment.runs() return plans.parse(PLAN:rep(2)) end
@@ -106,6 +107,7 @@ return {
     optim.Adam(nn.Linear(4, 4)); upstride.type2.algebra; latencyModel();
     optim.LBFGS(nn.Linear(4, 4)); optim.Average(nn.Linear(4, 4)); optim.plateau(); gann.Log('log');
     gann.Timer(); optim.ConfusionMatrix(4);
+    equivariant.projective.Graphs{nodes = {2, 2}, edges = 'complete', features = gann.rand(4, 4)};
     nn.LSTM(4, 4); upstride.type2.Bidirectional(upstride.type2.GRU(2))
   ]],
 }

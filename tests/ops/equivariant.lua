@@ -50,6 +50,7 @@ for name, signature in pairs { lorentzian = { 1, 2 }, projective = { 2, 0, 1 } }
       end,
       normal(8, 1, 'b'), x,
     },
+    scale = { function(a, factors) return algebra:scale(a, factors) end, x, normal(1, 'a', 1) },
     norm = { function(a) return algebra:norm(a) end, timelike },
     motion = {
       function(plane, a) return algebra:sandwich(algebra:exp(algebra:embed(plane, 2) / 2), a) end,

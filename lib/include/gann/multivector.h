@@ -30,6 +30,10 @@ gann_status gann_scalar_product(gann_tensor *out, const gann_algebra *algebra, c
 gann_status gann_multivector_norm(gann_tensor *out, const gann_algebra *algebra,
                                   const gann_tensor *x);
 
+// x times real numbers, of a sample's shape.
+gann_status gann_scale_multivectors(gann_tensor *out, const gann_algebra *algebra,
+                                    const gann_tensor *x, const gann_tensor *factors);
+
 // v x / v for an even versor v. For an odd one, the odd grades of x change sign first, so that a
 // vector v reflects.
 gann_status gann_sandwich(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *versor,

@@ -58,6 +58,14 @@ function Algebra:dot(a, b) return core.scalar_product(self.handle, a, b) end
 ---@return gann.Tensor
 function Algebra:norm(x) return core.multivector_norm(self.handle, x) end
 
+--- x times real numbers, (rows, ...), such as those of `dot` and `norm`.
+---@param x gann.Tensor
+---@param factors gann.Tensor
+---@return gann.Tensor
+function Algebra:scale(x, factors)
+  return core.scale_multivectors(self.handle, x, check.tensor('scale: the factors', factors))
+end
+
 --- x as a versor moves it: v x / v for a rotor. For an odd versor the odd grades of x change sign first, so that a
 --- vector reflects in the plane that it is normal to.
 ---@param versor gann.Tensor

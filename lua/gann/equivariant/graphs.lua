@@ -177,10 +177,10 @@ local function reduce(self, what, x, name, count, mean)
   errors.check(x:isFloating() or not mean, '%s: %s must be floating for a mean, not %s', OWNER, what, x:dtype())
   local shape, column = terms:size(), {}
   shape[2] = count
-  local sums = terms:new(shape):zero():indexAdd(2, owners, terms)
+  local sums = gann.full(shape, 0, x:dtype(), x:device()):indexAdd(2, owners, terms)
   if not mean then return stack(sums) end
   for axis = 1, #shape do column[axis] = axis == 2 and count or 1 end
-  local sizes = core.segment_sum(terms:new({ owners:size(1) }):fill(1), owners, count)
+  local sizes = core.segment_sum(gann.full(owners:size(), 1, x:dtype(), x:device()), owners, count)
   return stack(gann.cdiv(sums, gann.cmax(sizes, 1):view(column)))
 end
 

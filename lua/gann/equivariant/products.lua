@@ -140,11 +140,8 @@ layers.Join = Module.class('equivariant.Join', Layer)
 
 function layers.Join:updateOutput(...)
   local x, y, reference = layer.inputsOf(self, 3, ...)
-  local weights, joined = self.algebra:extractWeights(reference), self.algebra:join(x, y)
-  local split = core.split_blades(joined, self.algebra.size, self.className)
-  errors.check(reference:dim() == x:dim(), '%s: the reference is %s, but needs as many axes as %s', self.className,
-    reference:size(), x:size())
-  return core.reshape(gann.cmul(split, weights:expand(split:size())), joined:size())
+  local weights = self.algebra:extractWeights(reference)
+  return self.algebra:scale(self.algebra:join(x, y), weights)
 end
 
 return layers

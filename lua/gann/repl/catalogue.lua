@@ -25,8 +25,10 @@ local catalogue = {}
 
 -- Modules that users require by name.
 local FURTHER_MODULES = { 'gann.image', 'gann.tree.plans' }
--- upstride.type0 to type3 hold the same layers, so one of them stands for all.
-local NESTED_SECTIONS = { ['gann.cuda'] = true, ['gann.distributed'] = true, ['upstride.type2'] = true }
+-- Every algebra has the same layers, so one of them stands for all.
+local NESTED_SECTIONS = {
+  ['gann.cuda'] = true, ['gann.distributed'] = true, ['upstride.type2'] = true, ['equivariant.projective'] = true,
+}
 -- Arguments that the caller never passes.
 local IMPLIED = { self = true, space = true }
 -- An argument that is read only to be refused.

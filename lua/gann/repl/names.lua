@@ -5,7 +5,7 @@ local isTensor = require('gann.handles').isTensor
 local names = {}
 
 --- The modules that the REPL provides.
-names.GLOBALS = { 'gann', 'nn', 'optim', 'data', 'upstride', 'spn', 'tree' }
+names.GLOBALS = { 'gann', 'nn', 'optim', 'data', 'upstride', 'equivariant', 'spn', 'tree' }
 
 --- The module behind one of the GLOBALS.
 ---@param name string
