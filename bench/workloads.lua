@@ -197,6 +197,42 @@ function workloads.transformer(shape)
   return model, gann.randn((shape.batch or 8) * scale, shape.steps or 128, width), nil, function(y) return y:mean() end
 end
 
+-- The equivariant network of Ruhe et al. (2023), on complete graphs of five nodes.
+local E = require('gann.equivariant').euclidean
+local NBody = nn.class('NBody')
+
+local function cliffordBlock(width)
+  local input = nn.Input()
+  local x = E.Gate()(E.Linear(width)(input))
+  local right = E.GradeNorm()(E.Linear(width, { use_bias = false })(x))
+  local sum = nn.CAddTable() { E.Linear(width)(x), E.Product() { x, right } }
+  return nn.gModule({ input }, { E.LayerNorm()(nn.MulConstant(0.5 ^ 0.5)(sum)) })
+end
+
+function NBody:init(width)
+  local function twoBlocks() return nn.Sequential(cliffordBlock(width), cliffordBlock(width)) end
+  self.embed, self.out, self.edges, self.nodes = E.Linear(width), E.Linear(1), {}, {}
+  for i = 1, 3 do self.edges[i], self.nodes[i] = twoBlocks(), twoBlocks() end
+end
+
+function NBody:forward(graphs)
+  local h = self.embed(graphs.features)
+  for i = 1, 3 do
+    local messages = self.edges[i](gann.cat({ graphs:atSources(h) - graphs:atTargets(h), graphs.edge_features }, 2))
+    h = h + self.nodes[i](gann.cat({ h, graphs:mean(messages, 'sources') }, 2))
+  end
+  return E.algebra:extract(self.out(h), 1)
+end
+
+function workloads.nbody(shape)
+  local batch = (shape.batch or 100) * scale
+  local graphs = E.Graphs {
+    nodes = gann.full({ batch }, 5, 'int64'), edges = 'complete',
+    features = gann.randn(8 * 5 * batch, 3), edge_features = gann.randn(8 * 20 * batch, 1),
+  }
+  return NBody(shape.width or 28), graphs, gann.randn(5 * batch, 1, 3), nn.MSECriterion()
+end
+
 local function megabytes(field)
   local status = assert(io.open('/proc/self/status'))
   local kilobytes = status:read('*a'):match(field .. ':%s*(%d+)')
