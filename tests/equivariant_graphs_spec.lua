@@ -71,11 +71,11 @@ describe('batches of graphs', function()
     for pools, targets in pairs { [false] = graphs:withFeatures(heard), [true] = graphs:pool(heard) } do
       local model = Model(pools)
       gann.fit(model, graphs, targets, {
-        criterion = nn.MSECriterion(), optimizer = optim.Adam(model, { lr = 0.1 }), schedule = optim.oneCycle(),
-        epochs = 40, batch_size = 16, sample_weights = gann.rand(64) + 0.5, validation = 0.25, verbose = false,
+        criterion = nn.MSECriterion(), optimizer = optim.Adam(model, { lr = 0.1, beta1 = 0.5 }), schedule = optim.oneCycle(),
+        epochs = 60, batch_size = 12, sample_weights = gann.rand(64) + 0.5, validation = 0.25, verbose = false,
       })
       local predicted = gann.predict(model, graphs, { batch_size = 10 })
-      assertClose(pools and targets or heard, pools and predicted or predicted.features, 0.02)
+      assertClose(pools and targets or heard, pools and predicted or predicted.features, 0.005)
     end
   end)
 
@@ -92,7 +92,7 @@ describe('the n-body example #slow', function()
   it('beats flying straight on', function()
     local folder = shell.folder()
     local script = shell.quote(shell.ROOT .. '/examples/nbody.lua')
-    local output = folder:output(('%s %s --samples 300 --epochs 10'):format(shell.GANN, script))
+    local output = folder:output(('%s %s --samples 150 --epochs 8 --models 2'):format(shell.GANN, script))
     folder:remove()
     assert.is_true(tonumber(output:match('test MSE ([%d.]+)\n$')) < 0.03, output)
   end)
