@@ -49,7 +49,7 @@ end
 local Q, K, V = normal(2, 3, 'q', 'w'), normal(2, 3, 'k', 'w'), normal(2, 3, 'k', 'v')
 local STATE, SEQUENCES = { return_state = true, return_sequences = true }, { return_sequences = true }
 
-local function whitening(case)
+local function throughBatchNorm(case)
   case.refuses, case.tolerance = 'batch_norm', 10
   return case
 end
@@ -64,9 +64,11 @@ return {
   LayerNormalization = layer(false, made(quaternion.LayerNormalization, { axis = { 1, 3 } }), normal(8, 'a', 2, 'b')),
   GroupNormalization = layer(false, made(complex.GroupNormalization, 2, { axis = -1 }), normal(6, 'a', 22)),
   ['whitening LayerNormalization'] =
-    whitening(layer(false, made(quaternion.LayerNormalization, { whiten = true }), normal(8, 'a', 12))),
+    throughBatchNorm(layer(false, made(quaternion.LayerNormalization, { whiten = true }), normal(8, 'a', 12))),
   ['whitening GroupNormalization'] =
-    whitening(layer(false, made(complex.GroupNormalization, 2, { whiten = true }), normal(4, 6, 'a', 2))),
+    throughBatchNorm(layer(false, made(complex.GroupNormalization, 2, { whiten = true }), normal(4, 6, 'a', 2))),
+  VolumetricBatchNormalization =
+    throughBatchNorm(layer(false, made(nn.VolumetricBatchNormalization, 2), normal(3, 2, 2, 'a', 'b'))),
 
   attention = { attention {}, Q, K, V },
   ['causal attention'] = { attention { causal = true }, Q, K, V },
