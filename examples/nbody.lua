@@ -19,9 +19,12 @@ parser:option('--epochs', 'Passes over the samples, for each model.', '70'):conv
 parser:option('--seed', 'For the simulation and the initial weights.', '1'):convert(tonumber)
 parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
 local args = parser:parse()
-if not args.train ~= not args.test then parser:error('--train and --test go together') end
+if (args.train == nil) ~= (args.test == nil) then parser:error('--train and --test go together') end
 if args.train and args.samples then parser:error('--samples is for simulated data') end
-if args.models < 1 or args.models % 1 ~= 0 then parser:error('--models must be a whole number from 1') end
+for _, name in ipairs { 'samples', 'models' } do
+  local count = args[name] or 1
+  if count < 1 or count % 1 ~= 0 then parser:error(('--%s must be a whole number from 1'):format(name)) end
+end
 
 local WIDTH, BATCH = 48, 50
 local ROUNDS = { 4, 5, 6 } -- taken in turn, so that the models err in different places
@@ -37,7 +40,7 @@ local function pairsOf(charges)
     end
   end
   local graphs = E.Graphs { nodes = gann.full({ samples }, particles, 'int64'), edges = edges }
-  local column = charges:view(-1, 1)
+  local column = charges:double():view(-1, 1)
   return graphs:withFeatures(nil, cmul(graphs:atSources(column), graphs:atTargets(column)))
 end
 
@@ -67,7 +70,9 @@ end
 local function read(path)
   local tensors = gann.loadTensors(path)
   local charges = tensors.charges
-  if not charges or charges:dim() ~= 2 then parser:error(path .. ' needs charges of (samples, particles)') end
+  if not charges or charges:dim() ~= 2 or charges:size(1) < 1 or charges:size(2) < 2 then
+    parser:error(path .. ' needs charges of (samples, particles), with at least one pair')
+  end
   for _, name in ipairs { 'positions', 'velocities', 'targets' } do
     if not tensors[name] or table.concat(tensors[name]:size(), ' ') ~= table.concat(charges:size(), ' ') .. ' 3' then
       parser:error(('%s needs %s of (samples, particles, 3)'):format(path, name))
@@ -90,7 +95,8 @@ local function squash(x) return cmul(x, gann.rsqrt(cmul(x, x) + 1)) end
 local Encounter = nn.class('Encounter')
 
 function Encounter:init(duration)
-  local last = nn.Linear(WIDTH, 4):loadState { weight = gann.randn(4, WIDTH) / 100, bias = gann.Tensor { 0.5, 0, 1, 0 } }
+  local last = nn.Linear(WIDTH, 4) -- which starts as a constant force along the offset
+  last:loadState { weight = gann.randn(4, WIDTH) / 100, bias = gann.Tensor { 0.5, 0, 1, 0 } }
   self.duration, self.weigh = duration, nn.Sequential(nn.Linear(10, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH),
     nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), last)
 end

@@ -71,8 +71,9 @@ describe('batches of graphs', function()
     for pools, targets in pairs { [false] = graphs:withFeatures(heard), [true] = graphs:pool(heard) } do
       local model = Model(pools)
       gann.fit(model, graphs, targets, {
-        criterion = nn.MSECriterion(), optimizer = optim.Adam(model, { lr = 0.1, beta1 = 0.5 }), schedule = optim.oneCycle(),
-        epochs = 60, batch_size = 12, sample_weights = gann.rand(64) + 0.5, validation = 0.25, verbose = false,
+        criterion = nn.MSECriterion(), optimizer = optim.Adam(model, { lr = 0.1, beta1 = 0.5 }),
+        schedule = optim.oneCycle(), epochs = 60, batch_size = 12,
+        sample_weights = gann.rand(64) + 0.5, validation = 0.25, verbose = false,
       })
       local predicted = gann.predict(model, graphs, { batch_size = 10 })
       assertClose(pools and targets or heard, pools and predicted or predicted.features, 0.005)

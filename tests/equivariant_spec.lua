@@ -5,7 +5,9 @@ local shell = require 'tests.shell'
 local support = require 'tests.support'
 
 local assertClose, assertRaises, randn = support.assertClose, support.assertRaises, support.randn
-local SIGNATURES = { { 2, 0, 0 }, { 3, 0, 0 }, { 1, 3, 0 }, { 3, 0, 1 }, { 2, 2, 0 }, { 4, 1, 0 }, { 5, 0, 0 }, { 6, 0, 0 } }
+local SIGNATURES = {
+  { 2, 0, 0 }, { 3, 0, 0 }, { 1, 3, 0 }, { 3, 0, 1 }, { 2, 2, 0 }, { 4, 1, 0 }, { 5, 0, 0 }, { 6, 0, 0 },
+}
 
 -- A float64 layer, built for the input, whose parameters have left their initial values.
 local function shaken(layer, input)
@@ -70,7 +72,8 @@ describe('the equivariant layers', function()
           local term = algebra:grade(algebra:product(part, algebra:grade(y, j)), k)
           if term:ne(0):any() then
             path = path + 1
-            multiplied, summed = multiplied + gann.cmul(term, product.weight[path]), summed + term * full.weight[path]:t()
+            multiplied = multiplied + gann.cmul(term, product.weight[path])
+            summed = summed + term * full.weight[path]:t()
           end
         end
       end

@@ -6,8 +6,8 @@ local assertClose, assertRaises, randn = support.assertClose, support.assertRais
 
 local SPACE, PROJECTIVE = Algebra { signature = { 3, 0 } }, Algebra { signature = { 3, 0, 1 } }
 local ALGEBRAS = {
-  SPACE, PROJECTIVE, Algebra { signature = { 1, 3 } }, Algebra { signature = { 4, 1 } }, Algebra { signature = { 6, 0 } },
-  Algebra { signature = { 3, 0 }, blades = { '', '12', '23', '31' } },
+  SPACE, PROJECTIVE, Algebra { signature = { 1, 3 } }, Algebra { signature = { 4, 1 } },
+  Algebra { signature = { 6, 0 } }, Algebra { signature = { 3, 0 }, blades = { '', '12', '23', '31' } },
 }
 
 local function values(list) return gann.DoubleTensor(list) end
@@ -41,7 +41,8 @@ describe('the functions on multivectors', function()
       assertClose(gann.sqrt(gann.abs(algebra:dot(a, a))), algebra:norm(a), 1e-13)
       local factors = randn(3, 7)
       assertClose(algebra:product(algebra:embed(factors:unsqueeze(3), 0), a), algebra:scale(a, factors), 1e-13)
-      assertClose(algebra:reverse(algebra:product(a, b)), algebra:product(algebra:reverse(b), algebra:reverse(a)), 1e-13)
+      assertClose(algebra:reverse(algebra:product(a, b)), algebra:product(algebra:reverse(b), algebra:reverse(a)),
+        1e-13)
     end)
 
     it('give rotors as exponentials in ' .. name, function()
