@@ -1,8 +1,10 @@
 // One direction of one LSTM or GRU layer, in any algebra. cell_formulas.h has the formulae.
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "core/memory.h"
 #include "core/op.h"
+#include "gann/cuda.h"
 #include "nn/linear.h"
 #include "nn/recurrent_kernels.h"
 #include "ops/expression.h"
@@ -275,11 +277,32 @@ static gann_status check(const char *op, const recurring *r, const gann_tensor *
   return c ? gann_check_shape(op, "the state c", c, GANN_SHAPE(x->shape.sizes[0], units)) : GANN_OK;
 }
 
-// Checks the lengths on the host, and gives them as the kernels take them.
+// For lengths on the GPU, which the host does not wait for: a bad one becomes 0, and fails the next
+// read.
+static gann_status check_lengths_later(gann_tensor *out, const char *op, const gann_tensor *lengths,
+                                       int64_t steps) {
+  char message[128];
+  snprintf(message, sizeof message,
+           "%s: a length is {}, but must be a whole number from 0 to %" PRId64, op, steps);
+  GANN_EXPRESSION(e);
+  gann_term given = EX(e, gann_convert, lengths, GANN_FLOAT64, GANN_CUDA);
+  gann_term whole =
+      ex_indicator(e, GANN_EQ, given, ex_unary(e, GANN_FLOOR, ex_unary(e, GANN_ABS, given)));
+  gann_term valid = ex_mul(e, whole, ex_indicator_with(e, GANN_LE, given, (double)steps));
+  gann_term usable = ex_mask(e, given, valid);
+  GANN_AUTO gann_tensor mask = {0};
+  GANN_TRY(ex_result(&mask, e, EX(e, gann_convert, valid, GANN_UINT8, GANN_CUDA)));
+  GANN_TRY(gann_cuda_expect(lengths, &mask, message));
+  return gann_convert(out, usable, GANN_INT64, GANN_CUDA);
+}
+
+// Checks the lengths, and gives them as the kernels take them.
 static gann_status read_lengths(gann_tensor *out, const char *op, const gann_tensor *lengths,
                                 const gann_tensor *x, int blades) {
   const int64_t batch = x->shape.sizes[0] / blades, steps = x->shape.sizes[1];
   GANN_TRY(gann_check_shape(op, "the list of lengths", lengths, GANN_SHAPE(batch)));
+  if (lengths->device == GANN_CUDA && x->device == GANN_CUDA)
+    return check_lengths_later(out, op, lengths, steps);
   GANN_AUTO_FREE double *values = NULL;
   GANN_ALLOC(values, batch);
   GANN_TRY(gann_to_doubles(lengths, values));

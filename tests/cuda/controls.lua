@@ -5,7 +5,7 @@ require 'gann'
 if not pcall(ffi.typeof, 'gann_simulator_controls') then
   ffi.cdef [[
     typedef struct {
-      int64_t launches, waits, cudnn_calls;
+      int64_t launches, waits;
       int capability, cudnn_status;
       bool lacks_code;
     } gann_simulator_controls;

@@ -67,6 +67,22 @@ describe('the GPU', function()
 
   if not cuda.simulator then return end
 
+  it('lowers a geometric layer as GANN_CUDA_LOWERING says', function()
+    local folder = shell.folder()
+    finally(function() folder:remove() end)
+    folder:write('kept.lua', [[
+      local gann = require 'gann'
+      local layer = require('gann.upstride').type2.Dense(1):cuda()
+      local x = gann.ones(4096, 8):cuda()
+      local before = gann.memoryInUse('cuda')
+      layer(x)
+      io.write(math.floor((gann.memoryInUse('cuda') - before) / (4 * x:nElement()))) -- the forms, in inputs
+    ]])
+    local function run(way) return folder:run(('GANN_CUDA_LOWERING=%s %s kept.lua'):format(way, shell.GANN)) end
+    assert.same({ '1', '2' }, { run('block'), (run('reduced')) })
+    assert.matches('must be block or reduced, not other', (select(2, run('other'))))
+  end)
+
   it('is not available if it is too old, or cannot run the kernels', function()
     local folder = shell.folder()
     finally(function() folder:remove() end)

@@ -15,3 +15,13 @@ describe('attention on the GPU', function()
     end
   end)
 end)
+
+describe('lengths on the GPU', function()
+  it('are refused at the next read if they are out of range or not whole', function()
+    local lstm, x = require('gann.nn').LSTM(2, 2):cuda(), gann.randn(2, 3, 2):cuda()
+    for _, bad in ipairs { -1, 4, 1.5 } do
+      lstm { x, lengths = gann.Tensor { 3, bad }:cuda() }
+      require('tests.support').assertRaises(gann.cuda.synchronize, ('a length is %g, but must be a whole'):format(bad))
+    end
+  end)
+end)

@@ -1,6 +1,7 @@
 -- Attention with several heads, and its projections.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local expect = require 'gann.expect'
 local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local invoke = require 'gann.nn.invoke'
@@ -61,8 +62,8 @@ local function maskWithin(lengths, mask, keys)
   lengths = check.tensor(NAME .. ': lengths', lengths):detach():double()
   errors.check(lengths:dim() == 1 and lengths:size(1) == batch, '%s: there must be %d lengths, not %s', NAME, batch,
     lengths:size())
-  errors.check(lengths:equal(gann.clamp(gann.floor(lengths), 0, steps)),
-    '%s: lengths must be whole numbers from 0 to %d', NAME, steps)
+  expect(lengths:eq(gann.clamp(gann.floor(lengths), 0, steps)), lengths,
+    ('%s: lengths must be whole numbers from 0 to %d'):format(NAME, steps))
   local counts = gann.range(1, steps):to('float64', keys:device())
   local within = gann.le(counts, lengths:to(nil, keys:device()):view(batch, 1, 1, 1))
   if not mask then return within end

@@ -100,7 +100,6 @@ cudnnStatus_t Direction<A, B, Out>::run(cudnnHandle_t handle, const void *alpha,
   const Array &x = FOR_X ? sums : left, &y = FOR_Y ? sums : right;
   const Array &weight = FOR_X ? left : FOR_Y ? right : sums;
   size_t count = count_of(*out);
-  gann_simulator.cudnn_calls++;
   require(algorithm == USABLE,
           "cuDNN was asked for an unsupported, unrepeatable or indirect algorithm");
   require(agree(x, weight, y, *windows), "cuDNN was given shapes that disagree");

@@ -10,7 +10,7 @@ constexpr int POISON = 0xFF;
 
 // What the specs read and set. tests/cuda/support.lua has the same declaration.
 struct Controls {
-  int64_t launches, waits, cudnn_calls;
+  int64_t launches, waits;
   int capability = 90;
   int cudnn_status; // what cuDNN says of a new shape, if not 0
   bool lacks_code;  // for this GPU
