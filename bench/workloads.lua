@@ -8,7 +8,7 @@ local optim = require 'gann.optim'
 local parser = require 'argparse'('workloads.lua')
 parser:argument('workloads', 'A name, or a shape such as conv:blades=4,channels=7,size=28'):args('+')
 parser:option('--device', nil, 'cpu'):choices { 'cpu', 'cuda' }
-parser:option('--precision', nil, 'float32'):choices { 'float32', 'bf16' }
+parser:option('--precision', 'Of float32 products', 'float32'):choices { 'float32', 'tf32', 'bf16' }
 parser:option('--threads', nil, '2'):convert(tonumber)
 parser:option('--seconds', 'How long to time each workload', '2'):convert(tonumber)
 parser:option('--scale', 'Multiplies the batch size', '1'):convert(tonumber)
@@ -288,3 +288,5 @@ for _, name in ipairs(args.workloads) do
   local milliseconds, parameters = measure(name)
   print(('%s %.4f %d %.1f'):format(name, milliseconds, parameters, megabytes('VmHWM') - idle))
 end
+local declined = args.device == 'cuda' and gann.cuda.fallbacks() or 0
+if declined > 0 then io.stderr:write(('cuDNN declined %d convolutions\n'):format(declined)) end

@@ -1,6 +1,7 @@
 # libgann_cuda.so. Without a working toolkit it says why in one line, and builds nothing.
 option(GANN_CUDA "Build the CUDA back end if the toolkit and cuDNN are found" ON)
-set(GANN_CUDA_ARCHITECTURES "" CACHE STRING "GPU generations to compile for, oldest first, such as 80;90")
+set(GANN_CUDA_ARCHITECTURES "$ENV{GANN_CUDA_ARCHITECTURES}" CACHE STRING
+  "GPU generations to compile for, oldest first, such as 80;90")
 
 macro(give_up reason)
   message(STATUS "gann: the GPU is off: ${reason}")
