@@ -66,7 +66,16 @@ static gann_status forward(const gann_call *call) {
                   &weight, gann_or_null(&bias), false);
 }
 
-GANN_OP(CONV) = {.name = "tree_conv", .infer = infer, .forward = forward, .backward = backward};
+static gann_status compose(const gann_call *call) {
+  return gann_compose_tree_conv(call->outputs[0], call->inputs[NODES], call->inputs[LINKS],
+                                call->inputs[WEIGHT], call->inputs[BIAS]);
+}
+
+GANN_OP(CONV) = {.name = "tree_conv",
+                 .infer = infer,
+                 .forward = forward,
+                 .backward = backward,
+                 .compose = compose};
 
 gann_status gann_tree_conv(gann_tensor *out, const gann_tensor *x, const gann_forest *forest,
                            const gann_tensor *weight, const gann_tensor *bias_or_null) {

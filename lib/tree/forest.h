@@ -42,3 +42,10 @@ gann_status gann_tree_wide_conv(gann_tensor *out, const gann_tensor *x,
                                 const gann_forest_tables *tables, const gann_tensor *weight,
                                 const gann_tensor *bias_or_null);
 gann_status gann_tree_roots(gann_tensor *out, const gann_tensor *x, const gann_forest *forest);
+
+// Also there: what the kernels compute, in operations that have derivatives of any order.
+gann_status gann_compose_tree_conv(gann_tensor *out, const gann_tensor *x, const gann_tensor *links,
+                                   const gann_tensor *weight, const gann_tensor *bias_or_null);
+gann_status gann_compose_tree_norm(gann_tensor *out, const gann_tree_norm_call *call);
+gann_status gann_compose_tree_pool(gann_tensor *out, const gann_tensor *x,
+                                   const gann_tensor *starts, gann_tree_pool_kind kind);

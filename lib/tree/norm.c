@@ -78,12 +78,22 @@ static gann_status forward(const gann_call *call) {
   return GANN_RUN(x.device, gann_tree_norm_kernel, call->outputs[0], &norm);
 }
 
+static gann_status compose(const gann_call *call) {
+  const gann_tree_norm_call norm = {.options = *(const gann_tree_norm_options *)call->attributes,
+                                    .x = call->inputs[NODES],
+                                    .starts = call->inputs[STARTS],
+                                    .gamma = call->inputs[GAMMA],
+                                    .beta = call->inputs[BETA]};
+  return gann_compose_tree_norm(call->outputs[0], &norm);
+}
+
 GANN_OP(NORM) = {.name = "tree_norm",
                  .attributes = GANN_ATTRIBUTES(gann_tree_norm_options, kind, eps, negative_slope),
                  .workspace_count = 1,
                  .infer = infer,
                  .forward = forward,
-                 .backward = backward};
+                 .backward = backward,
+                 .compose = compose};
 
 gann_status gann_tree_norm(gann_tensor *out, const gann_tensor *x, const gann_forest *forest,
                            const gann_tensor *gamma, const gann_tensor *beta,

@@ -43,11 +43,17 @@ static gann_status backward(const gann_backward_call *call) {
                   call->outputs, &call->inputs[STARTS], ((const pooling *)call->attributes)->kind);
 }
 
+static gann_status compose(const gann_call *call) {
+  return gann_compose_tree_pool(call->outputs[0], call->inputs[NODES], call->inputs[STARTS],
+                                ((const pooling *)call->attributes)->kind);
+}
+
 GANN_OP(POOL) = {.name = "tree_pool",
                  .attributes = GANN_ATTRIBUTES(pooling, kind),
                  .infer = infer,
                  .forward = forward,
-                 .backward = backward};
+                 .backward = backward,
+                 .compose = compose};
 
 gann_status gann_tree_pool(gann_tensor *out, const gann_tensor *x, const gann_forest *forest,
                            gann_tree_pool_kind kind) {

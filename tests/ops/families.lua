@@ -52,7 +52,7 @@ end
 return {
   ['circuits of every layer'] = { onFixedRows, normal(1), layer = circuits, refuses = 'circuit' },
   ['a regressor on trees of tokens'] = {
-    onTokens, normal(1), refuses = 'tree_pool',
+    onTokens, normal(1),
     layer = function()
       return tree.BinaryTreeRegressor(tree.BinaryTreeSequential(tree.Embedding(3, 2), tree.BinaryTreeInstanceNorm(3),
         tree.BinaryTreeActivation(nn.Tanh()), tree.BinaryTreeAdaptivePooling('max')), nn.Linear(3, 1))
@@ -63,15 +63,22 @@ return {
     layer = function() return spn.RatSpn { in_features = 4, depth = 1, repetitions = 2, sums = 2, leaves = 2 } end,
   },
   ['tree convolution'] = {
-    onTrees, normal(2, 'a', 3), refuses = 'tree_conv',
+    onTrees, normal(2, 'a', 3),
     layer = function(sizeOf) return tree.BinaryTreeConv(sizeOf('a'), 3) end,
   },
   ['tree norm'] = {
-    onTrees, normal(2, 'a', 3), refuses = 'tree_norm',
+    onTrees, normal(2, 'a', 3),
     layer = function(sizeOf) return tree.BinaryTreeLayerNorm(sizeOf('a')) end,
   },
+  ['tree instance norm and mean'] = {
+    onTrees, normal(2, 'a', 3), tolerance = 10,
+    layer = function(sizeOf)
+      return tree.BinaryTreeSequential(tree.BinaryTreeInstanceNorm(sizeOf('a')),
+        tree.BinaryTreeActivation(nn.LeakyReLU()), tree.BinaryTreeAdaptivePooling('avg'))
+    end,
+  },
   ['tree pooling'] = {
-    onTrees, normal(2, 'a', 3), refuses = 'tree_pool',
+    onTrees, normal(2, 'a', 3),
     layer = function() return tree.BinaryTreeAdaptivePooling('max') end,
   },
 }
