@@ -178,6 +178,9 @@ describe('layers that rearrange', function()
     local x = gann.Tensor { { { { 0, 4 } } } }
     assertClose({ { 0, 0, 0, 4, 4, 4 } }, real.UpSampling2D { 1, 3 }(x)[1][1])
     assertClose({ { 0, 1, 3, 4 }, { 0, 1, 3, 4 } }, real.UpSampling2D { interpolation = 'bilinear' }(x)[1][1])
+    local holed = gann.ones(1, 1, 5, 5)
+    holed[1][1][3][3] = 0 / 0
+    assert.equal(5 * 5, real.UpSampling2D(3, { interpolation = 'bilinear' })(holed):isnan():sum():item())
     for _, interpolation in ipairs { 'nearest', 'bilinear' } do
       local up = channelsLast(complex).UpSampling2D({ 3, 2 }, { interpolation = interpolation })
       assert.is_true(gann.gradcheck(up, randn(2, 2, 3, 2)))

@@ -3,6 +3,7 @@
 #include "core/op.h"
 #include "gann/ops.h"
 #include "nn/image.h"
+#include "ops/expression.h"
 
 // Each cell of the axis moved by `step`, with the edges repeated.
 static gann_status neighbours(gann_tensor *out, const gann_tensor *x, int axis, int step) {
@@ -13,40 +14,46 @@ static gann_status neighbours(gann_tensor *out, const gann_tensor *x, int axis, 
   return gann_cat(out, step < 0 ? GANN_LIST(&edge, &rest) : GANN_LIST(&rest, &edge), 2, axis);
 }
 
-// One side of linear interpolation. A cell splits into `factor` parts along the axis after `axis`,
-// which has size 1. Each part that lies towards the neighbour at `step` gains (neighbour - cell)
-// times its distance from the cell's centre.
-static gann_status interpolate_towards(gann_tensor *sum, const gann_tensor *cells, int axis,
+// A cell splits into `factor` parts along the axis after `axis`, which has size 1. These are the
+// half that lie towards the neighbour at `step`. Each mixes the cell with that neighbour alone, so
+// a value that is not finite reaches no further than its weight does.
+static gann_status interpolate_towards(gann_tensor *out, const gann_tensor *cells, int axis,
                                        int64_t factor, int step) {
+  int64_t count = factor / 2, first = step < 0 ? 0 : factor - count;
   gann_shape shape = {.ndim = cells->shape.ndim};
-  for (int i = 0; i < shape.ndim; i++) shape.sizes[i] = i == axis + 1 ? factor : 1;
-  GANN_AUTO_FREE double *distances = NULL;
-  GANN_ALLOC(distances, factor);
-  for (int64_t part = 0; part < factor; part++)
-    distances[part] = fmax(0, step * (((double)part + 0.5) / (double)factor - 0.5));
+  for (int i = 0; i < shape.ndim; i++) shape.sizes[i] = i == axis + 1 ? count : 1;
+  GANN_AUTO_FREE double *distances = NULL; // from the cell's centre
+  GANN_ALLOC(distances, count);
+  for (int64_t part = 0; part < count; part++)
+    distances[part] = fabs(((double)(first + part) + 0.5) / (double)factor - 0.5);
 
-  GANN_AUTO gann_tensor on_host = {0}, weights = {0}, next = {0}, slope = {0}, change = {0};
-  GANN_AUTO gann_tensor before = {0};
+  GANN_AUTO gann_tensor on_host = {0}, weights = {0}, next = {0};
   GANN_TRY(gann_from_doubles(&on_host, distances, &shape, cells->dtype));
   GANN_TRY(gann_convert(&weights, &on_host, cells->dtype, cells->device));
   GANN_TRY(neighbours(&next, cells, axis, step));
-  GANN_TRY(gann_sub(&slope, &next, cells));
-  GANN_TRY(gann_mul(&change, &slope, &weights));
-  gann_move(&before, sum);
-  return gann_add(sum, &before, &change);
+  GANN_EXPRESSION(e);
+  gann_term own = ex_mul(e, cells, ex_complement(e, &weights));
+  return ex_result(out, e, ex_add(e, own, ex_mul(e, &next, &weights)));
+}
+
+static gann_status interpolate(gann_tensor *out, const gann_tensor *cells, int axis,
+                               int64_t factor) {
+  GANN_AUTO gann_tensor before = {0}, after = {0};
+  GANN_TRY(interpolate_towards(&before, cells, axis, factor, -1));
+  GANN_TRY(interpolate_towards(&after, cells, axis, factor, 1));
+  if (factor % 2 == 0) return gann_cat(out, GANN_LIST(&before, &after), 2, axis + 1);
+  return gann_cat(out, GANN_LIST(&before, cells, &after), 3, axis + 1);
 }
 
 static gann_status stretch(gann_tensor *out, const gann_tensor *x, int axis, int64_t factor,
                            bool bilinear) {
-  GANN_AUTO gann_tensor cells = {0}, parts = {0};
+  GANN_AUTO gann_tensor cells = {0}, parts = {0}, packed = {0};
   GANN_TRY(gann_unsqueeze(&cells, x, axis + 1));
   gann_shape split = cells.shape, joined = x->shape;
   split.sizes[axis + 1] = factor;
-  GANN_TRY(gann_expand(&parts, &cells, &split));
   joined.sizes[axis] *= factor;
-  for (int step = -1; step <= 1 && bilinear && gann_numel(x) > 0; step += 2)
-    GANN_TRY(interpolate_towards(&parts, &cells, axis, factor, step));
-  GANN_AUTO gann_tensor packed = {0};
+  bool mixes = bilinear && factor > 1 && gann_numel(x) > 0;
+  GANN_TRY(mixes ? interpolate(&parts, &cells, axis, factor) : gann_expand(&parts, &cells, &split));
   GANN_TRY(gann_contiguous(&packed, &parts));
   return gann_view(out, &packed, &joined);
 }
