@@ -1,6 +1,7 @@
 // Elementwise functions of two tensors that broadcast.
 #include <math.h>
 
+#include "core/node.h"
 #include "core/op.h"
 #include "ops/elementwise.h"
 #include "ops/expression.h"
@@ -128,10 +129,22 @@ static gann_status fused_gradient(gann_tensor *out, gann_binary_op op, bool seco
   }
 }
 
+// The last reader of a gradient that nothing else holds may multiply it where it lies.
+static bool scales_in_place(const gann_backward_call *call, int input) {
+  const gann_tensor *grad = call->grad;
+  return ((const binary *)call->attributes)->op == GANN_MUL && !gann_is_recording() &&
+         (input == 1 || !call->grads[1]) && gann_is_exclusive(grad) && gann_is_contiguous(grad) &&
+         gann_same_shape(&grad->shape, &call->inputs[input].shape);
+}
+
 static gann_status backward(const gann_backward_call *call) {
   const binary *f = call->attributes;
   for (int i = 0; i < 2; i++) {
     if (!call->grads[i]) continue;
+    if (scales_in_place(call, i)) {
+      GANN_TRY(gann_own_grad(call->grads[i], call->grad));
+      return gann_binary_in_place(call->grads[i], GANN_MUL, &call->inputs[1 - i], 1);
+    }
     if (!gann_is_recording())
       GANN_TRY(fused_gradient(call->grads[i], f->op, i == 1, call->grad, &call->inputs[0],
                               &call->inputs[1]));
