@@ -21,7 +21,7 @@ local ADVICE = {
     getnumthreads = 'write gann.getNumThreads',
     seed = 'write gann.manualSeed(os.time())',
     typename = 'write gann.type',
-    data = "write x:data() for a pointer, or require 'gann.data' for the readers of data sets",
+    data = "write x:data() for a pointer, or load the module gann.data for the readers of data sets",
     reshape = 'write x:reshape(sizes):clone()',
     repeatTensor = 'write x:repeatTensor(counts)',
     DiskFile = SAVING, MemoryFile = SAVING, serialize = SAVING, deserialize = SAVING,

@@ -99,9 +99,9 @@ function exact.batchNorm()
 end
 
 function exact.whitening()
-  local model = nn.Sequential(layers.TF2Upstride('stack'), layers.Conv2D(2, 2), layers.BatchNormalizationH(),
-    layers.Activation('tanh'), layers.BatchNormalization(), layers.Activation('relu'), layers.MaxPooling2D(2),
-    layers.Flatten(), layers.Dense(3), layers.Upstride2TF())
+  local model = nn.Sequential(layers.TF2Upstride('stack'), layers.Conv2D(2, 2, { use_bias = false }),
+    layers.BatchNormalizationH(), layers.Activation('tanh'), layers.BatchNormalization(), layers.Activation('relu'),
+    layers.MaxPooling2D(2), layers.Flatten(), layers.Dense(3), layers.Upstride2TF())
   return fit(model, gann.randn(ROWS, 4, 2, 5, 5), labels(), {})
 end
 
