@@ -126,9 +126,25 @@ describe('a tensor with no axes', function()
       function(s, x) return (x * 1):addcmul(s, x, x) end,
       function(s, x) return gann.clamp(x, -s, s) + (x * 1):clamp(0, s) end,
       function(s, x) return (x * 1):fill(s) + gann.full({ 3 }, s, 'float64') + (x * 1):maskedFill(mask, s) end,
+      function(s, x) return gann.DoubleTensor { { s, 1 }, { x:sum(), s * s } } end,
+      function(s, x) return gann.attention(x:view(3, 1), x:view(3, 1), x:view(3, 1), { scale = s }) end,
+      function(s, x) return nn.ParallelCriterion():add(nn.MSECriterion(), s)({ x }, { x * 2 }) end,
     } do
       assert(gann.gradcheck(fn, { number(0.7, 'float64'), gann.DoubleTensor { -1, 0.3, 2 } }))
     end
+  end)
+
+  it('is refused as a setting if it is a parameter, which would not learn', function()
+    local s, x, slope = number(0.5):requiresGrad(), gann.ones(2), nn.LeakyReLU()
+    slope.alpha = s
+    for _, use in ipairs {
+      function() nn.MulConstant(s) end, function() slope(x) end, function() nn.MarginCriterion { margin = s } end,
+      function() x:norm(s) end, function() x:normal(0, s) end,
+    } do
+      assertRaises(use, 'a parameter would get no gradient', 'arguments_spec.lua')
+    end
+    assert.equal('s = 0.5', 's = ' .. s)
+    assertClose({ 1, 1 }, nn.MulConstant(s * 2)(x))
   end)
 
   it('is a size, an index, an option or any other number', function()

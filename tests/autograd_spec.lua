@@ -83,6 +83,14 @@ describe('backward', function()
     assert.equal(3, z:sum():item())
   end)
 
+  it('refuses a gradient through apply, unless it changed a parameter', function()
+    local w = randn(2):requiresGrad()
+    assertRaises(function() ((w * 1):apply(math.sin) + w):sum():backward() end, 'apply has no gradient')
+    w:apply(math.sin):grad():zero()
+    gann.cmul(w, w):sum():backward()
+    support.assertClose(w * 2, w:grad())
+  end)
+
   it('lets parameters be updated in place, but not computed with that way', function()
     x:mul(2):add(1)
     gann.cmul(x, x):sum():backward()
@@ -180,6 +188,18 @@ describe('gann.grad', function()
     assertRaises(function() gann.grad(y, x) end, 'retain_graph')
   end)
 
+  it('serves a layer that is being evaluated, within gann.withGrad', function()
+    local Force = nn.class('test.Force')
+    function Force.forward(_, input)
+      return gann.withGrad(function()
+        local position = input:detach():requiresGrad()
+        return gann.grad(gann.pow(position, 2):sum(), position)
+      end)
+    end
+    local points = randn(5, 2)
+    support.assertClose(points * 2, gann.predict(Force(), points, { batch_size = 2 }))
+  end)
+
   it('trains a gradient penalty', function()
     local layer = nn.Linear(2, 1):double()
     ;(slope(layer(x)) ^ 2):sum():backward()
@@ -248,6 +268,8 @@ describe('backward through many small parts of a tensor', function()
     ['a transpose'] = function(x, t) return x:transpose(1, 2)[t] end,
     ['a reshape'] = function(x, t) return x:view(200, 3):narrow(1, t, 4) end,
     ['nn.Select'] = function(x, t) return nn.Select(2, t)(x) end,
+    ['nn.SplitTable'] = function(x, t) return nn.SplitTable(2)(x)[t] end,
+    split = function(x, t) return x:split(1, 2)[t] end,
     index = function(x, t) return x:index(2, { t }) end,
   } do
     it('passes over the whole tensor only a few times, with ' .. name, function() assert.is_true(cost(part) <= 3) end)

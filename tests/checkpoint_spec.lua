@@ -101,6 +101,28 @@ describe('checkpoints', function()
     assertRaises(function() train(2) end, 'is frozen in', 'make them agree')
   end)
 
+  it('hold what a callback has frozen, unfrozen or put in evaluate mode, and carried states', function()
+    local function train(settings)
+      gann.manualSeed(1)
+      local x = gann.randn(12, 3, 2)
+      local model = nn.Sequential(nn.Linear(2, 2):freeze(), nn.GRU(2, 2, { stateful = true }), nn.Dropout(),
+        nn.Linear(2, 2))
+      settings.criterion, settings.epochs, settings.batch_size = nn.MSECriterion(), 4, 4
+      function settings.on_epoch(record)
+        if record.epoch > 1 then return end
+        model:get(1):unfreeze()
+        model:get(3):evaluate()
+        model:get(4):freeze()
+      end
+      gann.fit(model, x, x, settings)
+      return (model:unfreeze():getParameters())
+    end
+    for _, last in ipairs { 5, 8 } do -- the second time, from a run that has itself resumed
+      train { checkpoint = path, resume = true, on_batch = function(news) return news.step == last and 'stop' end }
+    end
+    assertClose(train {}, train { resume = path }, 0)
+  end)
+
   it('hold all that a run changes, in the model and beside it', function()
     local Ramp = nn.class('test.Ramp')
     function Ramp:init()
@@ -201,6 +223,7 @@ describe('checkpoints', function()
     local before = shell.read(path)
     assertRaises(function() fit { checkpoint = path } end, 'exists', 'resume = true')
     assertRaises(function() fit { resume = path, batch_size = 6 } end, 'batch_size = 4')
+    assertRaises(function() fit { resume = path, validation = 0.1 } end, 'validation = 0,')
     assertRaises(function() fit { resume = path, optimizer = optim.SGD } end, 'optim.Adam')
     local model = nn.Linear(2, 2)
     assertRaises(function()

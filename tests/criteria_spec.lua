@@ -10,6 +10,28 @@ local POINTWISE = { 'MSECriterion', 'AbsCriterion', 'SmoothL1Criterion', 'BCECri
 local function labels(classes, ...) return gann.LongTensor(...):random(classes) end
 
 describe('criteria', function()
+  it('give sample weights their gradient, and refuse class weights that need one', function()
+    local x, weights, classes = randn(4, 3), randn(4):uniform(0.5, 2), labels(3, 4)
+    for _, case in ipairs {
+      { nn.MSECriterion(), randn(4, 3) }, { nn.SmoothL1Criterion(false), randn(4, 3) },
+      { nn.BCEWithLogitsCriterion(Tensor { 1, 2, 3 }), randn(4, 3):uniform() }, { nn.MultiMarginCriterion(2), classes },
+      { nn.CrossEntropyCriterion { weights = { 1, 2, 3 }, ignore_index = classes[1] }, classes },
+    } do
+      local criterion, target = unpack(case)
+      local learned = weights:clone():requiresGrad()
+      assertClose(criterion(x, target, weights), criterion(x, target, learned), 1e-12)
+      assertClose(criterion:terms(x, target, weights), criterion:terms(x, target, learned), 1e-12)
+      assert(gann.gradcheck(function(v, w) return criterion(v, target, w) end, { x, weights }))
+    end
+    assertRaises(function() nn.CrossEntropyCriterion(Tensor { 1, 2, 3 }:requiresGrad())(x, classes) end,
+      'its weights would get no gradient')
+  end)
+
+  it('refuse sample weights that their function would ignore', function()
+    local x = randn(2)
+    assertRaises(function() nn.Criterion(function(a, b) return a:dot(b) end)(x, x, x) end, 'would ignore the sample')
+  end)
+
   before_each(function() gann.manualSeed(1) end)
 
   it('give each term, with its weights and its gradient', function()

@@ -91,7 +91,7 @@ describe('a field that is set', function()
       { Q.MaxPooling2D(), 'pool_size', 3 }, { Q.GlobalMaxPooling2D(), 'strides', { 2, 2 } },
       { nn.SpatialMaxPooling(2, 2), 'ceil_mode', true }, { nn.SpatialMaxPooling(2, 2), 'kW', 3 },
       { nn.SoftPlus(), 'beta', 2 }, { nn.Tanh(), 'alpha', 2 }, { nn.HardTanh(), 'high', 2 },
-      { nn.Dropout(), 'rate', 0 },
+      { nn.Dropout(), 'rate', 0 }, { nn.LSTM(1, 1), 'num_layers', 2 }, { Q.Bidirectional(Q.GRU(1)), 'stateful', true },
       { nn.Linear(2, 2), 'gradWeight', gann.zeros(2, 2) }, { nn.Linear(2, 2):clone(), 'outputSize', 3 },
       { reloaded(nn.Linear(2, 2)), 'outputSize', 3 }, { tree.BinaryTreeConv(2, 2), 'outputs', 3 },
       { nn.MSECriterion(), 'size_average', false }, { nn.CrossEntropyCriterion(), 'label_smoothing', 0.1 },
@@ -102,6 +102,34 @@ describe('a field that is set', function()
     assertRaises(function() nn.LeakyReLU().negval = 0.5 end, 'or set one of alpha')
     assertRaises(function() nn.Linear(2, 2).trainable = false end, 'would hide a method')
     assertRaises(function() nn.Sequential()[1] = nn.Tanh() end, 'neither trained nor saved')
+  end)
+
+  it("is refused if it is another library's name for a tensor, or if building would replace it", function()
+    local x, built = gann.ones(4, 4), Q.Dense(1)
+    built(x)
+    for _, case in ipairs {
+      { nn.BatchNormalization(4), 'gamma' }, { nn.BatchNormalization(4), 'running_std' }, { built, 'kernel' },
+      { nn.GRU(1, 1), 'bias' }, { nn.LSTM(1, 1), 'bias_hh' }, { nn.CrossEntropyCriterion(), 'weight' },
+      { nn.BCEWithLogitsCriterion(), 'pos_weight' }, { nn.Sequential(), 'requires_grad' },
+    } do
+      assertRaises(function() case[1][case[2]] = x end, 'setting ' .. case[2] .. ' would have no effect')
+    end
+    assertRaises(function() Q.Dense(1).weight = x end, 'building the layer would replace its weight')
+    local gained = nn.Linear(4, 4)
+    gained:addParameter('gamma', x)
+    assertClose(x, reloaded(gained):state().gamma)
+  end)
+
+  it('is refused by an average, a plateau and a list of groups that would ignore it', function()
+    local layer = nn.Linear(1, 1)
+    assertRaises(function() optim.Average(layer).momentum = 0.5 end, 'its fields are decay')
+    assertRaises(function() optim.plateau().threshold = 0.5 end, 'setting threshold would have no effect')
+    assertRaises(function() optim.SGD { { layer, layer.bias, match = 'weight' } } end, 'no name to match')
+    local optimizer = optim.SGD { { layer, lr = 1 } }
+    optimizer.groups[1] = { rate = 0 }
+    assertRaises(function() optimizer:step() end, "unknown option 'rate'")
+    optimizer.groups[2] = { layer.bias, lr = 0 }
+    assertRaises(function() optimizer:step() end, 'only its constructor adds')
   end)
 
   it('is checked at the next forward', function()

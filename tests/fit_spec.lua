@@ -391,6 +391,29 @@ describe('gann.predict', function()
 end)
 
 describe('gann.evaluate', function()
+  it('gives a parallel criterion, and a metric that takes no weights, one value at any batch size', function()
+    local x, y, weights = gann.randn(10, 3), gann.LongTensor(10):random(3), gann.rand(10)
+    local model = nn.ConcatTable(nn.Identity(), nn.Tanh())
+    local metrics = { plain = function(both) return both[1]:mean() end }
+    for _, averages in ipairs { true, false } do
+      local criterion = nn.ParallelCriterion(true):add(nn.CrossEntropyCriterion(nil, averages, 1))
+        :add(nn.CrossEntropyCriterion(gann.Tensor { 1, 5, 9 }, averages), 2)
+      local means = gann.evaluate(model, x, y,
+        { criterion = criterion, metrics = metrics, sample_weights = weights, batch_size = 3 })
+      assert.near(criterion:forward(model(x), y, weights) / (averages and 1 or weights:sum():item()), means.loss, 1e-5)
+      assert.near(x:mean():item(), means.plain, 1e-6)
+      means.loss, means.plain = nil, nil
+      assert.same({}, means)
+    end
+  end)
+
+  it('refuses targets whose axes are in another order', function()
+    local function score(name, output, targets) gann.evaluate(nn.Identity(), output, targets, { metrics = name }) end
+    assertRaises(function() score('mse', gann.ones(4, 2, 3), gann.ones(4, 3, 2)) end, 'cannot be compared')
+    assertRaises(function() score('accuracy', gann.ones(4, 3, 2, 5), gann.ones(4, 5, 2)) end, 'cannot be compared')
+    score('mse', gann.ones(4, 2, 3), gann.ones(4, 6))
+  end)
+
   it('averages over rows, whatever the batches', function()
     local scores, labels = gann.Tensor { { 2, 1 }, { 0, 1 }, { 3, 1 } }, gann.LongTensor { 1, 1, 1 }
     local criterion = nn.CrossEntropyCriterion()

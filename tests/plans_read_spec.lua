@@ -44,6 +44,14 @@ describe('plans.read', function()
     end)
   end
 
+  it("reads psql's frames of double lines", function()
+    local text = fixture('unicode_boxed.txt')
+    for single, double in ('┌╔ ┐╗ └╚ ┘╝ ├╠ ┤╣ ─═ │║'):gmatch('(%S%S%S)(%S%S%S)') do
+      text = text:gsub(single, double)
+    end
+    assert.same(expected.plan, plans.parse(text)[1].plan)
+  end)
+
   it("joins the lines that psql wraps, and counts them", function()
     for _, text in ipairs {
       ' [   +\n {"Plan": {"Node Type": "A.\n.. b.\n.c"}}+\n {"Plan": {"Node Type": "D"}}',

@@ -241,6 +241,38 @@ describe('recurrent layers', function()
     assertClose(layer:clone()(x), layer(x))
   end)
 
+  it('keep their carried state in a file', function()
+    local x, layer, path = gann.randn(2, 3, 2), nn.LSTM(2, 3, { stateful = true }), os.tmpname()
+    layer(x)
+    gann.save(path, layer)
+    assertClose(layer(x), gann.load(path)(x), 0)
+    os.remove(path)
+  end)
+
+  it('carry their state through the rows of a fit in order, past validation and line searches', function()
+    local x, layer = gann.randn(6, 3, 2), nn.GRU(2, 2, { stateful = true })
+    local function train(settings)
+      local model = layer:clone()
+      settings.criterion, settings.batch_size, settings.epochs = nn.MSECriterion(), 2, 2
+      gann.fit(model, x, x, settings)
+      return model.weight_hh
+    end
+    assertClose(train { shuffle = false }, train { validation = { x * 9, x } }, 0)
+
+    local function criterion(output, targets)
+      assertClose(layer:clone():resetStates()(x), output)
+      return nn.MSECriterion()(output, targets)
+    end
+    gann.fit(layer, x, x, { criterion = criterion, optimizer = require('gann.optim').LBFGS(layer, { iterations = 2 }) })
+  end)
+
+  it('give a backward twin the settings that they have now', function()
+    local layer = quaternion.GRU(3)
+    layer.dropout, layer.return_sequences = 0.5, true
+    local twin = quaternion.Bidirectional(layer).backward_layer
+    assert.same({ 0.5, true }, { twin.dropout, twin.return_sequences })
+  end)
+
   it('keep their carried state through trial runs', function()
     local x, input = gann.randn(8, 3, 2), nn.Input { 3, 2 }
     local layer = quaternion.LSTM(3, { stateful = true })

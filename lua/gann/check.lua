@@ -3,6 +3,7 @@
 local C = require('gann.library').C
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local recording = require 'gann.recording'
 
 local check = {}
 
@@ -28,12 +29,16 @@ end
 ---@return boolean
 function check.isScalar(value) return handles.isTensor(value) and C.gann_ndim(value) == 0 and C.gann_is_live(value) end
 
---- The number in a tensor with no axes; any other value as it is.
+--- The number in a tensor with no axes; any other value as it is. A parameter would not learn, and so is refused.
 ---@param value any
+---@param what? string
 ---@return any
-function check.plain(value)
-  if check.isScalar(value) then return value:item() end
-  return value
+function check.plain(value, what)
+  if not check.isScalar(value) then return value end
+  if what and C.gann_requires_grad(value) and recording.isOn() then
+    errors.raise('%s is a constant, so a parameter would get no gradient from it; pass its :item()', what)
+  end
+  return value:item()
 end
 
 --- A value as a message shows it.
@@ -63,7 +68,7 @@ end
 function check.type(what, value, typeName)
   if type(value) == typeName then return value end
   if typeName ~= 'number' or not check.isScalar(value) then check.refuse(what, 'a ' .. typeName, value) end
-  return check.plain(value)
+  return check.plain(value, what)
 end
 
 --- Torch7's `inplace`, a hint that changes no result.
@@ -109,7 +114,7 @@ end
 ---@param high? number
 ---@return number
 function check.number(what, value, low, high)
-  if type(value) == 'cdata' then value = check.plain(value) end
+  if type(value) == 'cdata' then value = check.plain(value, what) end
   local finite = type(value) == 'number' and math.abs(value) < math.huge
   if not (finite and value >= (low or value) and value <= (high or value)) then
     check.refuse(what, describeRange('a finite number', low, high), value)
@@ -124,7 +129,7 @@ end
 ---@param high? number
 ---@return integer
 function check.integer(what, value, low, high)
-  if type(value) == 'cdata' then value = check.plain(value) end
+  if type(value) == 'cdata' then value = check.plain(value, what) end
   local whole = type(value) == 'number' and value == math.floor(value)
   if not (whole and value >= (low or -LARGEST_EXACT) and value <= (high or LARGEST_EXACT)) then
     check.refuse(what, describeRange(whole and math.abs(value) > LARGEST_EXACT and 'a whole number up to 2^53'
@@ -163,6 +168,21 @@ end
 function check.choice(what, key, choices)
   if choices[key] == nil then check.refuse(what, 'one of ' .. check.listKeys(choices), key) end
   return choices[key]
+end
+
+--- Whether a function of (output, targets) has a parameter for the sample weights too.
+---@param fn function
+---@return boolean
+function check.takesWeights(fn)
+  local signature = debug.getinfo(fn, 'u')
+  return signature.nparams >= 3 or signature.isvararg
+end
+
+--- Refuses a criterion's function that has none.
+---@param fn function
+function check.weighs(fn)
+  errors.check(check.takesWeights(fn),
+    'the criterion would ignore the sample weights; it must take (output, targets, weights)')
 end
 
 --- A tensor that has not been released.

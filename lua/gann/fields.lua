@@ -18,13 +18,24 @@ end
 -- Settings of layers in Torch7, Keras and PyTorch. Where a layer reads no such field, one of these names is a mistake.
 -- Any other new name is the user's own note.
 local FAMILIAR = setOf [[
-  activation adjH adjW affine alpha axis beta bias ceil_mode constant_scalar count_include_pad dH dW data_format
-  dilation dilationH dilationW dilation_rate dim dimension dropout eps epsilon gamma groups ignoreIndex ignore_index
-  in_channels in_features inplace kH kW kernel_size labelSmoothing label_smoothing maxNorm max_val min_val momentum
-  nInputDims negativeSlope negative_slope negval numInputDims offset out_channels out_features p padH padW pad_b pad_l
-  pad_r pad_t padding padding_mode permutations pow rate reduction requires_grad scale_factor size sizeAverage
-  size_average slope stride strides threshold units use_bias v2 weights
+  activation adjH adjW affine alpha axis batch_first beta bias bidirectional causal ceil_mode constant_scalar
+  count_include_pad dH dW data_format dilation dilationH dilationW dilation_rate dim dimension dropout eps epsilon gamma
+  go_backwards groups hidden_size ignoreIndex ignore_index in_channels in_features inplace is_causal kH kW kernel_size
+  labelSmoothing label_smoothing maxNorm max_val min_val momentum nInputDims negativeSlope negative_slope negval
+  numInputDims num_heads num_layers offset out_channels out_features p padH padW pad_b pad_l pad_r pad_t padding
+  padding_mode permutations pow rate recurrent_dropout reduction return_sequences return_state rho scale_factor size
+  sizeAverage size_average slope stateful stride strides threshold tied track_running_stats units use_bias v2 weights
 ]]
+
+-- The libraries' names for one tensor. A layer that has it under one of these would ignore the others.
+local SYNONYMS = {}
+for _, words in ipairs {
+  'weight kernel gamma weight_ih', 'bias beta bias_ih bias_hh', 'running_mean moving_mean',
+  'running_var running_std running_cov moving_variance',
+} do
+  local names = setOf(words)
+  for name in pairs(names) do SYNONYMS[name] = names end
+end
 
 --- What a class says of its fields. Each table inherits from the parent's.
 ---@class gann.FieldRules
@@ -140,10 +151,19 @@ end
 
 -- Whether one of gann's objects would ignore a field that looks like a setting.
 local function wouldIgnore(object, rules, key, value)
-  if rules.fixed[key] or object.getters[key] then return true end
+  if rules.fixed[key] or object.getters[key] or key == 'requires_grad' then return true end
   if rules.assigned[key] or type(object[key]) ~= 'nil' or handles.isTensor(value) then return false end
   local isContainer = rawget(object, 'modules') ~= nil
   return rules.options[key] or not isContainer and (FAMILIAR[key] or isParameterOfInit(getmetatable(object), key))
+end
+
+local function checkTensorName(object, key)
+  errors.check(not object.unbuilt, '%s: building the layer would replace its %s; use loadState, or run a forward first',
+    object.className, key)
+  for name in pairs(SYNONYMS[key]) do
+    errors.check(not handles.isTensor(rawget(object, name)), '%s: setting %s would have no effect; the layer has %s',
+      object.className, key, name)
+  end
 end
 
 local function refuseIgnored(object, rules, key)
@@ -194,11 +214,32 @@ function fields.assign(object, key, value)
     errors.check(type(reservedMethods(Class)[key]) ~= 'function' or rules.hideable[key],
       "%s: the field '%s' would hide a method; give it another name", Class.className, key)
   end
+  if SYNONYMS[key] and not Class.isUsers and handles.isTensor(value) then checkTensorName(object, key) end
   local isFixed = rules.fixed[key] and type(present) ~= 'nil'
   if isFixed or not Class.isUsers and wouldIgnore(object, rules, key, value) then
     refuseIgnored(object, rules, key)
   end
   rawset(object, key, value)
+end
+
+--- Makes a class's objects refuse new fields, but for private ones and those named.
+---@param Class table
+---@param ... string
+function fields.close(Class, ...)
+  local known = setOf(table.concat({ ... }, ' '))
+  function Class.__newindex(object, key, value)
+    errors.check(known[key] or tostring(key):byte() == UNDERSCORE, '%s: setting %s would have no effect; its fields '
+      .. 'are %s', Class.className, key, check.listKeys(known))
+    rawset(object, key, value)
+  end
+end
+
+--- Assigns a parameter or a buffer that is being declared, which may so have any library's name.
+---@param layer nn.Module
+---@param name string
+---@param tensor? gann.Tensor
+function fields.declare(layer, name, tensor)
+  if SYNONYMS[name] and not layer.isUsers then fields.put(layer, name, tensor) else layer[name] = tensor end
 end
 
 return fields

@@ -27,7 +27,8 @@ function options.read(owner, given, defaults)
       errors.raise('%s: unknown option %s; the options are %s', owner, check.show(key), check.listKeys(defaults))
     end
     if type(defaults[key]) == 'boolean' then check.type(owner .. ': ' .. key, value, 'boolean') end
-    result[key] = rawequal(defaults[key], options.TENSOR) and value or check.plain(value)
+    local isNumber = check.isScalar(value) and not rawequal(defaults[key], options.TENSOR)
+    result[key] = isNumber and check.plain(value, owner .. ': ' .. key) or value
   end
   for key, default in pairs(defaults) do
     if type(result[key]) == 'nil' and not rawequal(default, options.NONE) and not rawequal(default, options.TENSOR) then

@@ -224,7 +224,7 @@ function Decoder:fillSlots(record, module, fields)
   for i, slot in ipairs(expectTable(record.slots)) do
     local name = expect(type(expectTable(slot).name) == 'string' and slot.name)
     expect(type(module[name]) == 'nil' or handles.isTensor(module[name]))
-    module[name] = fields[name] and self:tensor(expectTable(fields[name]), module[name]) or nil
+    guard.declare(module, name, fields[name] and self:tensor(expectTable(fields[name]), module[name]) or nil)
     slots[i], saved[name] = { name = name, isParameter = slot.parameter == true, tensor = module[name] }, true
   end
   for _, slot in ipairs(module._slots or NONE) do

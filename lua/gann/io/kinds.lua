@@ -17,6 +17,9 @@ local NOT_FIELDS = {
   _arguments = true, _serial = true, _slots = true, _dtype = true, _device = true,
 }
 
+-- The private fields that the arguments of gann's own layers do not determine.
+local PRIVATE_STATE = { _carried = true, _hooks = true }
+
 local SCALARS = { ['nil'] = true, boolean = true, number = true, string = true }
 
 --- A scalar's type; 'tensor', 'shape', or 'table' for a plain one; 'module' or another 'object';
@@ -76,7 +79,8 @@ end
 ---@param key any
 ---@return boolean
 function kinds.mayHoldField(module, key)
-  return type(key) == 'string' and not NOT_FIELDS[key] and (module.isUsers or key:sub(1, 1) ~= '_' or key == '_hooks')
+  if type(key) ~= 'string' or NOT_FIELDS[key] then return false end
+  return module.isUsers or key:sub(1, 1) ~= '_' or PRIVATE_STATE[key] or false
 end
 
 --- Whether a class derives from nn.Module through users' classes alone.

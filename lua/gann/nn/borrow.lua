@@ -67,17 +67,39 @@ local function placed(value, dtype, device)
   return nested.map(value, function(tensor) return tensor:to(tensor:isFloating() and dtype or nil, device) end)
 end
 
---- Runs the model in evaluate mode, and records nothing. Stateful layers start afresh, and then go on as before.
+--- The state that each stateful layer carries from its last call; false for none.
+---@param model nn.Module
+---@return table<nn.Module, gann.Tensor[]|false>
+function borrow.carried(model)
+  local carried = {}
+  ---@param module any
+  model:apply(function(module)
+    if module.cell and module.stateful == true then carried[module] = rawget(module, '_carried') or false end
+  end)
+  return carried
+end
+
+--- Calls fn(...) with the stateful layers starting afresh. Then, error or not, they go on as before.
+---@param model nn.Module
+---@param fn function
+---@param ... any
+---@return any ...
+function borrow.afresh(model, fn, ...)
+  local carried = borrow.carried(model)
+  local function restore(...)
+    for module, state in pairs(carried) do rawset(module, '_carried', state or nil) end
+    return errors.rethrow(...)
+  end
+  for module in pairs(carried) do rawset(module, '_carried', nil) end
+  return restore(pcall(fn, ...))
+end
+
+--- Runs the model in evaluate mode, records nothing, and leaves any carried state as it was.
 ---@param model nn.Module
 ---@param ... any
 ---@return any
 function borrow.trial(model, ...)
-  local carried = {}
-  model:apply(function(module) carried[module] = rawget(module, '_carried') or false end)
-  for module in pairs(carried) do rawset(module, '_carried', nil) end
-  local succeeded, result = pcall(gann.noGrad, borrow.inMode, model, false, model.forward, model, ...)
-  for module, state in pairs(carried) do rawset(module, '_carried', state or nil) end
-  return errors.rethrow(succeeded, result)
+  return (borrow.afresh(model, gann.noGrad, borrow.inMode, model, false, model.forward, model, ...))
 end
 
 --- The model's output, in float32 on the CPU, for a list of arguments from anywhere. It builds the

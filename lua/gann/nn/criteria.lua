@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
 
@@ -30,6 +31,7 @@ end
 --- Takes (weights, sizeAverage, ignoreIndex), or {weights =, size_average =, ignore_index =, label_smoothing =}.
 nn.ClassNLLCriterion = class.define('nn.ClassNLLCriterion', Criterion)
 nn.ClassNLLCriterion.normalizes = false
+fields.fix(nn.ClassNLLCriterion, 'weight') -- PyTorch's name
 
 function nn.ClassNLLCriterion:init(...)
   local chosen = configure(self, { 'weights', 'size_average', 'ignore_index', 'label_smoothing' }, ...)
@@ -71,6 +73,7 @@ nn.CrossEntropyCriterion.normalizes = true
 ---@return any
 local function pointwise(name, kind, argumentNames)
   local Class = class.define('nn.' .. name, Criterion)
+  fields.fix(Class, 'weight', 'pos_weight') -- PyTorch's names
   function Class:init(...) configure(self, argumentNames, ...) end
   function Class:loss(input, target, sampleWeights)
     target = targetFor(self, input, target)
@@ -103,13 +106,15 @@ function nn.ParallelCriterion:init(repeatTarget) self.parts, self.repeatTarget =
 
 --- Appends the criterion of the next output. Returns the whole.
 ---@param criterion nn.Criterion
----@param weight? number 1 by default
+---@param weight? number|gann.Tensor 1 by default; it may be a parameter with no axes
 ---@return self
 function nn.ParallelCriterion:add(criterion, weight)
   if not class.isInstance(criterion, Criterion) then
     check.refuse('ParallelCriterion: a part', 'a criterion', criterion)
   end
-  table.insert(self.parts, { criterion = criterion, weight = check.number('ParallelCriterion: a weight', weight or 1) })
+  local learns = check.isScalar(weight) and core.requires_grad(weight)
+  weight = learns and weight or check.number('ParallelCriterion: a weight', weight or 1)
+  table.insert(self.parts, { criterion = criterion, weight = weight })
   return self
 end
 

@@ -19,6 +19,7 @@ local NONE = options.NONE
 ---@class nn.Criterion: gann.Object
 ---@field loss fun(self: any, input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
 ---@field eachTerm? fun(self: any, input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
+---@field divisor? fun(self: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor?
 ---@field sizeAverage boolean whether the loss is a mean, and not a sum
 ---@field weights? gann.Tensor
 ---@field output? number the latest result of `forward`
@@ -34,13 +35,38 @@ end
 ---@param fn fun(input: any, target: any, sampleWeights?: gann.Tensor): gann.Tensor
 function Criterion:init(fn)
   check.type('nn.Criterion: the argument', fn, 'function')
-  self.loss = function(_, ...) return fn(...) end
+  function self.loss(_, input, target, sampleWeights)
+    if sampleWeights then check.weighs(fn) end
+    return fn(input, target, sampleWeights)
+  end
 end
+
+local function learns(weights) return gann.isTensor(weights) and core.has_history(weights) and recording.isOn() end
+
+-- The kernels take weights as constants, so sample weights with a history multiply the terms here.
+local function weighRows(criterion, method, input, target, sampleWeights)
+  gann.noGrad(method, criterion, input, target, sampleWeights) -- checks them
+  local terms = criterion:eachTerm(input, target)
+  local weights = sampleWeights:typeAs(terms):view(-1, 1)
+  local weighted = gann.cmul(terms:view(weights:size(1), -1), weights)
+  if method == criterion.eachTerm then return weighted:viewAs(terms) end
+  if not criterion.sizeAverage then return weighted:sum() end
+  local divisor = criterion.divisor and criterion:divisor(target, sampleWeights) or weights:mean() * terms:nElement()
+  return gann.cdiv(weighted:sum(), gann.where(divisor:gt(0), divisor, 1):typeAs(terms))
+end
+
+local function isOwn(criterion) return not rawget(criterion, 'loss') and signatures.isOwn(criterion.loss) end
 
 -- gann's own losses score the rows of ragged data, such as the nodes of trees. A user's gets the data as it is.
 local function score(criterion, method, input, target, sampleWeights)
-  if (ragged.is(input) or ragged.is(target)) and not rawget(criterion, 'loss') and signatures.isOwn(criterion.loss) then
-    return method(criterion, ragged.rows(input, target, sampleWeights))
+  if (ragged.is(input) or ragged.is(target)) and isOwn(criterion) then
+    input, target, sampleWeights = ragged.rows(input, target, sampleWeights)
+  end
+  if learns(criterion.weights) and isOwn(criterion) then
+    errors.raise('%s: its weights would get no gradient; detach them, or weigh its `terms`', criterion.className)
+  end
+  if learns(sampleWeights) and criterion.eachTerm and isOwn(criterion) then
+    return weighRows(criterion, method, input, target, sampleWeights)
   end
   return method(criterion, input, target, sampleWeights)
 end
@@ -75,7 +101,7 @@ end
 
 local function gradient(criterion, input, target, sampleWeights)
   local marked = nested.map(nested.map(input, core.detach), core.mark)
-  local loss = lossOf(criterion, marked, nested.map(target, core.detach), sampleWeights)
+  local loss = lossOf(criterion, marked, nested.map(target, core.detach), nested.map(sampleWeights, core.detach))
   local flags = passes.STOPS + passes.RETAINS + passes.COLLECTS
   return nested.fill(input, passes.run({ loss }, { loss:detach():clone():fill(1) }, nested.list(marked), flags))
 end

@@ -14,7 +14,7 @@ local SampleNorm = ffi.typeof('gann_sample_norm')
 local nn = {}
 
 local function begin(self, sizes, eps, affine, shifts)
-  self.eps = check.number(self.className .. ': eps', eps or self.eps, 0)
+  self.eps = check.number(self.className .. ': eps', type(eps) == 'nil' and self.eps or eps, 0)
   if type(affine) ~= 'nil' and not check.type(self.className .. ': affine', affine, 'boolean') then return end
   self:addParameter('weight', gann.ones(sizes))
   if shifts then self:addParameter('bias', gann.zeros(sizes)) end

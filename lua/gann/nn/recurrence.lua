@@ -95,8 +95,8 @@ function Recurrence:resetStates()
 end
 
 local function carriedState(self, x)
-  if not (self.stateful and self._carried) then return nil end
-  local state, rows = {}, self._carried[1]:size(-2)
+  if not (check.flag('stateful', self.stateful) and self._carried) then return nil end
+  local state, rows = {}, check.tensor('the carried state', check.list('the carried state', self._carried)[1]):size(-2)
   errors.check(rows == x:size(1), '%s: the carried state has %d rows, but the input has %d; call resetStates() first',
     self.className, rows, x:size(1))
   for i, part in ipairs(self._carried) do state[i] = part:to(x:dtype(), x:device()) end
@@ -106,6 +106,7 @@ end
 function Recurrence:updateOutput(input)
   local x, call = recurrence.readInput(self.className, input)
   self:buildFor(x)
+  check.flag('return_sequences', self.return_sequences)
   call.state = call.state or carriedState(self, x)
   errors.check(not call.state or #call.state == #self.cell.state, '%s: the state must be {%s}', self.className,
     table.concat(self.cell.state, ', '))
@@ -114,7 +115,7 @@ function Recurrence:updateOutput(input)
     self._carried = {}
     for i, part in ipairs(state) do self._carried[i] = handles.keep(part:detach():clone()) end
   end
-  return self.return_state and { output, unpack(state) } or output
+  return check.flag('return_state', self.return_state) and { output, unpack(state) } or output
 end
 
 return recurrence

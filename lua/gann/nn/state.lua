@@ -3,6 +3,7 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local flat = require 'gann.nn.flat'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
@@ -57,7 +58,8 @@ local function addSlot(self, name, tensor, isParameter)
   self._slots = self._slots or {}
   local position = 1
   while self._slots[position] and self._slots[position].name ~= name do position = position + 1 end
-  self[name], self._slots[position] = tensor, { name = name, isParameter = isParameter, tensor = tensor }
+  fields.declare(self, name, tensor)
+  self._slots[position] = { name = name, isParameter = isParameter, tensor = tensor }
   if isParameter and not learns(self, tensor) then self:_markFrozen() end
   return tensor
 end

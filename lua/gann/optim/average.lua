@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local options = require 'gann.options'
 local sources = require 'gann.optim.sources'
@@ -22,6 +23,7 @@ local optim = {}
 ---@overload fun(model: any, settings?: table): optim.Average
 local Average = class.define('optim.Average')
 optim.Average = Average
+fields.close(Average, 'decay')
 
 ---@param model any a model, a tensor, or a list of those
 ---@param given? {decay?: number}

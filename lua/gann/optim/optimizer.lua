@@ -60,6 +60,15 @@ function Optimizer:init(model, given)
   for i, group in ipairs(self._groups) do self.groups[i] = guarded(self, group.options) end
 end
 
+--- Refuses a group that was added to `groups`, and checks one that was replaced.
+function Optimizer:_checkGroups()
+  local groups = self.groups
+  if #groups ~= #self._groups then errors.raise('%s: only its constructor adds or removes groups', self.className) end
+  for i, group in ipairs(groups) do
+    if not getmetatable(group) then groups[i] = guarded(self, check.type('a group', group, 'table')) end
+  end
+end
+
 function Optimizer:__tostring() return ('%s(lr = %g)'):format(self.className, self.lr) end
 
 --- The tensors that a step updates, each once.

@@ -124,6 +124,7 @@ end
 ---@param factor? number
 function Elementwise:step(factor)
   if not isCurrent(self) then self:parameters() end
+  self:_checkGroups()
   factor = check.number('step: the factor', factor or 1)
   for _, cohort in ipairs(self._cohorts) do
     local schedule = option(self, cohort, 'schedule')

@@ -1,6 +1,7 @@
 -- A schedule that falls when a score has stopped improving.
 local check = require 'gann.check'
 local class = require 'gann.class'
+local fields = require 'gann.fields'
 local options = require 'gann.options'
 
 local plateaus = {}
@@ -16,6 +17,7 @@ local SIGNS = { min = 1, max = -1 }
 ---@overload fun(settings?: table): optim.Plateau
 local Plateau = class.define('optim.plateau')
 plateaus.Plateau = Plateau
+fields.close(Plateau, 'factor', 'gamma', 'last', 'min_delta', 'mode', 'monitor', 'patience')
 
 ---@param given? table
 function Plateau:init(given)

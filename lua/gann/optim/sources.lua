@@ -47,7 +47,11 @@ local function readGroup(owner, value, all)
   named.match = nil
   if group.match then check.type(owner .. ": a group's match", group.match, 'string') end
   for _, item in ipairs(listed) do addMembers(owner, group.members, item, 0) end
-  for _, member in ipairs(group.members) do all[#all + 1] = member end
+  for _, member in ipairs(group.members) do
+    errors.check(not (group.match and handles.isTensor(member)),
+      '%s: a tensor has no name to match, so give it a group without `match`', owner)
+    all[#all + 1] = member
+  end
   errors.check(#group.members > 0 or group.match, '%s: a group needs models, tensors or a `match`', owner)
   if #group.members == 0 then group.members = all end
   return group

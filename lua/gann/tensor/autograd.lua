@@ -84,6 +84,14 @@ function gann.noGrad(fn, ...)
   return recording.with(false, check.type('gann.noGrad: the argument', fn, 'function'), ...)
 end
 
+--- Calls fn(...) with recording on, even within `gann.noGrad` or `gann.predict`, and returns its results.
+---@param fn function
+---@param ... any
+---@return any ...
+function gann.withGrad(fn, ...)
+  return recording.with(true, check.type('gann.withGrad: the argument', fn, 'function'), ...)
+end
+
 --- Calls fn(...), and lists the operations that ran, each with its attributes and shapes. Axes there count from 0.
 ---@param fn function
 ---@param ... any

@@ -21,14 +21,17 @@ local function withDoubles(shape, fn)
   return result
 end
 
-local function flatten(rows, shape, depth, values, count)
+-- Elements with a history go into `learned`, by position.
+local function flatten(rows, shape, depth, values, count, learned)
   if type(rows) ~= 'table' or #rows ~= shape[depth] then
     errors.raise('the rows of a tensor must be alike: expected %d entries at depth %d, but found %s', shape[depth],
       depth, type(rows) == 'table' and #rows or check.show(rows))
   end
   for i = 1, #check.list("a tensor's row", rows) do
     if depth < #shape then
-      count = flatten(rows[i], shape, depth + 1, values, count)
+      count = flatten(rows[i], shape, depth + 1, values, count, learned)
+    elseif type(rows[i]) == 'cdata' and base.isLearned(rows[i]) then
+      values[count], learned[count + 1], count = 0, rows[i], count + 1
     else
       values[count], count = check.type("a tensor's element", rows[i], 'number'), count + 1
     end
@@ -43,10 +46,15 @@ local function fromTable(rows, dtype)
     errors.check(#first > 0 or next(first) == nil, 'a tensor is made from lists, not from named fields')
     shape[#shape + 1], first = #first, first[1]
   end
-  return withDoubles(shape, function(values)
-    flatten(rows, shape, 1, values, 0)
+  local learned = {}
+  local x = withDoubles(shape, function(values)
+    flatten(rows, shape, 1, values, 0, learned)
     return core.from_doubles(values, shape, dtype)
   end)
+  if not next(learned) then return x end
+  local elements = x:view(-1)
+  for position, value in pairs(learned) do elements[position] = value:to(x:dtype(), 'cpu') end
+  return elements:viewAs(x)
 end
 
 local function construct(dtype, ...)
@@ -94,9 +102,10 @@ end
 ---@param device? gann.Device
 ---@return gann.Tensor
 function gann.full(shape, value, dtype, device)
-  local x = core.full(check.list('full: the shape', shape), value,
+  local isLearned = base.isLearned(value)
+  local x = core.full(check.list('full: the shape', shape), isLearned and 0 or value,
     check.choice('dtype', dtype or 'float32', base.DTYPES), check.choice('device', device or 'cpu', base.DEVICES))
-  return base.isLearned(value) and x:fill(value) or x
+  return isLearned and x:fill(value) or x
 end
 
 --- A float32 tensor of zeros.
@@ -296,12 +305,16 @@ function Tensor:totable()
   end)
 end
 
---- Replaces each element by fn(element), unless that is nil. Slow, and not differentiable.
+local function refuseApply() errors.raise('apply has no gradient; use tensor operations, or detach the tensor') end
+
+--- Replaces each element by fn(element), unless that is nil. Slow, and a gradient through it is refused.
 ---@param fn fun(element: number): number?
 ---@return gann.Tensor
 function Tensor:apply(fn)
   check.type('apply: the argument', fn, 'function')
   local elements = self:view(-1):totable()
   for i, element in ipairs(elements) do elements[i] = fn(element) or element end
-  return self:copy(fromTable(elements, core.dtype_of(self)))
+  local values = fromTable(elements, core.dtype_of(self))
+  if not core.has_history(self) or core.is_parameter(self) then return self:copy(values) end
+  return self:copy(gann.Function { forward = function() return values end, backward = refuseApply }(self))
 end

@@ -31,7 +31,8 @@ end
 local function amongCounted(right, share) return share > 0 and right / share or 0, share end
 
 local function ofLabels(output, targets, weights, criterion)
-  if output:dim() < 2 or output:nElement() ~= output:size(2) * targets:nElement() then
+  if output:dim() < 2 or output:nElement() ~= output:size(2) * targets:nElement()
+    or output:dim() > 2 and not scores.pairUp(output:narrow(2, 1, 1), targets) then
     errors.raise('accuracy: scores of %s cannot be compared with targets of %s', output:size(), targets:size())
   end
   local isOfClasses = class.isInstance(criterion, nn.ClassNLLCriterion) -- which has checked the labels

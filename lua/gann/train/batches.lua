@@ -42,7 +42,7 @@ end
 ---@param stacking? gann.Stacking
 ---@return gann.Batch
 function batches.gather(owner, inputs, targets, weights, stacking)
-  if weights then check.tensor(owner .. ': the sample weights', weights) end
+  weights = weights and check.tensor(owner .. ': the sample weights', weights):detach()
   local counts, least = {}, math.huge
   for name, part in pairs { inputs = inputs or false, targets = targets, ['sample weights'] = weights } do
     counts[name] = rows.counts(('%s: the %s'):format(owner, name), part)

@@ -1,5 +1,6 @@
 -- A run of gann.fit as a file, from which it goes on to the same bits.
 local ffi = require 'ffi'
+local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local digest = require 'gann.train.digest'
@@ -21,7 +22,7 @@ local function planOf(run)
   local chosen = run.options
   return {
     batch_size = chosen.batch_size, batches = run.source.length, shuffle = chosen.shuffle,
-    accumulate = chosen.accumulate,
+    accumulate = chosen.accumulate, validation = type(chosen.validation) == 'number' and chosen.validation or 0,
   }
 end
 
@@ -51,6 +52,37 @@ local function checkFrozen(state, path, learning)
   end
 end
 
+--- The fields `train` and `frozen`, each by the prefix of the layers' names.
+---@alias gann.Switches table<string, table<string, boolean>>
+
+-- As they are during training, to which a model in evaluate mode is switched whole.
+local function switchesOf(model)
+  local switches = { train = {}, frozen = {} }
+  model:apply(function(module, prefix)
+    switches.train[prefix], switches.frozen[prefix] = module.train or not model.train, module.frozen == true
+  end)
+  return switches
+end
+
+-- Like other settings, they are left to the script unless the run has changed them, as a callback that unfreezes does.
+local function changedSwitches(run)
+  local changed = {}
+  for name, values in pairs(switchesOf(run.model)) do
+    for prefix, initial in pairs(run.initialSwitches[name]) do
+      if values[prefix] == not initial then changed[name] = values end
+    end
+  end
+  return changed
+end
+
+local function restoreSwitches(run, train, frozen)
+  run.modes = {}
+  run.model:apply(function(module, prefix)
+    if type(train[prefix]) == 'boolean' then run.modes[module] = train[prefix] end
+    if frozen[prefix] == not module.frozen then module.frozen = frozen[prefix] end
+  end)
+end
+
 --- Replaces the run's checkpoint in one step, unless the model has gone bad since.
 ---@param run gann.Run
 function checkpoint.write(run)
@@ -62,7 +94,8 @@ function checkpoint.write(run)
   for name, tensor in pairs(saved.state) do refuseNaN(name, tensor) end
   for _, tensor in ipairs(nested.list(saved.beside)) do refuseNaN('a tensor beside the model', tensor) end
   saved.format, saved.plan, saved.data, saved.position = FORMAT, planOf(run), run.digests, run.position
-  saved.learning, saved.optimizer = learningNames(saved.state), run.optimizer:state()
+  saved.learning, saved.switches = learningNames(saved.state), changedSwitches(run)
+  saved.optimizer = run.optimizer:state()
   saved.random, saved.average, saved.plateaus = { core.random_state() }, run.average and run.average:state(), {}
   for i, plateau in ipairs(plateausOf(run)) do saved.plateaus[i] = plateau:state() end
   gann.save(path, saved)
@@ -122,13 +155,20 @@ local function resume(run, path)
   core.set_random_state(unpack(random))
   errors.check(not isOther, 'gann.fit: %s is of a run on other data; pass resume = false to start afresh, after '
     .. 'model:loadState(gann.load(path).state) to keep its weights', path)
-  for _, name in ipairs { 'batch_size', 'batches', 'shuffle', 'accumulate' } do
+  plan.validation = plan.validation or ownPlan.validation -- the first format lacks it
+  for _, name in ipairs { 'batch_size', 'validation', 'batches', 'shuffle', 'accumulate' } do
     errors.check(plan[name] == ownPlan[name], 'gann.fit: %s is of a run with %s = %s, but this one has %s', path, name,
       plan[name], ownPlan[name])
   end
   errors.check(part(saved, 'optimizer', 'table').kind == run.optimizer.className,
     'gann.fit: %s is of a run with %s, but this one has %s', path, saved.optimizer.kind, run.optimizer.className)
   snapshot.restore(run, saved, 'gann.fit: ' .. path)
+  for module in pairs(ranks.own > 0 and borrow.carried(run.model) or {}) do
+    rawset(module, '_carried', nil) -- it is of the first rank's rows
+  end
+  local switches = saved.switches and part(saved, 'switches', 'table') or {}
+  restoreSwitches(run, switches.train and part(switches, 'train', 'table') or {},
+    switches.frozen and part(switches, 'frozen', 'table') or {})
   checkFrozen(run.model:state(), path, part(saved, 'learning', 'table'))
   run.optimizer:loadState(saved.optimizer)
   if run.average and saved.average then run.average:loadState(saved.average) end
@@ -170,6 +210,7 @@ function checkpoint.open(run)
   if path then ranks.once(checkWritable, path) end
   from = from == true and isThere and path or type(from) == 'string' and from
   if not (path or from) then return end
+  run.initialSwitches = switchesOf(run.model)
   local training, validation = run.source.data, run.validation and run.validation.data
   run.digests = { training = training and digest.of(training), validation = validation and digest.of(validation) }
   ranks.together(function() return from and resume(run, from) end)

@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local metrics = require 'gann.train.metrics'
 local newLedger = require 'gann.train.ledger'
+local nn = require 'gann.nn.criteria'
 local options = require 'gann.options'
 local ragged = require 'gann.ragged'
 local rows = require 'gann.train.rows'
@@ -15,6 +16,36 @@ local gann = require 'gann.namespace'
 
 local evaluate = {}
 
+local function isParallel(criterion)
+  return type(criterion) == 'table' and criterion.loss == nn.ParallelCriterion.loss
+end
+
+--- Calls fn(criterion, factor, output, targets) on each term of a loss. The output or the targets may be absent.
+---@param fn function
+---@param criterion any
+---@param factor number|gann.Tensor
+---@param output any
+---@param targets any
+function evaluate.eachTerm(fn, criterion, factor, output, targets)
+  if not isParallel(criterion) then return fn(criterion, factor, output, targets) end
+  if output then criterion:checkLists(output, targets) end
+  errors.check(not targets or criterion.repeatTarget or type(targets) == 'table',
+    'ParallelCriterion: needs a list of targets')
+  for i, part in ipairs(criterion.parts) do
+    evaluate.eachTerm(fn, part.criterion, factor * part.weight, output and output[i],
+      targets and (criterion.repeatTarget and targets or targets[i]))
+  end
+end
+
+-- How many terms a loss has, and whether each is a sum over the batch.
+local function surveyTerms(criterion)
+  local count, areSums = 0, true
+  evaluate.eachTerm(function(term)
+    count, areSums = count + 1, areSums and type(term) == 'table' and term.sizeAverage == false
+  end, criterion, 1)
+  return count, areSums
+end
+
 --- A model with the means to score it.
 ---@class gann.Scorer
 ---@field model nn.Module
@@ -22,6 +53,7 @@ local evaluate = {}
 ---@field stacking? gann.Stacking
 ---@field criterion? function
 ---@field sums boolean the criterion sums over a batch, and does not average
+---@field terms integer in the loss
 ---@field metrics table<string, function>
 ---@field ledger gann.Ledger
 
@@ -32,13 +64,15 @@ local evaluate = {}
 function evaluate.scorer(owner, model, chosen)
   local dtype, device = borrow.placement(owner, model)
   local place, augment = rows.placer(dtype, device), chosen.augment
+  local terms, sums = surveyTerms(chosen.criterion)
   local function prepare(inputs, targets) return place(augment and augment(place(inputs), place(targets)) or inputs) end
   return {
     model = model,
     place = place,
     stacking = stacking.of(model, prepare),
     criterion = chosen.criterion and metrics.checkCallable(owner .. ': the criterion', chosen.criterion),
-    sums = type(chosen.criterion) == 'table' and chosen.criterion.sizeAverage == false,
+    sums = sums,
+    terms = terms,
     metrics = metrics.read(chosen.metrics, chosen.criterion),
     ledger = newLedger(device),
   }
@@ -60,11 +94,7 @@ end
 ---@param batch {targets: any, weights: gann.Tensor?}
 ---@return gann.Tensor
 function evaluate.loss(criterion, output, batch)
-  if batch.weights and type(criterion) == 'function' then
-    local signature = debug.getinfo(criterion, 'u')
-    errors.check(signature.nparams >= 3 or signature.isvararg,
-      'the criterion would ignore the sample weights; it must take (output, targets, weights)')
-  end
+  if batch.weights and type(criterion) == 'function' then check.weighs(criterion) end
   local loss = check.tensor("the criterion's result", criterion(output, batch.targets, batch.weights))
   if loss:nElement() ~= 1 then errors.raise("the criterion's result must have one element, not %s", loss:size()) end
   return loss
@@ -80,6 +110,17 @@ function evaluate.divisor(criterion, targets, weights)
   return own and own(criterion, select(2, ragged.rows(nil, targets, weights))) or ragged.weightOf(targets, weights)
 end
 
+-- Each term of a parallel criterion is a mean with a divisor of its own, and so is counted apart.
+local function addTerms(tally, scorer, output, batch)
+  local number = 0
+  evaluate.eachTerm(function(term, factor, part, targets)
+    local loss = evaluate.loss(term, part, { targets = targets, weights = batch.weights }) * factor
+    number = number + 1
+    local divisor = evaluate.divisor(term, targets, batch.weights) or metrics.weightOf(batch)
+    metrics.addTerm(tally, scorer, number, loss, divisor)
+  end, scorer.criterion, 1, output, batch.targets)
+end
+
 --- Adds up the loss and metrics over one epoch of a source.
 ---@param scorer gann.Scorer
 ---@param source gann.BatchSource
@@ -88,10 +129,12 @@ end
 ---@return gann.Tally
 function evaluate.tally(scorer, source, epoch, wanted)
   local tally, number = metrics.newTally(), 0
+  local hasParts = isParallel(scorer.criterion) and not scorer.sums
   local function score(load)
     local batch = evaluate.place(scorer, load())
     local output = scorer.model:forward(batch.inputs)
-    local loss = scorer.criterion and evaluate.loss(scorer.criterion, output, batch) or 0
+    if hasParts then addTerms(tally, scorer, output, batch) end
+    local loss = scorer.criterion and not hasParts and evaluate.loss(scorer.criterion, output, batch) or 0
     local divisor = evaluate.divisor(scorer.criterion, batch.targets, batch.weights)
     metrics.add(tally, scorer, loss, output, batch, divisor)
   end

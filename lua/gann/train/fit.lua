@@ -1,5 +1,6 @@
 -- gann.fit's options and data. train/run.lua has the loop.
 local batches = require 'gann.train.batches'
+local borrow = require 'gann.nn.borrow'
 local check = require 'gann.check'
 local checkpoint = require 'gann.train.checkpoint'
 local class = require 'gann.class'
@@ -22,7 +23,7 @@ local NONE, OWNER = options.NONE, 'gann.fit'
 ---@field epochs? integer 1 by default
 ---@field batch_size? integer 32 by default
 ---@field accumulate? integer how many batches a step takes, 1 by default
----@field shuffle? boolean true by default
+---@field shuffle? boolean true by default, unless a layer is stateful
 ---@field drop_last? boolean leaves out each epoch's last batch if it is short
 ---@field steps_per_epoch? integer for an iterator: the length of an epoch
 ---@field sample_weights? gann.Tensor one for each row
@@ -113,6 +114,7 @@ function gann.fit(model, inputs, targets, settings)
   local Run = require(ranks.count > 1 and 'gann.train.parallel' or 'gann.train.run')
   local scorer = evaluate.scorer(OWNER, model, chosen)
   chosen.stacking = scorer.stacking
+  if settings.shuffle == nil and next(borrow.carried(model)) then chosen.shuffle = false end
   local run = Run:new(scorer, chosen, openSources(inputs, targets, chosen))
   checkpoint.open(run)
   return run:train()

@@ -25,6 +25,9 @@ local BUILT_IN = {
   mse = errorMetric('mse', function(difference) return gann.pow(difference, 2) end),
 }
 
+-- A metric that takes no weights is a plain mean over the rows, however they are batched.
+local function byRows(score, meanWeight) return score, 1 / meanWeight end
+
 local RESERVED = { loss = true, epoch = true, lr = true, seconds = true }
 
 --- Functions by name, from a table that lists built-in names and maps other names to functions.
@@ -40,9 +43,11 @@ function metrics.read(given, criterion)
     else
       errors.check(not RESERVED[key] and not tostring(key):find('^val_'), 'a metric cannot be called %s', key)
       local fn = metrics.checkCallable('the metric ' .. key, value)
-      byName[key] = function(...)
-        local score = fn(...)
-        return gann.isTensor(score) and score or check.type('the metric ' .. key, score, 'number')
+      byName[key] = function(output, targets, weights)
+        local score = fn(output, targets, weights)
+        score = gann.isTensor(score) and score or check.type('the metric ' .. key, score, 'number')
+        if not weights or type(fn) ~= 'function' or check.takesWeights(fn) then return score end
+        return byRows, score, weights:double():mean()
       end
     end
   end
@@ -113,6 +118,19 @@ function metrics.add(tally, scorer, loss, output, batch, divisor)
   scorer.ledger:post(countLoss, tally, scorer.sums, loss, weight, divisor)
 end
 
+local TERM = 'term of the loss '
+
+--- Counts in a batch's mean of one term of the loss. The means of the terms are added to that of the loss.
+---@param tally gann.Tally
+---@param scorer gann.Scorer
+---@param number integer
+---@param loss gann.Score
+---@param divisor gann.Score
+function metrics.addTerm(tally, scorer, number, loss, divisor)
+  count(tally, TERM .. number, 0, 0) -- listed, even if all its targets are ignored
+  scorer.ledger:post(countMetric, tally, TERM .. number, divisor, loss)
+end
+
 --- Counts one tally into another.
 ---@param tally gann.Tally
 ---@param other gann.Tally
@@ -127,6 +145,7 @@ end
 function metrics.sumOverRanks(tally, scorer)
   local names, numbers = { 'loss', unpack(scorer.metrics.accuracy and accuracy.PARTS or {}) }, {}
   for name in pairs(scorer.metrics) do names[#names + 1] = name end
+  for number = 1, scorer.terms do names[#names + 1] = TERM .. number end
   table.sort(names)
   for i, name in ipairs(names) do
     numbers[2 * i - 1], numbers[2 * i] = tally.sums[name] or 0, tally.weights[name] or 0
@@ -143,6 +162,11 @@ end
 function metrics.means(tally)
   local means = {}
   for name, sum in pairs(tally.sums) do means[name] = sum / tally.weights[name] end
+  for number = 1, math.huge do
+    local name = TERM .. number
+    if not means[name] then break end
+    means.loss, means[name] = means.loss + (tally.weights[name] > 0 and means[name] or 0), nil
+  end
   accuracy.resolve(means)
   return means
 end

@@ -1,9 +1,7 @@
 -- The loss of a step whose rows lie in several batches, or on several ranks. A mean over all of them is the sum of
 -- each part's mean times its share of the divisor, and the divisors follow from the targets alone.
-local errors = require 'gann.errors'
 local evaluate = require 'gann.train.evaluate'
 local metrics = require 'gann.train.metrics'
-local nn = require 'gann.nn.criteria'
 local ranks = require 'gann.train.ranks'
 local scores = require 'gann.train.scores'
 
@@ -14,19 +12,7 @@ local objective = {}
 ---@field weight gann.Score of those rows
 ---@field divisors number[] one for each term of the loss
 
--- Calls fn(criterion, factor, output, targets) on each term of a loss. The output or the targets may be absent.
-local function eachTerm(fn, criterion, factor, output, targets)
-  if type(criterion) ~= 'table' or criterion.loss ~= nn.ParallelCriterion.loss then
-    return fn(criterion, factor, output, targets)
-  end
-  if output then criterion:checkLists(output, targets) end
-  errors.check(not targets or criterion.repeatTarget or type(targets) == 'table',
-    'ParallelCriterion: needs a list of targets')
-  for i, part in ipairs(criterion.parts) do
-    eachTerm(fn, part.criterion, factor * part.weight, output and output[i],
-      targets and (criterion.repeatTarget and targets or targets[i]))
-  end
-end
+local eachTerm = evaluate.eachTerm
 
 --- Adds up a step's batches over the ranks, and leaves each one's `weight` and `divisors` in it.
 ---@param criterion any

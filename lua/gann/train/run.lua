@@ -51,7 +51,8 @@ local BAD_LOSS = OWNER .. ': the loss is %s, so no step was taken'
 ---@field progress gann.Progress
 ---@field position gann.Position
 ---@field statistics? gann.Statistics once the model is built
----@field modes table<nn.Module, boolean> of the layers, as this epoch began
+---@field modes table<nn.Module, boolean> of the layers, as this epoch began or as a checkpoint has them
+---@field initialSwitches gann.Switches
 ---@field stopped? boolean by a callback
 ---@field loss? number of the latest step that the ledger has read
 ---@field runsAhead? boolean the GPU checks each step, and skips all those from a bad one until the next read
@@ -65,8 +66,8 @@ function Run:epochNumber() return #self.position.history + 1 end
 
 function Run:augment(batch)
   if not self.options.augment then return batch end
-  local inputs, targets = self.options.augment(batch.inputs, batch.targets)
-  errors.check(inputs, '%s: augment must return the inputs, and may return the targets too', OWNER)
+  local inputs, targets, surplus = self.options.augment(batch.inputs, batch.targets)
+  errors.check(inputs and not surplus, '%s: augment must return the inputs, perhaps the targets, and no more', OWNER)
   return evaluate.place(self,
     batches.gather(OWNER .. ': augment', inputs, targets or batch.targets, batch.weights, self.stacking))
 end
@@ -287,7 +288,9 @@ function Run:validate(epoch) return evaluate.means(self, evaluate.tally(self, se
 function Run:score(record, start)
   local position = self.position
   if self.validation then
-    for name, value in pairs(self:validate(record.epoch)) do record['val_' .. name] = value end
+    for name, value in pairs(borrow.afresh(self.model, self.validate, self, record.epoch)) do
+      record['val_' .. name] = value
+    end
   end
   record.seconds = position.seconds + gann.clock() - start
   if self.stoppingRule then position.best = stopping.best(self.stoppingRule, position.best, record, self) end
@@ -319,6 +322,7 @@ function Run:isOver()
 end
 
 function Run:trainEpochs()
+  borrow.setModes(self.modes or {})
   stopping.start(self.stoppingRule, self.position)
   while not self:isOver() do
     self:trainEpoch()

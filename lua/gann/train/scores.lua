@@ -35,14 +35,25 @@ function scores.mean(values, weights)
   return perRow:dot(weights:double():view(-1)) / weights:double():sum()
 end
 
+--- Whether two tensors' elements pair up in order: their shapes differ only in axes of size 1, or one is made flat.
+---@param a gann.Tensor
+---@param b gann.Tensor
+---@return boolean
+function scores.pairUp(a, b)
+  local x, y = a:squeeze(), b:squeeze()
+  local isFlat = math.min(x:dim(), y:dim()) <= 1 or math.min(a:dim(), b:dim()) == 2 and a:size(1) == b:size(1)
+  return a:nElement() == b:nElement() and (isFlat or x:isSameSizeAs(y))
+end
+
 --- The targets in the output's shape and dtype.
 ---@param name string
 ---@param output gann.Tensor
 ---@param targets any
 ---@return gann.Tensor
 function scores.alongside(name, output, targets)
-  errors.check(check.tensor(name .. ': the targets', targets):nElement() == output:nElement(),
-    '%s: %s values cannot be compared with targets of %s', name, output:size(), targets:size())
+  if not (check.tensor(name .. ': the targets', targets):isSameSizeAs(output) or scores.pairUp(output, targets)) then
+    errors.raise('%s: %s values cannot be compared with targets of %s', name, output:size(), targets:size())
+  end
   return targets:viewAs(output):typeAs(output)
 end
 

@@ -1,4 +1,5 @@
--- A model's buffers, such as running statistics, which a forward pass may change or replace.
+-- What a forward pass may change or replace in a model: buffers, such as running statistics, and carried states.
+local borrow = require 'gann.nn.borrow'
 local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
@@ -12,6 +13,7 @@ local NOT_FINITE = '%s: its %s is not finite, so no step was taken'
 
 ---@class gann.Statistics
 ---@field [integer] {module: nn.Module, name: string, backup: gann.Tensor, isWatched: boolean}
+---@field carried table<nn.Module, gann.Tensor[]|false>
 local Statistics = {}
 Statistics.__index = Statistics
 
@@ -27,6 +29,7 @@ local function isFinite(tensor) return not tensor:isFloating() or core.sum_of_sq
 --- Notes the present values, unless the GPU refused the step that led to them.
 ---@param refused? gann.Tensor
 function Statistics:backUp(refused)
+  for module in pairs(self.carried) do self.carried[module] = rawget(module, '_carried') or false end
   for _, each in ipairs(self) do
     if refused and fits(each) and each.backup:device() == 'cuda' then
       local former = each.backup
@@ -42,6 +45,7 @@ end
 
 --- Goes back to them.
 function Statistics:restore()
+  for module, state in pairs(self.carried) do rawset(module, '_carried', state or nil) end
   for _, each in ipairs(self) do
     if fits(each) then
       core.copy(tensorOf(each), each.backup)
@@ -89,7 +93,7 @@ end
 ---@param model nn.Module
 ---@return gann.Statistics
 return function(model)
-  local statistics = setmetatable({}, Statistics)
+  local statistics = setmetatable({ carried = borrow.carried(model) }, Statistics)
   model:apply(function(module)
     for _, slot in ipairs(module._slots or {}) do
       local tensor = not slot.isParameter and module[slot.name]

@@ -119,6 +119,16 @@ local function checkDirection(self, what, given)
   return given
 end
 
+-- A layer with the same settings, and weights of its own.
+local function twinOf(recurrent)
+  local arguments = recurrent._arguments
+  local twin = getmetatable(recurrent)(unpack(arguments, 1, arguments.n))
+  for _, key in ipairs { 'dropout', 'go_backwards', 'return_sequences', 'return_state', 'stateful' } do
+    twin[key] = recurrent[key]
+  end
+  return twin
+end
+
 ---@param space upstride.Space
 ---@param recurrent upstride.Recurrent
 ---@param given? table
@@ -126,8 +136,7 @@ function Bidirectional:init(space, recurrent, given)
   local chosen = layer.configure(self, space, given, { merge_mode = 'concat', backward_layer = options.NONE })
   check.choice('Bidirectional: merge_mode', chosen.merge_mode, MERGES)
   self.merge_mode, self.forward_layer = chosen.merge_mode, checkDirection(self, 'the layer', recurrent)
-  local arguments = recurrent._arguments
-  local twin = chosen.backward_layer or getmetatable(recurrent)(unpack(arguments, 1, arguments.n))
+  local twin = chosen.backward_layer or twinOf(recurrent)
   self.backward_layer = checkDirection(self, 'backward_layer', twin)
   errors.check(twin._timeLast == recurrent._timeLast
     and not (given and given.data_format and asksTimeLast(given) ~= recurrent._timeLast),
