@@ -32,6 +32,23 @@ local CASES = {
     outside = -1 },
   { 'Beta', state = { log_alpha = log(2), log_beta = log(3) }, at = { 0.25, 12 * 0.25 * 0.75 ^ 2 },
     mode = 1 / 3, mean = 0.4, variance = 0.04, outside = 1 },
+  { 'LogNormal', state = { mean = 1, log_std = log(0.5) }, at = { math.exp(2), math.exp(-4) / math.sqrt(math.pi / 2) },
+    mode = math.exp(0.75), mean = math.exp(1.125), variance = math.exp(2.25) * (math.exp(0.25) - 1), outside = 0 },
+  -- The sigmoid is 1/4, 1/2 and 3/4 at the edges.
+  { 'DiscreteLogistic', options = { categories = 4 }, state = { location = 1.5, log_scale = -log(log(3)) },
+    at = { 1, 0.25 }, mean = 1.5, variance = 1.25, outside = 4 },
+  { 'DiscreteLogistic', options = { categories = 3 }, state = { location = 0.5, log_scale = -log(log(9)) },
+    at = { 2, 0.1 }, mode = 0, mean = 0.6, variance = 0.44, outside = 0.5 },
+  { 'Histogram', options = { edges = { 0, 1, 5 } }, state = { logits = { 0, log(3) }, edges = { 0, 1, 5 } },
+    at = { 5, 3 / 16 }, mode = 0.5, mean = 2.375, variance = 421 / 192, outside = 5.5 },
+  { 'Histogram', options = { edges = { 0, 1, 5 }, whole = true }, state = { logits = { 0, log(7) }, edges = { 0, 1, 5 } },
+    at = { 4, 7 / 32 }, mode = 3, mean = 35 / 16, variance = 455 / 256, outside = 5 },
+  { 'Poisson', options = { zero_inflated = true }, state = { log_rate = log(2), zero_logits = -log(3) },
+    at = { 0, 0.25 + 0.75 * math.exp(-2) }, mode = 0, mean = 1.5, variance = 2.25, outside = -1, steps = 80 },
+  { 'Binomial', options = { trials = 4, zero_inflated = true }, state = { logits = log(3), zero_logits = -log(9) },
+    at = { 3, 0.9 * 108 / 256 }, mode = 3, mean = 2.7, variance = 1.485, outside = 5, steps = 80 },
+  { 'Gamma', options = { zero_inflated = true }, state = { log_concentration = log(3), log_rate = log(2), zero_logits = log(3) },
+    at = { 0, 0.75 }, mode = 0, mean = 0.375, variance = 39 / 64, outside = -1 },
 }
 
 local function make(case, features, multiplicity)
@@ -42,7 +59,7 @@ end
 
 local function known(case)
   local state = {}
-  for name, value in pairs(case.state) do state[name] = gann.DoubleTensor { { value } } end
+  for name, value in pairs(case.state) do state[name] = gann.DoubleTensor { name == 'edges' and value or { value } } end
   return make(case, 1, 1):loadState(state)
 end
 
@@ -64,13 +81,14 @@ for _, case in ipairs(CASES) do
       local leaf = helpers.perturb(make(case, 2, 3))
       local x = spn.sample(helpers.stack(leaf, { { 'product', 2 } }), 4)
       local discrete = leaf:countValues() or case[1] == 'Poisson'
+      if case[1] == 'Histogram' then x, discrete = x:floor(), true end
       if not discrete then x = helpers.hide(x:clamp(0.05, 0.95), 0.25) end
       gann.gradcheck(leaf, discrete and x:long() or x, { step = 1e-5 })
     end)
 
     it('has its mode and moments, and draws with them', function()
       local leaf = known(case)
-      assertClose(column(case.mode), spn.mpe(leaf, column(NAN)), 1e-12)
+      if case.mode then assertClose(column(case.mode), spn.mpe(leaf, column(NAN)), 1e-12) end
       local draws, mean, variance = spn.sample(leaf, 20000), spn.moments(leaf, column(NAN))
       assertClose(column(case.mean or NAN), mean)
       assertClose(column(case.variance or NAN), variance)
@@ -84,9 +102,22 @@ for _, case in ipairs(CASES) do
       end
     end)
 
+    it('gives ranges the share of its draws that lie in them', function()
+      local leaf = known(case)
+      local draws = spn.sample(leaf, 20000)
+      local cuts = draws:quantile { 0.05, 0.3, 0.6, 0.97 }:totable()
+      for _, range in ipairs { { NAN, cuts[1] }, { cuts[2], cuts[3] }, { cuts[3] + 0.3, cuts[4] + 0.6 }, { cuts[4], NAN } } do
+        local outside = draws:lt(range[1]):double():mean() + draws:gt(range[2]):double():mean()
+        assert.near(1 - outside:item(), spn.between(leaf, column(range[1]), column(range[2])):exp():item(), 0.012)
+      end
+      if leaf:countValues() or case[1] == 'Poisson' then
+        assertClose(log(case.at[2]), spn.between(leaf, column(case.at[1]), column(case.at[1]))[1], 1e-9)
+      end
+    end)
+
     it('is fitted by EM to where its gradient vanishes', function()
       local x, leaf = spn.sample(known(case), 500), make(case, 1, 1)
-      spn.em(leaf, x, { epochs = case[1] == 'Cauchy' and 80 or 1, batch_size = math.huge, smoothing = 0 })
+      spn.em(leaf, x, { epochs = case.steps or case[1] == 'Cauchy' and 80 or 1, batch_size = math.huge, smoothing = 0 })
       leaf(x):mean():backward()
       for _, gradient in pairs(leaf:gradients()) do assert.near(0, gradient:norm():item(), 1e-7) end
     end)

@@ -8,7 +8,9 @@ local helpers = { NAN = 0 / 0 }
 --- One leaf of each family that covers a single column.
 helpers.FAMILIES = {
   'Normal', 'Cauchy', 'Bernoulli', { 'Binomial', trials = 40 }, { 'Categorical', categories = 5 },
-  'Poisson', 'Gamma', 'Chi2', 'Beta',
+  'Poisson', 'Gamma', 'Chi2', 'Beta', 'LogNormal', { 'DiscreteLogistic', categories = 6 },
+  { 'Histogram', edges = { -1, 0.25, 0.5, 2, 7 } }, { 'Histogram', edges = { -2, 0, 1, 5 }, whole = true },
+  { 'Poisson', zero_inflated = true }, { 'LogNormal', zero_inflated = true },
 }
 
 --- A float64 stack on the given leaves. Each step is {'product', cardinality}, {'cross'} or {'sum', channels, dropout}.

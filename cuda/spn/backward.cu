@@ -166,6 +166,7 @@ gann_status count_leaves(const Slab<T> &slab, const Flows<T> &flows, const Plan 
     const spn_graph &graph = model->graph;
     int channel = split_off(tile, channels), number = split_off(tile, graph.leaf_count);
     const spn_leaf leaf = graph.leaves[number];
+    if (channel >= leaf.channels) return;
     int length = min(rows - tile * WARP, int64_t{WARP});
     const T *cells = x + tile * WARP * graph.columns;
     const T *flow = flows.of_leaves + tile * WARP * graph.flow_count + leaf_flows[number] + channel;

@@ -50,7 +50,8 @@ GANN_DEVICE void add_leaf(T (&totals)[GROUP], const spn_model *model, const spn_
 
   bool is_multivariate = spn_is_multivariate(model, &leaf);
   if (isnan(x) && !is_multivariate && !most_probable) return;
-  bool shares_observation = !isnan(x) && !is_multivariate && leaf.family != GANN_SPN_CATEGORICAL;
+  bool shares_observation = !isnan(x) && !is_multivariate && !spn_has_bins(leaf.family) &&
+                            !(leaf.zero_inflated && x == 0);
   spn_observation seen = spn_observe(leaf.family, leaf.size, x);
 #pragma unroll 1
   for (int c = first; c < first + count; c++) {

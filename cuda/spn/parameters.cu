@@ -24,7 +24,7 @@ template <typename Body> gann_status visit_channels(const gann_spn_model *circui
       apply_formula(circuit->on_device, count, [=] __device__(const spn_model *model, int64_t i) {
         int channel = split_off(i, channels);
         const spn_leaf leaf = model->graph.leaves[i];
-        body(model, &leaf, channel);
+        if (channel < leaf.channels) body(model, &leaf, channel);
       }));
   dim3 blocks(plan->sum_count,
               gann_min(gann_ceil_div(plan->widest_sum, SUM_WARPS), MOST_BLOCKS_PER_SUM));
@@ -87,6 +87,7 @@ struct Maximize {
   }
 
   GANN_DEVICE void operator()(const spn_model *model, const spn_node *sum, int channel) const {
+    if (sum->fixed) return;
     spn_array weights = spn_sum_table(model->tables, sum, channel);
     spn_array counts = spn_sum_table(statistics, sum, channel);
     spn_array logits = spn_sum_logits(model->parameters, sum, channel);
@@ -96,7 +97,16 @@ struct Maximize {
               spn_fit_logit(spn_get(weights, i), spn_get(counts, i), total, sum->inputs, step,
                             smoothing));
     });
+    Prepare{}(model, sum, channel);
   }
+};
+
+struct Store {
+  GANN_DEVICE void operator()(const spn_model *model, const spn_leaf *leaf, int channel) const {
+    spn_store_leaf(model, leaf, channel);
+  }
+
+  GANN_DEVICE void operator()(const spn_model *, const spn_node *, int) const {}
 };
 
 } // namespace
@@ -113,6 +123,9 @@ gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics,
   return visit_channels(model, Maximize{gann_spn_array(statistics), step, smoothing});
 }
 
+gann_status store(const gann_spn_model *model) { return visit_channels(model, Store{}); }
+
+GANN_KERNEL(GANN_CUDA, gann_spn_store_kernel, store);
 GANN_KERNEL(GANN_CUDA, gann_spn_prepare_kernel, prepare);
 GANN_KERNEL(GANN_CUDA, gann_spn_gradient_kernel, gradient);
 GANN_KERNEL(GANN_CUDA, gann_spn_maximize_kernel, maximize);

@@ -79,7 +79,8 @@ gann_status list_sums(Plan &plan, const spn_graph &graph) {
 
 gann_status index_leaves(Plan &plan, const spn_graph &graph) {
   if (graph.leaf_count == 0) return GANN_OK;
-  plan.leaf_channels = graph.leaves[0].channels;
+  for (int l = 0; l < graph.leaf_count; l++)
+    plan.leaf_channels = std::max(plan.leaf_channels, graph.leaves[l].channels);
   vector<int64_t> flows(graph.leaf_count);
   for (const spn_node *node = graph.nodes; node < graph.nodes + graph.node_count; node++)
     if (node->kind == SPN_LEAVES) std::fill_n(flows.begin() + node->first, node->count, node->flow);

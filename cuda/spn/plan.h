@@ -16,6 +16,7 @@
 extern "C" {
 #include "spn/descent.h"
 #include "spn/kernels.h"
+#include "spn/ranges.h"
 }
 
 namespace gann::spn {
@@ -39,7 +40,7 @@ struct Stage {
 struct Plan {
   std::vector<Stage> stages;
   int32_t sum_count = 0, widest_sum = 0;
-  int32_t leaf_channels = 0; // which all leaves share
+  int32_t leaf_channels = 0; // the most that a leaf has
 
   Scratch<Step> steps;
   Scratch<Chain> chains;

@@ -1,4 +1,4 @@
-// Sampling, most probable completions, and the posteriors of missing cells.
+// Sampling, most probable completions, the posteriors of missing cells, and ranges.
 #include "cuda/spn/walk.cuh"
 
 namespace gann::spn {
@@ -57,7 +57,7 @@ gann_status complete(const gann_tensor *out, const gann_tensor *scores, const ga
 
 // A thread takes one cell at one point, or the moments of one cell.
 gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const gann_tensor *flows,
-                      const gann_tensor *points_or_null) {
+                      const gann_tensor *points_or_null, const gann_tensor *columns_or_null) {
   const Plan *plan = nullptr;
   GANN_TRY(plan_of(&plan, pass->model));
   const int32_t *covers = plan->covers.data, *starts = plan->cover_starts.data;
@@ -66,10 +66,13 @@ gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const g
   spn_array points = points_or_null ? gann_spn_array(points_or_null) : spn_array{};
   int64_t width = points_or_null ? 1 : 3, per_cell = gann_size(out, 2) / width;
   double *results = data<double>(out);
+  const int64_t *columns = data<int64_t>(columns_or_null);
+  int64_t column_count = gann_size(out, 1);
 
   auto body = [=] __device__(const spn_model *model, int64_t item) {
     const spn_graph &graph = model->graph;
-    int64_t row = item, point = split_off(row, per_cell), column = split_off(row, graph.columns);
+    int64_t row = item, point = split_off(row, per_cell), column = split_off(row, column_count);
+    if (columns) column = columns[column] - 1;
     spn_array cells = row_of(x, row, graph.columns);
     if (!isnan(spn_get(cells, column))) return;
     double totals[3] = {}, summary[3] = {};
@@ -92,6 +95,28 @@ gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass, const g
   return apply_formula(pass->model->on_device, gann_numel(out) / width, body);
 }
 
+// A thread takes one channel of one node, for one row.
+gann_status events(const gann_tensor *out, const gann_spn_pass *pass,
+                   const gann_tensor *intervals) {
+  const Plan *plan = nullptr;
+  GANN_TRY(plan_of(&plan, pass->model));
+  spn_array x = gann_spn_array(pass->x), values = gann_spn_array(out);
+  const double *all_intervals = data<double>(intervals);
+  int64_t count = gann_size(intervals, 2), channels = plan->leaf_channels;
+  int64_t nodes = pass->model->host_graph->node_count;
+  auto body = [=] __device__(const spn_model *model, int64_t row) {
+    const spn_graph &graph = model->graph;
+    int channel = split_off(row, channels);
+    const spn_node node = graph.nodes[split_off(row, nodes)];
+    if (node.kind != SPN_LEAVES || channel >= node.channels) return;
+    spn_set(row_of(values, row, graph.flow_count), node.flow + channel,
+            spn_node_event(model, &node, channel, row_of(x, row, graph.columns),
+                           all_intervals + row * graph.columns * count * 3, count));
+  };
+  return apply_formula(pass->model->on_device, gann_size(out, 0) * nodes * channels, body);
+}
+
+GANN_KERNEL(GANN_CUDA, gann_spn_events_kernel, events);
 GANN_KERNEL(GANN_CUDA, gann_spn_complete_kernel, complete);
 GANN_KERNEL(GANN_CUDA, gann_spn_summarize_kernel, summarize);
 

@@ -49,28 +49,36 @@ static void sort_into_bins(uint8_t *bins, const double *values, int64_t rows, ce
     bin_by_rank(bins, cells, count);
 }
 
-// Over the rows in which both are observed, and weighted by the share of such rows.
-static double mutual_information(const uint8_t *a, const uint8_t *b, int64_t rows) {
-  // Two tables in turn, since runs of one pair would make each count wait for the last.
-  int64_t counts[2][BINS + 1][BINS + 1] = {0};
-  for (int64_t r = 0; r < rows; r++) counts[r & 1][a[r]][b[r]]++;
+// Over the rows in which both are observed, and times their number. `n_log_n` is by count.
+static double mutual_information(const uint8_t *a, const uint8_t *b, int64_t rows,
+                                 const double *n_log_n) {
+  // Four tables in turn, since runs of one pair would make each count wait for the last.
+  enum { TABLES = 4, STRIDE = BINS + 1, RUN = 1024 };
+  uint32_t counts[TABLES][STRIDE * STRIDE] = {0};
+  for (int64_t first = 0; first < rows; first += RUN) {
+    uint16_t pairs[RUN];
+    const int64_t length = gann_min(RUN, rows - first), whole = length / TABLES * TABLES;
+    for (int64_t r = 0; r < length; r++)
+      pairs[r] = (uint16_t)(a[first + r] * STRIDE + b[first + r]);
+    for (int64_t r = 0; r < whole; r += TABLES)
+      for (int t = 0; t < TABLES; t++) counts[t][pairs[r + t]]++;
+    for (int64_t r = whole; r < length; r++) counts[0][pairs[r]]++;
+  }
 
-  double of_a[BINS] = {0}, of_b[BINS] = {0}, total = 0, information = 0;
+  int64_t of_a[BINS] = {0}, of_b[BINS] = {0}, total = 0;
+  double information = 0;
   for (int i = 0; i < BINS; i++) {
     for (int j = 0; j < BINS; j++) {
-      double count = (double)(counts[0][i][j] += counts[1][i][j]);
+      int64_t count = 0;
+      for (int t = 0; t < TABLES; t++) count += counts[t][i * STRIDE + j];
+      information += n_log_n[count];
       of_a[i] += count;
       of_b[j] += count;
-      total += count;
     }
+    total += of_a[i];
   }
-  for (int i = 0; i < BINS; i++) {
-    for (int j = 0; j < BINS; j++) {
-      double count = (double)counts[0][i][j];
-      if (count > 0) information += count * log(count * total / (of_a[i] * of_b[j]));
-    }
-  }
-  return information;
+  for (int i = 0; i < BINS; i++) information -= n_log_n[of_a[i]] + n_log_n[of_b[i]];
+  return information + n_log_n[total];
 }
 
 // Prim's algorithm, which meets each pair of features once, and so stores no matrix.
@@ -78,13 +86,16 @@ static gann_status span(int64_t *parents, const uint8_t *bins, int64_t features,
   GANN_AUTO_FREE double *best = NULL; // each feature's strongest link to the tree; NaN once in it
   GANN_ALLOC(best, features);
   for (int64_t v = 0; v < features; v++) best[v] = -INFINITY;
+  GANN_AUTO_FREE double *n_log_n = NULL;
+  GANN_ALLOC(n_log_n, rows + 1);
+  for (int64_t n = 0; n <= rows; n++) n_log_n[n] = n ? (double)n * log((double)n) : 0;
   parents[0] = 0;
   for (int64_t newest = 0, placed = 1; placed < features; placed++) {
     best[newest] = NAN;
 #pragma omp parallel for schedule(dynamic, 8) num_threads(gann_thread_count())
     for (int64_t v = 0; v < features; v++) {
       if (isnan(best[v])) continue;
-      double information = mutual_information(bins + newest * rows, bins + v * rows, rows);
+      double information = mutual_information(bins + newest * rows, bins + v * rows, rows, n_log_n);
       if (information <= best[v]) continue;
       best[v] = information;
       parents[v] = newest + 1;

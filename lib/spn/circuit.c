@@ -127,6 +127,44 @@ int32_t gann_builder_sum(gann_builder *builder, int32_t *children, int64_t count
   return node;
 }
 
+static void copy_leaves(gann_builder *builder, const spn_graph *from, int64_t parameters,
+                        int64_t tables) {
+  spn_graph *graph = &builder->graph;
+  for (int i = 0; i < from->leaf_count; i++) {
+    spn_leaf leaf = from->leaves[i];
+    for (int k = 0; k < 3; k++) leaf.parameters[k] += parameters;
+    if (leaf.has_floors) leaf.floors += parameters;
+    if (leaf.family == GANN_SPN_HISTOGRAM) leaf.edges += parameters;
+    leaf.table += tables;
+    leaf.reading += graph->reading_count;
+    builder->leaves[graph->leaf_count++] = leaf;
+  }
+  graph->reading_count += from->reading_count;
+  graph->multivariate_width =
+      (int32_t)gann_max(graph->multivariate_width, from->multivariate_width);
+}
+
+int32_t gann_builder_circuit(gann_builder *builder, const gann_circuit *circuit) {
+  const spn_graph *from = &circuit->graph, before = builder->graph;
+  spn_graph *graph = &builder->graph;
+  for (int i = 0; i < circuit->shape_count; i++)
+    gann_builder_parameter(builder, &circuit->shapes[i]);
+  reserve(builder, &graph->table_size, from->table_size);
+  copy_leaves(builder, from, before.parameter_count, before.table_size);
+  for (int i = 0; i < from->child_count; i++)
+    builder->children[graph->child_count++] = from->children[i] + before.node_count;
+  for (int n = 0; n < from->node_count; n++) {
+    spn_node node = from->nodes[n];
+    node.first += node.kind == SPN_LEAVES ? before.leaf_count : before.child_count;
+    node.logits += before.parameter_count;
+    node.table += before.table_size;
+    node.root = -1;
+    node.stack_index = 0;
+    builder->nodes[graph->node_count++] = node;
+  }
+  return graph->node_count - 1;
+}
+
 static int child_count(const spn_node *node) { return node->kind > SPN_LEAVES ? node->count : 0; }
 
 // Gives each node under the roots its depth-first position, and a stack index above those of its
@@ -183,7 +221,7 @@ static void write_arrays(gann_circuit *circuit, const gann_builder *builder,
   for (int n = 0; n < builder->graph.node_count; n++)
     if (positions[n] >= 0) nodes[positions[n]] = builder->nodes[n];
   for (int i = 0; i < graph->child_count; i++)
-    ((int32_t *)graph->children)[i] = positions[builder->children[i]];
+    ((int32_t *)graph->children)[i] = (int32_t)gann_max(positions[builder->children[i]], 0);
   memcpy((spn_leaf *)graph->leaves, builder->leaves, graph->leaf_count * sizeof(spn_leaf));
 
   for (spn_node *node = nodes; node < nodes + graph->node_count; node++) {
@@ -230,12 +268,14 @@ gann_status gann_builder_finish(gann_circuit **out, gann_builder *builder, const
 
 void gann_circuit_retain(gann_circuit *circuit) { circuit->references++; }
 
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
 void gann_circuit_release(gann_circuit *circuit) {
   if (!circuit || --circuit->references > 0) return;
   for (int device = 0; device < GANN_DEVICE_COUNT; device++) gann_release(&circuit->arrays[device]);
   for (gann_spn_plan *plan = circuit->plans; plan < circuit->plans + GANN_DEVICE_COUNT; plan++)
     if (plan->data) plan->release(plan->data);
   gann_release(&circuit->structure);
+  gann_circuit_release(circuit->above_leaves);
   gann_free(circuit->shapes);
   gann_free(circuit);
 }
@@ -253,5 +293,26 @@ gann_status gann_circuit_graph(spn_graph *out, gann_circuit *circuit, gann_devic
   }
   *out = circuit->graph;
   point_at(out, &circuit->arrays[device]);
+  return GANN_OK;
+}
+
+gann_status gann_circuit_above_leaves(const gann_circuit **out, gann_circuit *circuit) {
+  const spn_graph *from = &circuit->graph;
+  if (!circuit->above_leaves) {
+    GANN_AUTO_BUILDER gann_builder builder = {0};
+    GANN_TRY(gann_builder_start(&builder, gann_max(from->node_count, from->child_count),
+                                from->leaf_count, circuit->shape_count));
+    int32_t root = gann_builder_circuit(&builder, circuit);
+    for (spn_node *node = builder.nodes; node <= builder.nodes + root; node++) {
+      if (node->kind != SPN_LEAVES) continue;
+      node->kind = SPN_INPUT;
+      node->first = (int32_t)limited(&builder, node->flow, INT32_MAX);
+      node->count = 0;
+    }
+    builder.graph.leaf_count = builder.graph.reading_count = 0;
+    builder.graph.columns = from->flow_count;
+    GANN_TRY(gann_builder_finish(&circuit->above_leaves, &builder, &root, 1, NULL));
+  }
+  *out = circuit->above_leaves;
   return GANN_OK;
 }

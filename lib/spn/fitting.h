@@ -81,6 +81,10 @@ GANN_FORMULA spn_law spn_fit(spn_law law, spn_triple old, spn_triple means, spn_
     law.a = log(fmax(m1, least1) / fmax(m2, fmax(least2, SPN_LEAST_PROBABILITY)));
     return law;
   case GANN_SPN_POISSON: law.a = fmax(m1, least1); return law;
+  case GANN_SPN_LOG_NORMAL:
+    law.a = m1;
+    law.b = fmax(sqrt(fmax(m2 - m1 * m1, noise2 + 2 * fabs(m1) * noise1)), limits.floor);
+    return law;
   case GANN_SPN_BETA: return spn_fit_beta(m1, m2, noise1 * exp(m1) + noise2 * exp(m2), limits);
   case GANN_SPN_CHI2: law.a = spn_inverse_digamma(m1 - M_LN2); return law;
   default: m2 = fmax(m2, least2); return spn_fit_gamma(m1, m2, noise1 + noise2 / m2, limits);

@@ -26,6 +26,7 @@ typedef struct spn_node {
   // is `paired`, the cross products of each two children. All of these terms have the same sizes.
   int32_t inputs;
   bool paired;
+  bool fixed;     // EM leaves its weights alone
   int64_t logits; // (inputs, channels), in the parameters
   int64_t table;  // (inputs + 1, channels): the weights, then the log of their normalisers
 
@@ -41,12 +42,14 @@ typedef struct spn_leaf {
   gann_spn_family family;
   int32_t channels, size;
   int32_t column, width; // the columns it covers
-  bool repeats;          // an earlier leaf covers the same ones
-  bool has_floors;
+  int32_t reading;       // leaves with the same number differ in their parameters alone
+  bool repeats;          // an earlier leaf has that number
+  bool has_floors, zero_inflated, whole;
   int64_t parameters[3]; // where its first channel starts in each of its family's parameters
   int64_t table;         // (some rows, channels); leaves.h says which
   union {
     int64_t floors;   // with `has_floors`: where those of its columns start, in the parameters
+    int64_t edges;    // a histogram's, likewise
     double min_scale; // otherwise, the floor of them all
   };
 } spn_leaf;
@@ -57,7 +60,7 @@ typedef struct spn_graph {
   const spn_node *nodes;
   const int32_t *children;
   const spn_leaf *leaves;
-  int32_t node_count, child_count, leaf_count;
+  int32_t node_count, child_count, leaf_count, reading_count;
   int64_t columns, roots,
       channels; // the input is (rows, columns), the output (rows, roots, channels)
   int64_t parameter_count, table_size, value_count, stack_size, flow_count;

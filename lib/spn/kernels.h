@@ -44,12 +44,19 @@ typedef gann_status gann_spn_backward_kernel(const gann_tensor *statistics,
                                              const gann_spn_pass *pass,
                                              const gann_tensor *workspace, const gann_tensor *grad);
 
-// Two uses of the statistics: the parameters' gradient, and EM's update of the parameters.
+// Two uses of the statistics: the parameters' gradient, and EM's update. That keeps the
+// tables up to date, and the parameters too, but for the logits of bins, which wait for `store`.
 typedef gann_status gann_spn_gradient_kernel(const gann_tensor *out, const gann_spn_model *model,
                                              const gann_tensor *statistics);
 typedef gann_status gann_spn_maximize_kernel(const gann_spn_model *model,
                                              const gann_tensor *statistics, double step,
                                              double smoothing);
+typedef gann_status gann_spn_store_kernel(const gann_spn_model *model);
+
+// Fills `out`, zeros of (rows, flow_count), with spn_node_event of each SPN_LEAVES node.
+// `intervals` is float64 (rows, columns, count, 3).
+typedef gann_status gann_spn_events_kernel(const gann_tensor *out, const gann_spn_pass *pass,
+                                           const gann_tensor *intervals);
 
 // Fills the missing cells of `out`, a copy of x: an upward pass, by max-product if
 // `most_probable`, and spn_descend. `log_prior`, (rows, channels), weighs the root's channels.
@@ -58,10 +65,12 @@ typedef gann_status gann_spn_complete_kernel(const gann_tensor *out, const gann_
                                              const gann_spn_pass *pass,
                                              const gann_tensor *log_prior, bool most_probable);
 // For each missing cell, mixes spn_leaf_summary over its leaves and channels by their flows.
-// `out` is float64 zeros: (rows, columns, points), or (rows, columns, 3) without points.
+// `out` is float64 zeros: (rows, columns, points), or (rows, columns, 3) without points. It has
+// only the `columns`, int64 from 1, if those are given.
 typedef gann_status gann_spn_summarize_kernel(const gann_tensor *out, const gann_spn_pass *pass,
                                               const gann_tensor *flows,
-                                              const gann_tensor *points_or_null);
+                                              const gann_tensor *points_or_null,
+                                              const gann_tensor *columns_or_null);
 
 static inline spn_array gann_spn_array(const gann_tensor *x) {
   spn_array array = {gann_data(x), 1, GANN_FOR_REAL(x->dtype, false, true)};

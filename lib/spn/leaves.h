@@ -1,14 +1,19 @@
 // What the kernels do with one channel of a leaf of any family. `row` is a whole row of the data.
 //
-// A channel's table holds the three coefficients of univariate.h, or a Categorical's
-// log-probabilities. A multivariate Normal uses only the statistics that share the table's layout.
+// A channel's table holds the three coefficients of univariate.h, or the log-probabilities of
+// bins.h. A multivariate Normal uses only the statistics that share the table's layout.
 //
 // Where a log-density is base + c0 + c1 t1 + c2 t2, the terms can be 1e10 times their sum. Such a
 // leaf is evaluated in double precision whatever the dtype. Its table holds five numbers, each as
 // the sum of two entries: the coefficients, and a centre for t1 and t2. Its statistics
 // are taken about that centre, which keeps their precision in float32.
+//
+// Such a leaf may be zero-inflated: with some chance it gives 0, and otherwise follows its law. The
+// log of the other chance is then part of c0. One more entry holds log p(0), and counts the zeros.
 #pragma once
 
+#include "spn/bins.h"
+#include "spn/logistic.h"
 #include "spn/multivariate.h"
 #include "spn/sums.h"
 #include "spn/univariate.h"
@@ -18,6 +23,8 @@ GANN_FORMULA int spn_parameter_count(gann_spn_family family) {
   case GANN_SPN_NORMAL:
   case GANN_SPN_CAUCHY:
   case GANN_SPN_GAMMA:
+  case GANN_SPN_LOG_NORMAL:
+  case GANN_SPN_DISCRETE_LOGISTIC:
   case GANN_SPN_BETA: return 2;
   case GANN_SPN_MULTIVARIATE_NORMAL: return 3;
   default: return 1;
@@ -31,7 +38,8 @@ GANN_FORMULA bool spn_is_multivariate(const spn_model *model, const spn_leaf *le
 
 GANN_FORMULA bool spn_needs_doubles(const spn_leaf *leaf) {
   switch (leaf->family) {
-  case GANN_SPN_BINOMIAL: return leaf->size > 1;
+  case GANN_SPN_BINOMIAL: return leaf->size > 1 || leaf->zero_inflated;
+  case GANN_SPN_LOG_NORMAL:
   case GANN_SPN_POISSON:
   case GANN_SPN_GAMMA:
   case GANN_SPN_CHI2:
@@ -40,7 +48,7 @@ GANN_FORMULA bool spn_needs_doubles(const spn_leaf *leaf) {
   }
 }
 
-enum { SPN_SPLIT_NUMBERS = 5 };
+enum { SPN_SPLIT_NUMBERS = 5, SPN_ZERO_ENTRY = 2 * SPN_SPLIT_NUMBERS };
 
 GANN_FORMULA void spn_set_split(spn_array table, int k, double value) {
   spn_set(table, k, value);
@@ -53,10 +61,10 @@ GANN_FORMULA double spn_get_split(spn_array table, int k) {
 }
 
 GANN_FORMULA int spn_table_rows(const spn_leaf *leaf) {
-  if (spn_needs_doubles(leaf)) return 2 * SPN_SPLIT_NUMBERS;
+  if (spn_needs_doubles(leaf)) return SPN_ZERO_ENTRY + leaf->zero_inflated;
   if (leaf->family == GANN_SPN_MULTIVARIATE_NORMAL)
     return 1 + leaf->width + spn_packed(leaf->width, 0);
-  return leaf->family == GANN_SPN_CATEGORICAL ? leaf->size : 3;
+  return spn_has_bins(leaf->family) ? leaf->size : 3;
 }
 
 // One channel's entries, within the tables or the statistics.
@@ -79,25 +87,42 @@ GANN_FORMULA spn_triple spn_leaf_centre(const spn_model *model, const spn_leaf *
   return spn_triple_of(0, spn_get_split(table, 3), spn_get_split(table, 4));
 }
 
-// A channel's summed statistics, with the centre added back.
-GANN_FORMULA spn_triple spn_leaf_statistics(const spn_model *model, const spn_leaf *leaf,
-                                            int channel, spn_array statistics) {
+// Where a zero-inflated leaf's first logit lies, among the parameters.
+GANN_FORMULA int64_t spn_zero_logits(const spn_leaf *leaf) {
+  return leaf->parameters[spn_parameter_count(leaf->family) == 2 ? 2 : 1];
+}
+
+GANN_FORMULA double spn_zero_logit(const spn_model *model, const spn_leaf *leaf, int channel) {
+  return spn_get(model->parameters, spn_zero_logits(leaf) + channel);
+}
+
+// The log-probability of a zero that comes from the law.
+GANN_FORMULA double spn_log_own_zero(const spn_leaf *leaf, spn_triple coefficients) {
+  return spn_log_density(leaf->family, coefficients, spn_observe(leaf->family, leaf->size, 0));
+}
+
+// A channel's summed statistics, with the centre added back. A zero-inflated leaf's law gets its
+// share of the zeros, and the rest are `extra_zeros`.
+GANN_FORMULA spn_triple spn_leaf_statistics(double *extra_zeros, const spn_model *model,
+                                            const spn_leaf *leaf, int channel,
+                                            spn_array statistics) {
   spn_array sums = spn_leaf_table(statistics, leaf, channel);
   spn_triple totals = spn_leaf_centre(model, leaf, channel);
   for (int k = 0; k < 3; k++) totals.at[k] = spn_get(sums, k) + spn_get(sums, 0) * totals.at[k];
+  *extra_zeros = leaf->zero_inflated ? spn_get(sums, SPN_ZERO_ENTRY) : 0;
+  if (*extra_zeros == 0) return totals;
+  double log_own = spn_log_own_zero(leaf, spn_leaf_coefficients(model, leaf, channel));
+  double own =
+      *extra_zeros * spn_sigmoid(log_own - spn_log_sigmoid(spn_zero_logit(model, leaf, channel)));
+  totals.at[0] += own;
+  totals.at[2] += own * spn_observe(leaf->family, leaf->size, 0).t2;
+  *extra_zeros -= own;
   return totals;
 }
 
-// A category with a lower log-probability is ruled out: it is never drawn, and gets no smoothing.
-#define SPN_RULED_OUT (-50.0)
-
-// A Categorical's entries, within the parameters or their gradient.
-GANN_FORMULA spn_array spn_category_logits(spn_array all, const spn_leaf *leaf, int channel) {
-  return spn_slice(all, leaf->parameters[0] + (int64_t)channel * leaf->size, 1);
-}
-
 GANN_FORMULA bool spn_has_scale(gann_spn_family family) {
-  return family == GANN_SPN_NORMAL || family == GANN_SPN_CAUCHY;
+  return family == GANN_SPN_NORMAL || family == GANN_SPN_CAUCHY || family == GANN_SPN_LOG_NORMAL ||
+         family == GANN_SPN_DISCRETE_LOGISTIC;
 }
 
 GANN_FORMULA spn_law spn_law_of(const spn_model *model, const spn_leaf *leaf, int channel) {
@@ -127,13 +152,21 @@ GANN_FORMULA void spn_store_law(const spn_model *model, const spn_leaf *leaf, in
 
 GANN_FORMULA void spn_prepare_leaf(const spn_model *model, const spn_leaf *leaf, int channel) {
   spn_array table = spn_leaf_table(model->tables, leaf, channel);
-  if (leaf->family == GANN_SPN_CATEGORICAL) {
-    spn_array logits = spn_category_logits(model->parameters, leaf, channel);
+  if (spn_has_bin_logits(leaf->family)) {
+    spn_array logits = spn_bin_logits(model->parameters, leaf, channel);
     double normalizer = spn_log_normalizer(logits, leaf->size);
     for (int k = 0; k < leaf->size; k++) spn_set(table, k, spn_get(logits, k) - normalizer);
+  } else if (leaf->family == GANN_SPN_DISCRETE_LOGISTIC) {
+    spn_tabulate_logistic(table, leaf->size, spn_law_of(model, leaf, channel));
   } else if (spn_needs_doubles(leaf)) {
     spn_law law = spn_law_of(model, leaf, channel);
     spn_triple coefficients = spn_coefficients(law), centre = spn_centre(law);
+    if (leaf->zero_inflated) {
+      double logit = spn_zero_logit(model, leaf, channel);
+      coefficients.at[0] += spn_log_sigmoid(-logit);
+      spn_set(table, SPN_ZERO_ENTRY,
+              spn_log_add(spn_log_sigmoid(logit), spn_log_own_zero(leaf, coefficients)));
+    }
     for (int k = 0; k < SPN_SPLIT_NUMBERS; k++)
       spn_set_split(table, k, k < 3 ? coefficients.at[k] : centre.at[k - 2]);
   } else if (leaf->family != GANN_SPN_MULTIVARIATE_NORMAL) {
@@ -142,37 +175,57 @@ GANN_FORMULA void spn_prepare_leaf(const spn_model *model, const spn_leaf *leaf,
   }
 }
 
-// For a leaf of one variable, as are the next two.
-GANN_FORMULA double spn_log_density_at(const spn_model *model, const spn_leaf *leaf, int channel,
-                                       double x) {
-  if (leaf->family != GANN_SPN_CATEGORICAL)
-    return spn_log_density(leaf->family, spn_leaf_coefficients(model, leaf, channel),
-                           spn_observe(leaf->family, leaf->size, x));
-  if (!spn_supports(leaf->family, leaf->size, x)) return -INFINITY;
-  return spn_get(spn_leaf_table(model->tables, leaf, channel), (int64_t)x);
+// EM updates the table of a leaf with logits for its bins. This brings the logits up to date.
+GANN_FORMULA void spn_store_leaf(const spn_model *model, const spn_leaf *leaf, int channel) {
+  for (int k = 0; spn_has_bin_logits(leaf->family) && k < leaf->size; k++)
+    spn_set(spn_bin_logits(model->parameters, leaf, channel), k,
+            spn_get(spn_leaf_table(model->tables, leaf, channel), k));
 }
 
-GANN_FORMULA double spn_leaf_mode(const spn_model *model, const spn_leaf *leaf, int channel) {
-  if (leaf->family != GANN_SPN_CATEGORICAL) return spn_mode(spn_law_of(model, leaf, channel));
+// For a leaf of one variable, as are the next three.
+GANN_FORMULA double spn_log_density_at(const spn_model *model, const spn_leaf *leaf, int channel,
+                                       double x) {
   spn_array table = spn_leaf_table(model->tables, leaf, channel);
-  int best = 0;
-  for (int k = 1; k < leaf->size; k++)
-    if (spn_get(table, k) > spn_get(table, best)) best = k;
-  return best;
+  if (leaf->zero_inflated && x == 0) return spn_get(table, SPN_ZERO_ENTRY);
+  if (!spn_has_bins(leaf->family))
+    return spn_log_density(leaf->family, spn_leaf_coefficients(model, leaf, channel),
+                           spn_observe(leaf->family, leaf->size, x));
+  int bin = spn_find_bin(model, leaf, x);
+  if (bin < 0) return -INFINITY;
+  if (leaf->family != GANN_SPN_HISTOGRAM) return spn_get(table, bin);
+  return spn_get(table, bin) - log(spn_bin_width(model, leaf, bin));
+}
+
+// Zero is the mode of an inflated law with a density if it has over half of the probability.
+GANN_FORMULA double spn_leaf_mode(const spn_model *model, const spn_leaf *leaf, int channel) {
+  spn_array table = spn_leaf_table(model->tables, leaf, channel);
+  if (spn_has_bins(leaf->family)) return spn_bins_mode(model, leaf, table);
+  double mode = spn_mode(spn_law_of(model, leaf, channel));
+  if (!leaf->zero_inflated) return mode;
+  double rival =
+      spn_is_counting(leaf->family) ? spn_log_density_at(model, leaf, channel, mode) : -M_LN2;
+  return spn_get(table, SPN_ZERO_ENTRY) > rival ? 0 : mode;
 }
 
 GANN_FORMULA double spn_leaf_draw(const spn_model *model, const spn_leaf *leaf, int channel,
                                   spn_stream *stream) {
-  if (leaf->family != GANN_SPN_CATEGORICAL)
-    return spn_draw(spn_law_of(model, leaf, channel), stream);
-  spn_array table = spn_leaf_table(model->tables, leaf, channel);
-  double left = spn_draw_uniform(stream);
-  int drawn = 0;
-  for (int k = 0; k < leaf->size && left > 0; k++) {
-    if (spn_get(table, k) >= SPN_RULED_OUT) drawn = k;
-    left -= exp(spn_get(table, k));
-  }
-  return drawn;
+  if (spn_has_bins(leaf->family))
+    return spn_draw_from_bins(model, leaf, spn_leaf_table(model->tables, leaf, channel), stream);
+  if (leaf->zero_inflated &&
+      spn_draw_uniform(stream) < spn_sigmoid(spn_zero_logit(model, leaf, channel)))
+    return 0;
+  return spn_draw(spn_law_of(model, leaf, channel), stream);
+}
+
+GANN_FORMULA spn_triple spn_leaf_moments(const spn_model *model, const spn_leaf *leaf,
+                                         int channel) {
+  if (spn_has_bins(leaf->family))
+    return spn_bins_moments(model, leaf, spn_leaf_table(model->tables, leaf, channel));
+  spn_triple moments = spn_moments(spn_law_of(model, leaf, channel));
+  if (!leaf->zero_inflated) return moments;
+  moments.at[0] = spn_sigmoid(-spn_zero_logit(model, leaf, channel));
+  spn_mix_moments(moments.at, spn_sigmoid(spn_zero_logit(model, leaf, channel)), 0, 0);
+  return moments;
 }
 
 // The log-density of a row, with its missing values summed out, or set to their mode.
@@ -202,11 +255,12 @@ GANN_FORMULA void spn_accumulate_leaf(spn_array statistics, spn_array row_grad,
     spn_load_gaussian(&g, model, leaf, channel);
     if (spn_condition(&g, spn_slice(row, leaf->column, 1)) > -INFINITY)
       spn_accumulate_gaussian(sums, spn_slice(row_grad, leaf->column, 1), &g, flow);
-  } else if (!spn_supports(leaf->family, leaf->size, x)) {
-    return;
-  } else if (leaf->family == GANN_SPN_CATEGORICAL) {
-    spn_add(sums, (int64_t)x, flow);
-  } else {
+  } else if (spn_has_bins(leaf->family)) {
+    int bin = spn_find_bin(model, leaf, x);
+    if (bin >= 0) spn_add(sums, bin, flow);
+  } else if (leaf->zero_inflated && x == 0) {
+    spn_add(sums, SPN_ZERO_ENTRY, flow);
+  } else if (spn_supports(leaf->family, leaf->size, x)) {
     spn_triple seen =
         spn_statistics(&slope, leaf->family, spn_leaf_coefficients(model, leaf, channel),
                        spn_observe(leaf->family, leaf->size, x));
@@ -223,68 +277,83 @@ GANN_FORMULA void spn_leaf_gradient(spn_array out, const spn_model *model, const
     spn_gaussian g;
     spn_load_gaussian(&g, model, leaf, channel);
     spn_gaussian_gradient(spn_view_gaussian(out, leaf, channel), &g, model, leaf, sums);
-  } else if (leaf->family == GANN_SPN_CATEGORICAL) {
+  } else if (spn_has_bin_logits(leaf->family)) {
     spn_array table = spn_leaf_table(model->tables, leaf, channel);
-    spn_array grad = spn_category_logits(out, leaf, channel);
+    spn_array grad = spn_bin_logits(out, leaf, channel);
     double total = spn_total(sums, leaf->size);
     for (int k = 0; k < leaf->size; k++)
       spn_set(grad, k, spn_get(sums, k) - total * exp(spn_get(table, k)));
   } else {
     spn_law law = spn_law_of(model, leaf, channel);
-    spn_triple grad = spn_law_gradient(law, spn_leaf_statistics(model, leaf, channel, statistics));
+    spn_triple grad;
+    if (law.family == GANN_SPN_DISCRETE_LOGISTIC) {
+      grad = spn_logistic_gradient(sums, leaf->size, law);
+    } else {
+      double zeros;
+      spn_triple totals = spn_leaf_statistics(&zeros, model, leaf, channel, statistics);
+      grad = spn_law_gradient(law, totals);
+      if (leaf->zero_inflated)
+        spn_set(out, spn_zero_logits(leaf) + channel,
+                zeros - (zeros + totals.at[0]) * spn_sigmoid(spn_zero_logit(model, leaf, channel)));
+    }
     if (spn_has_scale(law.family) && law.b <= spn_floor(model, leaf, 0)) grad.at[1] = 0;
     for (int k = 0; k < spn_parameter_count(law.family); k++)
       spn_set(out, leaf->parameters[k] + channel, grad.at[k]);
   }
 }
 
-GANN_FORMULA void spn_maximize_categories(const spn_model *model, const spn_leaf *leaf, int channel,
-                                          spn_array counts, double step, double smoothing) {
-  spn_array table = spn_leaf_table(model->tables, leaf, channel);
-  spn_array logits = spn_category_logits(model->parameters, leaf, channel);
-  double total = spn_total(counts, leaf->size);
-  int possible = 0;
-  for (int k = 0; k < leaf->size; k++)
-    possible += spn_get(table, k) >= SPN_RULED_OUT || spn_get(counts, k) > 0;
-  for (int k = 0; k < leaf->size; k++) {
-    double logit = spn_get(table, k), count = spn_get(counts, k);
-    if (logit >= SPN_RULED_OUT || count > 0)
-      logit = spn_fit_logit(exp(logit), count, total, possible, step, smoothing);
-    spn_set(logits, k, logit);
+GANN_FORMULA void spn_maximize_law(const spn_model *model, const spn_leaf *leaf, int channel,
+                                   spn_array statistics, double step, double smoothing) {
+  double zeros;
+  spn_triple means = spn_leaf_statistics(&zeros, model, leaf, channel, statistics);
+  double count = means.at[0];
+  if (leaf->zero_inflated) {
+    double logit = spn_zero_logit(model, leaf, channel), total = zeros + count;
+    spn_set(model->parameters, spn_zero_logits(leaf) + channel,
+            spn_fit_logit(spn_sigmoid(logit), zeros, total, 2, step, smoothing) -
+                spn_fit_logit(spn_sigmoid(-logit), count, total, 2, step, smoothing));
   }
-}
-
-// Smoothing adds to the count of each category, and of a Binomial's successes and failures. Any
-// other family takes it as that many rows from its present distribution.
-GANN_FORMULA void spn_maximize_leaf(const spn_model *model, const spn_leaf *leaf, int channel,
-                                    spn_array statistics, double step, double smoothing) {
-  spn_array sums = spn_leaf_table(statistics, leaf, channel);
-  if (leaf->family == GANN_SPN_CATEGORICAL) {
-    spn_maximize_categories(model, leaf, channel, sums, step, smoothing);
-    return;
-  }
-
-  double count = spn_get(sums, 0);
-  spn_limits limits = spn_limits_of(spn_floor(model, leaf, 0), statistics.wide);
   if (!(count > SPN_LEAST_PROBABILITY)) return;
-  if (spn_is_multivariate(model, leaf)) {
-    spn_gaussian g;
-    spn_load_gaussian(&g, model, leaf, channel);
-    spn_fit_gaussian(spn_view_gaussian(model->parameters, leaf, channel), &g, model, leaf, sums,
-                     step / (count + smoothing), limits.rounding);
-    return;
-  }
-
   spn_law law = spn_law_of(model, leaf, channel);
   spn_triple old = spn_expected_statistics(law);
-  spn_triple means = spn_leaf_statistics(model, leaf, channel, statistics);
   for (int k = 1; k < 3; k++) {
     double seen = law.family == GANN_SPN_BINOMIAL
                       ? (means.at[k] + smoothing) / (count + 2 * smoothing / law.b)
                       : (means.at[k] + smoothing * old.at[k]) / (count + smoothing);
     means.at[k] = (1 - step) * old.at[k] + step * seen;
   }
+  spn_limits limits = spn_limits_of(spn_floor(model, leaf, 0), statistics.wide);
   spn_store_law(model, leaf, channel, spn_fit(law, old, means, limits));
+}
+
+// Updates the table, and the parameters but for spn_store_leaf's. Smoothing adds to the count of
+// each bin that has a logit, of a Binomial's successes and failures, and of extra zeros and other
+// values. Anything else takes it as that many rows from its present distribution.
+GANN_FORMULA void spn_maximize_leaf(const spn_model *model, const spn_leaf *leaf, int channel,
+                                    spn_array statistics, double step, double smoothing) {
+  spn_array sums = spn_leaf_table(statistics, leaf, channel);
+  spn_array table = spn_leaf_table(model->tables, leaf, channel);
+  if (spn_has_bin_logits(leaf->family)) {
+    spn_maximize_bins(table, sums, leaf->size, step, smoothing);
+    return;
+  }
+  spn_limits limits = spn_limits_of(spn_floor(model, leaf, 0), statistics.wide);
+  if (leaf->family == GANN_SPN_DISCRETE_LOGISTIC) {
+    double count = spn_total(sums, leaf->size), share = step / (count + smoothing);
+    if (!(count > SPN_LEAST_PROBABILITY)) return;
+    spn_bin_weights weights = {sums, table, share, 1 - step + share * smoothing, leaf->size};
+    spn_store_law(model, leaf, channel,
+                  spn_fit_logistic(weights, spn_law_of(model, leaf, channel), limits));
+  } else if (spn_is_multivariate(model, leaf)) {
+    if (!(spn_get(sums, 0) > SPN_LEAST_PROBABILITY)) return;
+    spn_gaussian g;
+    spn_load_gaussian(&g, model, leaf, channel);
+    spn_fit_gaussian(spn_view_gaussian(model->parameters, leaf, channel), &g, model, leaf, sums,
+                     step / (spn_get(sums, 0) + smoothing), limits.rounding);
+  } else {
+    spn_maximize_law(model, leaf, channel, statistics, step, smoothing);
+  }
+  spn_prepare_leaf(model, leaf, channel);
 }
 
 // Fills the leaf's missing cells of `row`: with a draw, or without a stream, with the mode.
@@ -335,11 +404,8 @@ GANN_FORMULA void spn_leaf_summary(double *out, const spn_model *model, const sp
   } else if (points.data) {
     for (int64_t k = 0; k < count; k++)
       out[k] = exp(spn_log_density_at(model, leaf, channel, spn_get(points, k)));
-  } else if (leaf->family == GANN_SPN_CATEGORICAL) {
-    for (int k = 0; k < leaf->size; k++)
-      spn_mix_moments(moments.at, exp(spn_log_density_at(model, leaf, channel, k)), k, 0);
   } else {
-    moments = spn_moments(spn_law_of(model, leaf, channel));
+    moments = spn_leaf_moments(model, leaf, channel);
   }
   for (int k = 0; !points.data && k < 3; k++) out[k] = moments.at[k];
 }

@@ -8,8 +8,7 @@
 #include "gann/ops.h"
 
 void gann_spn_run_release(gann_spn_run *run) {
-  gann_release(&run->parameters);
-  gann_release(&run->tables);
+  gann_release(&run->packed);
   gann_release(&run->x);
   gann_release(&run->workspace);
 }
@@ -23,6 +22,15 @@ gann_status gann_spn_next_parameter(gann_tensor *out, const gann_tensor *vector,
   return gann_view(out, &part, &circuit->shapes[index]);
 }
 
+// Where the tables start in `packed`: on a line of the cache.
+static int64_t tables_start(const spn_graph *graph) {
+  return gann_round_up(graph->parameter_count, 16);
+}
+
+static int64_t packed_size(const spn_graph *graph) {
+  return tables_start(graph) + graph->table_size;
+}
+
 static gann_status gather_parameters(gann_tensor *out, const gann_circuit *circuit,
                                      const gann_tensor *const *parameters, int count,
                                      const gann_tensor *like) {
@@ -30,7 +38,7 @@ static gann_status gather_parameters(gann_tensor *out, const gann_circuit *circu
     GANN_TRY(gann_check_alike("spn", like, parameters[i]));
     GANN_TRY(gann_check_shape("spn", "a parameter", parameters[i], &circuit->shapes[i]));
   }
-  GANN_TRY(gann_new(out, like, GANN_SHAPE(circuit->graph.parameter_count)));
+  GANN_TRY(gann_new(out, like, GANN_SHAPE(packed_size(&circuit->graph))));
   int64_t offset = 0;
   for (int i = 0; i < count; i++) {
     GANN_AUTO gann_tensor part = {0};
@@ -77,17 +85,29 @@ static gann_status flatten_data(gann_tensor *out, const gann_circuit *circuit,
   return gann_view(out, &dense, GANN_SHAPE(x->shape.sizes[0], circuit->graph.columns));
 }
 
-// Points the model and the pass at the run's tensors.
-static gann_status connect(gann_spn_run *run, const gann_circuit *circuit) {
+gann_status gann_spn_connect(gann_spn_run *run, const gann_circuit *circuit) {
   // The uploaded arrays and the plan are caches, and no part of the circuit's meaning.
   gann_circuit *caches = (gann_circuit *)circuit;
-  run->model = (gann_spn_model){.on_device = {.parameters = gann_spn_array(&run->parameters),
-                                              .tables = gann_spn_array(&run->tables)},
-                                .host_graph = &circuit->graph,
-                                .plan = &caches->plans[run->tables.device],
-                                .dtype = run->tables.dtype};
+  spn_array packed = gann_spn_array(&run->packed);
+  run->model =
+      (gann_spn_model){.on_device = {.parameters = packed,
+                                     .tables = spn_slice(packed, tables_start(&circuit->graph), 1)},
+                       .host_graph = &circuit->graph,
+                       .plan = &caches->plans[run->packed.device],
+                       .dtype = run->packed.dtype};
   run->pass = (gann_spn_pass){.model = &run->model, .x = &run->x};
-  return gann_circuit_graph(&run->model.on_device.graph, caches, run->tables.device);
+  return gann_circuit_graph(&run->model.on_device.graph, caches, run->packed.device);
+}
+
+gann_status gann_spn_resume(gann_spn_run *run, const gann_circuit *circuit,
+                            const gann_tensor *packed, const gann_tensor *x_or_null) {
+  GANN_TRY(gann_check_floating("spn", packed));
+  GANN_TRY(gann_check_shape("spn", "the packed parameters", packed,
+                            GANN_SHAPE(packed_size(&circuit->graph))));
+  GANN_CHECK(gann_is_contiguous(packed), "spn: the packed parameters must be contiguous");
+  if (x_or_null) GANN_TRY(flatten_data(&run->x, circuit, &packed, 1, x_or_null));
+  gann_alias(&run->packed, packed);
+  return gann_spn_connect(run, circuit);
 }
 
 gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
@@ -100,9 +120,8 @@ gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
   if (x_or_null) GANN_TRY(flatten_data(&run->x, circuit, parameters, count, x_or_null));
   const gann_tensor *like = x_or_null ? &run->x : parameters[0];
   GANN_TRY(gann_check_floating("spn", like));
-  GANN_TRY(gather_parameters(&run->parameters, circuit, parameters, count, like));
-  GANN_TRY(gann_new(&run->tables, like, GANN_SHAPE(circuit->graph.table_size)));
-  GANN_TRY(connect(run, circuit));
+  GANN_TRY(gather_parameters(&run->packed, circuit, parameters, count, like));
+  GANN_TRY(gann_spn_connect(run, circuit));
   return GANN_RUN(like->device, gann_spn_prepare_kernel, &run->model);
 }
 
@@ -121,7 +140,7 @@ gann_status gann_spn_run_backward(gann_tensor *statistics, gann_tensor *x_grad_o
                                   gann_tensor *flows_or_null, const gann_spn_run *run,
                                   const gann_tensor *grad) {
   int64_t rows = run->x.shape.sizes[0];
-  GANN_TRY(gann_new(statistics, &run->x, &run->tables.shape));
+  GANN_TRY(gann_new(statistics, &run->x, GANN_SHAPE(run->model.host_graph->table_size)));
   if (x_grad_or_null) GANN_TRY(gann_new(x_grad_or_null, &run->x, &run->x.shape));
   if (flows_or_null)
     GANN_TRY(gann_new(flows_or_null, &run->x, GANN_SHAPE(rows, run->model.host_graph->flow_count)));
@@ -138,7 +157,7 @@ typedef struct evaluation {
 } evaluation;
 
 // The inputs are x and then the parameters.
-enum { PARAMETERS, TABLES, ROWS, KERNEL_WORKSPACE, WORKSPACE_COUNT };
+enum { PACKED, ROWS, KERNEL_WORKSPACE, WORKSPACE_COUNT };
 
 static gann_status forward(const gann_call *call) {
   const evaluation *job = call->attributes;
@@ -147,8 +166,7 @@ static gann_status forward(const gann_call *call) {
       gann_spn_start(&run, job->circuit, call->inputs + 1, call->input_count - 1, call->inputs[0]));
   run.pass.key = job->key;
   GANN_TRY(gann_spn_run_forward(call->outputs[0], &run, call->node != NULL));
-  gann_move(&call->workspace[PARAMETERS], &run.parameters);
-  gann_move(&call->workspace[TABLES], &run.tables);
+  gann_move(&call->workspace[PACKED], &run.packed);
   gann_move(&call->workspace[ROWS], &run.x);
   gann_move(&call->workspace[KERNEL_WORKSPACE], &run.workspace);
   return GANN_OK;
@@ -156,11 +174,10 @@ static gann_status forward(const gann_call *call) {
 
 static gann_status backward(const gann_backward_call *call) {
   const evaluation *job = call->attributes;
-  gann_spn_run run = {.parameters = gann_borrow(&call->workspace[PARAMETERS]),
-                      .tables = gann_borrow(&call->workspace[TABLES]),
+  gann_spn_run run = {.packed = gann_borrow(&call->workspace[PACKED]),
                       .x = gann_borrow(&call->workspace[ROWS]),
                       .workspace = gann_borrow(&call->workspace[KERNEL_WORKSPACE])};
-  GANN_TRY(connect(&run, job->circuit));
+  GANN_TRY(gann_spn_connect(&run, job->circuit));
   run.pass.key = job->key;
 
   GANN_AUTO gann_tensor statistics = {0}, x_grad = {0}, grads = {0};
@@ -168,7 +185,7 @@ static gann_status backward(const gann_backward_call *call) {
       gann_spn_run_backward(&statistics, call->grads[0] ? &x_grad : NULL, NULL, &run, call->grad));
   if (call->grads[0]) GANN_TRY(gann_view(call->grads[0], &x_grad, &call->inputs[0].shape));
 
-  GANN_TRY(gann_empty_like(&grads, &run.parameters));
+  GANN_TRY(gann_new(&grads, &run.packed, GANN_SHAPE(job->circuit->graph.parameter_count)));
   GANN_TRY(GANN_RUN(grads.device, gann_spn_gradient_kernel, &grads, &run.model, &statistics));
   int64_t offset = 0;
   for (int i = 1; i < call->input_count; i++) {

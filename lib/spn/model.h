@@ -5,8 +5,8 @@
 #include "spn/kernels.h"
 
 typedef struct gann_spn_run {
-  gann_tensor parameters, tables; // one vector each
-  gann_tensor x;                  // (rows, columns), contiguous
+  gann_tensor packed; // a vector of the parameters, and then of their tables
+  gann_tensor x;      // (rows, columns), contiguous
   gann_tensor workspace;
   gann_spn_model model;
   gann_spn_pass pass;
@@ -19,6 +19,11 @@ void gann_spn_run_release(gann_spn_run *run);
 gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
                            const gann_tensor *const *parameters, int count,
                            const gann_tensor *x_or_null);
+// The same from the `packed` of an earlier run.
+gann_status gann_spn_resume(gann_spn_run *run, const gann_circuit *circuit,
+                            const gann_tensor *packed, const gann_tensor *x_or_null);
+// Points the model and the pass at the run's tensors.
+gann_status gann_spn_connect(gann_spn_run *run, const gann_circuit *circuit);
 
 // The kernels of the same names, which here allocate their outputs and take empty batches.
 gann_status gann_spn_run_forward(gann_tensor *out, gann_spn_run *run, bool for_backward);

@@ -147,6 +147,40 @@ gann_status gann_spn_classify(gann_tensor *out, const gann_circuit *circuit,
   return gann_sub(out, &joint, &total);
 }
 
+gann_status gann_spn_log_probability(gann_tensor *out, const gann_circuit *circuit,
+                                     const gann_tensor *const *parameters, int count,
+                                     const gann_tensor *x, const gann_tensor *classes_or_null,
+                                     const gann_tensor *intervals) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_AUTO_RUN gann_spn_run run = {0}, above = {0};
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
+  const int64_t rows = x->shape.sizes[0],
+                each = intervals->shape.ndim == 4 ? intervals->shape.sizes[2] : 1;
+  GANN_TRY(gann_check_shape("spn", "the intervals", intervals,
+                            GANN_SHAPE(rows, x->shape.sizes[1], each, 3)));
+  gann_tensor values = gann_borrow(intervals);
+  GANN_AUTO gann_tensor moved = {0}, dense = {0};
+  GANN_TRY(gann_convert(&moved, &values, GANN_FLOAT64, x->device));
+  GANN_TRY(gann_contiguous(&dense, &moved));
+  GANN_TRY(gann_new_zeros(&above.x, &run.x, GANN_SHAPE(rows, circuit->graph.flow_count)));
+  if (rows > 0) GANN_TRY(GANN_RUN(x->device, gann_spn_events_kernel, &above.x, &run.pass, &dense));
+  double least = 0, position;
+  if (rows > 0 && circuit->graph.multivariate_width > 0)
+    GANN_TRY(find_extreme(&least, &position, &above.x, false));
+  GANN_CHECK(
+      !isnan(least),
+      "spn: a multivariate leaf has no distribution function, so its features take no range");
+
+  const gann_circuit *rest = NULL;
+  GANN_TRY(gann_circuit_above_leaves(&rest, (gann_circuit *)circuit));
+  gann_alias(&above.packed, &run.packed);
+  GANN_TRY(gann_spn_connect(&above, rest));
+  GANN_AUTO gann_tensor root = {0}, joint = {0}, total = {0};
+  GANN_TRY(gann_spn_run_forward(&root, &above, false));
+  GANN_TRY(mix_root(&joint, &total, &root, classes_or_null));
+  return gann_select(out, &total, 1, 0);
+}
+
 gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
                               const gann_tensor *const *parameters, int count, const gann_tensor *x,
                               const gann_tensor *classes_or_null, bool most_probable) {
@@ -164,47 +198,67 @@ gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
   return check_possible(&scores);
 }
 
-// Both passes, seeded so that each flow is the posterior probability of passing through its value.
-static gann_status infer(gann_tensor *statistics, gann_tensor *log_likelihoods,
-                         gann_tensor *flows_or_null, gann_spn_run *run,
-                         const gann_tensor *classes_or_null) {
-  GANN_AUTO gann_tensor root = {0}, joint = {0}, total = {0}, posterior = {0};
+// The upward pass. `seeds`, (rows, channels), makes each flow of a downward pass the posterior
+// probability of passing through its value, if `competition` is 1.
+static gann_status find_seeds(gann_tensor *seeds, gann_tensor *log_likelihoods, gann_spn_run *run,
+                              const gann_tensor *classes_or_null, double competition) {
+  GANN_AUTO gann_tensor root = {0}, joint = {0}, total = {0};
   GANN_TRY(gann_spn_run_forward(&root, run, true));
+  if (root.shape.sizes[1] == 1 && !classes_or_null) {
+    GANN_TRY(check_possible(&root));
+    GANN_TRY(gann_select(log_likelihoods, &root, 1, 0));
+    return gann_full(seeds, &root.shape, 1, root.dtype, root.device);
+  }
   GANN_TRY(mix_root(&joint, &total, &root, classes_or_null));
   GANN_TRY(check_possible(&total));
   GANN_TRY(gann_select(log_likelihoods, &total, 1, 0));
 
-  // Dividing by the sum undoes the rounding of a large total.
+  // Dividing by the sum also undoes the rounding of a large total.
   GANN_AUTO gann_tensor sum = {0};
-  GANN_TRY(gann_sub(&posterior, &joint, &total));
-  GANN_TRY(gann_unary_in_place(&posterior, GANN_EXP, 0, 0));
-  GANN_TRY(gann_sum(&sum, &posterior, 1));
-  GANN_TRY(gann_binary_in_place(&posterior, GANN_DIV, &sum, 0));
-  return gann_spn_run_backward(statistics, NULL, flows_or_null, run, &posterior);
+  GANN_TRY(gann_sub(seeds, &joint, &total));
+  if (competition != 1) {
+    GANN_AUTO gann_tensor tempered = {0}; // an impossible channel still gets nothing
+    GANN_TRY(gann_scale(&tempered, seeds, fmax(competition, 1e-30)));
+    gann_release(seeds);
+    gann_move(seeds, &tempered);
+  }
+  GANN_TRY(gann_unary_in_place(seeds, GANN_EXP, 0, 0));
+  GANN_TRY(gann_sum(&sum, seeds, 1));
+  return gann_binary_in_place(seeds, GANN_DIV, &sum, 0);
 }
 
-// The `summarize` kernel's result, and the data as (rows, features, 1). Both are float64.
+// The `summarize` kernel's result, and the same columns of the data as (rows, features, 1). Both
+// are float64.
 static gann_status summarize(gann_tensor *out, gann_tensor *cells, const gann_circuit *circuit,
                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
-                             const gann_tensor *classes_or_null,
-                             const gann_tensor *points_or_null) {
+                             const gann_tensor *classes_or_null, const gann_tensor *points_or_null,
+                             const gann_tensor *columns_or_null) {
   GANN_TRY(check_distribution(circuit));
   GANN_AUTO_RUN gann_spn_run run = {0};
   GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
-  GANN_AUTO gann_tensor statistics = {0}, log_likelihoods = {0}, flows = {0}, wide = {0};
-  GANN_TRY(infer(&statistics, &log_likelihoods, &flows, &run, classes_or_null));
-  GANN_TRY(gann_convert(&wide, &run.x, GANN_FLOAT64, x->device));
+  GANN_AUTO gann_tensor moved = {0}, columns = {0}, chosen = {0}, wide = {0};
+  if (columns_or_null) {
+    GANN_TRY(gann_convert(&moved, columns_or_null, columns_or_null->dtype, x->device));
+    GANN_TRY(gann_contiguous(&columns, &moved));
+    GANN_TRY(gann_index(&chosen, &run.x, 1, &columns));
+  }
+  GANN_TRY(gann_convert(&wide, columns_or_null ? &chosen : &run.x, GANN_FLOAT64, x->device));
   GANN_TRY(gann_unsqueeze(cells, &wide, 2));
+
+  GANN_AUTO gann_tensor seeds = {0}, log_likelihoods = {0}, statistics = {0}, flows = {0};
+  GANN_TRY(find_seeds(&seeds, &log_likelihoods, &run, classes_or_null, 1));
+  GANN_TRY(gann_spn_run_backward(&statistics, NULL, &flows, &run, &seeds));
   int64_t width = points_or_null ? gann_numel(points_or_null) : 3;
-  GANN_TRY(gann_new_zeros(out, &wide, GANN_SHAPE(x->shape.sizes[0], x->shape.sizes[1], width)));
+  GANN_TRY(gann_new_zeros(out, &wide, GANN_SHAPE(wide.shape.sizes[0], wide.shape.sizes[1], width)));
   if (gann_numel(out) == 0) return GANN_OK;
-  return GANN_RUN(x->device, gann_spn_summarize_kernel, out, &run.pass, &flows, points_or_null);
+  return GANN_RUN(x->device, gann_spn_summarize_kernel, out, &run.pass, &flows, points_or_null,
+                  columns_or_null ? &columns : NULL);
 }
 
 gann_status gann_spn_posterior(gann_tensor *out, const gann_circuit *circuit,
                                const gann_tensor *const *parameters, int count,
                                const gann_tensor *x, const gann_tensor *classes_or_null,
-                               const gann_tensor *points) {
+                               const gann_tensor *points, const gann_tensor *columns_or_null) {
   GANN_CHECK(points->shape.ndim == 1, "spn: the values must be a vector, not %s",
              GANN_SIZES(points));
   GANN_CHECK(count > 0 && parameters[0], "spn: the model does not start with leaves");
@@ -213,7 +267,8 @@ gann_status gann_spn_posterior(gann_tensor *out, const gann_circuit *circuit,
   GANN_AUTO gann_tensor moved = {0}, dense = {0}, summary = {0}, cells = {0};
   GANN_TRY(gann_convert(&moved, &values, dtype, x->device));
   GANN_TRY(gann_contiguous(&dense, &moved));
-  GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, &dense));
+  GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, &dense,
+                     columns_or_null));
 
   GANN_AUTO gann_tensor wide = {0}, matches = {0}, certain = {0};
   GANN_TRY(gann_convert(&wide, &dense, GANN_FLOAT64, x->device));
@@ -227,7 +282,7 @@ gann_status gann_spn_moments(gann_tensor *mean, gann_tensor *variance, const gan
                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
                              const gann_tensor *classes_or_null) {
   GANN_AUTO gann_tensor summary = {0}, cells = {0}, first = {0}, second = {0};
-  GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, NULL));
+  GANN_TRY(summarize(&summary, &cells, circuit, parameters, count, x, classes_or_null, NULL, NULL));
   GANN_TRY(gann_select(&first, &summary, 2, 1));
   GANN_TRY(gann_select(&second, &summary, 2, 2));
 
@@ -239,13 +294,12 @@ gann_status gann_spn_moments(gann_tensor *mean, gann_tensor *variance, const gan
   return gann_contiguous(variance, &converted);
 }
 
-gann_status gann_spn_expect(gann_tensor *statistics, gann_tensor *log_likelihoods,
-                            const gann_circuit *circuit, const gann_tensor *const *parameters,
-                            int count, const gann_tensor *x, const gann_tensor *classes_or_null) {
-  GANN_TRY(check_distribution(circuit));
+gann_status gann_spn_pack(gann_tensor *packed, const gann_circuit *circuit,
+                          const gann_tensor *const *parameters, int count) {
   GANN_AUTO_RUN gann_spn_run run = {0};
-  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, x));
-  return infer(statistics, log_likelihoods, NULL, &run, classes_or_null);
+  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, NULL));
+  gann_move(packed, &run.packed);
+  return GANN_OK;
 }
 
 static gann_status scatter_parameters(const gann_tensor *const *parameters, int count,
@@ -254,29 +308,59 @@ static gann_status scatter_parameters(const gann_tensor *const *parameters, int 
   for (int i = 0; i < count; i++) {
     GANN_AUTO gann_tensor part = {0};
     GANN_TRY(gann_spn_next_parameter(&part, vector, circuit, i, &offset));
+    if (!parameters[i] || !gann_circuit_learns(circuit, i)) continue;
     gann_tensor values = gann_borrow(parameters[i]);
-    if (gann_circuit_learns(circuit, i)) GANN_TRY(gann_copy(&values, &part));
+    GANN_TRY(gann_copy(&values, &part));
   }
   return GANN_OK;
 }
 
-gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *const *parameters,
-                              int count, const gann_tensor *statistics, double step,
-                              double smoothing) {
+gann_status gann_spn_unpack(const gann_circuit *circuit, const gann_tensor *packed,
+                            const gann_tensor *const *parameters, int count) {
+  GANN_CHECK(count == circuit->shape_count, "spn: the circuit has %d parameter tensors, not %d",
+             circuit->shape_count, count);
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_resume(&run, circuit, packed, NULL));
+  GANN_TRY(GANN_RUN(packed->device, gann_spn_store_kernel, &run.model));
+  bool was_recording = gann_set_recording(false);
+  gann_status status = scatter_parameters(parameters, count, circuit, packed);
+  gann_set_recording(was_recording);
+  return status;
+}
+
+gann_status gann_spn_expect(gann_tensor *statistics, gann_tensor *log_likelihoods,
+                            const gann_circuit *circuit, const gann_tensor *packed,
+                            const gann_tensor *x, const gann_tensor *classes_or_null,
+                            const gann_tensor *weights_or_null, double competition) {
+  GANN_TRY(check_distribution(circuit));
+  GANN_CHECK(competition >= 0 && competition <= 1, "spn: competition must be from 0 to 1, not %g",
+             competition);
+  GANN_AUTO_RUN gann_spn_run run = {0};
+  GANN_TRY(gann_spn_resume(&run, circuit, packed, x));
+  GANN_AUTO gann_tensor seeds = {0}, converted = {0}, column = {0};
+  GANN_TRY(find_seeds(&seeds, log_likelihoods, &run, classes_or_null, competition));
+  if (weights_or_null) {
+    gann_tensor weights = gann_borrow(weights_or_null);
+    GANN_TRY(gann_check_shape("spn", "the weights", &weights, &log_likelihoods->shape));
+    GANN_TRY(gann_convert(&converted, &weights, seeds.dtype, seeds.device));
+    GANN_TRY(gann_unsqueeze(&column, &converted, 1));
+    GANN_TRY(gann_binary_in_place(&seeds, GANN_MUL, &column, 0));
+  }
+  return gann_spn_run_backward(statistics, NULL, NULL, &run, &seeds);
+}
+
+gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *packed,
+                              const gann_tensor *statistics, double step, double smoothing) {
   GANN_CHECK(step > 0 && step <= 1, "spn: EM's step must be above 0 and at most 1, not %g", step);
   GANN_CHECK(smoothing >= 0 && smoothing < INFINITY,
              "spn: smoothing must be finite and not negative, not %g", smoothing);
   GANN_AUTO_RUN gann_spn_run run = {0};
-  GANN_TRY(gann_spn_start(&run, circuit, parameters, count, NULL));
-  GANN_TRY(gann_check_alike("spn", &run.tables, statistics));
-  GANN_TRY(gann_check_shape("spn", "the statistics", statistics, &run.tables.shape));
+  GANN_TRY(gann_spn_resume(&run, circuit, packed, NULL));
+  GANN_TRY(gann_check_alike("spn", packed, statistics));
+  GANN_TRY(
+      gann_check_shape("spn", "the statistics", statistics, GANN_SHAPE(circuit->graph.table_size)));
   gann_tensor values = gann_borrow(statistics);
   GANN_AUTO gann_tensor dense = {0};
   GANN_TRY(gann_contiguous(&dense, &values));
-  GANN_TRY(GANN_RUN(dense.device, gann_spn_maximize_kernel, &run.model, &dense, step, smoothing));
-
-  bool was_recording = gann_set_recording(false);
-  gann_status status = scatter_parameters(parameters, count, circuit, &run.parameters);
-  gann_set_recording(was_recording);
-  return status;
+  return GANN_RUN(dense.device, gann_spn_maximize_kernel, &run.model, &dense, step, smoothing);
 }

@@ -38,6 +38,11 @@ GANN_FORMULA double spn_log_factorial(double n) { return n < 2 ? 0 : spn_log_gam
 
 GANN_FORMULA double spn_sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
+// log(exp(a) + exp(b)).
+GANN_FORMULA double spn_log_add(double a, double b) {
+  return a == b ? a + M_LN2 : fmax(a, b) + log1p(exp(-fabs(a - b)));
+}
+
 // As many random numbers as one row needs.
 typedef struct spn_stream {
   gann_random_key key;

@@ -1,4 +1,4 @@
-// The three ways to make a circuit: a stack of layers, a random region graph, and a hidden tree.
+// The ways to make a circuit: from a stack of layers, a random region graph, a tree, or circuits.
 #include <inttypes.h>
 #include <string.h>
 
@@ -6,8 +6,6 @@
 #include "gann/ops.h"
 #include "spn/circuit.h"
 #include "spn/leaves.h"
-
-#define AUTO_BUILDER __attribute__((cleanup(gann_builder_release)))
 
 enum { MAX_SIZE = GANN_SPN_MAX_CHANNELS };
 static const int64_t MOST_LEAF_TENSORS = 4; // three parameters and the floors
@@ -37,8 +35,12 @@ static gann_status check_leaves(int64_t *features, const gann_spn_leaves *groups
     GANN_TRY(check_size("the multiplicity", group->channels, MAX_SIZE));
     GANN_CHECK(group->channels == groups->channels, "spn: all leaves need the same multiplicity");
     if (group->family == GANN_SPN_BINOMIAL) GANN_TRY(check_size("trials", group->size, MAX_SIZE));
-    if (group->family == GANN_SPN_CATEGORICAL)
-      GANN_TRY(check_size("categories", group->size, MAX_SIZE));
+    if (spn_has_bins(group->family)) GANN_TRY(check_size("categories", group->size, MAX_SIZE));
+    GANN_CHECK(!group->zero_inflated ||
+                   spn_needs_doubles(&(spn_leaf){.family = group->family, .zero_inflated = true}),
+               "spn: only leaves on counts or on positive numbers can be zero-inflated");
+    GANN_CHECK(!group->has_floors || group->family != GANN_SPN_HISTOGRAM,
+               "spn: a histogram has no floors");
     GANN_TRY(check_size("a multivariate leaf's cardinality", width_of(group), SPN_MAX_WIDTH));
     GANN_CHECK(group->min_scale >= 0 && group->min_scale < INFINITY,
                "spn: the floor on a scale must be finite and not negative, not %g",
@@ -53,25 +55,34 @@ static void declare_group(spn_leaf *leaves, int64_t *count, gann_builder *builde
                           const gann_spn_leaves *group) {
   int64_t width = width_of(group), leaf_count = gann_ceil_div(group->features, width);
   int64_t starts[3] = {0}, strides[3] = {0};
-  for (int k = 0; k < spn_parameter_count(group->family); k++) {
+  for (int k = 0; k < spn_parameter_count(group->family) + group->zero_inflated; k++) {
     gann_shape shape = {2, {group->features, group->channels}};
-    if (group->family == GANN_SPN_CATEGORICAL) shape.sizes[shape.ndim++] = group->size;
-    if (k == 2) shape = *GANN_SHAPE(leaf_count, group->channels, width * (width - 1) / 2);
+    if (spn_has_bin_logits(group->family)) shape.sizes[shape.ndim++] = group->size;
+    if (k == 2 && !group->zero_inflated)
+      shape = *GANN_SHAPE(leaf_count, group->channels, width * (width - 1) / 2);
     starts[k] = gann_builder_parameter(builder, &shape);
     strides[k] =
         builder->too_large ? 0 : group->channels * (shape.ndim == 3 ? shape.sizes[2] : width);
   }
   int64_t floors =
       group->has_floors ? gann_builder_parameter(builder, GANN_SHAPE(group->features)) : 0;
+  bool has_edges = group->family == GANN_SPN_HISTOGRAM;
+  int64_t edges =
+      has_edges ? gann_builder_parameter(builder, GANN_SHAPE(group->features * (group->size + 1)))
+                : 0;
   for (int64_t i = 0; i < leaf_count; i++) {
     spn_leaf *leaf = &leaves[(*count)++];
     *leaf = (spn_leaf){.family = group->family,
                        .size = (int32_t)group->size,
                        .column = (int32_t)builder->graph.columns,
                        .width = (int32_t)gann_min(width, group->features - i * width),
+                       .reading = builder->graph.reading_count++,
                        .has_floors = group->has_floors,
+                       .zero_inflated = group->zero_inflated,
+                       .whole = group->whole,
                        .min_scale = group->min_scale};
     if (group->has_floors) leaf->floors = floors + i * width;
+    if (has_edges) leaf->edges = edges + i * (group->size + 1);
     for (int k = 0; k < 3; k++) leaf->parameters[k] = starts[k] + i * strides[k];
     builder->graph.columns += leaf->width;
   }
@@ -156,7 +167,7 @@ gann_status gann_circuit_of_stack(gann_circuit **out, const gann_spn_leaves *lea
     count = layers->scopes;
   }
 
-  AUTO_BUILDER gann_builder builder = {0};
+  GANN_AUTO_BUILDER gann_builder builder = {0};
   GANN_TRY(gann_builder_start(&builder, nodes + count, count,
                               MOST_LEAF_TENSORS * leaf_count + layer_count));
   GANN_AUTO_FREE int32_t *scopes = NULL;
@@ -223,8 +234,8 @@ static int32_t add_region(region_graph *graph, const int64_t *features, int64_t 
   }
   for (int64_t i = 0; i < count; i++) {
     spn_leaf leaf = graph->leaves[features[i] - 1];
-    int64_t per_channel = leaf.family == GANN_SPN_CATEGORICAL ? leaf.size : 1;
-    for (int k = 0; k < 2; k++)
+    int64_t per_channel = spn_has_bin_logits(leaf.family) ? leaf.size : 1;
+    for (int k = 0; k < 3; k++)
       leaf.parameters[k] += graph->repetition * graph->channels * per_channel;
     leaf.repeats = graph->repetition > 0;
     graph->scratch[i] = gann_builder_leaf(builder, &leaf, graph->channels);
@@ -278,7 +289,7 @@ gann_status gann_circuit_of_regions(gann_circuit **out, const gann_spn_leaves *l
   GANN_CHECK(leaves->channels % repetitions == 0,
              "spn: the repetitions must share the leaves' channels equally");
 
-  AUTO_BUILDER gann_builder builder = {0};
+  GANN_AUTO_BUILDER gann_builder builder = {0};
   GANN_TRY(gann_builder_start(&builder, repetitions * (features + (INT64_C(4) << regions->depth)),
                               repetitions * features,
                               MOST_LEAF_TENSORS * leaf_count + regions->depth));
@@ -305,67 +316,132 @@ gann_status gann_circuit_of_regions(gann_circuit **out, const gann_spn_leaves *l
   return gann_builder_finish(out, &builder, &root, 1, order);
 }
 
-// Hidden trees.
+// Trees of regions. A hidden tree is one in which region i holds feature i.
 
-// Lists the features breadth first. The children of queue[i] are queue[ends[i - 1]] up to
-// queue[ends[i]], and those of the root start at 1.
-static gann_status list_breadth_first(int32_t *queue, int32_t *ends, const int64_t *parents,
-                                      int64_t features) {
-  GANN_AUTO_FREE int32_t *links = NULL;
-  GANN_ALLOC(links, 2 * features);
-  memset(links, 0, 2 * features * sizeof *links);
-  int32_t *first_child = links, *next_sibling = links + features;
-  GANN_CHECK(parents[0] == 0, "spn: the first feature is the root, so its parent must be 0");
-  for (int64_t v = features - 1; v > 0; v--) {
-    GANN_CHECK(parents[v] >= 1 && parents[v] <= features,
-               "spn: the parent of feature %" PRId64 " is %" PRId64 ", outside 1 to %" PRId64,
-               v + 1, parents[v], features);
-    next_sibling[v] = first_child[parents[v] - 1];
-    first_child[parents[v] - 1] = (int32_t)v;
-  }
+typedef struct region_tree {
+  int64_t regions, features, classes;
+  const int64_t *parents, *homes; // of each region, and of each feature; NULL in a hidden tree
+} region_tree;
 
-  int32_t listed = 1;
-  queue[0] = 0;
-  for (int32_t i = 0; i < listed; i++) {
-    for (int32_t v = first_child[queue[i]]; v; v = next_sibling[v]) queue[listed++] = v;
-    ends[i] = listed;
+// Threads `count` items into a list for each of their owners, which count from 1. `heads` has the
+// first item of each owner and `links` the next of each item, or -1.
+static gann_status link_items(int32_t *heads, int32_t *links, const char *what,
+                              const int64_t *owners, int64_t first, int64_t count,
+                              int64_t owner_count) {
+  for (int64_t i = 0; i < owner_count; i++) heads[i] = -1;
+  for (int64_t i = count - 1; i >= first; i--) {
+    int64_t owner = owners ? owners[i] : i + 1;
+    GANN_CHECK(owner >= 1 && owner <= owner_count,
+               "spn: the parent of %s %" PRId64 " is %" PRId64 ", outside 1 to %" PRId64, what,
+               i + 1, owner, owner_count);
+    links[i] = heads[owner - 1];
+    heads[owner - 1] = (int32_t)i;
   }
-  GANN_CHECK(listed == features, "spn: the parents form a cycle");
   return GANN_OK;
+}
+
+static gann_status add_tree(int32_t *root, gann_builder *builder, const region_tree *tree,
+                            const spn_leaf *leaves, int64_t states) {
+  const int64_t regions = tree->regions;
+  const char *what = tree->homes ? "region" : "feature";
+  GANN_AUTO_FREE int32_t *queue = NULL;
+  GANN_ALLOC(queue, 6 * regions + 2 * tree->features);
+  int32_t *first_child = queue + regions, *next_child = first_child + regions;
+  int32_t *messages = next_child + regions, *first_feature = messages + regions;
+  int32_t *next_feature = first_feature + regions, *factors = next_feature + tree->features;
+  GANN_CHECK(tree->parents[0] == 0, "spn: the first %s is the root, so its parent must be 0", what);
+  GANN_TRY(link_items(first_child, next_child, what, tree->parents, 1, regions, regions));
+  GANN_TRY(
+      link_items(first_feature, next_feature, "feature", tree->homes, 0, tree->features, regions));
+
+  int64_t listed = 1; // breadth first
+  queue[0] = 0;
+  for (int64_t i = 0; i < listed; i++)
+    for (int32_t r = first_child[queue[i]]; r >= 0; r = next_child[r]) queue[listed++] = r;
+  GANN_CHECK(listed == regions, "spn: the parents form a cycle");
+
+  // A region's message is the probability of its features, given each state of its parent.
+  int64_t transitions = gann_builder_parameter(builder, GANN_SHAPE(regions - 1, states, states));
+  int64_t prior = gann_builder_parameter(builder, GANN_SHAPE(1, states, tree->classes));
+  for (int64_t i = regions - 1; i >= 0; i--) {
+    int64_t count = 0, region = queue[i];
+    for (int32_t r = first_child[region]; r >= 0; r = next_child[r]) factors[count++] = messages[r];
+    for (int32_t v = first_feature[region]; v >= 0; v = next_feature[v])
+      factors[count++] = gann_builder_leaf(builder, &leaves[v], states);
+    GANN_CHECK(count > 0, "spn: region %" PRId64 " is empty", region + 1);
+    int32_t product = gann_builder_product(builder, factors, count);
+    int64_t logits =
+        i && !builder->too_large ? transitions + (region - 1) * states * states : prior;
+    *root = messages[region] =
+        gann_builder_sum(builder, &product, 1, i ? states : tree->classes, logits, 0);
+  }
+  return GANN_OK;
+}
+
+static gann_status circuit_of_tree(gann_circuit **out, const gann_spn_leaves *leaves,
+                                   int leaf_count, const gann_tensor *parents, int64_t classes,
+                                   bool is_hidden) {
+  region_tree tree = {.classes = classes};
+  GANN_TRY(check_leaves(&tree.features, leaves, leaf_count));
+  GANN_TRY(check_size("in_features", tree.features, MAX_SIZE));
+  GANN_TRY(check_size("classes", classes, MAX_SIZE));
+  tree.regions = is_hidden ? tree.features : gann_numel(parents) - tree.features;
+  GANN_TRY(check_size("the number of regions", tree.regions, MAX_SIZE));
+  GANN_AUTO_BUILDER gann_builder builder = {0};
+  GANN_TRY(gann_builder_start(&builder, 2 * tree.regions + tree.features, tree.features,
+                              MOST_LEAF_TENSORS * leaf_count + 2));
+  GANN_AUTO gann_tensor links = {0};
+  GANN_TRY(read_structure(&links, "parents", parents,
+                          GANN_SHAPE(tree.regions + (is_hidden ? 0 : tree.features))));
+  tree.parents = gann_data(&links);
+  tree.homes = is_hidden ? NULL : tree.parents + tree.regions;
+  GANN_AUTO_FREE spn_leaf *declared = NULL;
+  GANN_TRY(declare_univariate_leaves(&declared, &builder, leaves, leaf_count, tree.features));
+  int32_t root = 0;
+  GANN_TRY(add_tree(&root, &builder, &tree, declared, leaves->channels));
+  return gann_builder_finish(out, &builder, &root, 1, parents);
 }
 
 gann_status gann_circuit_of_tree(gann_circuit **out, const gann_spn_leaves *leaves, int leaf_count,
                                  const gann_tensor *parents) {
-  int64_t features;
-  GANN_TRY(check_leaves(&features, leaves, leaf_count));
-  GANN_TRY(check_size("in_features", features, MAX_SIZE));
-  AUTO_BUILDER gann_builder builder = {0};
-  GANN_TRY(
-      gann_builder_start(&builder, 3 * features, features, MOST_LEAF_TENSORS * leaf_count + 2));
-  GANN_AUTO gann_tensor links = {0};
-  GANN_TRY(read_structure(&links, "parents", parents, GANN_SHAPE(features)));
-  GANN_AUTO_FREE int32_t *queue = NULL;
-  GANN_ALLOC(queue, 4 * features);
-  int32_t *ends = queue + features, *messages = ends + features, *factors = messages + features;
-  GANN_TRY(list_breadth_first(queue, ends, gann_data(&links), features));
+  return circuit_of_tree(out, leaves, leaf_count, parents, 1, true);
+}
 
-  GANN_AUTO_FREE spn_leaf *declared = NULL;
-  GANN_TRY(declare_univariate_leaves(&declared, &builder, leaves, leaf_count, features));
-  int64_t states = leaves->channels;
-  int64_t transitions = gann_builder_parameter(&builder, GANN_SHAPE(features - 1, states, states));
-  int64_t prior = gann_builder_parameter(&builder, GANN_SHAPE(1, states, 1));
+gann_status gann_circuit_of_region_tree(gann_circuit **out, const gann_spn_leaves *leaves,
+                                        int leaf_count, const gann_tensor *parents,
+                                        int64_t classes) {
+  return circuit_of_tree(out, leaves, leaf_count, parents, classes, false);
+}
 
-  // A feature's message is the probability of its subtree, given each state of its parent.
-  messages[0] = 0;
-  for (int64_t i = features - 1; i >= 0; i--) {
-    int64_t count = 0;
-    for (int32_t child = i ? ends[i - 1] : 1; child < ends[i]; child++)
-      factors[count++] = messages[child];
-    factors[count++] = gann_builder_leaf(&builder, &declared[queue[i]], states);
-    int32_t product = gann_builder_product(&builder, factors, count);
-    int64_t logits =
-        i && !builder.too_large ? transitions + (queue[i] - 1) * states * states : prior;
-    messages[i] = gann_builder_sum(&builder, &product, 1, i ? states : 1, logits, 0);
+// Circuits side by side.
+
+gann_status gann_circuit_of_members(gann_circuit **out, const gann_circuit *const *members,
+                                    int count, int64_t channels) {
+  GANN_TRY(check_size("the number of circuits", count, MAX_SIZE));
+  GANN_TRY(check_size("classes", channels, MAX_SIZE));
+  int64_t nodes = count + 1L, leaves = 0, tensors = 1;
+  for (int i = 0; i < count; i++) {
+    const spn_graph *graph = &members[i]->graph;
+    GANN_CHECK(
+        graph->leaf_count > 0 && graph->roots == 1 && graph->channels == 1 &&
+            graph->nodes[graph->node_count - 1].kind != SPN_CROSS,
+        "spn: circuit %d must go from leaves to a sum or a product of one scope and one channel",
+        i + 1);
+    GANN_CHECK(graph->columns == members[0]->graph.columns,
+               "spn: circuit %d has %" PRId64 " features, but the first has %" PRId64, i + 1,
+               graph->columns, members[0]->graph.columns);
+    nodes += gann_max(graph->node_count, graph->child_count);
+    leaves += graph->leaf_count;
+    tensors += members[i]->shape_count;
   }
-  return gann_builder_finish(out, &builder, messages, 1, parents);
+  GANN_AUTO_BUILDER gann_builder builder = {0};
+  GANN_TRY(gann_builder_start(&builder, nodes, leaves, tensors));
+  GANN_AUTO_FREE int32_t *roots = NULL;
+  GANN_ALLOC(roots, count);
+  for (int i = 0; i < count; i++) roots[i] = gann_builder_circuit(&builder, members[i]);
+  builder.graph.columns = members[0]->graph.columns;
+  int64_t logits = gann_builder_parameter(&builder, GANN_SHAPE(count * channels));
+  int32_t root = gann_builder_sum(&builder, roots, count, channels, logits, 0);
+  builder.nodes[root].fixed = true;
+  return gann_builder_finish(out, &builder, &root, 1, NULL);
 }

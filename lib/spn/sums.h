@@ -74,6 +74,7 @@ GANN_FORMULA void spn_maximize_sum(const spn_model *model, const spn_node *sum, 
     spn_set(logits, i,
             spn_fit_logit(spn_get(weights, i), spn_get(counts, i), total, sum->inputs, step,
                           smoothing));
+  spn_prepare_sum(model, sum, channel);
 }
 
 // Dropout draws a uniform number in [0, 1) for each channel of a row, and drops the channels whose

@@ -8,14 +8,15 @@
 //   Cauchy    c0, location, 1 / scale      c0 + log u                   1, u z, u
 //   others    c0, c1, c2                   base + c0 + c1 t1 + c2 t2    1, t1, t2
 //
-// where spn_observe gives base, t1 and t2.
+// where spn_observe gives base, t1 and t2. For a LogNormal, t1 is log x and t2 is its square.
 #pragma once
 
 #include "gann/spn.h"
 #include "spn/special.h"
 
-// A distribution. a and b are a mean and a deviation, a location and a scale, a logit and the
-// trials, a rate, a concentration and a rate (for Chi2 too), or alpha and beta.
+// A distribution. a and b are a mean and a deviation (of the log, for a LogNormal), a location and
+// a scale, a logit and the trials, a rate, a concentration and a rate (for Chi2 too), or alpha and
+// beta.
 typedef struct spn_law {
   gann_spn_family family;
   double a, b;
@@ -39,6 +40,9 @@ GANN_FORMULA spn_triple spn_coefficients(spn_law law) {
   case GANN_SPN_CAUCHY: return spn_triple_of(-log(M_PI * b), a, 1 / b);
   case GANN_SPN_BINOMIAL: return spn_triple_of(0, spn_log_sigmoid(a), spn_log_sigmoid(-a));
   case GANN_SPN_POISSON: return spn_triple_of(-a, log(a), 0);
+  case GANN_SPN_LOG_NORMAL:
+    return spn_triple_of(-log(b) - SPN_LOG_SQRT_2PI - a * a / (2 * b * b), a / (b * b),
+                         -0.5 / (b * b));
   case GANN_SPN_BETA:
     return spn_triple_of(spn_log_gamma(a + b) - spn_log_gamma(a) - spn_log_gamma(b), a - 1, b - 1);
   default: return spn_triple_of(a * log(b) - spn_log_gamma(a), a - 1, -b);
@@ -48,11 +52,15 @@ GANN_FORMULA spn_triple spn_coefficients(spn_law law) {
 // What the log-density needs of a value. Outside the support, only `base` is set, to -inf.
 typedef struct spn_observation {
   double base, t1, t2;
-  double slope1, slope2; // of t1 and t2; 0 for a discrete family
+  double base_slope, slope1, slope2; // of those three; 0 for a discrete family
 } spn_observation;
 
 GANN_FORMULA bool spn_is_count(double x, double most) {
   return x >= 0 && x <= most && x == (double)(int64_t)x;
+}
+
+GANN_FORMULA bool spn_is_counting(gann_spn_family family) {
+  return family == GANN_SPN_BINOMIAL || family == GANN_SPN_POISSON;
 }
 
 GANN_FORMULA bool spn_supports(gann_spn_family family, int size, double x) {
@@ -61,6 +69,7 @@ GANN_FORMULA bool spn_supports(gann_spn_family family, int size, double x) {
   case GANN_SPN_CATEGORICAL: return spn_is_count(x, size - 1);
   case GANN_SPN_POISSON: return spn_is_count(x, 0x1p62);
   case GANN_SPN_GAMMA:
+  case GANN_SPN_LOG_NORMAL:
   case GANN_SPN_CHI2: return x > 0 && x < INFINITY;
   case GANN_SPN_BETA: return x > 0 && x < 1;
   default: return fabs(x) < INFINITY;
@@ -68,7 +77,7 @@ GANN_FORMULA bool spn_supports(gann_spn_family family, int size, double x) {
 }
 
 GANN_FORMULA spn_observation spn_observe(gann_spn_family family, int size, double x) {
-  spn_observation seen = {0, 0, 0, 0, 0};
+  spn_observation seen = {0, 0, 0, 0, 0, 0};
   if (!spn_supports(family, size, x)) {
     seen.base = -INFINITY;
   } else if (family == GANN_SPN_BINOMIAL) {
@@ -81,6 +90,13 @@ GANN_FORMULA spn_observation spn_observe(gann_spn_family family, int size, doubl
     seen.slope1 = 1 / x;
     seen.t2 = family == GANN_SPN_BETA ? log1p(-x) : x;
     seen.slope2 = family == GANN_SPN_BETA ? 1 / (x - 1) : 1;
+  } else if (family == GANN_SPN_LOG_NORMAL) {
+    seen.t1 = log(x);
+    seen.slope1 = 1 / x;
+    seen.t2 = seen.t1 * seen.t1;
+    seen.slope2 = 2 * seen.t1 / x;
+    seen.base = -seen.t1;
+    seen.base_slope = -seen.slope1;
   } else {
     seen.t1 = x;
     if (family == GANN_SPN_POISSON) seen.base = -spn_log_factorial(x);
@@ -112,7 +128,7 @@ GANN_FORMULA spn_triple spn_statistics(double *slope, gann_spn_family family, sp
     *slope = -2 * u * z * c.at[2];
     return spn_triple_of(1, u * z, u);
   }
-  *slope = spn_times(seen.slope1, c.at[1]) + spn_times(seen.slope2, c.at[2]);
+  *slope = seen.base_slope + spn_times(seen.slope1, c.at[1]) + spn_times(seen.slope2, c.at[2]);
   return spn_triple_of(1, seen.t1, seen.t2);
 }
 
@@ -124,6 +140,8 @@ GANN_FORMULA spn_triple spn_law_gradient(spn_law law, spn_triple statistics) {
   case GANN_SPN_CAUCHY: return spn_triple_of(2 * s1 / b, n - 2 * s2, 0);
   case GANN_SPN_BINOMIAL: return spn_triple_of(s1 * spn_sigmoid(-a) - s2 * spn_sigmoid(a), 0, 0);
   case GANN_SPN_POISSON: return spn_triple_of(s1 - n * a, 0, 0);
+  case GANN_SPN_LOG_NORMAL:
+    return spn_triple_of((s1 - n * a) / (b * b), (s2 - a * (2 * s1 - n * a)) / (b * b) - n, 0);
   case GANN_SPN_BETA: {
     double both = spn_digamma(a + b);
     return spn_triple_of(a * (s1 + n * (both - spn_digamma(a))),
@@ -141,6 +159,7 @@ GANN_FORMULA spn_triple spn_expected_statistics(spn_law law) {
   case GANN_SPN_CAUCHY: return spn_triple_of(1, 0, 0.5);
   case GANN_SPN_BINOMIAL: return spn_triple_of(1, b * spn_sigmoid(a), b * spn_sigmoid(-a));
   case GANN_SPN_POISSON: return spn_triple_of(1, a, 0);
+  case GANN_SPN_LOG_NORMAL: return spn_triple_of(1, a, a * a + b * b);
   case GANN_SPN_BETA:
     return spn_triple_of(1, spn_digamma(a) - spn_digamma(a + b),
                          spn_digamma(b) - spn_digamma(a + b));
@@ -171,6 +190,7 @@ GANN_FORMULA double spn_draw(spn_law law, spn_stream *stream) {
   case GANN_SPN_CAUCHY: return a + b * tan(M_PI * (spn_draw_uniform(stream) - 0.5));
   case GANN_SPN_BINOMIAL: return spn_draw_binomial(stream, b, spn_sigmoid(a));
   case GANN_SPN_POISSON: return spn_draw_poisson(stream, a);
+  case GANN_SPN_LOG_NORMAL: return spn_inside(law.family, exp(a + b * spn_draw_normal(stream)));
   case GANN_SPN_BETA: return spn_inside(law.family, spn_draw_beta(stream, a, b));
   default: return spn_inside(law.family, exp(spn_draw_log_gamma(stream, a)) / b);
   }
@@ -185,6 +205,7 @@ GANN_FORMULA double spn_mode(spn_law law) {
   case GANN_SPN_CAUCHY: return a;
   case GANN_SPN_BINOMIAL: return fmin(floor((b + 1) * spn_sigmoid(a)), b);
   case GANN_SPN_POISSON: return floor(a);
+  case GANN_SPN_LOG_NORMAL: return spn_inside(law.family, exp(a - b * b));
   case GANN_SPN_BETA: {
     double mode = a > 1 && b > 1 ? (a - 1) / (a + b - 2) : a > b;
     return fmin(fmax(mode, margin), 1 - margin);
@@ -204,6 +225,10 @@ GANN_FORMULA spn_triple spn_moments(spn_law law) {
     variance = mean * spn_sigmoid(-a);
     break;
   case GANN_SPN_POISSON: break;
+  case GANN_SPN_LOG_NORMAL:
+    mean = exp(a + b * b / 2);
+    variance = mean * mean * expm1(b * b);
+    break;
   case GANN_SPN_BETA:
     mean = a / (a + b);
     variance = mean * (1 - mean) / (a + b + 1);

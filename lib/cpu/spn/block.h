@@ -40,7 +40,7 @@ typedef struct block {
 
   // Each of these is a list of entries.
   vec *columns, *column_grads; // the latter may be NULL
-  vec *observations;           // (columns, observation_entries)
+  vec *observations;           // (readings, observation_entries)
   vec *stored, *temporary;     // values: the channels of a node, and then their offset
   vec *flows;                  // by `stack_index`
   vec *sides;                  // of one term of a sum, as scaled probabilities

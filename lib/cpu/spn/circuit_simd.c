@@ -8,7 +8,7 @@
 // The largest sizes among a graph's nodes.
 typedef struct extents {
   int64_t channels, inputs, terms;
-  int64_t observation_entries; // for a column
+  int64_t observation_entries; // for a reading
 } extents;
 
 static extents measure(const spn_graph *graph) {
@@ -19,7 +19,7 @@ static extents measure(const spn_graph *graph) {
     most.inputs = gann_max(most.inputs, node->inputs);
     most.terms = gann_max(most.terms, spn_term_count(node));
   }
-  for (int i = 0; i < graph->leaf_count && !graph->leaves[i].repeats; i++) {
+  for (int i = 0; i < graph->leaf_count; i++) {
     const spn_leaf *leaf = &graph->leaves[i];
     int64_t each = spn_needs_doubles(leaf) ? sizeof(double) / sizeof(real) : needs_observing(leaf);
     most.observation_entries = gann_max(most.observation_entries, OBSERVATIONS * each);
@@ -71,7 +71,7 @@ static int64_t lay_out_stored(block *b, vec *memory, const task *t) {
   int64_t used = 0;
   b->columns = take(memory, &used, graph->columns * t->width);
   b->observation_entries = t->most.observation_entries;
-  b->observations = take(memory, &used, graph->columns * b->observation_entries * t->width);
+  b->observations = take(memory, &used, graph->reading_count * b->observation_entries * t->width);
   b->stored = take(memory, &used, t->layout.stored * t->width);
   b->linear = (bool *)take(memory, &used, gann_ceil_div(graph->node_count, sizeof(vec)));
   return gann_round_up(used, 8); // no two threads write to one cache line

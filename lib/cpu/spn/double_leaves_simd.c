@@ -1,4 +1,4 @@
-// A block's passes through a Binomial, Poisson, Gamma, Chi2 or Beta leaf. The terms of its
+// A block's passes through a leaf on counts or on positive numbers. The terms of its
 // log-density, base + c0 + c1 t1 + c2 t2, nearly cancel, so they are added in double precision.
 #include "cpu/spn/tuned.h"
 
@@ -22,7 +22,8 @@ GANN_INLINE vec narrow(doubles x) {
   return v;
 }
 
-// A column's observations, each with a double for every lane. All are 0 for a missing value.
+// A column's observations, each with a double for every lane. All are 0 for a missing value, and
+// for the zeros of a zero-inflated leaf, which are handled apart.
 typedef struct observed {
   double *present, *t1, *t2, *base;
 } observed;
@@ -38,11 +39,12 @@ void GANN_VARIANT(gann_spn_observe_doubles)(const block *b, const spn_leaf *leaf
   const real *x = (const real *)(b->columns + leaf->column * b->width);
   const observed out = observed_column(b, leaf);
   for (int64_t r = 0, lanes = lanes_of(b); r < lanes; r++) {
-    spn_observation seen = spn_observe(leaf->family, leaf->size, x[r]);
+    double value = leaf->zero_inflated && x[r] == 0 ? NAN : x[r];
+    spn_observation seen = spn_observe(leaf->family, leaf->size, value);
     out.present[r] = seen.base > -INFINITY;
     out.t1[r] = seen.t1;
     out.t2[r] = seen.t2;
-    out.base[r] = isnan(x[r]) ? 0 : seen.base;
+    out.base[r] = isnan(value) ? 0 : seen.base;
   }
 }
 
@@ -76,18 +78,27 @@ void GANN_VARIANT(gann_spn_add_double_leaf)(const block *b, const spn_leaf *leaf
     if (add_channels(b, leaf, (real *)out, c, 1)) continue;
     for (int64_t r = 0; r < b->rows; r++) {
       double x = spn_get(lane_of(b, b->columns, r), leaf->column);
-      if (!isnan(x)) spn_add(lane_of(b, out, r), c, spn_log_density_at(b->model, leaf, c, x));
+      if (isnan(x) || (leaf->zero_inflated && x == 0)) continue;
+      spn_add(lane_of(b, out, r), c, spn_log_density_at(b->model, leaf, c, x));
     }
+  }
+  const vec *x = b->columns + leaf->column * b->width;
+  for (c = 0; leaf->zero_inflated && c < leaf->channels; c++) {
+    real log_zero = b->tables[leaf->table + (int64_t)SPN_ZERO_ENTRY * leaf->channels + c];
+    for (int64_t v = 0; v < b->width; v++)
+      out[c * b->width + v] += masked(x[v] == 0, vec_splat(log_zero));
   }
 }
 
-// The slope of the log-density is c1 / x + c2 for a Gamma, and c1 / x + c2 / (x - 1) for a Beta.
+// The slope of the log-density is that of base + c1 t1 + c2 t2.
 static void add_column_gradient(const block *b, const spn_leaf *leaf, const real *flows) {
   const int64_t lanes = lanes_of(b);
-  double first[MAX_WIDTH * LANES] = {0}, second[MAX_WIDTH * LANES] = {0};
+  double total[MAX_WIDTH * LANES] = {0}, first[MAX_WIDTH * LANES] = {0},
+                           second[MAX_WIDTH * LANES] = {0};
   for (int c = 0; c < leaf->channels; c++) {
     const spn_triple coefficients = spn_leaf_coefficients(b->model, leaf, c);
     for (int64_t r = 0; r < lanes; r++) {
+      total[r] += flows[c * lanes + r];
       first[r] += flows[c * lanes + r] * coefficients.at[1];
       second[r] += flows[c * lanes + r] * coefficients.at[2];
     }
@@ -95,10 +106,12 @@ static void add_column_gradient(const block *b, const spn_leaf *leaf, const real
   const double *present = observed_column(b, leaf).present;
   const real *x = (const real *)(b->columns + leaf->column * b->width);
   real *grad = (real *)(b->column_grads + leaf->column * b->width);
-  for (int64_t r = 0; r < lanes; r++)
-    if (present[r] != 0)
-      grad[r] +=
-          (real)(first[r] / x[r] + second[r] / (leaf->family == GANN_SPN_BETA ? x[r] - 1.0 : 1));
+  for (int64_t r = 0; r < lanes; r++) {
+    if (present[r] == 0) continue;
+    spn_observation seen = spn_observe(leaf->family, leaf->size, x[r]);
+    grad[r] +=
+        (real)(total[r] * seen.base_slope + first[r] * seen.slope1 + second[r] * seen.slope2);
+  }
 }
 
 // Adds the three statistics of four channels, from c on. Each lane's sums are centred in double
@@ -131,6 +144,12 @@ static void accumulate_channels(const block *b, const spn_leaf *leaf, const vec 
 void GANN_VARIANT(gann_spn_double_leaf_backward)(const block *b, const spn_leaf *leaf,
                                                  const vec *flows) {
   for (int c = 0; c < leaf->channels; c += 4) accumulate_channels(b, leaf, flows, c);
-  bool discrete = leaf->family == GANN_SPN_BINOMIAL || leaf->family == GANN_SPN_POISSON;
-  if (b->column_grads && !discrete) add_column_gradient(b, leaf, (const real *)flows);
+  const vec *x = b->columns + leaf->column * b->width;
+  for (int c = 0; leaf->zero_inflated && c < leaf->channels; c++) {
+    vec zeros = {0};
+    for (int64_t v = 0; v < b->width; v++) zeros += masked(x[v] == 0, flows[c * b->width + v]);
+    b->statistics[leaf->table + (int64_t)SPN_ZERO_ENTRY * leaf->channels + c] += vec_sum(zeros);
+  }
+  if (b->column_grads && !spn_is_counting(leaf->family))
+    add_column_gradient(b, leaf, (const real *)flows);
 }

@@ -2,16 +2,17 @@
 #include "core/memory.h"
 #include "cpu/spn/variants.h"
 #include "spn/descent.h"
+#include "spn/ranges.h"
 
 gann_status gann_spn_do(const gann_spn_job *job) {
   const spn_graph *graph = &job->model->graph;
 #pragma omp parallel num_threads(gann_team_for(4 * graph->table_size))
   {
-#pragma omp for schedule(static) nowait
+#pragma omp for schedule(dynamic, 4) nowait
     for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
 #pragma omp for schedule(dynamic, 16) nowait
     for (int n = graph->node_count - 1; n >= 0; n--)
-      if (graph->nodes[n].kind == SPN_SUM) job->sum(job, &graph->nodes[n]);
+      if (job->sum && graph->nodes[n].kind == SPN_SUM) job->sum(job, &graph->nodes[n]);
   }
   return GANN_OK;
 }
@@ -27,19 +28,32 @@ void gann_spn_complete_row(const gann_spn_completion *completion, const gann_spn
   spn_set(gann_spn_array(completion->scores), row, score);
 }
 
-static void maximize_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
-  for (int c = 0; c < leaf->channels; c++)
-    spn_maximize_leaf(job->model, leaf, c, job->statistics, job->step, job->smoothing);
+static void store_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
+  for (int c = 0; c < leaf->channels; c++) spn_store_leaf(job->model, leaf, c);
 }
 
-gann_status gann_spn_maximize_with(gann_spn_sum_work *maximize_sum, const gann_spn_model *model,
-                                   const gann_tensor *statistics, double step, double smoothing) {
-  return gann_spn_do(&(gann_spn_job){.leaf = maximize_leaf,
-                                     .sum = maximize_sum,
-                                     .model = &model->on_device,
-                                     .statistics = gann_spn_array(statistics),
-                                     .step = step,
-                                     .smoothing = smoothing});
+static gann_status store(const gann_spn_model *model) {
+  return gann_spn_do(&(gann_spn_job){.leaf = store_leaf, .model = &model->on_device});
+}
+
+static void find_row_events(const gann_tensor *out, const gann_spn_pass *pass,
+                            const gann_tensor *intervals, int64_t row) {
+  const spn_model *model = &pass->model->on_device;
+  const spn_graph *graph = &model->graph;
+  const int64_t count = intervals->shape.sizes[2];
+  const double *own = (const double *)gann_data(intervals) + row * graph->columns * count * 3;
+  for (const spn_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+    for (int c = 0; node->kind == SPN_LEAVES && c < node->channels; c++)
+      spn_set(
+          gann_spn_row(out, row, graph->flow_count), node->flow + c,
+          spn_node_event(model, node, c, gann_spn_row(pass->x, row, graph->columns), own, count));
+}
+
+static gann_status events(const gann_tensor *out, const gann_spn_pass *pass,
+                          const gann_tensor *intervals) {
+  GANN_PARALLEL_FOR(gann_threads_for(32 * gann_numel(out)), row, out->shape.sizes[0],
+                    find_row_events(out, pass, intervals, row));
+  return GANN_OK;
 }
 
 // One thread's share of the `summarize` kernel.
@@ -47,11 +61,12 @@ typedef struct summary_task {
   const spn_model *model;
   spn_array x, flows, points;
   double *out, *summaries; // the latter has `width` values for each channel
-  int64_t width, first_row, end_row;
+  const int64_t *columns;  // those of `out`, from 1, or NULL for all
+  int64_t column_count, width, first_row, end_row;
 } summary_task;
 
 static void summarize_column(const summary_task *task, const spn_node *node, const spn_leaf *leaf,
-                             int64_t column) {
+                             int64_t column, int64_t position) {
   const spn_graph *graph = &task->model->graph;
   const int64_t width = task->width;
   bool known = false;
@@ -64,7 +79,7 @@ static void summarize_column(const summary_task *task, const spn_node *node, con
     known = leaf->width == 1;
 
     spn_array flows = spn_slice(task->flows, r * graph->flow_count + node->flow, 1);
-    double *restrict cell = task->out + (r * graph->columns + column) * width;
+    double *restrict cell = task->out + (r * task->column_count + position) * width;
     for (int c = 0; c < leaf->channels; c++) {
       double flow = spn_get(flows, c);
       const double *summary = task->summaries + c * width;
@@ -81,14 +96,18 @@ static void summarize_rows(const summary_task *task) {
   for (const spn_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
     for (int i = 0; node->kind == SPN_LEAVES && i < node->count; i++) {
       const spn_leaf *leaf = &graph->leaves[node->first + i];
-      for (int64_t column = leaf->column; column < leaf->column + leaf->width; column++)
-        summarize_column(task, node, leaf, column);
+      for (int64_t column = leaf->column; column < leaf->column + leaf->width; column++) {
+        if (!task->columns) summarize_column(task, node, leaf, column, column);
+        for (int64_t k = 0; task->columns && k < task->column_count; k++)
+          if (task->columns[k] == column + 1) summarize_column(task, node, leaf, column, k);
+      }
     }
   }
 }
 
 static gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass,
-                             const gann_tensor *flows, const gann_tensor *points_or_null) {
+                             const gann_tensor *flows, const gann_tensor *points_or_null,
+                             const gann_tensor *columns_or_null) {
   enum { MOST_ROWS = 256 }; // enough to repay a summary, and few enough to stay in the cache
   const spn_graph *graph = pass->model->host_graph;
   const int64_t rows = out->shape.sizes[0], width = out->shape.sizes[2];
@@ -109,6 +128,8 @@ static gann_status summarize(const gann_tensor *out, const gann_spn_pass *pass,
                                                               : (spn_array){0},
                                      .out = gann_data(out),
                                      .summaries = summaries + thread * stride,
+                                     .columns = columns_or_null ? gann_data(columns_or_null) : NULL,
+                                     .column_count = out->shape.sizes[1],
                                      .width = width,
                                      .first_row = first,
                                      .end_row = gann_min(first + step, rows)});
@@ -156,5 +177,7 @@ GANN_KERNEL(GANN_CPU, gann_spn_forward_kernel, forward);
 GANN_KERNEL(GANN_CPU, gann_spn_backward_kernel, backward);
 GANN_KERNEL(GANN_CPU, gann_spn_gradient_kernel, gradient);
 GANN_KERNEL(GANN_CPU, gann_spn_maximize_kernel, maximize);
+GANN_KERNEL(GANN_CPU, gann_spn_store_kernel, store);
+GANN_KERNEL(GANN_CPU, gann_spn_events_kernel, events);
 GANN_KERNEL(GANN_CPU, gann_spn_complete_kernel, complete);
 GANN_KERNEL(GANN_CPU, gann_spn_summarize_kernel, summarize);

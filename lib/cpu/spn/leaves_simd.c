@@ -15,6 +15,29 @@ static void observe_choices(const block *b, const spn_leaf *leaf, real most) {
   }
 }
 
+// A histogram's bin takes the place of a category, and its width goes into the base.
+static void observe_bins(const block *b, const spn_leaf *leaf) {
+  const real *edges = b->parameters + leaf->edges;
+  for (int64_t v = 0; v < b->width; v++) {
+    const vec x = b->columns[leaf->column * b->width + v], end = vec_splat(edges[leaf->size]);
+    vec_mask present = (x >= edges[0]) & (leaf->whole ? x < end : x <= end);
+    vec size = vec_min(vec_abs(x), vec_splat(REAL_WHOLE));
+    if (leaf->whole) present &= (size + REAL_WHOLE) - REAL_WHOLE == size;
+    int32_t bins[LANES] = {0};
+    for (int count = leaf->size; count > 1; count -= count / 2)
+      for (int i = 0; i < LANES; i++) bins[i] += (x[i] >= edges[bins[i] + count / 2]) * (count / 2);
+    vec bin = {0}, width = {0};
+    for (int i = 0; i < LANES; i++) {
+      bin[i] = (real)bins[i];
+      width[i] = edges[bins[i] + 1] - edges[bins[i]];
+    }
+    observations_of(b, leaf, PRESENT)[v] = masked(present, vec_splat(1));
+    observations_of(b, leaf, T1)[v] = bin;
+    observations_of(b, leaf, BASE)[v] =
+        masked(x == x, vec_select(present, -vec_log(width), vec_splat(-INFINITY)));
+  }
+}
+
 // Takes each column's logs and factorials once, however many leaves read it.
 void GANN_VARIANT(gann_spn_observe_columns)(const block *b) {
   for (int i = 0; i < b->graph->leaf_count; i++) {
@@ -22,8 +45,10 @@ void GANN_VARIANT(gann_spn_observe_columns)(const block *b) {
     if (leaf->repeats || !needs_observing(leaf)) continue;
     if (spn_needs_doubles(leaf))
       GANN_VARIANT(gann_spn_observe_doubles)(b, leaf);
+    else if (leaf->family == GANN_SPN_HISTOGRAM)
+      observe_bins(b, leaf);
     else
-      observe_choices(b, leaf, leaf->family == GANN_SPN_CATEGORICAL ? (real)(leaf->size - 1) : 1);
+      observe_choices(b, leaf, spn_has_bins(leaf->family) ? (real)(leaf->size - 1) : 1);
   }
 }
 
@@ -124,6 +149,8 @@ static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset
   switch (leaf->family) {
   case GANN_SPN_MULTIVARIATE_NORMAL: add_multivariate_leaf(b, leaf, out); break;
   case GANN_SPN_CAUCHY: add_located_leaves(b, leaf, leaf + 1, GANN_SPN_CAUCHY, false, out); break;
+  case GANN_SPN_HISTOGRAM:
+  case GANN_SPN_DISCRETE_LOGISTIC:
   case GANN_SPN_CATEGORICAL: add_categorical_leaf(b, leaf, out); break;
   default: add_bernoulli_leaf(b, leaf, out);
   }
@@ -288,6 +315,8 @@ void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node
     case GANN_SPN_NORMAL: located_backward(b, leaf, GANN_SPN_NORMAL, flows); break;
     case GANN_SPN_CAUCHY: located_backward(b, leaf, GANN_SPN_CAUCHY, flows); break;
     case GANN_SPN_MULTIVARIATE_NORMAL: multivariate_backward(b, leaf, flows); break;
+    case GANN_SPN_HISTOGRAM:
+    case GANN_SPN_DISCRETE_LOGISTIC:
     case GANN_SPN_CATEGORICAL:
       if (!arranged) GANN_VARIANT(gann_spn_write_rows)
       (b, b->by_row, gann_round_up(node->channels, LANES), flows, node->channels);

@@ -219,14 +219,24 @@ static gann_status complete(const gann_tensor *out, const gann_tensor *scores,
   return GANN_OK;
 }
 
+void gann_spn_maximize_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
+  for (int c = 0; c < leaf->channels; c++)
+    spn_maximize_leaf(job->model, leaf, c, job->statistics, job->step, job->smoothing);
+}
+
 static void maximize_sum(const gann_spn_job *job, const spn_node *sum) {
-  for (int c = 0; c < sum->channels; c++)
+  for (int c = 0; !sum->fixed && c < sum->channels; c++)
     spn_maximize_sum(job->model, sum, c, job->statistics, job->step, job->smoothing);
 }
 
 static gann_status maximize(const gann_spn_model *model, const gann_tensor *statistics, double step,
                             double smoothing) {
-  return gann_spn_maximize_with(maximize_sum, model, statistics, step, smoothing);
+  return gann_spn_do(&(gann_spn_job){.leaf = gann_spn_maximize_leaf,
+                                     .sum = maximize_sum,
+                                     .model = &model->on_device,
+                                     .statistics = gann_spn_array(statistics),
+                                     .step = step,
+                                     .smoothing = smoothing});
 }
 
 const gann_spn_kernels gann_spn_plain = {.prepare = prepare,

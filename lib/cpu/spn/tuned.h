@@ -24,11 +24,12 @@ void GANN_VARIANT(gann_spn_walk_down)(const block *b, int first, int end, const 
 // leaves_simd.c
 
 GANN_INLINE bool needs_observing(const spn_leaf *leaf) {
-  return !spn_has_scale(leaf->family) && leaf->family != GANN_SPN_MULTIVARIATE_NORMAL;
+  return leaf->family != GANN_SPN_NORMAL && leaf->family != GANN_SPN_CAUCHY &&
+         leaf->family != GANN_SPN_MULTIVARIATE_NORMAL;
 }
 
 GANN_INLINE vec *observations_of(const block *b, const spn_leaf *leaf, int which) {
-  return b->observations + ((int64_t)leaf->column * b->observation_entries + which) * b->width;
+  return b->observations + ((int64_t)leaf->reading * b->observation_entries + which) * b->width;
 }
 
 // Fills `observations` from `columns`.

@@ -13,17 +13,14 @@ typedef struct gann_spn_kernels {
   gann_spn_complete_kernel *complete;
 } gann_spn_kernels;
 
-// Both leave out `summarize`, which kernels.c has in one version.
+// Both leave out `store`, `events` and `summarize`, which kernels.c has in one version.
 extern const gann_spn_kernels gann_spn_plain;
 GANN_DECLARE_VARIANTS(gann_spn_kernels, gann_spn_tuned);
-
-struct gann_spn_job;
-typedef void gann_spn_sum_work(const struct gann_spn_job *job, const spn_node *sum);
 
 // Work on the parameters of each leaf and each sum. The fields that a job has no use for are zero.
 typedef struct gann_spn_job {
   void (*leaf)(const struct gann_spn_job *job, const spn_leaf *leaf);
-  gann_spn_sum_work *sum;
+  void (*sum)(const struct gann_spn_job *job, const spn_node *sum);
   const spn_model *model;
   spn_array out, statistics;
   double step, smoothing;
@@ -32,13 +29,10 @@ typedef struct gann_spn_job {
 // Runs a job on as many threads as pay off.
 gann_status gann_spn_do(const gann_spn_job *job);
 
-// The plain `leaf` functions of `prepare` and `gradient`.
+// The plain `leaf` functions of `prepare`, `gradient` and `maximize`.
 void gann_spn_prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf);
 void gann_spn_leaf_gradient(const gann_spn_job *job, const spn_leaf *leaf);
-
-// The `maximize` kernel, given its work on a sum.
-gann_status gann_spn_maximize_with(gann_spn_sum_work *maximize_sum, const gann_spn_model *model,
-                                   const gann_tensor *statistics, double step, double smoothing);
+void gann_spn_maximize_leaf(const gann_spn_job *job, const spn_leaf *leaf);
 
 // Row `row` of a contiguous tensor with `width` elements in each.
 static inline spn_array gann_spn_row(const gann_tensor *x, int64_t row, int64_t width) {

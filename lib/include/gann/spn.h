@@ -19,6 +19,10 @@ typedef enum gann_spn_family {
   // One leaf for each `size` neighbouring features. Its covariance is L L^T: mean, log_std (the
   // diagonal of L), and lower (leaves, channels, size (size - 1) / 2), the rest of L row by row.
   GANN_SPN_MULTIVARIATE_NORMAL,
+  GANN_SPN_LOG_NORMAL, // mean, log_std, both of the value's log
+  // logits (features, channels, size), and a vector of each feature's size + 1 rising edges
+  GANN_SPN_HISTOGRAM,
+  GANN_SPN_DISCRETE_LOGISTIC, // location, log_scale; on 0 to size - 1
   GANN_SPN_FAMILY_COUNT
 } gann_spn_family;
 
@@ -30,6 +34,10 @@ typedef struct gann_spn_leaves {
   // The family's parameters are followed by a vector (features) of floors, in place of `min_scale`.
   // It is never learned. Gamma and Beta leaves keep to their floors in EM alone.
   bool has_floors;
+  // For a family on counts or on positive numbers. Its parameters, ahead of any floors, gain the
+  // logits of the chance of an extra zero.
+  bool zero_inflated;
+  bool whole; // a histogram's edges and values are whole numbers
 } gann_spn_leaves;
 
 typedef enum gann_spn_layer_kind {
@@ -67,6 +75,17 @@ gann_status gann_circuit_of_regions(gann_circuit **out, const gann_spn_leaves *l
 // of the other features, (features - 1, state, parent's state), and the root's (1, state, 1).
 gann_status gann_circuit_of_tree(gann_circuit **out, const gann_spn_leaves *leaves, int leaf_count,
                                  const gann_tensor *parents);
+// A tree of regions. Each multiplies its children channel by channel, and mixes the result anew.
+// `parents` has the parent of each region, with 0 for the first, the root, and then the region of
+// each feature. The logits are (regions - 1, channels, channels) and (1, channels, classes).
+gann_status gann_circuit_of_region_tree(gann_circuit **out, const gann_spn_leaves *leaves,
+                                        int leaf_count, const gann_tensor *parents,
+                                        int64_t classes);
+// Circuits over the same features, each of one root channel, under a sum of `channels` channels.
+// The parameters are the members' in turn, and then that sum's logits, (count, channels), as a
+// vector that is never learned.
+gann_status gann_circuit_of_members(gann_circuit **out, const gann_circuit *const *members,
+                                    int count, int64_t channels);
 void gann_circuit_release(gann_circuit *circuit);
 // Whether `structure` is the `order` or `parents` that the circuit was made from, unchanged since.
 bool gann_circuit_matches(const gann_circuit *circuit, const gann_tensor *structure);
@@ -102,29 +121,44 @@ gann_status gann_spn_conditional(gann_tensor *out, const gann_circuit *circuit,
 gann_status gann_spn_classify(gann_tensor *out, const gann_circuit *circuit,
                               const gann_tensor *const *parameters, int count, const gann_tensor *x,
                               const gann_tensor *prior_or_null);
+// The log-probability that each missing cell of a row lies in its intervals, times the density of
+// the observed cells, (rows). `intervals` is (rows, features, count, 3): a low end and a high end,
+// which are both included, and a weight, by which the probabilities of a cell's intervals add up.
+gann_status gann_spn_log_probability(gann_tensor *out, const gann_circuit *circuit,
+                                     const gann_tensor *const *parameters, int count,
+                                     const gann_tensor *x, const gann_tensor *classes_or_null,
+                                     const gann_tensor *intervals);
 // x with its missing cells drawn from their joint posterior, or set by max-product.
 gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
                               const gann_tensor *const *parameters, int count, const gann_tensor *x,
                               const gann_tensor *classes_or_null, bool most_probable);
 // (rows, features, points): each cell's posterior mass or density at each of a vector of points.
-// An observed cell has 1 at its value and 0 elsewhere.
+// An observed cell has 1 at its value and 0 elsewhere. The int64 vector `columns` picks features.
 gann_status gann_spn_posterior(gann_tensor *out, const gann_circuit *circuit,
                                const gann_tensor *const *parameters, int count,
                                const gann_tensor *x, const gann_tensor *classes_or_null,
-                               const gann_tensor *points);
+                               const gann_tensor *points, const gann_tensor *columns_or_null);
 // Each cell's posterior mean and variance, (rows, features).
 gann_status gann_spn_moments(gann_tensor *mean, gann_tensor *variance, const gann_circuit *circuit,
                              const gann_tensor *const *parameters, int count, const gann_tensor *x,
                              const gann_tensor *classes_or_null);
 
+// EM works on a packed copy of the parameters, which also holds what the kernels derive from them.
+gann_status gann_spn_pack(gann_tensor *packed, const gann_circuit *circuit,
+                          const gann_tensor *const *parameters, int count);
+// Copies the packed values back into those parameters that are not NULL.
+gann_status gann_spn_unpack(const gann_circuit *circuit, const gann_tensor *packed,
+                            const gann_tensor *const *parameters, int count);
 // EM's first half: a vector of expected statistics, and the rows' log-likelihoods. The statistics
-// of several batches under the same parameters add up to those of their union.
+// of several batches under the same parameters add up to those of their union. A row counts as
+// often as the vector `weights` says. The root's channels share it in proportion to their
+// likelihoods to the power `competition`, which is 1 in exact EM.
 gann_status gann_spn_expect(gann_tensor *statistics, gann_tensor *log_likelihoods,
-                            const gann_circuit *circuit, const gann_tensor *const *parameters,
-                            int count, const gann_tensor *x, const gann_tensor *classes_or_null);
+                            const gann_circuit *circuit, const gann_tensor *packed,
+                            const gann_tensor *x, const gann_tensor *classes_or_null,
+                            const gann_tensor *weights_or_null, double competition);
 // EM's second half, in place: moves every distribution the fraction `step` of the way to the one
 // that the statistics favour. `smoothing` is a pseudocount; a category whose log-probability is
 // below -50 gets none, and so stays ruled out until some row has it.
-gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *const *parameters,
-                              int count, const gann_tensor *statistics, double step,
-                              double smoothing);
+gann_status gann_spn_maximize(const gann_circuit *circuit, const gann_tensor *packed,
+                              const gann_tensor *statistics, double step, double smoothing);

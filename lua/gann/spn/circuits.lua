@@ -25,7 +25,8 @@ local spn = {}
 ---@field _circuits? table[] see stack.cached
 local Circuit = Module.class('spn.Circuit')
 Circuit.dropout, Circuit.leaf_dropout = 0, 0
-fields.fix(Circuit, 'in_features', 'depth', 'repetitions', 'sums', 'classes', 'hidden', 'leaf')
+fields.fix(Circuit, 'in_features', 'depth', 'repetitions', 'sums', 'classes', 'hidden', 'leaf',
+  'regions', 'channels', 'height', 'width', 'colours')
 
 --- The compiled circuit and its parameters.
 ---@param withDropout boolean
@@ -99,6 +100,13 @@ function RatSpn:describeCircuit(groups, count, dropout)
   return core.circuit_of_regions(groups, count, regions, self.order)
 end
 
+-- A state starts by passing itself on half of the time, so that it can carry far.
+local function addTransitions(tree, count, states, classes)
+  local noise = gann.rand(count, states, states):add(1e-3)
+  tree:addParameter('transitions', noise:cdiv(noise:sum(2)):add(gann.eye(states)):log())
+  tree:addParameter('prior', gann.zeros(1, states, classes))
+end
+
 --- A tree with a variable of `hidden` states above each feature; `spn.hclt` learns one. `parents[i]` is
 --- the feature above feature i, and 0 for the first. It starts as a chain, a hidden Markov model.
 ---@class spn.HiddenTree: spn.Circuit
@@ -117,13 +125,99 @@ function HiddenTree:init(given)
   self.leaves = leaves.choose(chosen.leaf, hidden, features)
   self:addBuffer('parents', gann.range(0, features - 1, 1, 'int64'))
   self:compile(false)
-
-  -- A state starts by passing itself on half of the time, so that it can carry far.
-  local noise = gann.rand(features - 1, hidden, hidden):add(1e-3)
-  self:addParameter('transitions', noise:cdiv(noise:sum(2)):add(gann.eye(hidden)):log())
-  self:addParameter('prior', gann.zeros(1, hidden, 1))
+  addTransitions(self, features - 1, hidden, 1)
 end
 
 function HiddenTree:describeCircuit(groups, count) return core.circuit_of_tree(groups, count, self.parents) end
+
+---@class spn.RegionTreeOptions
+---@field regions table a list of features, by number, and of smaller regions: {{1, 2}, {3, {4, 5}}}
+---@field channels integer the distributions over each region
+---@field classes? integer 1 by default
+---@field leaf? spn.LeafChoice|spn.LeafChoice[] 'Normal' by default
+
+--- A circuit on a tree of regions. Each region multiplies its parts channel by channel, and mixes the products anew.
+--- `forward` gives log p(x | class), (batch, classes).
+---@class spn.RegionTree: spn.Circuit
+---@field parents gann.Tensor the parent of each region, breadth first, and then the region of each feature
+---@field _classes integer
+---@overload fun(options: spn.RegionTreeOptions): spn.RegionTree
+local RegionTree = Module.class('spn.RegionTree', Circuit)
+RegionTree.structureName = 'parents'
+RegionTree._sums = HiddenTree._sums
+spn.RegionTree = RegionTree
+fields.fix(RegionTree, 'dropout')
+
+-- The `parents` of some nested lists, and the number of regions.
+local function listRegions(owner, root)
+  local regions, parents, homes, seen, features = { root }, { 0 }, {}, {}, 0
+  for number, region in ipairs(regions) do
+    errors.check(#check.list(owner .. ': a region', region) > 0, '%s: a region is empty', owner)
+    errors.check(not seen[region], '%s: a region occurs twice', owner)
+    seen[region] = true
+    for _, part in ipairs(region) do
+      if type(part) == 'table' then
+        regions[#regions + 1], parents[#regions + 1] = part, number
+      else
+        errors.check(not homes[check.integer(owner .. ': a feature', part, 1)], '%s: feature %d occurs twice', owner, part)
+        homes[part], features = number, features + 1
+      end
+    end
+  end
+  for feature = 1, features do
+    parents[#regions + feature] = errors.check(homes[feature], '%s: no region has feature %d', owner, feature)
+  end
+  return parents, #regions
+end
+
+local function growRegions(tree, regions, chosen)
+  local parents, count = listRegions(tree.className, regions)
+  local channels = stack.size(tree, chosen, 'channels', 2 ^ 12)
+  tree._classes, tree.leaves = stack.size(tree, chosen, 'classes'), leaves.choose(chosen.leaf, channels, #parents - count)
+  tree:addBuffer('parents', gann.LongTensor(parents))
+  tree:compile(false)
+  addTransitions(tree, count - 1, channels, tree._classes)
+end
+
+function RegionTree:init(given)
+  local chosen = options.read(self.className, given, { regions = REQUIRED, channels = REQUIRED, classes = 1, leaf = 'Normal' })
+  growRegions(self, chosen.regions, chosen)
+end
+
+function RegionTree:describeCircuit(groups, count)
+  return core.circuit_of_region_tree(groups, count, self.parents, self._classes)
+end
+
+--- A `RegionTree` that quarters an image down to its pixels. Rows are images of (colours, height, width), flattened.
+---@class spn.QuadTree: spn.RegionTree
+---@overload fun(options: {height: integer, width: integer, colours: integer?, channels: integer, classes: integer?, leaf: any?}): spn.QuadTree
+local QuadTree = Module.class('spn.QuadTree', RegionTree)
+spn.QuadTree = QuadTree
+
+-- The runs {first, length} that halve one.
+local function halves(run)
+  local half = math.ceil(run[2] / 2)
+  return run[2] == 1 and { run } or { { run[1], half }, { run[1] + half, run[2] - half } }
+end
+
+function QuadTree:init(given)
+  local chosen = options.read(self.className, given,
+    { height = REQUIRED, width = REQUIRED, colours = 1, channels = REQUIRED, classes = 1, leaf = 'Normal' })
+  local height, width = stack.size(self, chosen, 'height'), stack.size(self, chosen, 'width')
+  errors.check(height * width * stack.size(self, chosen, 'colours') <= 2 ^ 20,
+    'spn.QuadTree: an image may have at most 2^20 values')
+  local function region(rows, columns)
+    local parts = {}
+    if rows[2] * columns[2] == 1 then
+      for colour = 1, chosen.colours do parts[colour] = ((colour - 1) * height + rows[1] - 1) * width + columns[1] end
+      return parts
+    end
+    for _, upper in ipairs(halves(rows)) do
+      for _, left in ipairs(halves(columns)) do parts[#parts + 1] = region(upper, left) end
+    end
+    return parts
+  end
+  growRegions(self, region({ 1, height }, { 1, width }), chosen)
+end
 
 return spn

@@ -18,51 +18,95 @@ local spn = {}
 
 local EM_DEFAULTS = {
   epochs = 100, batch_size = 256, step = NONE, smoothing = 0.01,
-  validation = NONE, patience = 20, class = NONE, on_epoch = NONE,
+  validation = NONE, patience = 20, class = NONE, weights = NONE, competition = NONE, on_epoch = NONE,
 }
 local MINI_BATCH_STEPS = { 0.3, 0.03 }
+local MIXTURE_COMPETITION = 0
+
+--- A circuit that learns from some rows, apart from any other part of the model.
+---@class spn.Part
+---@field circuit ffi.cdata*
+---@field parameters gann.Tensor[]
+---@field rows spn.Rows
+---@field members? integer how many circuits share the rows, if it is a mixture of them
+
+local function countBatches(run, rows) return math.max(math.ceil(rows.x:size(1) / run.batchSize), 1) end
 
 -- Batches are of nearly one size, and each stands for the whole data in its share of the smoothing.
-local function runEpoch(run, step)
-  local rows = run.x:size(1)
-  if run.batches == 1 then
-    return steps.update(run.circuit, run.parameters, run.x, run.classes, step, run.smoothing) / rows
-  end
-  local order, total = gann.randperm(rows), 0
+---@param part spn.Part
+local function runEpoch(run, part, progress)
+  local count, batches = part.rows.x:size(1), countBatches(run, part.rows)
+  local ends = run.steps or batches == 1 and { 1, 1 } or MINI_BATCH_STEPS
+  local step, smoothing = ends[1] * (ends[2] / ends[1]) ^ progress, run.smoothing / batches / (part.members or 1)
+  local learner = steps.learner(part.circuit, part.parameters, run.competition or part.members and MIXTURE_COMPETITION)
+  local order, total = batches > 1 and gann.randperm(count), 0
   local function learnBatch(batch)
-    local before = math.floor((batch - 1) * rows / run.batches)
-    local chosen = order:narrow(1, before + 1, math.floor(batch * rows / run.batches) - before)
-    local classes = run.classes and run.classes:nElement() > 1 and run.classes:view(-1):index(1, chosen) or run.classes
-    local x = run.x:index(1, chosen)
-    return steps.update(run.circuit, run.parameters, x, classes, step, run.smoothing / run.batches)
+    if not order then return learner:update(part.rows, step, smoothing) end
+    local before = math.floor((batch - 1) * count / batches)
+    local chosen = order:narrow(1, before + 1, math.floor(batch * count / batches) - before)
+    return learner:update(steps.select(part.rows, function(all) return all:index(1, chosen) end), step, smoothing)
   end
-  for batch = 1, run.batches do total = total + gann.scope(learnBatch, batch) end
-  return total / rows
+  for batch = 1, batches do total = total + gann.scope(learnBatch, batch) end
+  learner:finish()
+  return total
+end
+
+-- The circuit of each class learns from its own rows alone.
+local function addParts(parts, model, rows)
+  local ensemble = stack.unwrap(model).join and stack.unwrap(model)
+  if ensemble and ensemble.hasClasses and rows.classes then
+    local classes = rows.classes:reshape(-1):to(nil, 'cpu'):expand(rows.x:size(1))
+    for class, member in ipairs(ensemble.modules) do
+      local own = classes:eq(class):nonzero():view(-1)
+      local function pick(all) return all:index(1, own) end
+      if own:nElement() > 0 then addParts(parts, member, steps.select({ x = rows.x, weights = rows.weights }, pick)) end
+    end
+  elseif ensemble and not ensemble.hasClasses then
+    local circuit, parameters = ensemble:join(true)
+    rows = { x = rows.x, weights = rows.weights }
+    parts[#parts + 1] = { circuit = circuit, parameters = parameters, rows = rows, members = #ensemble.modules }
+  else
+    local circuit, parameters = stack.resolve('spn.em', model)
+    parts[#parts + 1] = { circuit = circuit, parameters = parameters, rows = rows }
+  end
+  return parts
 end
 
 -- The first and the last step.
-local function readSteps(step, batches)
-  step = step or batches == 1 and 1 or MINI_BATCH_STEPS
+local function readSteps(step)
   local ends = type(step) == 'table' and step or { step, step }
   if #ends ~= 2 then check.refuse('spn.em: step', 'a number or {first, last}', step) end
   for i = 1, 2 do
     if check.number('spn.em: step', ends[i], 0, 1) == 0 then check.refuse('spn.em: step', 'above 0', 0) end
   end
-  return ends[1], ends[2]
+  return ends
+end
+
+---@return spn.Rows rows, number mass
+local function readRows(what, x, classes, weights)
+  x = steps.checkRows('spn.em', what, x)
+  if type(weights) == 'nil' then return { x = x, classes = classes }, x:size(1) end
+  weights = check.tensor('spn.em: weights', type(weights) == 'table' and gann.DoubleTensor(weights) or weights)
+  errors.check(weights:nElement() == x:size(1), 'spn.em: %d weights were given for the %d rows of %s',
+    weights:nElement(), x:size(1), what)
+  weights = weights:detach():reshape(-1):to('float64', x:device())
+  local mass = weights:sum():item()
+  errors.check(weights:min():item() >= 0 and mass > 0 and mass < math.huge,
+    'spn.em: the weights of %s must be finite and not negative, with one above 0', what)
+  return { x = x, classes = classes, weights = weights }, mass
 end
 
 -- A function that gives the mean log-likelihood of the validation data.
-local function readValidation(run, validation)
-  local x, classes = validation, run.classes and run.classes:nElement() == 1 and run.classes or nil
-  if type(validation) == 'table' then x, classes = validation[1], stack.classes('spn.em', validation[2]) end
-  x = steps.checkRows('spn.em', 'the validation data', x)
+local function readValidation(run, given)
+  given = options.read('spn.em: validation', type(given) == 'table' and given or { given }, { NONE, NONE, weights = NONE })
+  local common = run.rows.classes and run.rows.classes:nElement() == 1 and run.rows.classes or nil
+  local rows, mass = readRows('the validation data', given[1], stack.classes('spn.em', given[2]) or common, given.weights)
   -- One impossible row would make every epoch score the same.
-  local least, row = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, x, classes):min(1)
-  errors.check(least:item() ~= -math.huge,
-    "spn.em: row %d of the validation data has probability zero; is a value outside its leaf's support?", row:item())
+  steps.checkPossible(run.circuit, run.parameters, rows, ' of the validation data')
   local function score()
-    local rows, own = steps.shard(x, classes)
-    return steps.total(core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, rows, own)) / x:size(1)
+    local own = steps.shard(rows)
+    local logLikelihoods = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, own.x, own.classes)
+    return steps.total(logLikelihoods, own.weights) / mass
   end
   return function() return gann.scope(gann.noGrad, score) end
 end
@@ -77,33 +121,37 @@ end
 
 local function readRun(x, given)
   local chosen = options.read('spn.em', given, EM_DEFAULTS)
-  local run = { x = steps.checkRows('spn.em', 'the data', x), validation = chosen.validation }
+  local run = { validation = chosen.validation }
+  run.rows, run.mass = readRows('the data', x, stack.classes('spn.em', chosen.class), chosen.weights)
   run.epochs = check.integer('spn.em: epochs', chosen.epochs, 0)
   run.patience = chosen.patience == math.huge and math.huge or check.integer('spn.em: patience', chosen.patience, 1)
   run.onEpoch = chosen.on_epoch and metrics.checkCallable('spn.em: on_epoch', chosen.on_epoch)
-  run.classes = stack.classes('spn.em', chosen.class)
+  run.competition = chosen.competition and check.number('spn.em: competition', chosen.competition, 0, 1)
   run.smoothing = check.number('spn.em: smoothing', chosen.smoothing, 0)
-  run.batches = chosen.batch_size == math.huge and 1
-    or math.ceil(x:size(1) / check.integer('spn.em: batch_size', chosen.batch_size, 1))
-  run.firstStep, run.lastStep = readSteps(chosen.step, run.batches)
+  run.batchSize = chosen.batch_size == math.huge and math.huge or check.integer('spn.em: batch_size', chosen.batch_size, 1)
+  run.steps = chosen.step and readSteps(chosen.step)
   return run
 end
 
 -- Starts the leaves, and checks the data against the circuit. If it is refused, the leaves are put back as they were.
 local function startRun(run, model)
-  local _, parameters, leaves = stack.resolve('spn.em', model)
-  checkUnshared(parameters)
-  local before = not leaves.fitted and leaves:clone()
+  checkUnshared((select(2, stack.resolve('spn.em', model))))
+  local before, x = {}, run.rows.x
   local succeeded, problem = pcall(function()
-    start.prepare(leaves, run.x)
+    for _, leaves in ipairs(stack.allLeaves(model)) do
+      if not leaves.fitted then before[leaves] = leaves:clone() end
+      start.prepare(leaves, x)
+    end
     run.circuit, run.parameters = stack.resolve('spn.em', model)
-    ranks.align('spn.em', run.parameters, run.x)
-    if before or run.batches > 1 or ranks.count > 1 then
-      steps.checkLearnable(run.circuit, run.parameters, run.x, run.classes)
+    ranks.align('spn.em', run.parameters, x)
+    -- A single step on all the rows refuses them by itself.
+    if next(before) or countBatches(run, run.rows) > 1 or ranks.count > 1 or stack.unwrap(model).join then
+      steps.checkPossible(run.circuit, run.parameters, run.rows)
     end
     run.validate = run.validation and readValidation(run, run.validation)
+    run.parts = addParts({}, model, run.rows)
   end)
-  if not succeeded and before then leaves:loadState(before:state()).fitted = nil end
+  for leaves, former in pairs(succeeded and {} or before) do leaves:loadState(former:state()).fitted = nil end
   errors.rethrow(succeeded, problem)
 end
 
@@ -115,8 +163,10 @@ local function train(model, x, given)
   local run, history, best = readRun(x, given), {}, {}
   gann.noGrad(startRun, run, model)
   for epoch = 1, run.epochs do
-    local step = run.firstStep * (run.lastStep / run.firstStep) ^ ((epoch - 1) / math.max(run.epochs - 1, 1))
-    local record = { epoch = epoch, log_likelihood = gann.scope(gann.noGrad, runEpoch, run, step) }
+    local record, progress = { epoch = epoch, log_likelihood = 0 }, (epoch - 1) / math.max(run.epochs - 1, 1)
+    for _, part in ipairs(run.parts) do
+      record.log_likelihood = record.log_likelihood + gann.scope(gann.noGrad, runEpoch, run, part, progress) / run.mass
+    end
     history[epoch], record.validation = record, run.validate and run.validate() or nil
     if run.validate and (not history.best_epoch or record.validation >= history[history.best_epoch].validation) then
       history.best_epoch = epoch
@@ -135,9 +185,11 @@ end
 ---@field batch_size? integer math.huge is the full batch
 ---@field step? number|number[] the share of the way that an update goes, or the first and the last
 ---@field smoothing? number a pseudocount
----@field validation? gann.Tensor|gann.Tensor[] rows, or rows and their classes
+---@field validation? gann.Tensor|table rows, or {rows, classes, weights = weights}
 ---@field patience? integer how many epochs without a better validation end the training
 ---@field class? integer|gann.Tensor the root channel of all rows, or of each
+---@field weights? gann.Tensor|number[] how often each row counts
+---@field competition? number from 0, where each circuit of a mixture learns from all rows alike, to 1 for exact EM
 ---@field on_epoch? fun(record: table, history: table): any 'stop' or false ends the training
 
 --- Trains in place by expectation-maximisation; NaN is a missing value. With `validation`, it stops early

@@ -1,7 +1,9 @@
 -- Hidden Chow-Liu trees: a structure and starting values, learned from data.
+local check = require 'gann.check'
 local circuits = require 'gann.spn.circuits'
 local core = require 'gann.core'
 local em = require('gann.spn.em').em
+local ensembles = require 'gann.spn.ensembles'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 local layers = require 'gann.spn.layers'
@@ -17,6 +19,8 @@ local spn = {}
 
 local MOST_CATEGORIES = 1024
 local RULED_OUT = -60 -- a logit that EM leaves alone until a row has its category
+local STARTING_ROWS = 50000 -- about so many, counting repeats, fit the states' starting values
+local SHARE_FOR_A_TREE = 0.25 -- of the rows, from which each of several trees is found
 
 local function discreteLeaf(x)
   local observed = gann.where(x:eq(x), x, 0)
@@ -30,8 +34,9 @@ end
 local function countCategories(like, x)
   local leaf = leaves.choose({ 'Categorical', categories = like.categories }, 1, x:size(2))
   leaf:to(like.logits:dtype(), x:device()).logits:zero()
-  local circuit, parameters = stack.compile(start.independent(leaf), false)
-  steps.update(circuit, parameters, x, nil, 1, 0)
+  local learner = steps.learner(stack.compile(start.independent(leaf), false))
+  learner:update({ x = x }, 1, 0)
+  learner:finish()
   return gann.exp(leaf.logits):cmul(x:eq(x):sum(1):typeAs(leaf.logits):view(-1, 1, 1)):round()
 end
 
@@ -47,29 +52,62 @@ local function ruleOutAbsent(categorical, x)
   categorical.logits:copy((absent * RULED_OUT):expandAs(categorical.logits))
 end
 
-local function learnTree(x, chosen)
-  local leaf = chosen.leaf or discreteLeaf(x)
-  local model = circuits.HiddenTree { in_features = x:size(2), hidden = chosen.hidden, leaf = leaf }
+local function someRows(x, count)
+  return count < x:size(1) and x:index(1, gann.randperm(x:size(1)):narrow(1, 1, count)) or x
+end
+
+-- `all` has the rows of every class, and `x` those that this tree is for.
+local function learnTree(x, all, chosen)
+  local model = circuits.HiddenTree { in_features = x:size(2), hidden = chosen.hidden, leaf = chosen.leaf }
   model:to(x:isFloating() and x:dtype() or nil, x:device())
-  model.parents:copy(core.spn_chow_liu(x))
-  if not chosen.leaf and model.leaves.categories then ruleOutAbsent(model.leaves, x) end
+  model.parents:copy(core.spn_chow_liu(chosen.trees > 1 and someRows(x, math.ceil(SHARE_FOR_A_TREE * x:size(1))) or x))
+  if chosen.rulesOut and model.leaves.categories then ruleOutAbsent(model.leaves, all) end
 
   -- The states start as the components of a mixture, so that they mean the same all over the tree.
   local mixture = start.exports.initialize(nn.Sequential(unpack(start.independent(model.leaves))), x)
   local root = layers.Sum { in_features = 1, in_channels = chosen.hidden, out_channels = 1 }
   root:to(model.prior:dtype(), x:device()).logits:zero()
-  em(mixture:add(root), x, { epochs = 10 })
+  em(mixture:add(root), someRows(x, STARTING_ROWS), { epochs = math.min(10, math.ceil(STARTING_ROWS / x:size(1))) })
   return model
 end
+
+local function learnTrees(x, all, chosen)
+  local trees = {}
+  for i = 1, chosen.trees do trees[i] = gann.scope(learnTree, x, all, chosen) end
+  return #trees > 1 and ensembles.Mixture(trees) or trees[1]
+end
+
+local function learnClasses(x, classes, chosen)
+  check.tensor('spn.hclt: class', classes)
+  errors.check(classes:dtype() == 'int64' and classes:nElement() == x:size(1) and classes:min():item() >= 1,
+    'spn.hclt: class must hold an int64 class from 1 for each of the %d rows', x:size(1))
+  local members = {}
+  for class = 1, classes:max():item() do
+    local own = classes:reshape(-1):eq(class):nonzero():view(-1)
+    errors.check(own:nElement() > 0, 'spn.hclt: no row has the class %d', class)
+    members[class] = learnTrees(x:index(1, own), x, chosen)
+  end
+  return ensembles.PerClass(members)
+end
+
+---@class spn.HcltOptions
+---@field hidden? integer the states above each feature; 24 by default
+---@field leaf? spn.LeafChoice|spn.LeafChoice[]
+---@field trees? integer for a `Mixture` of so many, each found on a random part of the rows
+---@field class? gann.Tensor the class of each row, for a `PerClass` of circuits
 
 --- A hidden Chow-Liu tree for the data, ready for `spn.em`. Its leaves are Bernoulli or Categorical, with each
 --- column's own categories, unless `leaf` names others.
 ---@param x gann.Tensor
----@param given? {hidden: integer?, leaf: any?}
----@return spn.HiddenTree
+---@param given? spn.HcltOptions
+---@return spn.HiddenTree|spn.Mixture|spn.PerClass
 function spn.hclt(x, given)
-  local chosen = options.read('spn.hclt', given, { hidden = 24, leaf = options.NONE })
-  return gann.noGrad(learnTree, steps.checkRows('spn.hclt', 'the data', x), chosen)
+  local chosen = options.read('spn.hclt', given, { hidden = 24, leaf = options.NONE, trees = 1, class = options.NONE })
+  check.integer('spn.hclt: trees', chosen.trees, 1, 2 ^ 12)
+  x = steps.checkRows('spn.hclt', 'the data', x)
+  chosen.rulesOut, chosen.leaf = not chosen.leaf, chosen.leaf or gann.scope(discreteLeaf, x)
+  if chosen.class then return gann.noGrad(learnClasses, x, chosen.class, chosen) end
+  return gann.noGrad(learnTrees, x, x, chosen)
 end
 
 return spn

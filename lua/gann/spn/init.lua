@@ -6,6 +6,7 @@ for _, part in ipairs {
   require('gann.spn.leaves').classes,
   (require 'gann.spn.layers'),
   (require 'gann.spn.circuits'),
+  (require 'gann.spn.ensembles'),
   (require 'gann.spn.queries'),
   (require 'gann.spn.em'),
   (require 'gann.spn.hclt'),

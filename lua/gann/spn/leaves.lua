@@ -16,15 +16,17 @@ local MIN_SCALE = 1e-4 -- until the leaves have seen data
 ---@class spn
 local spn = {}
 
----@alias spn.LeafOptions {multiplicity: integer, in_features: integer, dropout: number?, [string]: number?}
+---@alias spn.LeafOptions {multiplicity: integer, in_features: integer, dropout: number?, [string]: any}
 --- A family's name, alone or with options: 'Normal', {'Categorical', categories = 5}.
----@alias spn.LeafChoice string|{[1]: string, [string]: number}
+---@alias spn.LeafChoice string|{[1]: string, [string]: any}
 
 ---@class spn.Family
 ---@field code integer
 ---@field parameters {[1]: string, [2]: number}[] names, and the deviations that they start with
 ---@field size? string the option that gives the trials, categories or cardinality
 ---@field floor? string the option that gives the least scale
+---@field least? number that scale's default, where the data does not set it
+---@field inflates? boolean it takes the option `zero_inflated`
 ---@field floored? boolean its deviation has a floor for each column, once it has seen data
 ---@field isChoice? boolean its values have no scale, so that no start is far from them
 
@@ -34,15 +36,34 @@ local spn = {}
 ---@field floors? gann.Tensor (features)
 ---@field categories? integer
 ---@field lower? gann.Tensor
+---@field zero_logits? gann.Tensor
+---@field edges? gann.Tensor (features, bins + 1)
+---@field whole? boolean
 local Leaves = Module.class('spn.Leaves', stack.Layer)
-fields.fix(Leaves, 'trials', 'categories')
+fields.fix(Leaves, 'trials', 'categories', 'zero_inflated', 'whole')
 
 local FAMILIES = {}
+
+-- A histogram's edges, (features, bins + 1).
+local function readEdges(leaves, given)
+  local what = leaves.className .. ': edges'
+  local edges = type(given) == 'table' and gann.Tensor(given) or check.tensor(what, given):detach():typeAs(gann.Tensor())
+  if edges:dim() == 1 then edges = edges:view(1, -1):expand(leaves.in_features, edges:size(1)) end
+  errors.check(edges:dim() == 2 and edges:size(1) == leaves.in_features and edges:size(2) >= 2,
+    '%s must be a list of at least two, or one for each feature, not a tensor of %s', what, edges:size())
+  local widths = edges[{ {}, { 2, -1 } }] - edges[{ {}, { 1, -2 } }]
+  errors.check(widths:min():item() > 0 and widths:max():item() < math.huge, '%s must be finite, and rise in %s', what,
+    edges:dtype())
+  errors.check(not leaves.whole or gann.floor(edges):equal(edges), '%s must be whole numbers, if `whole` is true', what)
+  return edges:clone()
+end
 
 function Leaves:init(given)
   local family, defaults = self.family, { multiplicity = REQUIRED, in_features = REQUIRED, dropout = 0 }
   if family.size then defaults[family.size] = REQUIRED end
   if family.floor then defaults[family.floor] = options.NONE end
+  if family.inflates then defaults.zero_inflated = false end
+  if family.code == C.GANN_SPN_HISTOGRAM then defaults.edges, defaults.whole = REQUIRED, false end
   local chosen = options.read(self.className, given, defaults)
   self.multiplicity = stack.size(self, chosen, 'multiplicity')
   self.in_features = stack.size(self, chosen, 'in_features')
@@ -57,11 +78,20 @@ function Leaves:init(given)
     self[family.floor] = floor ~= nil and check.number(self.className .. ': ' .. family.floor, floor, 0) or nil
   end
   if multivariate then self.out_features = math.ceil(self.in_features / size) end
+  if defaults.edges then
+    self.whole = chosen.whole
+    size = self:addBuffer('edges', readEdges(self, chosen.edges)):size(2) - 1
+  end
 
+  local hasBins = family.code == C.GANN_SPN_CATEGORICAL or family.code == C.GANN_SPN_HISTOGRAM
   for _, parameter in ipairs(family.parameters) do
-    local shape = { self.in_features, self.multiplicity, family.code == C.GANN_SPN_CATEGORICAL and size or nil }
+    local shape = { self.in_features, self.multiplicity, hasBins and size or nil }
     if parameter[1] == 'lower' then shape = { self.out_features, self.multiplicity, size * (size - 1) / 2 } end
     self:addParameter(parameter[1], gann.randn(shape):mul(parameter[2]))
+  end
+  if chosen.zero_inflated then
+    self.zero_inflated = true
+    self:addParameter('zero_logits', gann.randn(self.in_features, self.multiplicity):mul(0.5))
   end
 end
 
@@ -76,6 +106,7 @@ end
 
 function Leaves:countValues()
   if self.family.code == C.GANN_SPN_BINOMIAL then return (self.trials or 1) + 1 end
+  if self.whole and self.edges:min():item() >= 0 then return self.edges:max():item() end
   return self.categories
 end
 
@@ -88,13 +119,16 @@ function Leaves:collect(groups, parameters)
     family = family.code,
     features = self.in_features,
     channels = self.multiplicity,
-    size = family.size and self[family.size] or 1,
+    size = family.size and self[family.size] or self.edges and self.edges:size(2) - 1 or 1,
     min_scale = ownFloor and check.number(self.className .. ': ' .. family.floor, ownFloor, 0)
-      or family.floor and MIN_SCALE,
+      or family.floor and (family.least or MIN_SCALE),
     has_floors = floors and true,
+    zero_inflated = self.zero_logits and true,
+    whole = self.whole,
   }
   for i = 1, #family.parameters do parameters[#parameters + 1] = self:parameter(i) end
-  parameters[#parameters + 1] = floors or nil
+  parameters[#parameters + 1] = self.zero_logits
+  parameters[#parameters + 1] = floors or self.edges and self.edges:reshape(-1) or nil
 end
 
 ---@param name string
@@ -119,25 +153,53 @@ spn.Cauchy = define('Cauchy', {
 spn.Bernoulli = define('Bernoulli', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } }, isChoice = true })
 
 --- Leaves on 0 to `trials`, with the `logits` of a success.
-spn.Binomial = define('Binomial', { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } }, size = 'trials' })
+spn.Binomial = define('Binomial',
+  { code = C.GANN_SPN_BINOMIAL, parameters = { { 'logits', 1 } }, size = 'trials', inflates = true })
 
 --- Leaves on 0 to `categories` - 1, with `logits` (features, multiplicity, categories).
 spn.Categorical = define('Categorical',
   { code = C.GANN_SPN_CATEGORICAL, parameters = { { 'logits', 1 } }, size = 'categories', isChoice = true })
 
+--- Leaves that are even within each bin between `edges`, with `logits` (features, multiplicity, bins). If `whole` is
+--- true, they are on the whole numbers below the last edge.
+spn.Histogram = define('Histogram', { code = C.GANN_SPN_HISTOGRAM, parameters = { { 'logits', 1 } }, isChoice = true })
+
+--- Logistic leaves, rounded to 0 to `categories` - 1, with `location` and `log_scale`. The ends take the tails.
+spn.DiscreteLogistic = define('DiscreteLogistic', {
+  code = C.GANN_SPN_DISCRETE_LOGISTIC,
+  parameters = { { 'location', 1 }, { 'log_scale', 0 } },
+  size = 'categories',
+  floor = 'min_scale',
+  least = 0.05,
+})
+
+--- Leaves on positive numbers whose log is Normal, with that Normal's `mean`, `log_std` and `min_std`.
+spn.LogNormal = define('LogNormal', {
+  code = C.GANN_SPN_LOG_NORMAL,
+  parameters = { { 'mean', 1 }, { 'log_std', 0 } },
+  floor = 'min_std',
+  floored = true,
+  inflates = true,
+})
+
 --- Leaves on counts, with `log_rate`.
-spn.Poisson = define('Poisson', { code = C.GANN_SPN_POISSON, parameters = { { 'log_rate', 0.5 } } })
+spn.Poisson = define('Poisson', { code = C.GANN_SPN_POISSON, parameters = { { 'log_rate', 0.5 } }, inflates = true })
 
 --- Leaves on positive numbers, with `log_concentration` and `log_rate`.
-spn.Gamma = define('Gamma',
-  { code = C.GANN_SPN_GAMMA, parameters = { { 'log_concentration', 0.5 }, { 'log_rate', 0.5 } }, floored = true })
+spn.Gamma = define('Gamma', {
+  code = C.GANN_SPN_GAMMA,
+  parameters = { { 'log_concentration', 0.5 }, { 'log_rate', 0.5 } },
+  floored = true,
+  inflates = true,
+})
 
 --- Chi-squared leaves on positive numbers, with `log_df`.
-spn.Chi2 = define('Chi2', { code = C.GANN_SPN_CHI2, parameters = { { 'log_df', 0.5 } } })
+spn.Chi2 = define('Chi2', { code = C.GANN_SPN_CHI2, parameters = { { 'log_df', 0.5 } }, inflates = true })
 
 --- Leaves on numbers strictly between 0 and 1, with `log_alpha` and `log_beta`.
-spn.Beta = define('Beta',
-  { code = C.GANN_SPN_BETA, parameters = { { 'log_alpha', 0.5 }, { 'log_beta', 0.5 } }, floored = true })
+spn.Beta = define('Beta', {
+  code = C.GANN_SPN_BETA, parameters = { { 'log_alpha', 0.5 }, { 'log_beta', 0.5 } }, floored = true, inflates = true,
+})
 
 --- One Normal with a full covariance for each `cardinality` neighbouring features, at most 32. It holds
 --- `mean`, and the covariance's Cholesky factor as `log_std`, its diagonal, and `lower`, the rest.
@@ -166,7 +228,7 @@ end
 ---@overload fun(options: {multiplicity: integer, leaves: spn.LeafChoice[], dropout: number?}): spn.Mixed
 local Mixed = Module.class('spn.Mixed', stack.Layer)
 spn.Mixed = Mixed
-fields.fix(Mixed, 'min_std', 'min_scale', 'trials', 'categories')
+fields.fix(Mixed, 'min_std', 'min_scale', 'trials', 'categories', 'zero_inflated', 'whole')
 
 function Mixed:init(given)
   local chosen = options.read(self.className, given, { multiplicity = REQUIRED, leaves = REQUIRED, dropout = 0 })
@@ -179,16 +241,6 @@ function Mixed:init(given)
     self.modules[i] = leaves
     self.in_features, self.out_features = self.in_features + leaves.in_features, self.out_features + leaves.out_features
   end
-end
-
-function Mixed:countValues()
-  local most = 0
-  for _, leaves in ipairs(self.modules) do
-    local count = leaves:countValues()
-    if not count then return nil end
-    most = math.max(most, count)
-  end
-  return most
 end
 
 function Mixed:collect(groups, parameters)

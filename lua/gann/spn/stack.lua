@@ -169,6 +169,30 @@ local function flatten(module, name, layers, names)
   end
 end
 
+--- The layers of leaves in a model that `resolve` accepts: one, unless it is made of several circuits.
+---@param model nn.Module
+---@return spn.Layer[]
+function stack.allLeaves(model)
+  local all = {}
+  local function visit(module)
+    if module.collect then
+      all[#all + 1] = module
+      return
+    end
+    for _, child in ipairs(module.leaves and { module.leaves } or module.modules or {}) do visit(child) end
+  end
+  visit(model)
+  return all
+end
+
+--- A model without the Sequentials around it, if they hold nothing else.
+---@param model nn.Module
+---@return any
+function stack.unwrap(model)
+  while model.className == 'nn.Sequential' and #model.modules == 1 do model = model.modules[1] end
+  return model
+end
+
 --- A whole model as queries and EM see it: without dropout, from its leaves to its root.
 ---@param owner string for messages
 ---@param model nn.Module
@@ -181,7 +205,7 @@ function stack.resolve(owner, model)
   if #layers == 1 and first.compile then
     stack.checkPlain(owner, first)
     local circuit, parameters = first:compile(false)
-    return circuit, parameters, first.leaves
+    return circuit, parameters, stack.allLeaves(first)[1]
   end
   for i, layer in ipairs(layers) do
     errors.check(class.isInstance(layer, Layer) and (i == 1) == (layer.collect ~= nil),

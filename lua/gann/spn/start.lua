@@ -22,15 +22,17 @@ function start.independent(leaves)
   return { leaves, layers.Product { in_features = leaves.out_features, cardinality = leaves.out_features } }
 end
 
--- Calls fn(group, medians, spreads, floors) for each group of continuous leaves, with those of its columns.
+-- Calls fn(group, medians, spreads, floors) for each group of leaves with a scale, with those of its columns.
 local function measureGroups(leaves, x, fn)
   errors.check(x:size(2) == leaves.in_features, 'spn: expected rows of %d features, got a tensor of %s',
     leaves.in_features, x:size())
   local first = 1
   for _, group in ipairs(leaves.modules or { leaves }) do
-    if group.family.floored then
+    if group.family.floored or group.family.floor then
       local like = group:parameter(1)
-      local columns = core.spn_measure_columns(x:narrow(2, first, group.in_features), core.dtype_of(like))
+      local values = x:narrow(2, first, group.in_features)
+      if group.family.code == core.C.GANN_SPN_LOG_NORMAL then values = gann.log(values:double()) end
+      local columns = core.spn_measure_columns(values, core.dtype_of(like))
       columns = columns:to(like:dtype(), like:device())
       fn(group, columns[1], columns[2], columns[3])
     end
@@ -40,7 +42,7 @@ end
 
 -- Sets a group's floors and, if it has a location and a scale, puts it over the bulk of its columns.
 local function centre(group, medians, spreads, floors)
-  if core.requires_grad(group:parameter(2)) then group:addBuffer('floors', floors:clone()) end
+  if group.family.floored and core.requires_grad(group:parameter(2)) then group:addBuffer('floors', floors:clone()) end
   for i, values in ipairs(group.family.floor and { medians, gann.log(spreads) } or {}) do
     local parameter = group:parameter(i)
     if core.requires_grad(parameter) then parameter:copy(values:view(-1, 1):expandAs(parameter)) end
@@ -54,21 +56,20 @@ local function initialized(owner, original, x)
   measureGroups(leaves, x, centre)
   local circuit, parameters = stack.compile(start.independent(leaves), false)
   ranks.align(owner, parameters, x)
-  steps.checkLearnable(circuit, parameters, x)
+  steps.checkPossible(circuit, parameters, { x = x })
   local function deal(rowsEach)
     local classes = gann.range(1, leaves.out_channels, 1, 'int64'):repeatTensor(rowsEach)
-    return x:index(1, classes:clone():random(x:size(1))), classes
+    return { x = x:index(1, classes:clone():random(x:size(1))), classes = classes }
   end
 
-  local rows, classes = deal(ROWS_PER_CHANNEL)
-  local previous = -math.huge
+  local learner, rows, previous = steps.learner(circuit, parameters), deal(ROWS_PER_CHANNEL), -math.huge
   for _ = 1, MOST_STEPS do
-    local score = gann.scope(steps.update, circuit, parameters, rows, classes, 1, 0.5) / rows:nElement()
+    local score = gann.scope(learner.update, learner, rows, 1, 0.5) / rows.x:nElement()
     if score < previous + 1e-3 then break end
     previous = score
   end
-  rows, classes = deal(1)
-  steps.update(circuit, parameters, rows, classes, 0.5, 0)
+  learner:update(deal(1), 0.5, 0)
+  learner:finish()
   return leaves
 end
 
@@ -122,9 +123,11 @@ end
 ---@param x gann.Tensor
 ---@return T
 function spn.initialize(model, x)
-  local _, _, leaves = stack.resolve('spn.initialize', model)
+  stack.resolve('spn.initialize', model)
   x = steps.checkRows('spn.initialize', 'the data', x)
-  gann.scope(gann.noGrad, function() adopt(leaves, initialized('spn.initialize', leaves, x)) end)
+  for _, leaves in ipairs(stack.allLeaves(model)) do
+    gann.scope(gann.noGrad, function() adopt(leaves, initialized('spn.initialize', leaves, x)) end)
+  end
   return model
 end
 
