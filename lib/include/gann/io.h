@@ -79,12 +79,50 @@ typedef struct gann_csv_options {
   bool keeps_dtype; // or else it widens to float64 or int64 if whole numbers would lose digits
   int column_count;
   const gann_csv_column *columns;
+  bool has_words; // a record may have no number; gann_load_table sets it
 } gann_csv_options;
 
 // A table of numbers, gzipped or not, with NaN for missing cells. In the uint8 vector `names`, a
 // zero ends each column's name; without a header it has no elements.
 gann_status gann_load_csv(gann_tensor *values, gann_tensor *names, const char *path,
                           const gann_csv_options *options);
+
+// A table of any cells, as lists of texts like `names`. `texts` has each column's distinct ones in
+// turn, and the int64 `sizes` their bytes. `codes` is int64 (columns, rows): the place of each cell
+// among its column's texts, from 1, or 0 if it is empty.
+gann_status gann_load_table(gann_tensor *codes, gann_tensor *texts, gann_tensor *sizes,
+                            gann_tensor *names, int *separator, const char *path,
+                            const gann_csv_options *options);
+// From a list of texts for each column. One that a spreadsheet would run as a formula gets an
+// apostrophe ahead of it, which gann_load_table takes off.
+gann_status gann_save_table(const char *path, const gann_tensor *codes,
+                            const gann_tensor *const *texts, int count,
+                            const gann_tensor *names_or_null, int separator);
+
+// How a column writes its numbers or its dates. A date is the seconds since 1970 in UTC.
+typedef struct gann_spelling {
+  char decimal;
+  const char *prefix, *suffix;       // such as "$" and "%"; a text may lack them
+  int least_decimals, most_decimals; // to write; above 15, as many as the value needs
+  // Formats of strftime for the day and the time; NULL for numbers. Any usual time is read.
+  const char *date, *clock;
+} gann_spelling;
+
+typedef enum gann_text_form {
+  GANN_TEXT_MISSING, // NA, a dash or the like
+  GANN_TEXT_UNREAD,
+  GANN_TEXT_PLAIN,
+  GANN_TEXT_MARKED,         // a number that shows which the decimal mark is, or a date with a time
+  GANN_TEXT_MAYBE_DECIMALS, // read as 1.234, where the other mark would give 1234
+  GANN_TEXT_MAYBE_THOUSANDS // and the reverse
+} gann_text_form;
+
+// For each text: its float64 value or NaN, and as uint8, its form and its digits after the mark.
+gann_status gann_read_texts(gann_tensor *values, gann_tensor *forms, gann_tensor *decimals,
+                            const gann_tensor *texts, const gann_spelling *spelling);
+// A text for each value, which is empty for NaN.
+gann_status gann_spell_values(gann_tensor *texts, const gann_tensor *values,
+                              const gann_spelling *spelling);
 
 // JSON as a flat list of tokens, which is what a binding can walk quickly. An array's token is
 // followed by its items, and an object's by its keys and values in turn.

@@ -109,8 +109,11 @@ static row_role role_of(const survey *self) {
   if (self->has_columns && !header->place.line && row->filled == 1 && is_word(row->cells[0]))
     return TITLE;
   if (rule == GANN_NO_HEADER || !is_all_text(self)) return RECORD;
-  // What looked like the header was a title, if it was narrower or stood apart.
+  // What looked like the header was a title, if it was narrower or stood apart. Above records of
+  // words, it must also lack more than the name of a first column.
   bool replaces = row->filled > header->filled || row->place.line > header->place.line + 1;
+  if (self->options.has_words && header->place.line)
+    replaces = row->end > header->end || row->filled > header->filled + 1;
   return replaces ? HEADER : RECORD;
 }
 
@@ -230,8 +233,8 @@ static gann_status choose_columns(survey *self) {
     first = header->first;
     end = header->end;
     if (first > 1 || end < width) GANN_TRY(find_extent(&first, &end, self));
-    layout->skips_index = header->first > 0;
-    first = (int)gann_max(first, layout->skips_index);
+    layout->skips_index = header->first > 0 && !self->options.has_words;
+    first = first == 1 && self->options.has_words ? 0 : (int)gann_max(first, layout->skips_index);
     end = (int)gann_min(end, width);
   }
   GANN_ALLOC(layout->columns, end - first);

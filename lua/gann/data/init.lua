@@ -3,7 +3,7 @@
 ---@class data
 local data = {}
 
-for _, part in ipairs { 'augment', 'benchmarks', 'csv', 'images' } do
+for _, part in ipairs { 'augment', 'benchmarks', 'csv', 'images', 'table' } do
   for name, export in pairs(require('gann.data.' .. part)) do data[name] = export end
 end
 

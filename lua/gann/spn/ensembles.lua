@@ -42,9 +42,9 @@ function Ensemble:join(hasClasses)
   return stack.cached(self, stack.keyOf(members) .. tostring(hasClasses), make), parameters
 end
 
---- The compiled circuit and its parameters.
+--- The compiled circuit and its parameters, always without dropout.
 ---@return ffi.cdata* circuit, gann.Tensor[] parameters
-function Ensemble:compile() return self:join(self.hasClasses) end
+function Ensemble:compile(_) return self:join(self.hasClasses) end
 
 function Ensemble:updateOutput(input)
   self:apply(function(module)

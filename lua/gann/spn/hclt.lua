@@ -60,7 +60,7 @@ end
 local function learnTree(x, all, chosen)
   local model = circuits.HiddenTree { in_features = x:size(2), hidden = chosen.hidden, leaf = chosen.leaf }
   model:to(x:isFloating() and x:dtype() or nil, x:device())
-  model.parents:copy(core.spn_chow_liu(chosen.trees > 1 and someRows(x, math.ceil(SHARE_FOR_A_TREE * x:size(1))) or x))
+  model.parents:copy(core.spn_chow_liu(chosen.trees > 1 and someRows(x, math.ceil((SHARE or SHARE_FOR_A_TREE) * x:size(1))) or x))
   if chosen.rulesOut and model.leaves.categories then ruleOutAbsent(model.leaves, all) end
 
   -- The states start as the components of a mixture, so that they mean the same all over the tree.

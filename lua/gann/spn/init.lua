@@ -11,6 +11,7 @@ for _, part in ipairs {
   (require 'gann.spn.em'),
   (require 'gann.spn.hclt'),
   require('gann.spn.start').exports,
+  (require 'gann.spn.table.model'),
 } do
   for name, export in pairs(part) do spn[name] = export end
 end

@@ -1,0 +1,134 @@
+-- A column of numbers or dates as a variable of a circuit: the bin that a value falls in. Bins are narrow where the
+-- values crowd, and a common value has one to itself, so one leaf serves skewed amounts, counts and columns of zeros.
+local Column = require 'gann.data.column'
+local errors = require 'gann.errors'
+local gann = require 'gann.namespace'
+local grid = require 'gann.spn.table.grid'
+
+local MOST_CATEGORIES = 1024
+
+---@class spn.BinCoding: spn.Coding
+---@field categories integer the number of bins; the tensors are float64, with an entry for each
+---@field lows gann.Tensor the least value that it draws
+---@field highs gann.Tensor and the largest
+---@field means gann.Tensor
+---@field borders gann.Tensor one more: a bin takes the values from its border up to the next
+---@field endCounts integer[] the rows in the first bin and in the last
+
+local bins = { view = grid.view, toNumber = grid.toNumber }
+
+local function earlier(vector) return vector:narrow(1, 1, vector:size(1) - 1) end
+local function later(vector) return vector:narrow(1, 2, vector:size(1) - 1) end
+
+-- Whether each distinct value starts a bin. Bins are equally wide by the mean of three measures: the share of the rows,
+-- the share of the range, and between them the root of the two, which no heavy tail can crowd out.
+local function findStarts(distinct, counts, wanted)
+  local gaps, masses = later(distinct) - earlier(distinct), later(counts) + earlier(counts)
+  local both = gann.cmul(gaps / gaps:max():item(), masses):sqrt()
+  local distances = gaps / gaps:sum():item() + masses / masses:sum():item() + both / both:sum():item()
+  local places = gann.cat(gann.DoubleTensor { 0 }, distances:cumsum() * ((wanted - 1e-6) / 3)):floor()
+  local common = counts:gt(counts:sum():item() / wanted):double()
+  local starts = (later(places):ne(earlier(places)):double() + later(common) + earlier(common)):gt(0)
+  return gann.cat(gann.ByteTensor { 1 }, starts)
+end
+
+-- A bin of several values reaches out by half of their spacing, since the next one may lie there.
+local function setExtents(coding, distinct, owners)
+  local least, most = -gann.segmentMax(-distinct, owners), gann.segmentMax(distinct, owners)
+  local reach = (most - least):cdiv((gann.segmentSum(distinct:clone():fill(1), owners) - 1):cmax(1)) / 2
+  coding.lows, coding.highs = least:clone(), most:clone()
+  local count, half = coding.categories, coding.step > 0 and coding.step / 2 or 0.5
+  if count == 1 then
+    coding.borders = gann.DoubleTensor { least[1] - half, most[1] + half }
+    return
+  end
+  local middles = earlier(most) + (later(least) - earlier(most)) / 2
+  earlier(coding.highs):copy(grid.snap(coding, (earlier(most) + earlier(reach)):cmin(middles - coding.step / 4), gann.floor))
+  later(coding.lows):copy(grid.snap(coding, (later(least) - later(reach)):cmax(middles), gann.ceil))
+  coding.borders = gann.cat({ gann.DoubleTensor { least[1] - (middles[1] - most[1]) }, middles,
+    gann.DoubleTensor { most[count] + (least[count] - middles[count - 1]) } }, 1)
+end
+
+---@param coding spn.BinCoding
+---@param column data.Column
+---@param values gann.Tensor its finite cells
+---@param wanted integer about how many bins to make
+function bins.fit(coding, column, values, wanted)
+  local distinct, counts = values:unique { counts = true }
+  counts = counts:double()
+  grid.fit(coding, column, distinct)
+  if coding.leaf == 'Categorical' then
+    errors.check(distinct:size(1) <= MOST_CATEGORIES, "spn.TableModel: '%s' has %d values, but a Categorical takes %d",
+      coding.name, distinct:size(1), MOST_CATEGORIES)
+    wanted = MOST_CATEGORIES
+  end
+  local owners = distinct:size(1) <= wanted and gann.range(1, distinct:size(1), 1, 'int64')
+    or findStarts(distinct, counts, wanted):long():cumsum()
+  local rows = gann.segmentSum(counts, owners)
+  coding.categories, coding.endCounts = rows:size(1), { rows[1], rows[rows:size(1)] }
+  coding.means = gann.segmentSum(gann.cdiv(counts, rows:index(1, owners)):cmul(distinct), owners)
+  setExtents(coding, distinct, owners)
+end
+
+function bins.leaf(coding)
+  return { coding.leaf == 'DiscreteLogistic' and coding.leaf or 'Categorical', categories = coding.categories }
+end
+
+-- Each cell's bin, from 1, and whether the leaf sees the cell.
+local function place(coding, cells)
+  local found = (gann.searchsorted(coding.borders, cells, true) - 1):clamp(1, coding.categories)
+  return found, cells:eq(coding.leaf == 'Categorical' and coding.means:index(1, found) or cells)
+end
+
+function bins.encode(coding, column)
+  local found, seen = place(coding, grid.cells(column))
+  return gann.where(seen, found:double() - 1, 0 / 0)
+end
+
+-- A bin's probability is spread between its borders. Beyond the outermost, about one row's worth falls off with the
+-- square of the distance.
+function bins.logDensities(coding, column)
+  local cells = grid.cells(column)
+  if coding.leaf == 'Categorical' then return cells:zero() end
+  local found, seen = place(coding, cells)
+  local widths = (later(coding.borders) - earlier(coding.borders)):cmax(2 ^ -1000):index(1, found)
+  local logs = -gann.log(widths)
+  for side, beyond in ipairs { coding.borders[1] - cells, cells - coding.borders[coding.categories + 1] } do
+    local tail = gann.cdiv(beyond, widths):log1p() * 2 + math.log(coding.endCounts[side] + 1)
+    logs = gann.where(beyond:gt(0), logs - tail, logs)
+  end
+  return gann.where(seen, logs, 0)
+end
+
+function bins.estimate(coding, posterior)
+  if coding.leaf == 'Categorical' then return bins.decode(coding, posterior:argmax(2):view(-1):double() - 1) end
+  local offsets = gann.cmul(posterior, coding.means - coding.origin):sum(2):cdiv(posterior:sum(2))
+  return grid.columnOfMeans(coding, offsets:view(-1) + coding.origin)
+end
+
+function bins.decode(coding, draws)
+  local found = draws:long() + 1
+  local lows, highs = coding.lows:index(1, found), coding.highs:index(1, found)
+  local values = draws:clone():uniform():cmul(highs - lows + coding.step) + lows - coding.step / 2
+  return Column.ofValues(coding.name, grid.snap(coding, values):cmax(lows):cmin(highs), coding.spelling)
+end
+
+function bins.intervals(coding, wanted)
+  local starts, ends = coding.lows - coding.step / 2, coding.highs + coding.step / 2
+  local widths, shares = ends - starts, starts:clone():zero()
+  for _, interval in ipairs(wanted) do
+    local low, high = grid.widen(coding, interval)
+    local overlap = ends:clone():cmin(high) - starts:clone():cmax(low)
+    local isLone = coding.lows:eq(coding.highs) -- a single value is in or out
+    local holds = gann.cmul(coding.lows:ge(low), coding.lows:le(high)):double()
+    shares:add(gann.where(isLone, holds, overlap:cmax(0):cdiv(widths)))
+  end
+  local intervals = {}
+  for bin, share in ipairs(shares:totable()) do
+    local last = intervals[#intervals]
+    if last and last[3] == share then last[2] = bin - 1 else intervals[#intervals + 1] = { bin - 1, bin - 1, share } end
+  end
+  return intervals
+end
+
+return bins

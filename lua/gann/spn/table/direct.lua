@@ -1,0 +1,48 @@
+-- A column of numbers or dates under a leaf that the user chose, such as a Normal or a Poisson. The leaf gets the
+-- values themselves, less a centre if it has a location.
+local Column = require 'gann.data.column'
+local grid = require 'gann.spn.table.grid'
+
+local CENTRED = { Normal = true, Cauchy = true }
+local COUNTING = { Bernoulli = true, Binomial = true, Poisson = true }
+
+---@class spn.DirectCoding: spn.Coding
+---@field choice spn.LeafChoice
+---@field centre number
+---@field least number no draw is lower
+
+local direct = { view = grid.view, toNumber = grid.toNumber }
+
+---@param coding spn.DirectCoding
+---@param column data.Column
+---@param values gann.Tensor its finite cells
+function direct.fit(coding, column, values)
+  local distinct = values:unique()
+  grid.fit(coding, column, distinct)
+  if COUNTING[coding.leaf] then coding.origin, coding.step = 0, 1 end
+  coding.centre = CENTRED[coding.leaf] and distinct[math.ceil(distinct:size(1) / 2)] or 0
+  coding.least = distinct[1] >= 0 and 0 or -math.huge
+end
+
+function direct.leaf(coding) return coding.choice end
+
+function direct.encode(coding, column) return grid.cells(column) - coding.centre end
+
+function direct.logDensities(_, column) return column:cells():zero() end
+
+function direct.estimate(coding, means) return grid.columnOfMeans(coding, means + coding.centre) end
+
+function direct.decode(coding, draws)
+  return Column.ofValues(coding.name, grid.snap(coding, draws + coding.centre):cmax(coding.least), coding.spelling)
+end
+
+function direct.intervals(coding, wanted)
+  local intervals = {}
+  for i, interval in ipairs(wanted) do
+    local low, high = grid.widen(coding, interval)
+    intervals[i] = { low - coding.centre, high - coding.centre }
+  end
+  return intervals
+end
+
+return direct
