@@ -8,6 +8,7 @@ local parser = argparse('spn_density', 'Prints the mean log-likelihoods of hidde
 parser:argument('folder', 'It holds NAME.train.EXTENSION, NAME.valid.EXTENSION and NAME.test.EXTENSION.')
 parser:argument('names', 'The data sets; nltcs, plants, baudio, jester and dna if none is named.'):args '*'
 parser:option('--extension', "The files' ending.", 'csv.gz')
+parser:option('--trees', 'How many to mix.', '1'):convert(tonumber)
 parser:option('--seed', 'For the starting values and the batches.', '1'):convert(tonumber)
 parser:option('--threads', 'How many to use.', '2'):convert(tonumber)
 parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
@@ -18,16 +19,17 @@ local function read(name, part)
   return data.csv(('%s/%s.%s.%s'):format(args.folder, name, part, args.extension)):to(nil, args.device)
 end
 
-print('| Data set | Features | Epochs | Validation | Test | Seconds |')
-print('|---|---:|---:|---:|---:|---:|')
+print('| Data set | Features | Epochs | Validation | Test | Seconds | Processor seconds |')
+print('|---|---:|---:|---:|---:|---:|---:|')
 for _, name in ipairs(#args.names > 0 and args.names or { 'nltcs', 'plants', 'baudio', 'jester', 'dna' }) do
   gann.manualSeed(args.seed)
   local train, validation = read(name, 'train'), read(name, 'valid')
-  local start = gann.clock()
-  local model = spn.hclt(train)
+  local start, processorStart = gann.clock(), os.clock()
+  local model = spn.hclt(train, { trees = args.trees })
   local history = spn.em(model, train, { validation = validation })
-  local seconds = gann.clock() - start
+  local seconds, processorSeconds = gann.clock() - start, os.clock() - processorStart
   local test = gann.noGrad(spn.logLikelihood, model, read(name, 'test')):double():mean():item()
-  print(('| %s | %d | %d | %.2f | %.2f | %.1f |'):format(name, train:size(2), #history,
-    history[history.best_epoch].validation, test, seconds))
+  print(('| %s | %d | %d | %.3f | %.3f | %.1f | %.1f |'):format(name, train:size(2), #history,
+    history[history.best_epoch].validation, test, seconds, processorSeconds))
+  io.flush()
 end

@@ -18,19 +18,33 @@ describe('the examples of sum-product networks #slow', function()
     assert.near(0, tonumber(third), 0.1)
   end)
 
-  it('learn a table with text, holes, and constant and empty columns', function()
+  it('fill in, score and draw a table with words, holes, and constant and empty columns', function()
     gann.manualSeed(1)
     local lines = { 'name,size,nothing,weight,kind,year' }
     for i, noise in ipairs(gann.randn(400, 2):totable()) do
       local kind = i % 3
-      lines[i + 1] = ('row %d,%s,,%f,%d,2020')
-        :format(i, i % 7 == 0 and 'NA' or 5 * kind + noise[1], 1e6 + 900 * kind + 100 * noise[2], kind)
+      lines[i + 1] = ('row %d,%s,,%.1f,kind %d,2020')
+        :format(i, i % 7 == 0 and 'NA' or 9 * kind + noise[1], i == 200 and 5 or 1e6 + 900 * kind + 100 * noise[2], kind)
     end
     folder:write('table.csv', table.concat(lines, '\n'))
-    local output = run('spn_table.lua', 'table.csv --save model.safetensors --columns size nothing weight kind year')
-    local alone, together = output:match('\nweight +Normal +(%S+) +(%S+)')
-    assert.is_true(tonumber(together) < tonumber(alone) / 4, output)
-    assert.equal(5, gann.load(folder.path .. '/model.safetensors').leaves.in_features)
+    assert.matches('name +word +none', run('spn_table.lua', 'table.csv --save model.safetensors --rows 50'))
+    local function read(name) return data.table(('%s/table.%s.csv'):format(folder.path, name)) end
+    assert.near(9, read('filled'):get(7, 'size'), 1)
+    assert.equal('row 200', read('outliers'):get(1, 'name'))
+    assert.same({ 50, 2020 }, { read('new'):size(), read('new'):get(50, 'year') })
+    assert.near(1 / 3, gann.load(folder.path .. '/model.safetensors'):probability { kind = 'kind 1' }, 0.02)
+  end)
+
+  it('compress images to about half of their bytes', function()
+    local images = data.idx('/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz')
+    for i, part in ipairs { 'train', 't10k' } do
+      local bytes = require('ffi').string(require('gann.core').data(images[1024 * i]), 1024 * 28 * 28)
+      folder:write(part .. '-images-idx3-ubyte', '\0\0\8\3\0\0\4\0\0\0\0\28\0\0\0\28' .. bytes)
+    end
+    for _, structure in ipairs { '', '--quad' } do
+      local output = run('spn_fashion.lua', '--data . --epochs 8 --hidden 4 --output new.png ' .. structure)
+      assert.is_true(tonumber(output:match('test: ([%d.]+) bits')) < 4.7, output)
+    end
   end)
 
   it('complete half-hidden images better than the mean image does', function()

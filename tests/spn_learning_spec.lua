@@ -57,6 +57,31 @@ describe('spn.em', function()
     assertClose(spn.logLikelihood(helpers.mixture(), states):exp(), spn.logLikelihood(model, states):exp(), 0.02)
   end)
 
+  it('counts a row as often as its weight says', function()
+    local x, model = helpers.hide(gann.randn(6, 4):double(), 0.2), rat(4):double()
+    local repeated, twin = x:index(1, { 1, 1, 1, 2, 4, 4, 5, 6 }), spn.initialize(model, x):clone()
+    local weights = { 3, 1, 0, 2, 1, 1 }
+    local history = spn.em(model, x, { epochs = 2, weights = weights, validation = { x, weights = weights } })
+    local expected = spn.em(twin, repeated, { epochs = 2, validation = repeated })
+    assert.near(expected[2].log_likelihood, history[2].log_likelihood, 1e-10)
+    assert.near(expected[2].validation, history[2].validation, 1e-10)
+    support.assertRaises(function() spn.em(model, x, { weights = { 1, 1 } }) end, '2 weights', '6 rows')
+    support.assertRaises(function() spn.em(model, x, { weights = { 1, 1, 1, 1, 1, -1 } }) end, 'not negative')
+  end)
+
+  it('trains the circuits of a mixture apart, or by exact EM, as the competition says', function()
+    local x = noisyCopies(100, { 0, 1, 1, 3 }):double()
+    local mixture = spn.Mixture { rat(4, 'Bernoulli'), spn.HiddenTree { in_features = 4, hidden = 2 } }:double()
+    local alone, exact = mixture.modules[2]:clone(), mixture:clone()
+    spn.em(mixture, x, { epochs = 3, competition = 0 })
+    spn.em(alone, x, { epochs = 3 })
+    assertClose(alone(x), mixture.modules[2](x), 1e-10)
+    assertClose(((mixture.modules[1](x):exp() + alone(x):exp()) / 2):log(), mixture(x), 1e-10)
+    assertClose(mixture(x):view(-1), spn.logLikelihood(mixture, x), 1e-10)
+    local history = spn.em(exact, x, { epochs = 15, competition = 1, smoothing = 0 })
+    for epoch = 2, 15 do assert.is_true(history[epoch].log_likelihood >= history[epoch - 1].log_likelihood - 1e-12) end
+  end)
+
   it('stops early, and keeps the best epoch', function()
     local x, validation, model = gann.zeros(12, 8):bernoulli(), gann.zeros(50, 8):bernoulli(), rat(8, 'Bernoulli')
     local history = spn.em(model, x, { epochs = 100, validation = validation, patience = 3 })
@@ -162,6 +187,33 @@ describe('spn.hclt', function()
     assert.is_true(spn.posterior(model, gann.full({ 1, 4 }, NAN))[1][2][8] > 0.5)
   end)
 
+  it('mixes different trees, which save with their structures', function()
+    local x = gann.zeros(200, 12):bernoulli()
+    local model = spn.hclt(x, { hidden = 2, trees = 3 })
+    assert.is_false(model.modules[1].parents:equal(model.modules[2].parents))
+    spn.em(model, x, { epochs = 2 })
+    assertClose(1, spn.logLikelihood(model, helpers.allStates(12, 2):float()):exp():sum(), 1e-4)
+    local path = os.tmpname()
+    gann.save(path, model)
+    assertClose(model(x), gann.load(path)(x), 0)
+    os.remove(path)
+  end)
+
+  it('finds a tree for each class, which learns from its own rows', function()
+    local parents = { { 0, 1, 2, 3, 4 }, { 0, 1, 1, 1, 1 } }
+    local x = gann.cat(noisyCopies(900, parents[1]), noisyCopies(900, parents[2]), 1)
+    local labels = gann.range(1, 1800):gt(900):long() + 1
+    local model = spn.hclt(x, { hidden = 2, class = labels })
+    spn.em(model, x, { class = labels, epochs = 20, validation = { x, labels } })
+    for class = 1, 2 do
+      assert.same(parents[class], model.modules[class].parents:totable())
+      local own = spn.logLikelihood(model, x:narrow(1, 900 * class - 899, 900), { class = class })
+      assert.near(math.log(0.5) + 4 * (0.9 * math.log(0.9) + 0.1 * math.log(0.1)), own:mean():item(), 0.12)
+    end
+    assertClose(model(x):logSoftmax(2), spn.classify(model, x), 1e-5)
+    support.assertRaises(function() spn.hclt(x, { class = labels * 2 }) end, 'no row has the class 1')
+  end)
+
   it('starts Cauchy leaves on data far from zero', function()
     local far = gann.randn(300, 2):mul(1e6):add(1e12):double()
     assert.near(-2 * math.log(1e6 * math.sqrt(2 * math.pi * math.exp(1))),
@@ -233,6 +285,21 @@ describe('built circuits', function()
       product.dropout = 0.5
       product(gann.zeros(1, 2, 3))
     end, 'dropout')
+  end)
+
+  it('follow a tree of regions, and quarter an image', function()
+    local nested = spn.RegionTree { regions = { { 1, 3 }, { 2, { 4, 5 } } }, channels = 3, classes = 2, leaf = 'Bernoulli' }
+    assert.same({ 0, 1, 1, 3, 2, 3, 2, 4, 4 }, nested.parents:totable())
+    assertClose({ { 1, 1 } }, nested(helpers.allStates(5, 2):float()):exp():sum(1), 1e-5)
+    local homes = spn.QuadTree { height = 3, width = 4, colours = 2, channels = 2 }.parents
+    local regions = homes:size(1) - 24
+    assertClose(homes:narrow(1, regions + 1, 12), homes:narrow(1, regions + 13, 12), 0)
+    assert.same({ 2, 2, 3, 3, 2, 2, 3, 3, 4, 4, 5, 5 }, homes:index(1, homes:narrow(1, regions + 1, 12)):totable())
+    for message, given in pairs { ['feature 2 occurs twice'] = { 1, 2, { 2 } }, ['has feature 2'] = { 1, 3 }, empty = { 1, {} } } do
+      support.assertRaises(function() spn.RegionTree { regions = given, channels = 2 } end, message)
+    end
+    support.assertRaises(function() spn.Mixture { rat(4), rat(5) } end, 'has 5 features')
+    support.assertRaises(function() spn.Mixture { rat(4, 'Normal', 2) } end, 'one channel')
   end)
 
   it('refuse a structure that is not valid', function()

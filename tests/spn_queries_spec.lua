@@ -186,3 +186,65 @@ describe('queries', function()
     assertClose(draw(1), draw(3), 0)
   end)
 end)
+
+describe('the probabilities of ranges and sets', function()
+  before_each(function() gann.manualSeed(1) end)
+
+  local LEAF = { 'Categorical', categories = 4 }
+  for name, make in pairs {
+    stack = function() return helpers.randomStack(spn.Categorical { in_features = 5, multiplicity = 3, categories = 4 }, 3) end,
+    RatSpn = function()
+      return spn.RatSpn { in_features = 5, depth = 2, repetitions = 2, sums = 2, leaves = 2, classes = 2, leaf = LEAF }
+    end,
+    Mixture = function()
+      return spn.Mixture {
+        spn.HiddenTree { in_features = 5, hidden = 2, leaf = { 'DiscreteLogistic', categories = 4 } },
+        spn.RegionTree { regions = { { 5, 1 }, 3, { 2, { 4 } } }, channels = 3,
+          leaf = { 'Histogram', edges = { 0, 1, 4 }, whole = true } },
+      }
+    end,
+  } do
+    it('are sums over the states of a ' .. name, function()
+      local model, states = helpers.perturb(make():double()), helpers.allStates(5, 4)
+      local chances = spn.logLikelihood(model, states):exp()
+      local function share(mask) return gann.cmul(chances, mask:double()):sum():item() end
+      local function column(i) return states:select(2, i) end
+      local event = gann.cmul(column(1):ge(1):cmul(column(1):le(2)), column(4):ne(1))
+      local conditions = { [1] = { min = 0.5, max = 2 }, [4] = { 0, 3, { min = 2 } } }
+      assert.near(share(event), spn.probability(model, conditions), 1e-12)
+      local known = gann.cmul(column(4):le(2), column(5):eq(3))
+      assert.near(share(gann.cmul(event, known)) / share(known),
+        spn.probability(model, conditions, { given = { [4] = { max = 2 }, [5] = 3 } }), 1e-12)
+      assertClose({ share(column(2):le(1)), 1, 0 }, spn.between(model, gann.full({ 3, 5 }, NAN),
+        gann.Tensor { { NAN, 1, NAN, NAN, NAN }, { NAN, NAN, 9, NAN, NAN }, { -1, NAN, NAN, NAN, NAN } }):exp(), 1e-12)
+      local evidence = helpers.hide(states:narrow(1, 300, 9), 0.5)
+      assertClose(spn.posterior(model, evidence):index(2, { 4, 2, 4 }), spn.posterior(model, evidence, { columns = { 4, 2, 4 } }))
+    end)
+  end
+
+  it('keep their precision in far tails, and at large counts', function()
+    local function tail(name, state, low, high, trials)
+      local leaf = spn[name] { in_features = 1, multiplicity = 1, trials = trials }:double()
+      for key, value in pairs(state) do leaf[key]:fill(value) end
+      return spn.between(leaf, gann.DoubleTensor { { low } }, gann.DoubleTensor { { high } }):item()
+    end
+    assert.near(-203.917155371, tail('Normal', { mean = 0, log_std = 0 }, 20, NAN), 1e-8)
+    assert.near(math.log(301) - 300, tail('Gamma', { log_concentration = math.log(2), log_rate = 0 }, 300, NAN), 1e-9)
+    assert.near(math.log(0.5), tail('Binomial', { logits = 0 }, NAN, 500000, 1000001), 1e-7)
+    assert.near(math.log(0.5 + 2 / 3 / math.sqrt(2e6 * math.pi)), tail('Poisson', { log_rate = math.log(1e6) }, 0, 1e6), 1e-6)
+  end)
+
+  it('take a given real value by its density, and refuse what they cannot answer', function()
+    local model = helpers.stack(spn.Normal { in_features = 2, multiplicity = 2 }, { { 'product', 2 }, { 'sum', 1 } })
+    model:loadState { ['1.mean'] = gann.Tensor { { -1, 1 }, { -50, 50 } }, ['1.log_std'] = gann.zeros(2, 2),
+      ['3.logits'] = gann.zeros(1, 2, 1) }
+    assert.near(1 / (1 + math.exp(-1)), spn.probability(model, { [2] = { min = 0 } }, { given = { 0.5 } }), 1e-12)
+    assert.equal(0, spn.probability(model, { { min = 1 } }, { given = { 0.5 } }))
+    support.assertRaises(function() spn.probability(model, { [3] = 1 }) end, 'from 1 to 2')
+    support.assertRaises(function() spn.probability(model, { { min = 2, max = 1 } }) end, 'above max')
+    support.assertRaises(function() spn.probability(model, { { low = 2 } }) end, 'low')
+    support.assertRaises(function() spn.probability(model, {}, { given = { {} } }) end, 'probability zero')
+    local joint = spn.MultivariateNormal { in_features = 2, multiplicity = 1, cardinality = 2 }
+    support.assertRaises(function() spn.probability(joint, { { min = 0 } }) end, 'distribution function')
+  end)
+end)

@@ -97,8 +97,10 @@ static gann_status add_to_base(const gann_task *task) {
 
 static gann_status collect(gann_node *node, const gann_tensor *grad) {
   if (node->grad.storage) return gann_binary_in_place(&node->grad, GANN_ADD, grad, 1);
+  // A part of a larger block is copied, or it would keep the whole block alive.
   GANN_AUTO gann_tensor owned = {0};
-  GANN_TRY(gann_own_grad(&owned, grad));
+  bool is_part = gann_numel(grad) * (int64_t)gann_dtype_size(grad->dtype) < grad->storage->bytes;
+  GANN_TRY(is_part ? gann_clone(&owned, grad) : gann_own_grad(&owned, grad));
   gann_move(&node->grad, &owned);
   return GANN_OK;
 }
@@ -184,6 +186,7 @@ static gann_status run_backward(const gann_pass *pass, gann_task *task) {
   bool records = pass->flags & GANN_PASS_RECORDS;
   if (!node->op->backward || (records && node->op->compose && !node->op->records_backward))
     return differentiate_composition(pass, task);
+  task->is_final = !(pass->flags & GANN_PASS_RETAINS);
   int count = node->input_count + node->output_count;
   GANN_AUTO_FREE gann_tensor *with_history = NULL;
   if (records) GANN_ALLOC(with_history, count);

@@ -24,6 +24,7 @@ struct gann_task {
   int next_input;     // to plan; -1 before the search reaches it
   int first_target;   // among the pass's targets, of those that this node made
   bool sends;         // some input's gradient is wanted
+  bool is_final;      // the node's workspace is freed after this backward call
 
   gann_port *ports;      // for each input
   gann_tensor *incoming; // for each output, the sum so far

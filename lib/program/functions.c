@@ -38,6 +38,7 @@ TYPE(NEW_ALGEBRA, gann_algebra **, RESULT, .value = GANN_ALGEBRA_VALUE);
 TYPE(ALGEBRA, const gann_algebra *, VALUE, .value = GANN_ALGEBRA_VALUE);
 TYPE(NEW_CIRCUIT, gann_circuit **, RESULT, .value = GANN_CIRCUIT_VALUE);
 TYPE(CIRCUIT, const gann_circuit *, VALUE, .value = GANN_CIRCUIT_VALUE);
+TYPE(CIRCUITS, const gann_circuit *const *, LIST, .item = &CIRCUIT);
 TYPE(NEW_FOREST, gann_forest **, RESULT, .value = GANN_FOREST_VALUE);
 TYPE(FOREST, const gann_forest *, VALUE, .value = GANN_FOREST_VALUE);
 
@@ -120,7 +121,8 @@ TYPE(CLASS_LOSS, const OWNER *, POINTER,
 #define OWNER gann_spn_leaves
 TYPE(LEAVES, const OWNER *, LIST, .optional = true,
      .item = STRUCT(OWNER, FIELD(family, &INT), FIELD(features, &SIZE), FIELD(channels, &SIZE),
-                    FIELD(size, &SIZE), FIELD(min_scale, &NUMBER), FIELD(has_floors, &FLAG)));
+                    FIELD(size, &SIZE), FIELD(min_scale, &NUMBER), FIELD(has_floors, &FLAG),
+                    FIELD(zero_inflated, &FLAG), FIELD(whole, &FLAG)));
 #undef OWNER
 #define OWNER gann_spn_layer
 TYPE(LAYERS, const OWNER *, LIST, .optional = true,
@@ -240,12 +242,14 @@ gann_status gann_with_block(gann_tensor *out, const gann_tensor *x, const gann_s
   F(circuit_of_stack, NEW_CIRCUIT, LEAVES, COUNT, LAYERS, COUNT)                                   \
   F(circuit_of_regions, NEW_CIRCUIT, LEAVES, COUNT, REGIONS, TENSOR)                               \
   F(circuit_of_tree, NEW_CIRCUIT, LEAVES, COUNT, TENSOR)                                           \
+  F(circuit_of_region_tree, NEW_CIRCUIT, LEAVES, COUNT, TENSOR, SIZE)                              \
+  F(circuit_of_members, NEW_CIRCUIT, CIRCUITS, COUNT, SIZE)                                        \
   F(spn_forward, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, NUMBER)                                     \
   F(spn_log_likelihood, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL)                            \
   F(spn_conditional, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, TENSOR, OPTIONAL)                       \
   F(spn_classify, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL)                                  \
   F(spn_complete, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL, FLAG)                            \
-  F(spn_posterior, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL, TENSOR)                         \
+  F(spn_posterior, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL, TENSOR, OPTIONAL)               \
   F(spn_moments, OUT, OUT, CIRCUIT, TENSORS, COUNT, TENSOR, OPTIONAL)                              \
   F(forest_from_edges, NEW_FOREST, TENSOR)                                                         \
   F(forest_from_lineage, NEW_FOREST, TENSOR, TENSOR)                                               \

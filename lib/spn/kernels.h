@@ -44,8 +44,9 @@ typedef gann_status gann_spn_backward_kernel(const gann_tensor *statistics,
                                              const gann_spn_pass *pass,
                                              const gann_tensor *workspace, const gann_tensor *grad);
 
-// Two uses of the statistics: the parameters' gradient, and EM's update. That keeps the
-// tables up to date, and the parameters too, but for the logits of bins, which wait for `store`.
+// Two uses of the statistics: the parameters' gradient, which may overwrite them, and EM's update.
+// That keeps the tables up to date, and the parameters too, but for the logits of bins, which wait
+// for `store`.
 typedef gann_status gann_spn_gradient_kernel(const gann_tensor *out, const gann_spn_model *model,
                                              const gann_tensor *statistics);
 typedef gann_status gann_spn_maximize_kernel(const gann_spn_model *model,

@@ -5,6 +5,7 @@
 
 #include "core/memory.h"
 #include "core/op.h"
+#include "core/pass.h"
 #include "gann/ops.h"
 
 void gann_spn_run_release(gann_spn_run *run) {
@@ -185,7 +186,11 @@ static gann_status backward(const gann_backward_call *call) {
       gann_spn_run_backward(&statistics, call->grads[0] ? &x_grad : NULL, NULL, &run, call->grad));
   if (call->grads[0]) GANN_TRY(gann_view(call->grads[0], &x_grad, &call->inputs[0].shape));
 
-  GANN_TRY(gann_new(&grads, &run.packed, GANN_SHAPE(job->circuit->graph.parameter_count)));
+  // The gradient may take the place of the parameters' copy, if no later pass will read that.
+  if (call->task->is_final)
+    gann_alias(&grads, &run.packed);
+  else
+    GANN_TRY(gann_new(&grads, &run.packed, GANN_SHAPE(job->circuit->graph.parameter_count)));
   GANN_TRY(GANN_RUN(grads.device, gann_spn_gradient_kernel, &grads, &run.model, &statistics));
   int64_t offset = 0;
   for (int i = 1; i < call->input_count; i++) {

@@ -416,11 +416,11 @@ gann_status gann_circuit_of_region_tree(gann_circuit **out, const gann_spn_leave
 // Circuits side by side.
 
 gann_status gann_circuit_of_members(gann_circuit **out, const gann_circuit *const *members,
-                                    int count, int64_t channels) {
-  GANN_TRY(check_size("the number of circuits", count, MAX_SIZE));
+                                    int member_count, int64_t channels) {
+  GANN_TRY(check_size("the number of circuits", member_count, MAX_SIZE));
   GANN_TRY(check_size("classes", channels, MAX_SIZE));
-  int64_t nodes = count + 1L, leaves = 0, tensors = 1;
-  for (int i = 0; i < count; i++) {
+  int64_t nodes = member_count + 1L, leaves = 0, tensors = 1;
+  for (int i = 0; i < member_count; i++) {
     const spn_graph *graph = &members[i]->graph;
     GANN_CHECK(
         graph->leaf_count > 0 && graph->roots == 1 && graph->channels == 1 &&
@@ -437,11 +437,11 @@ gann_status gann_circuit_of_members(gann_circuit **out, const gann_circuit *cons
   GANN_AUTO_BUILDER gann_builder builder = {0};
   GANN_TRY(gann_builder_start(&builder, nodes, leaves, tensors));
   GANN_AUTO_FREE int32_t *roots = NULL;
-  GANN_ALLOC(roots, count);
-  for (int i = 0; i < count; i++) roots[i] = gann_builder_circuit(&builder, members[i]);
+  GANN_ALLOC(roots, member_count);
+  for (int i = 0; i < member_count; i++) roots[i] = gann_builder_circuit(&builder, members[i]);
   builder.graph.columns = members[0]->graph.columns;
-  int64_t logits = gann_builder_parameter(&builder, GANN_SHAPE(count * channels));
-  int32_t root = gann_builder_sum(&builder, roots, count, channels, logits, 0);
+  int64_t logits = gann_builder_parameter(&builder, GANN_SHAPE(member_count * channels));
+  int32_t root = gann_builder_sum(&builder, roots, member_count, channels, logits, 0);
   builder.nodes[root].fixed = true;
   return gann_builder_finish(out, &builder, &root, 1, NULL);
 }

@@ -50,6 +50,11 @@ function runtime.pointer(what, value)
   return value
 end
 
+function runtime.circuitList(buffer, what, circuits)
+  buffer.list = ffi.new('const gann_circuit *[?]', #check.type(what, circuits, 'table'), circuits)
+  return buffer.list
+end
+
 function runtime.bytes(what, value) return type(value) == 'string' and value or runtime.pointer(what, value) end
 
 -- The generator's state before the latest call.
@@ -73,6 +78,7 @@ local INPUTS = {
   ['gann_tensor *'] = 'check.tensor(%q, %s)',
   ['const gann_tensor *const *'] = 'tensorList(BUFFER, %q, %s)',
   ['gann_tensor *const *'] = 'tensorList(BUFFER, %q, %s, true)',
+  ['const gann_circuit *const *'] = 'circuitList(BUFFER, %q, %s)',
   ['const gann_shape *'] = 'shape(BUFFER, %q, %s)',
   ['const char *'] = 'text(%q, %s)',
   ['const void *'] = 'bytes(%q, %s)',

@@ -58,6 +58,21 @@ describe('circuits on the GPU', function()
     end)
   end)
 
+  it('match the CPU in ranges, chosen columns and weighted EM on a mixture of unlike circuits', function()
+    cuda.trials(1, function()
+      local count = #helpers.FAMILIES
+      local mixture = spn.Mixture { spn.HiddenTree { in_features = count, hidden = 2, leaf = helpers.FAMILIES },
+        spn.QuadTree { height = 1, width = count, channels = 3, leaf = helpers.FAMILIES } }:double()
+      assertMatches(function(model, x)
+        local results = { range = spn.between(model, x - 0.5, x + 1) }
+        results.posterior = spn.posterior(model, x, { values = { 0, 1 }, columns = { count, 2 } })
+        spn.em(model, x, { epochs = 1, batch_size = 5, weights = gann.range(1, 9) })
+        results.fitted = spn.logLikelihood(model, x)
+        return results
+      end, mixture, helpers.hide(spn.sample(mixture, 9), 0.3), 1e-8)
+    end)
+  end)
+
   it('match the CPU in a step of EM', function()
     onRandomCircuits(4, function(circuit, rows)
       assertMatches(function(model, x)

@@ -29,11 +29,14 @@ local function circuits()
   local pair = nn.Sequential(leaf('MultivariateNormal', { in_features = 4, cardinality = 2 }))
   return nn.ConcatTable(
     nn.Sequential(nn.Narrow(2, 1, 1), nn.ConcatTable(leaf 'Bernoulli', leaf('Binomial', { trials = 3 }), leaf 'Poisson',
-      leaf('Categorical', { categories = 3 })), nn.JoinTable(2)),
-    nn.Sequential(nn.Narrow(2, 2, 1), nn.ConcatTable(leaf 'Beta', leaf 'Cauchy', leaf 'Chi2', leaf 'Gamma'),
-      nn.JoinTable(2)),
+      leaf('Categorical', { categories = 3 }), leaf('DiscreteLogistic', { categories = 3 }),
+      leaf('Poisson', { zero_inflated = true }), leaf('Histogram', { edges = { 0, 1, 4 }, whole = true })), nn.JoinTable(2)),
+    nn.Sequential(nn.Narrow(2, 2, 1), nn.ConcatTable(leaf 'Beta', leaf 'Cauchy', leaf 'Chi2', leaf 'Gamma',
+      leaf('LogNormal', { zero_inflated = true }), leaf('Histogram', { edges = { -1, 0.5, 1 } })), nn.JoinTable(2)),
     pair, mixed(spn.Mixed { multiplicity = 2, leaves = { 'Bernoulli', 'Gamma', 'Normal', 'Beta' } }, 4),
-    spn.HiddenTree { in_features = 4, hidden = 2, leaf = 'Normal' })
+    spn.PerClass { spn.HiddenTree { in_features = 4, hidden = 2, leaf = 'Normal' },
+      spn.Mixture { spn.QuadTree { height = 2, width = 2, channels = 2 },
+        spn.RegionTree { regions = { { 4, 1 }, { 2, { 3 } } }, channels = 2 } } })
 end
 
 local function onFixedRows(layers, unit)

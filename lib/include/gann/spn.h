@@ -82,10 +82,10 @@ gann_status gann_circuit_of_region_tree(gann_circuit **out, const gann_spn_leave
                                         int leaf_count, const gann_tensor *parents,
                                         int64_t classes);
 // Circuits over the same features, each of one root channel, under a sum of `channels` channels.
-// The parameters are the members' in turn, and then that sum's logits, (count, channels), as a
+// The parameters are the members' in turn, and then that sum's logits, (members, channels), as a
 // vector that is never learned.
 gann_status gann_circuit_of_members(gann_circuit **out, const gann_circuit *const *members,
-                                    int count, int64_t channels);
+                                    int member_count, int64_t channels);
 void gann_circuit_release(gann_circuit *circuit);
 // Whether `structure` is the `order` or `parents` that the circuit was made from, unchanged since.
 bool gann_circuit_matches(const gann_circuit *circuit, const gann_tensor *structure);

@@ -77,7 +77,14 @@ static gann_status find_code(int32_t *code, text_table *self, const char *cell, 
 static gann_status parse_texts(void *context, gann_reader *reader) {
   text_table *self = context;
   GANN_TRY(gann_open_csv(&self->csv, reader, self->options));
-  const int columns = self->csv.layout.column_count;
+  const gann_csv_layout *layout = &self->csv.layout;
+  GANN_CHECK_LINE(layout->title_line,
+                  !layout->title_line || layout->header.place.line ||
+                      layout->first_row.count != 2 || self->options->separator ||
+                      self->csv.rows.separator != ',',
+                  "this may be the title of two columns, or the name of one with decimal commas; "
+                  "give separator = ',' or decimal = ','");
+  const int columns = layout->column_count;
   GANN_ALLOC(self->counts, 2L * columns);
   memset(self->counts, 0, 2L * columns * sizeof *self->counts);
   self->sizes = self->counts + columns;

@@ -211,6 +211,13 @@ function spellings.learn(hints, reading)
   end
 end
 
+--- Whether another column's spelling could change a reading.
+---@param reading data.Reading
+---@return boolean
+function spellings.needsHints(reading)
+  return reading.doubt ~= nil or not reading.spelling.date and count(reading.forms, C.GANN_TEXT_MARKED) == 0
+end
+
 --- Refuses a reading that is in doubt.
 ---@param place string
 ---@param reading data.Reading

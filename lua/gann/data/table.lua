@@ -74,6 +74,11 @@ end
 
 local function loadWithHeader(path, chosen)
   local sheet = loadSheet(path, chosen)
+  -- With decimal commas, a comma separates only if nothing else does.
+  if chosen.decimal == ',' and not chosen.separator and #sheet.names == 1 and sheet.names[1]:find(',') then
+    chosen.separator = ','
+    sheet = loadSheet(path, chosen)
+  end
   if chosen.header ~= nil then return sheet end
   errors.check(not namesRecur(sheet), '%s: the first row comes again among the values; give header = false if it is a '
     .. 'record, or delete the repeated headers', path)
@@ -134,7 +139,7 @@ local function readColumns(path, sheet, names, chosen)
   end
   for i, texts in ipairs(sheet.texts) do
     local reading, place = readings[i], ("%s: the column '%s'"):format(path, names[i])
-    if reading and not reading.spelling.date and reading.forms:eq(C.GANN_TEXT_MARKED):sum():item() == 0 or reading and reading.doubt then
+    if reading and spellings.needsHints(reading) then
       reading = spellings.find(texts, hints, kinds[i])
       spellings.refuseDoubt(place, reading)
     end

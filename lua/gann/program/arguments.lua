@@ -13,6 +13,7 @@ local C = core.C
 local arguments = {}
 
 local TENSOR, TENSORS, SHAPE = 'gann_tensor *', 'gann_tensor **', 'gann_shape *'
+local LISTS = { [TENSORS] = TENSOR, [SHAPE] = 'int64_t', ['gann_circuit **'] = 'gann_circuit *' } -- with their items' types
 local OBJECTS = { ['gann_algebra *'] = true, ['gann_circuit *'] = true, ['gann_forest *'] = true }
 
 local function withoutConst(ctype) return (ctype:gsub('const ?', '')) end
@@ -62,9 +63,8 @@ function read(ctype, value, source, count)
   end
   if ctype == TENSOR then return source:tensor(check.tensor('an operand', value)) end
   if OBJECTS[ctype] then return source:object(value) end
-  if ctype == TENSORS or ctype == SHAPE then
-    local item = ctype == SHAPE and 'int64_t' or TENSOR
-    return readList(#check.type('a list', value, 'table'), function(i) return read(item, value[i], source) end)
+  if LISTS[ctype] then
+    return readList(#check.type('a list', value, 'table'), function(i) return read(LISTS[ctype], value[i], source) end)
   end
   local struct = ctype:match('^[%w_]+')
   if count then return readList(count, function(i) return read(struct, value[i - 1], source) end) end
@@ -130,7 +130,7 @@ function arguments.call(name, args)
   for i, parameter in ipairs(inputs) do
     local ctype = withoutConst(parameter.ctype)
     given[i] = convert(ctype, args[parameter.name], FOR_C)
-    if type(given[i]) == 'table' and ctype ~= SHAPE and ctype ~= TENSORS then
+    if type(given[i]) == 'table' and not LISTS[ctype] then
       given[i] = ffi.new(ctype:sub(1, -3), given[i])
     end
   end

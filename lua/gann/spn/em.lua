@@ -17,11 +17,12 @@ local NONE = options.NONE
 local spn = {}
 
 local EM_DEFAULTS = {
-  epochs = 100, batch_size = 256, step = NONE, smoothing = 0.01,
+  epochs = NONE, batch_size = 256, step = NONE, smoothing = 0.01,
   validation = NONE, patience = 20, class = NONE, weights = NONE, competition = NONE, on_epoch = NONE,
 }
 local MINI_BATCH_STEPS = { 0.3, 0.03 }
-local MIXTURE_COMPETITION = 0
+-- The circuits of a mixture need fewer epochs, and compete less the more features set their likelihoods apart.
+local EPOCHS, MIXTURE_EPOCHS, FEATURES_AT_FULL_COMPETITION = 100, 30, 20
 
 --- A circuit that learns from some rows, apart from any other part of the model.
 ---@class spn.Part
@@ -38,7 +39,8 @@ local function runEpoch(run, part, progress)
   local count, batches = part.rows.x:size(1), countBatches(run, part.rows)
   local ends = run.steps or batches == 1 and { 1, 1 } or MINI_BATCH_STEPS
   local step, smoothing = ends[1] * (ends[2] / ends[1]) ^ progress, run.smoothing / batches / (part.members or 1)
-  local learner = steps.learner(part.circuit, part.parameters, run.competition or part.members and MIXTURE_COMPETITION)
+  local competition = part.members and math.min(FEATURES_AT_FULL_COMPETITION / part.rows.x:size(2), 1)
+  local learner = steps.learner(part.circuit, part.parameters, run.competition or competition)
   local order, total = batches > 1 and gann.randperm(count), 0
   local function learnBatch(batch)
     if not order then return learner:update(part.rows, step, smoothing) end
@@ -86,14 +88,8 @@ end
 local function readRows(what, x, classes, weights)
   x = steps.checkRows('spn.em', what, x)
   if type(weights) == 'nil' then return { x = x, classes = classes }, x:size(1) end
-  weights = check.tensor('spn.em: weights', type(weights) == 'table' and gann.DoubleTensor(weights) or weights)
-  errors.check(weights:nElement() == x:size(1), 'spn.em: %d weights were given for the %d rows of %s',
-    weights:nElement(), x:size(1), what)
-  weights = weights:detach():reshape(-1):to('float64', x:device())
-  local mass = weights:sum():item()
-  errors.check(weights:min():item() >= 0 and mass > 0 and mass < math.huge,
-    'spn.em: the weights of %s must be finite and not negative, with one above 0', what)
-  return { x = x, classes = classes, weights = weights }, mass
+  weights = steps.checkWeights('spn.em', weights, x:size(1))
+  return { x = x, classes = classes, weights = weights:to(nil, x:device()) }, weights:sum():item()
 end
 
 -- A function that gives the mean log-likelihood of the validation data.
@@ -123,7 +119,7 @@ local function readRun(x, given)
   local chosen = options.read('spn.em', given, EM_DEFAULTS)
   local run = { validation = chosen.validation }
   run.rows, run.mass = readRows('the data', x, stack.classes('spn.em', chosen.class), chosen.weights)
-  run.epochs = check.integer('spn.em: epochs', chosen.epochs, 0)
+  run.epochs = chosen.epochs ~= nil and check.integer('spn.em: epochs', chosen.epochs, 0)
   run.patience = chosen.patience == math.huge and math.huge or check.integer('spn.em: patience', chosen.patience, 1)
   run.onEpoch = chosen.on_epoch and metrics.checkCallable('spn.em: on_epoch', chosen.on_epoch)
   run.competition = chosen.competition and check.number('spn.em: competition', chosen.competition, 0, 1)
@@ -162,6 +158,7 @@ end
 local function train(model, x, given)
   local run, history, best = readRun(x, given), {}, {}
   gann.noGrad(startRun, run, model)
+  run.epochs = run.epochs or run.parts[1].members and MIXTURE_EPOCHS or EPOCHS
   for epoch = 1, run.epochs do
     local record, progress = { epoch = epoch, log_likelihood = 0 }, (epoch - 1) / math.max(run.epochs - 1, 1)
     for _, part in ipairs(run.parts) do

@@ -3,8 +3,8 @@ local ffi = require 'ffi'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local file = require 'gann.io.file'
 local gann = require 'gann.namespace'
+local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 local stack = require 'gann.spn.stack'
 
@@ -36,10 +36,10 @@ function Ensemble:join(hasClasses)
   local logits = hasClasses and gann.eye(count):log() or gann.zeros(count)
   parameters[#parameters + 1] = logits:view(-1):to(parameters[1]:dtype(), parameters[1]:device())
 
-  -- The joint circuit holds on to the members', so that no other takes their addresses while it is cached.
-  local members = ffi.new('const gann_circuit *[?]', count, circuits)
-  local function make() return file.holding(core.circuit_of_members(members, count, hasClasses and count or 1), circuits) end
-  return stack.cached(self, stack.keyOf(members) .. tostring(hasClasses), make), parameters
+  -- The binding keeps the joint circuit's arguments, so no other circuit takes a member's address while it is cached.
+  local key = stack.keyOf(ffi.new('const gann_circuit *[?]', count, circuits)) .. tostring(hasClasses)
+  local function make() return core.circuit_of_members(circuits, count, hasClasses and count or 1) end
+  return stack.cached(self, key, make), parameters
 end
 
 --- The compiled circuit and its parameters, always without dropout.
@@ -47,12 +47,10 @@ end
 function Ensemble:compile(_) return self:join(self.hasClasses) end
 
 function Ensemble:updateOutput(input)
-  self:apply(function(module)
-    errors.check(not module.train or (module.dropout or 0) + (module.leaf_dropout or 0) == 0,
-      '%s: the dropout of its %s would not act; train that circuit alone', self.className, module.className)
-  end)
-  local circuit, parameters = self:compile()
-  return core.spn_forward(circuit, parameters, #parameters, check.tensor(self.className .. ': the input', input), 0)
+  local outputs = {}
+  for i, member in ipairs(self.modules) do outputs[i] = invoke.child(member, input) end
+  local each = gann.cat(outputs, 2)
+  return self.hasClasses and each or each:logsumexp(2) - math.log(#outputs)
 end
 
 --- The mean of some circuits' distributions. Each must end in one channel. `forward` gives log p(x), (batch, 1).

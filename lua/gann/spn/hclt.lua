@@ -56,16 +56,22 @@ local function someRows(x, count)
   return count < x:size(1) and x:index(1, gann.randperm(x:size(1)):narrow(1, 1, count)) or x
 end
 
+-- The mean of several trees can afford more states than one, which would overfit.
+local function countStates(rows, trees)
+  return trees == 1 and 24 or math.min(math.max(8 * math.floor(math.sqrt(rows) / 12), 8), 64)
+end
+
 -- `all` has the rows of every class, and `x` those that this tree is for.
 local function learnTree(x, all, chosen)
-  local model = circuits.HiddenTree { in_features = x:size(2), hidden = chosen.hidden, leaf = chosen.leaf }
+  local hidden = chosen.hidden == nil and countStates(x:size(1), chosen.trees) or chosen.hidden
+  local model = circuits.HiddenTree { in_features = x:size(2), hidden = hidden, leaf = chosen.leaf }
   model:to(x:isFloating() and x:dtype() or nil, x:device())
-  model.parents:copy(core.spn_chow_liu(chosen.trees > 1 and someRows(x, math.ceil((SHARE or SHARE_FOR_A_TREE) * x:size(1))) or x))
+  model.parents:copy(core.spn_chow_liu(chosen.trees > 1 and someRows(x, math.ceil(SHARE_FOR_A_TREE * x:size(1))) or x))
   if chosen.rulesOut and model.leaves.categories then ruleOutAbsent(model.leaves, all) end
 
   -- The states start as the components of a mixture, so that they mean the same all over the tree.
   local mixture = start.exports.initialize(nn.Sequential(unpack(start.independent(model.leaves))), x)
-  local root = layers.Sum { in_features = 1, in_channels = chosen.hidden, out_channels = 1 }
+  local root = layers.Sum { in_features = 1, in_channels = hidden, out_channels = 1 }
   root:to(model.prior:dtype(), x:device()).logits:zero()
   em(mixture:add(root), someRows(x, STARTING_ROWS), { epochs = math.min(10, math.ceil(STARTING_ROWS / x:size(1))) })
   return model
@@ -91,7 +97,7 @@ local function learnClasses(x, classes, chosen)
 end
 
 ---@class spn.HcltOptions
----@field hidden? integer the states above each feature; 24 by default
+---@field hidden? integer the states above each feature: 24, or for several trees, more as the rows allow
 ---@field leaf? spn.LeafChoice|spn.LeafChoice[]
 ---@field trees? integer for a `Mixture` of so many, each found on a random part of the rows
 ---@field class? gann.Tensor the class of each row, for a `PerClass` of circuits
@@ -102,7 +108,7 @@ end
 ---@param given? spn.HcltOptions
 ---@return spn.HiddenTree|spn.Mixture|spn.PerClass
 function spn.hclt(x, given)
-  local chosen = options.read('spn.hclt', given, { hidden = 24, leaf = options.NONE, trees = 1, class = options.NONE })
+  local chosen = options.read('spn.hclt', given, { hidden = options.NONE, leaf = options.NONE, trees = 1, class = options.NONE })
   check.integer('spn.hclt: trees', chosen.trees, 1, 2 ^ 12)
   x = steps.checkRows('spn.hclt', 'the data', x)
   chosen.rulesOut, chosen.leaf = not chosen.leaf, chosen.leaf or gann.scope(discreteLeaf, x)

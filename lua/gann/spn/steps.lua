@@ -25,6 +25,21 @@ function steps.checkRows(owner, what, x)
   return x:detach()
 end
 
+--- Checks the weights of some rows, and returns them as a float64 vector on the CPU.
+---@param owner string
+---@param weights gann.Tensor|number[]
+---@param count integer
+---@return gann.Tensor
+function steps.checkWeights(owner, weights, count)
+  weights = check.tensor(owner .. ': weights', type(weights) == 'table' and gann.DoubleTensor(weights) or weights)
+  errors.check(weights:nElement() == count, '%s: %d weights were given for %d rows', owner, weights:nElement(), count)
+  weights = weights:detach():reshape(-1):to('float64', 'cpu')
+  local mass = weights:sum():item()
+  errors.check(weights:min():item() >= 0 and mass > 0 and mass < math.huge,
+    '%s: the weights must be finite and not negative, with one above 0', owner)
+  return weights
+end
+
 --- Refuses, by its number, a row that has no probability.
 ---@param circuit ffi.cdata*
 ---@param parameters gann.Tensor[]

@@ -85,33 +85,52 @@ function STRUCTURES.circuit_of_regions(args, x, take)
   return level
 end
 
--- The features at each depth send their messages together, from the deepest up.
-function STRUCTURES.circuit_of_tree(args, x, take)
-  local parents, children = args.parents.constant:totable(), {}
-  for feature = 1, #parents do children[feature] = {} end
-  for feature = 2, #parents do table.insert(children[parents[feature]], feature) end
+-- The regions at each depth send their messages together, from the deepest up. `leaves` has those of each region.
+local function tree(parents, leaves, take)
+  local children = {}
+  for region = 1, #parents do children[region] = {} end
+  for region = 2, #parents do table.insert(children[parents[region]], region) end
   local depths = { { 1 } }
-  for _, features in ipairs(depths) do
+  for _, regions in ipairs(depths) do
     local below = {}
-    for _, feature in ipairs(features) do
-      for _, child in ipairs(children[feature]) do below[#below + 1] = child end
+    for _, region in ipairs(regions) do
+      for _, child in ipairs(children[region]) do below[#below + 1] = child end
     end
     depths[#depths + 1] = below[1] and below
   end
 
-  local leaves, messages = leavesOf(x, args.leaves, take), nil
-  local transitions, prior = take(), take()
+  local transitions, prior, messages = take(), take(), nil
   for depth = #depths, 1, -1 do
     local places, lists, count = {}, {}, 0
-    for i, feature in ipairs(depths[depth]) do
-      places[i], lists[i] = feature - 1, {}
-      for k = 1, #children[feature] do lists[i][k], count = count, count + 1 end
+    for i, region in ipairs(depths[depth]) do
+      places[i], lists[i] = region - 1, {}
+      for k = 1, #children[region] do lists[i][k], count = count, count + 1 end
     end
     local level = leaves:take(1, places)
     messages = sum(messages and level + product(messages, count, lists) or level,
       depth == 1 and prior or transitions:index(1, places))
   end
   return messages
+end
+
+function STRUCTURES.circuit_of_tree(args, x, take)
+  return tree(args.parents.constant:totable(), leavesOf(x, args.leaves, take), take)
+end
+
+function STRUCTURES.circuit_of_region_tree(args, x, take)
+  local level, features = leavesOf(x, args.leaves, take)
+  local links, parents, lists = args.parents.constant:totable(), {}, {}
+  for region = 1, #links - features do parents[region], lists[region] = links[region], {} end
+  for feature = 1, features do table.insert(lists[links[#parents + feature]], feature - 1) end
+  return tree(parents, product(level, features, lists), take)
+end
+
+-- A member may be far likelier than another, so each channel of the root is scaled on its own.
+function STRUCTURES.circuit_of_members(args, x, take)
+  local roots = {}
+  for i, member in ipairs(args.members) do roots[i] = STRUCTURES[member.call.name](member.call.args, x, take) end
+  local level, logits = x.graph:cat(roots, 2), take():view(1, #roots, -1)
+  return (level:unsqueeze(3) + logits:logSoftmax(2)):logSumExp({ 2 }):select(2, 0)
 end
 
 local function rootOf(graph, args, x)

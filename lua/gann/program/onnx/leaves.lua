@@ -75,12 +75,44 @@ FAMILIES[C.GANN_SPN_BETA] = { 2, function(x, _, logAlpha, logBeta)
   return density, both(x:is('Greater', 0), x:is('Less', 1))
 end }
 
+FAMILIES[C.GANN_SPN_LOG_NORMAL] = { 2, function(x, ...)
+  return FAMILIES[C.GANN_SPN_NORMAL][2](log(x), ...) - log(x), both(x:is('Greater', 0), x:is('Less', math.huge))
+end }
+
+FAMILIES[C.GANN_SPN_DISCRETE_LOGISTIC] = { 2, function(x, leaves, location, logScale)
+  local scale = logScale:apply('Exp'):apply('Max', leaves.floors)
+  local isFirst, isLast = x:is('Equal', 0), x:is('Equal', leaves.size - 1)
+  local inner = isFirst:choose(0, isLast:choose(0, log(1 - (-1 / scale):apply('Exp'))))
+  return isLast:choose(0, logSigmoid((x + 0.5 - location) / scale))
+    + isFirst:choose(0, logSigmoid((location - x + 0.5) / scale)) + inner, isCount(x, leaves.size - 1)
+end }
+
+-- The entries of `logs`, (features, channels, bins), in the bins of (rows, features, 1).
+local function lookUp(bins, leaves, logs)
+  local rows = logs:permute({ 0, 2, 1 }):reshape { -1, leaves.channels }
+  return rows:take(0, bins:cast('int64'):select(2, 0) + bins.graph:range(0, leaves.features) * leaves.size)
+end
+
 FAMILIES[C.GANN_SPN_CATEGORICAL] = { 1, function(x, leaves, logits)
   local isValid = isCount(x, leaves.size - 1)
-  local rows = (logits - logits:logSumExp { 2 }):permute({ 0, 2, 1 }):reshape { -1, leaves.channels }
-  local places = isValid:choose(x, 0):cast('int64'):select(2, 0) + x.graph:range(0, leaves.features) * leaves.size
-  return rows:take(0, places), isValid
+  return lookUp(isValid:choose(x, 0), leaves, logits - logits:logSumExp { 2 }), isValid
 end }
+
+FAMILIES[C.GANN_SPN_HISTOGRAM] = { 2, function(x, leaves, logits, allEdges)
+  local edges = allEdges:reshape { leaves.features, -1 }
+  local starts, last = edges:narrow(1, 0, leaves.size), edges:narrow(1, leaves.size, 1)
+  local isValid = both(x:is('GreaterOrEqual', edges:narrow(1, 0, 1)), x:is(leaves.whole and 'Less' or 'LessOrEqual', last))
+  if leaves.whole then isValid = both(isValid, isCount(x:apply('Abs'), 2 ^ 62)) end
+  local bins = (x:is('GreaterOrEqual', starts):cast(x.dtype):reduce('Sum', { 2 }) - 1):apply('Max', 0)
+  local widths = (edges:narrow(1, 1, leaves.size) - starts):unsqueeze(1)
+  return lookUp(bins, leaves, logits - logits:logSumExp { 2 } - log(widths)), isValid
+end }
+
+local function inflate(x, density, logits)
+  local own, extra = density + logSigmoid(-logits), logSigmoid(logits)
+  local top = own:apply('Max', extra)
+  return x:is('Equal', 0):choose(top + log((own - top):apply('Exp') + (extra - top):apply('Exp')), own)
+end
 
 -- The means, (leaves, channels, size), and the covariances of multivariate leaves. The last may cover fewer features.
 local function gaussiansOf(leaves, mean, logDeviation, below, floors)
@@ -127,13 +159,15 @@ return function(x, groups, take)
     local family = isMultivariate and { 3 } or FAMILIES[group.family] or graph:refuse('with leaves of this family')
     local parameters = {}
     for k = 1, family[1] do parameters[k] = isMultivariate and take() or graph:constant(take()) end
+    local zeroLogits = group.zero_inflated and graph:constant(take())
     local floors = group.has_floors and take():view(-1, 1) or group.min_scale
 
     if isMultivariate then
       parts[i] = multivariate(values, group, gaussiansOf(group, parameters[1], parameters[2], parameters[3], floors))
     else
       local density, isValid = family[2](values, calls.with(group, { floors = floors }), unpack(parameters))
-      parts[i] = values:is('Equal', values):choose(isValid and isValid:choose(density, -math.huge) or density, 0)
+      density = isValid and isValid:choose(density, -math.huge) or density
+      parts[i] = values:is('Equal', values):choose(zeroLogits and inflate(values, density, zeroLogits) or density, 0)
     end
     column, count = column + group.features, count + math.ceil(group.features / (isMultivariate and group.size or 1))
   end

@@ -6,6 +6,7 @@ local gann = require 'gann.namespace'
 local grid = require 'gann.spn.table.grid'
 
 local MOST_CATEGORIES = 1024
+local SMOOTH_SCALE, SHARP_SCALE, SPIKE = 0.6, 0.1, 0.05
 
 ---@class spn.BinCoding: spn.Coding
 ---@field categories integer the number of bins; the tensors are float64, with an entry for each
@@ -13,6 +14,7 @@ local MOST_CATEGORIES = 1024
 ---@field highs gann.Tensor and the largest
 ---@field means gann.Tensor
 ---@field borders gann.Tensor one more: a bin takes the values from its border up to the next
+---@field isSpiky boolean some bin differs from its neighbours' mean by over SPIKE of the rows
 ---@field endCounts integer[] the rows in the first bin and in the last
 
 local bins = { view = grid.view, toNumber = grid.toNumber }
@@ -51,11 +53,10 @@ end
 
 ---@param coding spn.BinCoding
 ---@param column data.Column
----@param values gann.Tensor its finite cells
+---@param distinct gann.Tensor its finite values, in order
+---@param counts gann.Tensor
 ---@param wanted integer about how many bins to make
-function bins.fit(coding, column, values, wanted)
-  local distinct, counts = values:unique { counts = true }
-  counts = counts:double()
+function bins.fit(coding, column, distinct, counts, wanted)
   grid.fit(coding, column, distinct)
   if coding.leaf == 'Categorical' then
     errors.check(distinct:size(1) <= MOST_CATEGORIES, "spn.TableModel: '%s' has %d values, but a Categorical takes %d",
@@ -67,11 +68,15 @@ function bins.fit(coding, column, values, wanted)
   local rows = gann.segmentSum(counts, owners)
   coding.categories, coding.endCounts = rows:size(1), { rows[1], rows[rows:size(1)] }
   coding.means = gann.segmentSum(gann.cdiv(counts, rows:index(1, owners)):cmul(distinct), owners)
+  coding.isSpiky = rows:size(1) > 2
+    and (later(earlier(rows)) - (earlier(earlier(rows)) + later(later(rows))) / 2):abs():max():item() > SPIKE * rows:sum():item()
   setExtents(coding, distinct, owners)
 end
 
+-- A floor on a logistic's scale keeps it from learning single rows, but would blur a common value into its neighbours.
 function bins.leaf(coding)
-  return { coding.leaf == 'DiscreteLogistic' and coding.leaf or 'Categorical', categories = coding.categories }
+  if coding.leaf ~= 'DiscreteLogistic' then return { 'Categorical', categories = coding.categories } end
+  return { coding.leaf, categories = coding.categories, min_scale = coding.isSpiky and SHARP_SCALE or SMOOTH_SCALE }
 end
 
 -- Each cell's bin, from 1, and whether the leaf sees the cell.

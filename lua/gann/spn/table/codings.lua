@@ -1,6 +1,8 @@
 -- How each column of a table becomes a variable of a circuit. A coding is plain data, so it is saved with the model,
 -- and names the module that works on it:
 --
+--   fit(coding, column, distinct, ...)      fills it in, from the column's different values and their counts
+--   leaf(coding)                            the variable's leaf
 --   view(coding, owner, column)             the column, read as the coding's kind
 --   encode(coding, column)                  the variable's values, with NaN where it has none
 --   logDensities(coding, column)            what each cell adds to the log-probability of that value
@@ -10,6 +12,7 @@
 --   intervals(coding, wanted)               intervals of such numbers, as weighted intervals of the variable
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local gann = require 'gann.namespace'
 local grid = require 'gann.spn.table.grid'
 
 local codings = {}
@@ -33,24 +36,26 @@ local FEW_VALUES, FEW_LABELS = 8, 20
 
 -- Words that are mostly different identify rows, and tell nothing about others. A few dates, or amounts with a unit,
 -- are labels, such as the waves of a survey.
-local function chooseLeaf(column, values)
-  local distinct = values:nElement() > 0 and values:unique():size(1) or 0
+local function chooseLeaf(column, distinct, rows)
   if distinct == 0 then return 'none' end
-  if column.kind == 'word' then return distinct > FEW_LABELS and distinct > 0.5 * values:nElement() and 'none' or 'Categorical' end
+  if column.kind == 'word' then return distinct > FEW_LABELS and distinct > rows / 2 and 'none' or 'Categorical' end
   local isPlain = column.kind == 'number' and column.spelling.prefix .. column.spelling.suffix == ''
   if not isPlain and distinct <= FEW_LABELS then return 'Categorical' end
-  return distinct <= (T.few or FEW_VALUES) and 'Histogram' or 'DiscreteLogistic'
+  return distinct <= FEW_VALUES and 'Histogram' or 'DiscreteLogistic'
 end
 
 --- The coding of a column, with the leaf that the user chose or one that fits.
 ---@param column data.Column
 ---@param choice? spn.LeafChoice
 ---@param bins integer about how many a column of numbers gets
+---@param weights? gann.Tensor of the rows
 ---@return spn.Coding
-function codings.fit(column, choice, bins)
+function codings.fit(column, choice, bins, weights)
   local what, cells = ("spn.TableModel: the leaf of '%s'"):format(column.name), grid.cells(column)
   local values = cells:maskedSelect(cells:eq(cells))
-  local leaf = check.type(what, type(choice) == 'table' and choice[1] or choice or chooseLeaf(column, values), 'string')
+  local distinct, places = values:unique { inverse = true }
+  if choice == nil then choice = chooseLeaf(column, distinct:nElement(), values:nElement()) end
+  local leaf = check.type(what, type(choice) == 'table' and choice[1] or choice, 'string')
   local coding = { name = column.name, kind = column.kind, leaf = leaf, spelling = column.spelling }
   if leaf == 'none' then return coding end
   errors.check(values:nElement() > 0, '%s has no values to learn from', what)
@@ -64,7 +69,8 @@ function codings.fit(column, choice, bins)
       if key == 'bins' then bins = check.integer(what .. ': bins', value, 2, 1024) end
     end
   end
-  codings.METHODS[coding.method].fit(coding, column, values, bins)
+  local counts = gann.segmentSum(weights and weights:maskedSelect(cells:eq(cells)) or values:fill(1), places)
+  codings.METHODS[coding.method].fit(coding, column, distinct, counts, bins)
   return coding
 end
 

@@ -1,7 +1,9 @@
 -- A column of numbers or dates under a leaf that the user chose, such as a Normal or a Poisson. The leaf gets the
 -- values themselves, less a centre if it has a location.
 local Column = require 'gann.data.column'
+local errors = require 'gann.errors'
 local grid = require 'gann.spn.table.grid'
+local leaves = require 'gann.spn.leaves'
 
 local CENTRED = { Normal = true, Cauchy = true }
 local COUNTING = { Bernoulli = true, Binomial = true, Poisson = true }
@@ -15,9 +17,11 @@ local direct = { view = grid.view, toNumber = grid.toNumber }
 
 ---@param coding spn.DirectCoding
 ---@param column data.Column
----@param values gann.Tensor its finite cells
-function direct.fit(coding, column, values)
-  local distinct = values:unique()
+---@param distinct gann.Tensor its finite values, in order
+function direct.fit(coding, column, distinct)
+  local least, place = leaves.choose(coding.choice, 1, 1):double()(distinct:unsqueeze(2)):view(-1):min(1)
+  errors.check(least:item() > -math.huge or CENTRED[coding.leaf], "spn.TableModel: '%s' has the value %.15g, which a %s cannot give",
+    coding.name, distinct[place:item()], coding.leaf)
   grid.fit(coding, column, distinct)
   if COUNTING[coding.leaf] then coding.origin, coding.step = 0, 1 end
   coding.centre = CENTRED[coding.leaf] and distinct[math.ceil(distinct:size(1) / 2)] or 0

@@ -13,6 +13,7 @@ local options = require 'gann.options'
 local queries = require 'gann.spn.queries'
 local recipe = require 'gann.spn.table.recipe'
 local stack = require 'gann.spn.stack'
+local steps = require 'gann.spn.steps'
 
 local METHODS, NAN, NONE = codings.METHODS, 0 / 0, options.NONE
 local CHUNK_ELEMENTS = 2 ^ 22 -- of the posteriors that are held at once
@@ -46,25 +47,28 @@ function TableModel:init(given)
   end
 end
 
-function TableModel:updateOutput(_) errors.raise('%s has no forward; ask for its logLikelihood', self.className) end
-
 local function onDevice(self, x)
   local like = self.circuit and self.circuit.modules[1].prior
   return x:to(like and like:dtype() or self._dtype or gann.Tensor():dtype(), like and like:device() or self._device)
 end
 
-local function fitCodings(self, rows, bins)
+local function fitCodings(self, rows, weights)
   local choices, list = {}, {}
   for name, choice in pairs(self._chosen.leaves) do
     local column = frame.lookUp(rows._byName, name)
     choices[errors.check(column, 'spn.TableModel: leaves names %s, which is no column', check.show(name))] = choice
   end
-  for i, column in ipairs(rows._columns) do list[i] = codings.fit(column, choices[column], bins) end
+  for i, column in ipairs(rows._columns) do list[i] = codings.fit(column, choices[column], recipe.bins(rows:size()), weights) end
   return list
 end
 
 local function fit(self, rows, weights)
-  local list, variables, leaves = fitCodings(self, rows, recipe.bins(rows:size())), {}, {}
+  if type(weights) ~= 'nil' then
+    weights = steps.checkWeights('spn.TableModel', weights, rows:size())
+    rows, weights = rows:rows(weights:gt(0)), weights:maskedSelect(weights:gt(0))
+    weights:div(weights:mean():item())
+  end
+  local list, variables, leaves = fitCodings(self, rows, weights), {}, {}
   local function add(values, leaf)
     variables[#variables + 1], leaves[#leaves + 1] = values:unsqueeze(2), type(leaf) == 'table' and leaf or { leaf }
     return #variables
@@ -156,6 +160,7 @@ local function patch(self, rows, views, fill)
 end
 
 -- The trees' mean posterior of each column's categories, or of its mean if it has none, for the rows of x that lack it.
+-- The mixture's own posterior would follow whichever tree likes the row best, and so be noisier.
 local function averagePosteriors(self, x)
   local binned, places, most, hasMeans = {}, {}, 1, false
   for _, coding in ipairs(self.codings) do
@@ -163,9 +168,9 @@ local function averagePosteriors(self, x)
     most, hasMeans = math.max(most, coding.categories or 1), hasMeans or coding.method == 'direct'
   end
   local trees, evidence, posteriors, means = self.circuit.modules, onDevice(self, x), 0, 0
-  local weights = (self.circuit:join(true) and gann.cat((function() local l = {} for i, t in ipairs(trees) do l[i] = t(evidence) end return l end)(), 2) * (T.beta or 0)):softmax(2)
-  for i, tree in ipairs(trees) do
-    if #binned > 0 then posteriors = posteriors + queries.posterior(tree, evidence, { values = gann.range(0, most - 1), columns = binned }):cmul(weights:select(2, i):reshape(-1, 1, 1)) end
+  local wanted = { values = gann.range(0, most - 1), columns = binned }
+  for _, tree in ipairs(trees) do
+    if #binned > 0 then posteriors = posteriors + queries.posterior(tree, evidence, wanted) / #trees end
     if hasMeans then means = means + queries.moments(tree, evidence) / #trees end
   end
   local results = {}

@@ -27,11 +27,11 @@ end
 
 ---@param coding spn.WordCoding
 ---@param column data.Column
----@param values gann.Tensor its cells that are not missing
-function words.fit(coding, column, values)
-  local present, counts = values:unique { counts = true }
+---@param present gann.Tensor the places of the words that occur
+---@param counts gann.Tensor
+function words.fit(coding, column, present, counts)
   local sorted, order = counts:sort(1, true)
-  coding.words, coding.counts = {}, sorted:double()
+  coding.words, coding.counts = {}, sorted
   for place, own in ipairs(present:index(1, order):totable()) do coding.words[place] = column.words[own] end
   local repeated = math.max(sorted:gt(1):sum():item(), FEW_WORDS)
   coding.categories = math.min(#coding.words, repeated + 1, MOST_CATEGORIES)

@@ -1,0 +1,114 @@
+local data = require 'gann.data'
+local gann = require 'gann'
+local shell = require 'tests.shell'
+local support = require 'tests.support'
+
+local assertClose, NAN = support.assertClose, 0 / 0
+local MARCH_FIRST = 1709251200 -- of 2024
+
+describe('data.table', function()
+  local folder
+  before_each(function() folder = shell.folder() end)
+  after_each(function() folder:remove() end)
+
+  local function read(text, settings)
+    folder:write('in.csv', text)
+    return data.table(folder.path .. '/in.csv', settings)
+  end
+
+  local function saved(rows)
+    rows:save(folder.path .. '/out.csv')
+    return folder:read('out.csv')
+  end
+
+  local function refuses(text, ...) support.assertRaises(function() read(text) end, ...) end
+
+  it('gives each column its kind, and writes every cell back as it was', function()
+    local text = 'id,price,share,seen,flag,note\n007,"$1,200.50",12%,2024-03-01,True,none\n'
+      .. '9007199254740993,-$3.00,NA,2024-03-01 00:01:30,False,"a ""b"", c"\n,-,1.5%,,,?\n'
+    local rows = read(text)
+    local kinds = {}
+    for i, name in ipairs(rows:names()) do kinds[i] = rows:kind(name) end
+    assert.same({ 'number', 'number', 'number', 'date', 'word', 'word' }, kinds)
+    assertClose({ 1200.5, -3, NAN }, rows:column('price'))
+    assertClose({ 12, NAN, 1.5 }, rows:column('share'))
+    assertClose({ 0, 90, NAN }, rows:column('seen') - MARCH_FIRST)
+    assert.same({ 'none', 'a "b", c' }, select(2, rows:column('note')))
+    assert.same({ 7, 'False' }, { rows:get(1, 'ID'), rows:get(2, 5), rows:get(3, 'note') })
+    assert.equal(text, saved(rows))
+  end)
+
+  it('reads the usual spellings of dates and times', function()
+    for text, seconds in pairs {
+      ['2024/03/01'] = 0, ['01.03.2024'] = 0, ['1 March 2024'] = 0, ['"Mar 1, 2024"'] = 0, ['01-Mar-24'] = 0, ['2024-03'] = 0,
+      ['13/03/2024'] = 12 * 86400, ['3/13/24 1:05 PM'] = 12 * 86400 + 47100, ['2024-03-01T02:00:00.5+01:00'] = 3600.5,
+      ['2024-03-01T00:00:07Z'] = 7, ['00:10'] = 600 - MARCH_FIRST,
+    } do
+      assert.equal(MARCH_FIRST + seconds, read('when,n\n' .. text .. ',1\n'):get(1, 'when'), text)
+    end
+    assert.equal('word', read('when,n\n2024-02-30,1\n'):kind('when'))
+  end)
+
+  it('settles a doubtful spelling by the other columns or by an option, and otherwise refuses it', function()
+    assert.equal(1234, read('a;b\n1.234;0,5\n'):get(1, 'a'))
+    assert.equal(MARCH_FIRST, read('a,b\n01/03/2024,25/03/2024\n'):get(1, 'a'))
+    assert.equal(MARCH_FIRST, read('a,b\n03/01/2024,x\n', { day_first = false }):get(1, 'a'))
+    assert.equal(1.234, read('a,b\n"1,234",x\n', { decimal = ',' }):get(1, 'a'))
+    refuses('a,b\n01/03/2024,x\n', "'01/03/2024'", 'day_first', 'table_spec.lua')
+    refuses('a,b\n"1,234",x\n', "'1,234'", 'decimal')
+  end)
+
+  it('takes a word among many numbers for a missing value, but no misspelt number', function()
+    local lines = { 'a,b' }
+    for i = 1, 30 do lines[i + 1] = i .. ',' .. i end
+    local rows = read(table.concat(lines, '\n') .. '\nunknown,3o\n')
+    assert.same({ 'number', 'word' }, { rows:kind('a'), rows:kind('b'), rows:get(31, 'a') })
+    assert.equal('word', read('zip,n\n02134,1\n', { kinds = { zip = 'word' } }):kind('zip'))
+    support.assertRaises(function() read('a\nx\n', { kinds = { a = 'date' } }) end, 'other than dates')
+  end)
+
+  it('finds the header among words, years and titles', function()
+    assert.same({ 'pet', 'food' }, read('Survey\n\npet,food\n\ncat,fish\ndog,meat\n'):names())
+    assert.same({ 'land', '1990', '1991', '1992' }, read('land,1990,1991,1992\nPeru,4,2,3\n'):names())
+    assert.same({ 'x', '2' }, read('x,2\n1.5,3\n'):names())
+    assert.same({ 'column 1', 'column 2' }, read('5.1,setosa\n4.9,setosa\n'):names())
+    assert.same({ 'a' }, read(',a\n0,x\n1,y\n'):names())
+    local unnamed = ',a,a\nFiat,x,y\n'
+    assert.same({ 'column 1', 'a', 'a 2' }, read(unnamed):names())
+    assert.equal(unnamed, saved(read(unnamed)))
+    refuses('p,x\np,x\ne,x\n', 'header = false')
+    refuses('ann,3\nbob,4\n', 'header = true or false')
+  end)
+
+  it('keeps empty rows among other holes, and doubts them in a full table', function()
+    assert.equal(4, read('a,b\n,\n1,\n2,x\n,\n'):size())
+    assert.equal(2, read('a,b\n1,y\n2,x\n,\n,\n'):size())
+    assert.equal(3, read('a,b\n1,y\n,\n2,x\n', { empty_rows = 'keep' }):size())
+    refuses('a,b\n1,y\n,\n2,x\n', 'empty_rows')
+  end)
+
+  it('writes texts so that they stay texts', function()
+    local cells = { '=1+1', '@SUM(A1)', "'=x", '# one', 'a;b', 'two\nlines', '+', false }
+    local text = saved(data.table { ['=name'] = cells, n = gann.range(1, 8) / 4 })
+    assert.matches("^'=name,n\n'=1%+1,0.25\n'@SUM", text)
+    local rows = read(text)
+    for i, cell in ipairs(cells) do assert.equal(cell or nil, rows:get(i, '=name')) end
+  end)
+
+  it('picks rows and columns, adds one, and prints', function()
+    local rows = data.table({ b = { 'x', false, 'y' }, a = { 1, 2.5, false } }, { columns = { 'b', 'a' } })
+    assert.equal('a,c\n,0.1\n1,3\n', saved(rows:rows { 3, 1 }:with('c', gann.DoubleTensor { 0.1, 3 }):select { 'a', 'c' }))
+    assert.equal(1, rows:rows(rows:column('a'):gt(2)):size())
+    assert.matches('b +a\n%(word%) +%(number%)\nx +1\n.*3 rows and 2 columns', tostring(rows))
+    support.assertRaises(function() rows:column('z') end, 'one of b, a')
+    support.assertRaises(function() rows:with('c', { 1 }) end, '1 rows', 'has 3')
+  end)
+
+  it('tells many different texts apart', function()
+    local lines = { 'a,b' }
+    for i = 1, 5000 do lines[i + 1] = ('word number %d,%d'):format(i % 1700, i) end
+    local text = table.concat(lines, '\n') .. '\n'
+    assert.equal(1700, #select(2, read(text):column('a')))
+    assert.equal(text, saved(read(text)))
+  end)
+end)
