@@ -16,7 +16,7 @@ local SIDE, ROWS_FOR_THE_TREE = 28, 10000
 local function read(part) return fashion.images(args.data, part):view(-1, SIDE * SIDE):to(nil, args.device) end
 local function bits(logLikelihood) return -logLikelihood / SIDE ^ 2 / math.log(2) end
 
--- Neighbouring levels share a bin, which leaves fewer numbers to learn. Dark ones and white are common, and get their own.
+-- Neighbouring levels share a bin, which leaves less to learn. Dark ones and white are common, and get their own.
 local edges = { 0 }
 while edges[#edges] < 255 do
   local last = edges[#edges]
@@ -27,17 +27,21 @@ local leaf = { 'Histogram', edges = edges, whole = true }
 
 local train, start = read('train'), gann.clock()
 local sample = train:narrow(1, 1, math.min(train:size(1), ROWS_FOR_THE_TREE))
-local model = not args.quad and spn.hclt(sample, { hidden = args.hidden, leaf = leaf })
-  or spn.initialize(spn.QuadTree { height = SIDE, width = SIDE, channels = args.hidden, leaf = leaf }:to(nil, args.device), sample)
+local quad = args.quad and spn.QuadTree { height = SIDE, width = SIDE, channels = args.hidden, leaf = leaf }
+local model = quad and spn.initialize(quad:to(nil, args.device), sample)
+  or spn.hclt(sample, { hidden = args.hidden, leaf = leaf })
 spn.em(model, train, {
   epochs = args.epochs,
   batch_size = 512,
   step = { 0.6, 0.01 },
   smoothing = 0.02,
   on_epoch = function(record)
-    print(('epoch %d: %.3f bits a pixel, %.0f s'):format(record.epoch, bits(record.log_likelihood), gann.clock() - start))
+    print(('epoch %d: %.3f bits a pixel, %.0f s'):format(record.epoch, bits(record.log_likelihood),
+      gann.clock() - start))
   end,
 })
-print(('test: %.3f bits a pixel, with %.1f million parameters')
-  :format(bits(gann.noGrad(spn.logLikelihood, model, read('t10k')):double():mean():item()), model:parameterCount() / 1e6))
-if args.output then data.saveImageGrid(args.output, spn.sample(model, 64):view(-1, SIDE, SIDE), { range = { 0, 255 } }) end
+local score = gann.noGrad(spn.logLikelihood, model, read('t10k')):double():mean():item()
+print(('test: %.3f bits a pixel, with %.1f million parameters'):format(bits(score), model:parameterCount() / 1e6))
+if args.output then
+  data.saveImageGrid(args.output, spn.sample(model, 64):view(-1, SIDE, SIDE), { range = { 0, 255 } })
+end

@@ -20,7 +20,8 @@ parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
 local args = parser:parse()
 gann.manualSeed(args.seed)
 
-local rows = data.table(args.csv, { columns = args.columns, decimal = args.decimal, day_first = args.dates and args.dates == 'day' })
+local rows = data.table(args.csv, { columns = args.columns, decimal = args.decimal, day_first = args.dates
+  and args.dates == 'day' })
 print(rows)
 
 local start, model = gann.clock(), spn.TableModel { hidden = args.hidden }:to(nil, args.device)

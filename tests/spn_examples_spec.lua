@@ -24,7 +24,8 @@ describe('the examples of sum-product networks #slow', function()
     for i, noise in ipairs(gann.randn(400, 2):totable()) do
       local kind = i % 3
       lines[i + 1] = ('row %d,%s,,%.1f,kind %d,2020')
-        :format(i, i % 7 == 0 and 'NA' or 9 * kind + noise[1], i == 200 and 5 or 1e6 + 900 * kind + 100 * noise[2], kind)
+        :format(i, i % 7 == 0 and 'NA' or 9 * kind + noise[1], i == 200 and 5 or 1e6 + 900 * kind + 100 * noise[2],
+          kind)
     end
     folder:write('table.csv', table.concat(lines, '\n'))
     assert.matches('name +word +none', run('spn_table.lua', 'table.csv --save model.safetensors --rows 50'))

@@ -288,14 +288,16 @@ describe('built circuits', function()
   end)
 
   it('follow a tree of regions, and quarter an image', function()
-    local nested = spn.RegionTree { regions = { { 1, 3 }, { 2, { 4, 5 } } }, channels = 3, classes = 2, leaf = 'Bernoulli' }
+    local nested = spn.RegionTree { regions = { { 1, 3 }, { 2, { 4, 5 } } }, channels = 3, classes = 2,
+      leaf = 'Bernoulli' }
     assert.same({ 0, 1, 1, 3, 2, 3, 2, 4, 4 }, nested.parents:totable())
     assertClose({ { 1, 1 } }, nested(helpers.allStates(5, 2):float()):exp():sum(1), 1e-5)
     local homes = spn.QuadTree { height = 3, width = 4, colours = 2, channels = 2 }.parents
     local regions = homes:size(1) - 24
     assertClose(homes:narrow(1, regions + 1, 12), homes:narrow(1, regions + 13, 12), 0)
     assert.same({ 2, 2, 3, 3, 2, 2, 3, 3, 4, 4, 5, 5 }, homes:index(1, homes:narrow(1, regions + 1, 12)):totable())
-    for message, given in pairs { ['feature 2 occurs twice'] = { 1, 2, { 2 } }, ['has feature 2'] = { 1, 3 }, empty = { 1, {} } } do
+    for message, given in pairs { ['feature 2 occurs twice'] = { 1, 2, { 2 } }, ['has feature 2'] = { 1, 3 },
+      empty = { 1, {} } } do
       support.assertRaises(function() spn.RegionTree { regions = given, channels = 2 } end, message)
     end
     support.assertRaises(function() spn.Mixture { rat(4), rat(5) } end, 'has 5 features')

@@ -41,13 +41,15 @@ local CASES = {
     at = { 2, 0.1 }, mode = 0, mean = 0.6, variance = 0.44, outside = 0.5 },
   { 'Histogram', options = { edges = { 0, 1, 5 } }, state = { logits = { 0, log(3) }, edges = { 0, 1, 5 } },
     at = { 5, 3 / 16 }, mode = 0.5, mean = 2.375, variance = 421 / 192, outside = 5.5 },
-  { 'Histogram', options = { edges = { 0, 1, 5 }, whole = true }, state = { logits = { 0, log(7) }, edges = { 0, 1, 5 } },
+  { 'Histogram', options = { edges = { 0, 1, 5 }, whole = true },
+    state = { logits = { 0, log(7) }, edges = { 0, 1, 5 } },
     at = { 4, 7 / 32 }, mode = 3, mean = 35 / 16, variance = 455 / 256, outside = 5 },
   { 'Poisson', options = { zero_inflated = true }, state = { log_rate = log(2), zero_logits = -log(3) },
     at = { 0, 0.25 + 0.75 * math.exp(-2) }, mode = 0, mean = 1.5, variance = 2.25, outside = -1, steps = 80 },
   { 'Binomial', options = { trials = 4, zero_inflated = true }, state = { logits = log(3), zero_logits = -log(9) },
     at = { 3, 0.9 * 108 / 256 }, mode = 3, mean = 2.7, variance = 1.485, outside = 5, steps = 80 },
-  { 'Gamma', options = { zero_inflated = true }, state = { log_concentration = log(3), log_rate = log(2), zero_logits = log(3) },
+  { 'Gamma', options = { zero_inflated = true }, state = { log_concentration = log(3), log_rate = log(2),
+    zero_logits = log(3) },
     at = { 0, 0.75 }, mode = 0, mean = 0.375, variance = 39 / 64, outside = -1 },
 }
 
@@ -106,7 +108,8 @@ for _, case in ipairs(CASES) do
       local leaf = known(case)
       local draws = spn.sample(leaf, 20000)
       local cuts = draws:quantile { 0.05, 0.3, 0.6, 0.97 }:totable()
-      for _, range in ipairs { { NAN, cuts[1] }, { cuts[2], cuts[3] }, { cuts[3] + 0.3, cuts[4] + 0.6 }, { cuts[4], NAN } } do
+      for _, range in ipairs { { NAN, cuts[1] }, { cuts[2], cuts[3] }, { cuts[3] + 0.3, cuts[4] + 0.6 },
+        { cuts[4], NAN } } do
         local outside = draws:lt(range[1]):double():mean() + draws:gt(range[2]):double():mean()
         assert.near(1 - outside:item(), spn.between(leaf, column(range[1]), column(range[2])):exp():item(), 0.012)
       end

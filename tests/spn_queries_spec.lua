@@ -192,7 +192,9 @@ describe('the probabilities of ranges and sets', function()
 
   local LEAF = { 'Categorical', categories = 4 }
   for name, make in pairs {
-    stack = function() return helpers.randomStack(spn.Categorical { in_features = 5, multiplicity = 3, categories = 4 }, 3) end,
+    stack = function()
+      return helpers.randomStack(spn.Categorical { in_features = 5, multiplicity = 3, categories = 4 }, 3)
+    end,
     RatSpn = function()
       return spn.RatSpn { in_features = 5, depth = 2, repetitions = 2, sums = 2, leaves = 2, classes = 2, leaf = LEAF }
     end,
@@ -218,7 +220,8 @@ describe('the probabilities of ranges and sets', function()
       assertClose({ share(column(2):le(1)), 1, 0 }, spn.between(model, gann.full({ 3, 5 }, NAN),
         gann.Tensor { { NAN, 1, NAN, NAN, NAN }, { NAN, NAN, 9, NAN, NAN }, { -1, NAN, NAN, NAN, NAN } }):exp(), 1e-12)
       local evidence = helpers.hide(states:narrow(1, 300, 9), 0.5)
-      assertClose(spn.posterior(model, evidence):index(2, { 4, 2, 4 }), spn.posterior(model, evidence, { columns = { 4, 2, 4 } }))
+      assertClose(spn.posterior(model, evidence):index(2, { 4, 2, 4 }),
+        spn.posterior(model, evidence, { columns = { 4, 2, 4 } }))
     end)
   end
 
@@ -231,7 +234,8 @@ describe('the probabilities of ranges and sets', function()
     assert.near(-203.917155371, tail('Normal', { mean = 0, log_std = 0 }, 20, NAN), 1e-8)
     assert.near(math.log(301) - 300, tail('Gamma', { log_concentration = math.log(2), log_rate = 0 }, 300, NAN), 1e-9)
     assert.near(math.log(0.5), tail('Binomial', { logits = 0 }, NAN, 500000, 1000001), 1e-7)
-    assert.near(math.log(0.5 + 2 / 3 / math.sqrt(2e6 * math.pi)), tail('Poisson', { log_rate = math.log(1e6) }, 0, 1e6), 1e-6)
+    assert.near(math.log(0.5 + 2 / 3 / math.sqrt(2e6 * math.pi)),
+      tail('Poisson', { log_rate = math.log(1e6) }, 0, 1e6), 1e-6)
   end)
 
   it('take a given real value by its density, and refuse what they cannot answer', function()

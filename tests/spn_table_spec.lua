@@ -14,8 +14,10 @@ local function staff()
   for i, noise in ipairs(gann.randn(ROWS, 4):totable()) do
     local job = i % 3 + 1
     lines[i] = ('person %d;%s;%d;%s;%d;%s;%s;%s;\n'):format(i, JOBS[job], 15 + 15 * job + 2 * noise[1],
-      ('%.2f'):format(math.exp(5 + job + 0.2 * noise[2])):gsub('%.', ','), job == 3 and 50 * math.floor(20 + 3 * noise[3]) or 0,
-      os.date('!%d.%m.%Y', 1.6e9 + 3e7 * job + 3e6 * noise[4]), i % 2 == 0 and 'TRUE' or 'FALSE', job == 1 and '' or 'north')
+      ('%.2f'):format(math.exp(5 + job + 0.2 * noise[2])):gsub('%.', ','), job == 3
+      and 50 * math.floor(20 + 3 * noise[3]) or 0,
+      os.date('!%d.%m.%Y', 1.6e9 + 3e7 * job + 3e6 * noise[4]), i % 2 == 0 and 'TRUE' or 'FALSE', job == 1 and ''
+        or 'north')
   end
   return HEADER .. table.concat(lines)
 end
@@ -46,7 +48,8 @@ describe('spn.TableModel', function()
 
   it('shows the leaf of each column', function()
     assert.same({ name = 'none', job = 'Categorical', age = 'DiscreteLogistic', pay = 'DiscreteLogistic',
-      bonus = 'DiscreteLogistic', hired = 'DiscreteLogistic', union = 'Categorical', site = 'Categorical', empty = 'none' },
+      bonus = 'DiscreteLogistic', hired = 'DiscreteLogistic', union = 'Categorical', site = 'Categorical',
+      empty = 'none' },
       model:columnLeaves())
     assert.matches('job +word +Categorical of 3', tostring(model))
   end)
@@ -75,19 +78,22 @@ describe('spn.TableModel', function()
   it('gives the share of rows that meet conditions', function()
     local age, pay = rows:column('age'), rows:column('pay')
     assert.near(share(age:ge(30):cmul(age:le(44))), model:probability { age = { min = 30, max = 44.5 } }, 0.03)
-    assert.near(share(pay:le(1000)), model:probability { pay = { max = '1000,00' }, job = { 'cook', 'nurse', 'diver' } }, 0.03)
+    assert.near(share(pay:le(1000)), model:probability { pay = { max = '1000,00' },
+      job = { 'cook', 'nurse', 'diver' } }, 0.03)
     assert.near(1, model:probability({ job = 'pilot' }, { bonus = { min = 1 }, union = true }), 0.02)
     assert.near(1 / 3, model:probability { hired = { max = '2022-02-15' } }, 0.02)
     assert.near(1, model:probability { age = { max = 45 } } + model:probability { age = { min = 46 } }, 1e-5)
     assert.near(2 / 3, model:probability { site = 'north' }, 0.01)
     assert.near(1, model:probability({ job = 'cook' }, { site = '' }), 0.02)
-    assert.equal(0, model:probability { job = 'diver' } + model:probability { age = 30.5 } + model:probability { age = '' })
+    for _, event in ipairs { { job = 'diver' }, { age = 30.5 }, { age = '' } } do
+      assert.equal(0, model:probability(event))
+    end
     assert.equal(0, model:probability({ job = 'cook' }, { job = 'nurse' }))
   end)
 
   it('scores odd rows lower, and an unknown word as a missing one', function()
-    local scores = model:logLikelihood(read(HEADER .. ';cook;30;;;;;;\n;cook;60;;;;;;\n;cook;900;;;;;;\n;diver;30;;;;;;\n'
-      .. ';;30;;;;;;\nx;;;;;;;;\n'))
+    local scores = model:logLikelihood(read(HEADER .. ';cook;30;;;;;;\n;cook;60;;;;;;\n;cook;900;;;;;;\n'
+      .. ';diver;30;;;;;;\n;;30;;;;;;\nx;;;;;;;;\n'))
     assert.is_true(scores[1] > scores[2] + 3 and scores[2] > scores[3] + 3)
     assertClose({ scores[5], 0 }, { scores[4], scores[6] }, 1e-5)
   end)
@@ -105,7 +111,8 @@ describe('spn.TableModel', function()
   end)
 
   it('learns tables of one row, one column, and extreme numbers', function()
-    for _, text in ipairs { 'a,b\n1.5,x\n', 'a\n3\n3\n', 'a,b\n1e-300,inf\n2e300,1\n-1e300,2\n', 'a\n0.1234567890123456\n0.7\n' } do
+    for _, text in ipairs { 'a,b\n1.5,x\n', 'a\n3\n3\n', 'a,b\n1e-300,inf\n2e300,1\n-1e300,2\n',
+      'a\n0.1234567890123456\n0.7\n' } do
       local small = read(text)
       local fitted = spn.TableModel():fit(small)
       assert.is_true(gann.isfinite(fitted:logLikelihood(small)):all(), text)
@@ -123,7 +130,8 @@ describe('spn.TableModel', function()
     support.assertRaises(function() model:probability { name = 'person 1' } end, 'left out')
     support.assertRaises(function() model:probability { job = { min = 'a' } } end, 'no range')
     support.assertRaises(function() model:probability({}, { job = 'diver' }) end, 'no row can meet')
-    support.assertRaises(function() spn.TableModel { leaves = { job = 'Normal' } }:fit(rows) end, "'job'", 'Categorical')
+    support.assertRaises(function() spn.TableModel { leaves = { job = 'Normal' } }:fit(rows) end, "'job'",
+      'Categorical')
     support.assertRaises(function() spn.TableModel { leaves = { bonus = 'Gamma' } }:fit(rows) end, "'bonus'", 'Gamma')
     support.assertRaises(function() spn.TableModel { leaves = { wage = 'Normal' } }:fit(rows) end, "'wage'")
   end)

@@ -40,7 +40,8 @@ describe('data.table', function()
 
   it('reads the usual spellings of dates and times', function()
     for text, seconds in pairs {
-      ['2024/03/01'] = 0, ['01.03.2024'] = 0, ['1 March 2024'] = 0, ['"Mar 1, 2024"'] = 0, ['01-Mar-24'] = 0, ['2024-03'] = 0,
+      ['2024/03/01'] = 0, ['01.03.2024'] = 0, ['1 March 2024'] = 0, ['"Mar 1, 2024"'] = 0, ['01-Mar-24'] = 0,
+      ['2024-03'] = 0,
       ['13/03/2024'] = 12 * 86400, ['3/13/24 1:05 PM'] = 12 * 86400 + 47100, ['2024-03-01T02:00:00.5+01:00'] = 3600.5,
       ['2024-03-01T00:00:07Z'] = 7, ['00:10'] = 600 - MARCH_FIRST,
     } do
@@ -97,7 +98,8 @@ describe('data.table', function()
 
   it('picks rows and columns, adds one, and prints', function()
     local rows = data.table({ b = { 'x', false, 'y' }, a = { 1, 2.5, false } }, { columns = { 'b', 'a' } })
-    assert.equal('a,c\n,0.1\n1,3\n', saved(rows:rows { 3, 1 }:with('c', gann.DoubleTensor { 0.1, 3 }):select { 'a', 'c' }))
+    assert.equal('a,c\n,0.1\n1,3\n', saved(rows:rows { 3, 1 }:with('c', gann.DoubleTensor { 0.1, 3 }):select { 'a',
+      'c' }))
     assert.equal(1, rows:rows(rows:column('a'):gt(2)):size())
     assert.matches('b +a\n%(word%) +%(number%)\nx +1\n.*3 rows and 2 columns', tostring(rows))
     support.assertRaises(function() rows:column('z') end, 'one of b, a')

@@ -30,7 +30,8 @@ local function circuits()
   return nn.ConcatTable(
     nn.Sequential(nn.Narrow(2, 1, 1), nn.ConcatTable(leaf 'Bernoulli', leaf('Binomial', { trials = 3 }), leaf 'Poisson',
       leaf('Categorical', { categories = 3 }), leaf('DiscreteLogistic', { categories = 3 }),
-      leaf('Poisson', { zero_inflated = true }), leaf('Histogram', { edges = { 0, 1, 4 }, whole = true })), nn.JoinTable(2)),
+      leaf('Poisson', { zero_inflated = true }), leaf('Histogram', { edges = { 0, 1, 4 }, whole = true })),
+        nn.JoinTable(2)),
     nn.Sequential(nn.Narrow(2, 2, 1), nn.ConcatTable(leaf 'Beta', leaf 'Cauchy', leaf 'Chi2', leaf 'Gamma',
       leaf('LogNormal', { zero_inflated = true }), leaf('Histogram', { edges = { -1, 0.5, 1 } })), nn.JoinTable(2)),
     pair, mixed(spn.Mixed { multiplicity = 2, leaves = { 'Bernoulli', 'Gamma', 'Normal', 'Beta' } }, 4),

@@ -36,7 +36,8 @@ function Column.isMissing(text) return text == '' or MISSING_WORDS[text] or fals
 function Column.new(name, texts, codes, reading)
   local column = setmetatable({ name = name, texts = texts, codes = codes }, Column)
   if reading then
-    column.kind, column.spelling, column.values = reading.spelling.date and 'date' or 'number', reading.spelling, reading.values
+    column.kind = reading.spelling.date and 'date' or 'number'
+    column.spelling, column.values = reading.spelling, reading.values
     return column
   end
   local words, places, values = {}, {}, {}
@@ -107,16 +108,19 @@ function Column:index(rows)
   return column
 end
 
---- This column, with the cells of another of its kind in some rows.
+--- This column, with the cells of another of its kind in some rows. They take its decimal mark or date format.
 ---@param rows gann.Tensor
 ---@param other data.Column it has a cell for each of them
 ---@return data.Column
 function Column:patch(rows, other)
+  local own = self.values:eq(self.values):sum():item() > 0 and self.spelling
+  if own and own.date ~= other.spelling.date then
+    other = Column.ofValues(self.name, other:cells(), own)
+  elseif own and own.most_decimals > 0 and own.decimal ~= other.spelling.decimal then
+    other = Column.ofValues(self.name, other:cells(), spellings.with({ decimal = own.decimal }, other.spelling))
+  end
   local added = gann.where(other.codes:gt(0), other.codes + self.values:nElement(), 0)
-  local reading = self.spelling and {
-    spelling = self.values:eq(self.values):sum():item() > 0 and self.spelling or other.spelling,
-    values = gann.cat(self.values, other.values),
-  }
+  local reading = self.spelling and { spelling = own or other.spelling, values = gann.cat(self.values, other.values) }
   return Column.new(self.name, gann.cat(self.texts, other.texts), self.codes:clone():scatter(1, rows, added), reading)
 end
 

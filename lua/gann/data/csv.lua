@@ -27,7 +27,8 @@ local data = {}
 function data.csv(path, settings)
   local chosen = options.read('data.csv', settings,
     { columns = NONE, separator = NONE, decimal = NONE, header = NONE, skip = 0, empty_rows = NONE, dtype = NONE })
-  local values, nameBytes = core.load_csv(check.type('data.csv: the path', path, 'string'), request.read('data.csv', chosen))
+  local values, nameBytes = core.load_csv(check.type('data.csv: the path', path, 'string'),
+    request.read('data.csv', chosen))
   local names = file.takeStrings(nameBytes)
   return values, #names > 0 and names or nil
 end

@@ -28,7 +28,8 @@ function frame.new(columns, layout)
   local byName = {}
   for _, column in ipairs(columns) do
     errors.check(not byName[column.name], "data.table: two columns are named '%s'", column.name)
-    errors.check(column.codes:nElement() == columns[1].codes:nElement(), "data.table: '%s' has %d rows, but '%s' has %d",
+    errors.check(column.codes:nElement() == columns[1].codes:nElement(),
+      "data.table: '%s' has %d rows, but '%s' has %d",
       column.name, column.codes:nElement(), columns[1].name, columns[1].codes:nElement())
     byName[column.name] = column
   end
@@ -140,7 +141,8 @@ end
 function Table:rows(which)
   which = check.tensor('rows: the rows', type(which) == 'table' and gann.LongTensor(which) or which):to(nil, 'cpu')
   if which:dtype() == 'uint8' then
-    errors.check(which:nElement() == self:size(), 'rows: the mask has %d entries for %d rows', which:nElement(), self:size())
+    errors.check(which:nElement() == self:size(), 'rows: the mask has %d entries for %d rows', which:nElement(),
+      self:size())
     which = which:reshape(-1):nonzero()
   end
   local columns = {}
@@ -179,7 +181,8 @@ function Table:save(path, settings)
   if type(separator) ~= 'string' or #separator ~= 1 then check.refuse('save: separator', 'one character', separator) end
   local codes, texts, names, header = {}, {}, {}, self._layout.header
   for i, column in ipairs(self._columns) do
-    codes[i], texts[i], names[i] = column.codes:unsqueeze(1), column.texts, header and header[column.name] or column.name
+    codes[i], texts[i] = column.codes:unsqueeze(1), column.texts
+    names[i] = header and header[column.name] or column.name
   end
   core.save_table(path, gann.cat(codes, 1), texts, #texts, header and spellings.pack(names) or nil, separator:byte())
 end

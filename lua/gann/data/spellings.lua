@@ -108,7 +108,8 @@ local function attempt(texts, sample, spelling)
   return { spelling = spelling, values = values, forms = forms }
 end
 
-local UNITS = { ['%'] = true, ['$'] = true, ['US$'] = true, ['R$'] = true, ['€'] = true, ['£'] = true, ['¥'] = true, ['₹'] = true }
+local UNITS = {}
+for unit in ('% $ US$ R$ € £ ¥ ₹'):gmatch('[^ ]+') do UNITS[unit] = true end
 
 local function findUnits(strings)
   local function unit(text) return UNITS[text:gsub('\194\160', ''):gsub(' ', '')] and text or '' end
@@ -122,7 +123,9 @@ end
 -- Where semicolons separate, decimal commas are usual; elsewhere 1.234 is a little over one.
 local function findNumbers(texts, sample, strings, hints)
   local prefix, suffix = findUnits(strings)
-  local function try(mark) return attempt(texts, sample, spellings.with { decimal = mark, prefix = prefix, suffix = suffix }) end
+  local function try(mark)
+    return attempt(texts, sample, spellings.with { decimal = mark, prefix = prefix, suffix = suffix })
+  end
   local first = hints.decimal or hints.usualDecimal or '.'
   local reading = try(first)
   if not reading then return not hints.decimal and try(first == '.' and ',' or '.') or nil end
@@ -154,8 +157,10 @@ local function imitate(spelling, strings, hasClock)
   local gap, rest = longest:match('([ T,]*)%d+:%d%d(.*)')
   gap, rest = gap or ' ', rest or ':00' -- only a text beyond the sample has a time
   local hasHalves = rest:find('[AaPp][Mm]')
-  spelling.clock = gap .. (hasHalves and '%I' or '%H') .. ':%M' .. (rest:find('^:') and ':%S' or '') .. (hasHalves and ' %p' or '')
-  spelling.suffix = rest:find('[+-]%d') and '+00:00' or rest:match(' ?Z$') or rest:match(' ?UTC$') or rest:match(' ?GMT$') or ''
+  spelling.clock = gap .. (hasHalves and '%I' or '%H') .. ':%M' .. (rest:find('^:') and ':%S' or '')
+    .. (hasHalves and ' %p' or '')
+  spelling.suffix = rest:find('[+-]%d') and '+00:00' or rest:match(' ?Z$') or rest:match(' ?UTC$')
+    or rest:match(' ?GMT$') or ''
   if hasHalves then spelling.most_decimals = 0 end
 end
 
@@ -184,7 +189,12 @@ local function findDates(texts, sample, strings, hints)
 end
 
 --- What the user says of a table's spelling, and what its other columns show.
----@alias data.Hints {separator: string?, decimal: string?, day_first: boolean?, usualDecimal: string?, usualDayFirst: boolean?}
+---@class data.Hints
+---@field separator? string
+---@field decimal? string
+---@field day_first? boolean
+---@field usualDecimal? string
+---@field usualDayFirst? boolean
 
 --- The reading of a column of numbers or of dates, if that is what some texts are.
 ---@param texts gann.Tensor

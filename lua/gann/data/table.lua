@@ -46,7 +46,8 @@ local function startsWithNames(sheet)
     if own then
       numbers[#numbers + 1] = own.values[1]
     else
-      local rest = texts:nElement() > #text + 1 and spellings.find(texts:narrow(1, #text + 2, texts:nElement() - #text - 1), {})
+      local rest = texts:nElement() > #text + 1 and spellings.find(texts:narrow(1, #text + 2,
+        texts:nElement() - #text - 1), {})
       local repeats = sheet.codes[i]:eq(1):sum():item() > 1
       if rest and not repeats and rest.values:eq(rest.values):sum():item() > 0 then return true end
       hasWord, repeatsWord = true, repeatsWord or repeats
@@ -162,7 +163,9 @@ local function readTable(path, chosen)
   if not chosen.empty_rows then settleEmptyRows(path, sheet) end
   local names, header = nameColumns(sheet)
   local columns = readColumns(path, sheet, names, chosen)
-  if sheet.names[1] == '' and not chosen.columns and #columns > 1 and isIndex(columns[1]) then table.remove(columns, 1) end
+  if sheet.names[1] == '' and not chosen.columns and #columns > 1 and isIndex(columns[1]) then
+    table.remove(columns, 1)
+  end
   return frame.new(columns, { separator = sheet.separator, header = header })
 end
 
@@ -195,7 +198,8 @@ end
 function data.table(source, settings)
   if type(source) == 'table' and not getmetatable(source) then return tableOfLists(source, settings) end
   local chosen = options.read('data.table', settings, {
-    columns = NONE, kinds = {}, day_first = NONE, separator = NONE, decimal = NONE, header = NONE, skip = 0, empty_rows = NONE,
+    columns = NONE, kinds = {}, day_first = NONE, separator = NONE, decimal = NONE, header = NONE, skip = 0,
+    empty_rows = NONE,
   })
   if chosen.day_first ~= nil then check.type('data.table: day_first', chosen.day_first, 'boolean') end
   return readTable(check.type('data.table: the path', source, 'string'), chosen)

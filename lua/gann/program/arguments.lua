@@ -13,7 +13,7 @@ local C = core.C
 local arguments = {}
 
 local TENSOR, TENSORS, SHAPE = 'gann_tensor *', 'gann_tensor **', 'gann_shape *'
-local LISTS = { [TENSORS] = TENSOR, [SHAPE] = 'int64_t', ['gann_circuit **'] = 'gann_circuit *' } -- with their items' types
+local LISTS = { [TENSORS] = TENSOR, [SHAPE] = 'int64_t', ['gann_circuit **'] = 'gann_circuit *' } -- of what
 local OBJECTS = { ['gann_algebra *'] = true, ['gann_circuit *'] = true, ['gann_forest *'] = true }
 
 local function withoutConst(ctype) return (ctype:gsub('const ?', '')) end

@@ -159,7 +159,8 @@ local function listRegions(owner, root)
       if type(part) == 'table' then
         regions[#regions + 1], parents[#regions + 1] = part, number
       else
-        errors.check(not homes[check.integer(owner .. ': a feature', part, 1)], '%s: feature %d occurs twice', owner, part)
+        errors.check(not homes[check.integer(owner .. ': a feature', part, 1)], '%s: feature %d occurs twice', owner,
+          part)
         homes[part], features = number, features + 1
       end
     end
@@ -173,14 +174,16 @@ end
 local function growRegions(tree, regions, chosen)
   local parents, count = listRegions(tree.className, regions)
   local channels = stack.size(tree, chosen, 'channels', 2 ^ 12)
-  tree._classes, tree.leaves = stack.size(tree, chosen, 'classes'), leaves.choose(chosen.leaf, channels, #parents - count)
+  tree._classes = stack.size(tree, chosen, 'classes')
+  tree.leaves = leaves.choose(chosen.leaf, channels, #parents - count)
   tree:addBuffer('parents', gann.LongTensor(parents))
   tree:compile(false)
   addTransitions(tree, count - 1, channels, tree._classes)
 end
 
 function RegionTree:init(given)
-  local chosen = options.read(self.className, given, { regions = REQUIRED, channels = REQUIRED, classes = 1, leaf = 'Normal' })
+  local chosen = options.read(self.className, given,
+    { regions = REQUIRED, channels = REQUIRED, classes = 1, leaf = 'Normal' })
   growRegions(self, chosen.regions, chosen)
 end
 
@@ -188,9 +191,17 @@ function RegionTree:describeCircuit(groups, count)
   return core.circuit_of_region_tree(groups, count, self.parents, self._classes)
 end
 
+---@class spn.QuadTreeOptions
+---@field height integer
+---@field width integer
+---@field colours? integer 1 by default
+---@field channels integer this and the rest are as for `RegionTree`
+---@field classes? integer
+---@field leaf? spn.LeafChoice|spn.LeafChoice[]
+
 --- A `RegionTree` that quarters an image down to its pixels. Rows are images of (colours, height, width), flattened.
 ---@class spn.QuadTree: spn.RegionTree
----@overload fun(options: {height: integer, width: integer, colours: integer?, channels: integer, classes: integer?, leaf: any?}): spn.QuadTree
+---@overload fun(options: spn.QuadTreeOptions): spn.QuadTree
 local QuadTree = Module.class('spn.QuadTree', RegionTree)
 spn.QuadTree = QuadTree
 

@@ -38,7 +38,11 @@ function conditions.read(what, condition, toNumber)
   table.sort(intervals, function(a, b) return a[1] < b[1] end)
   for _, interval in ipairs(intervals) do
     local last = merged[#merged]
-    if last and interval[1] <= last[2] then last[2] = math.max(last[2], interval[2]) else merged[#merged + 1] = interval end
+    if last and interval[1] <= last[2] then
+      last[2] = math.max(last[2], interval[2])
+    else
+      merged[#merged + 1] = interval
+    end
   end
   return merged
 end
@@ -48,7 +52,9 @@ end
 ---@param value any
 ---@return number
 function conditions.number(what, value)
-  if type(value) ~= 'number' or value ~= value then check.refuse(what, 'a number, a range or a list of those', value) end
+  if type(value) ~= 'number' or value ~= value then
+    check.refuse(what, 'a number, a range or a list of those', value)
+  end
   return value
 end
 

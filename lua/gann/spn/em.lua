@@ -94,9 +94,11 @@ end
 
 -- A function that gives the mean log-likelihood of the validation data.
 local function readValidation(run, given)
-  given = options.read('spn.em: validation', type(given) == 'table' and given or { given }, { NONE, NONE, weights = NONE })
+  given = options.read('spn.em: validation', type(given) == 'table' and given or { given },
+    { NONE, NONE, weights = NONE })
   local common = run.rows.classes and run.rows.classes:nElement() == 1 and run.rows.classes or nil
-  local rows, mass = readRows('the validation data', given[1], stack.classes('spn.em', given[2]) or common, given.weights)
+  local rows, mass = readRows('the validation data', given[1], stack.classes('spn.em', given[2]) or common,
+    given.weights)
   -- One impossible row would make every epoch score the same.
   steps.checkPossible(run.circuit, run.parameters, rows, ' of the validation data')
   local function score()
@@ -124,7 +126,8 @@ local function readRun(x, given)
   run.onEpoch = chosen.on_epoch and metrics.checkCallable('spn.em: on_epoch', chosen.on_epoch)
   run.competition = chosen.competition and check.number('spn.em: competition', chosen.competition, 0, 1)
   run.smoothing = check.number('spn.em: smoothing', chosen.smoothing, 0)
-  run.batchSize = chosen.batch_size == math.huge and math.huge or check.integer('spn.em: batch_size', chosen.batch_size, 1)
+  run.batchSize = chosen.batch_size == math.huge and math.huge
+    or check.integer('spn.em: batch_size', chosen.batch_size, 1)
   run.steps = chosen.step and readSteps(chosen.step)
   return run
 end

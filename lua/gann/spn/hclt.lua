@@ -108,7 +108,8 @@ end
 ---@param given? spn.HcltOptions
 ---@return spn.HiddenTree|spn.Mixture|spn.PerClass
 function spn.hclt(x, given)
-  local chosen = options.read('spn.hclt', given, { hidden = options.NONE, leaf = options.NONE, trees = 1, class = options.NONE })
+  local chosen = options.read('spn.hclt', given, { hidden = options.NONE, leaf = options.NONE, trees = 1,
+    class = options.NONE })
   check.integer('spn.hclt: trees', chosen.trees, 1, 2 ^ 12)
   x = steps.checkRows('spn.hclt', 'the data', x)
   chosen.rulesOut, chosen.leaf = not chosen.leaf, chosen.leaf or gann.scope(discreteLeaf, x)

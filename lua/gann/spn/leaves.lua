@@ -47,7 +47,8 @@ local FAMILIES = {}
 -- A histogram's edges, (features, bins + 1).
 local function readEdges(leaves, given)
   local what = leaves.className .. ': edges'
-  local edges = type(given) == 'table' and gann.Tensor(given) or check.tensor(what, given):detach():typeAs(gann.Tensor())
+  local edges = type(given) == 'table' and gann.Tensor(given)
+    or check.tensor(what, given):detach():typeAs(gann.Tensor())
   if edges:dim() == 1 then edges = edges:view(1, -1):expand(leaves.in_features, edges:size(1)) end
   errors.check(edges:dim() == 2 and edges:size(1) == leaves.in_features and edges:size(2) >= 2,
     '%s must be a list of at least two, or one for each feature, not a tensor of %s', what, edges:size())

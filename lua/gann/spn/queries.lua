@@ -57,7 +57,9 @@ function spn.between(model, low, high, given)
   check.tensor('spn.between: low', low)
   errors.check(check.tensor('spn.between: high', high):isSameSizeAs(low) and low:dim() == 2,
     'spn.between: low and high must be rows of features, of one size, not %s and %s', low:size(), high:size())
-  local function bound(x, open) return gann.where(x:eq(x), x:detach():double(), open):view(x:size(1), x:size(2), 1, 1) end
+  local function bound(x, open)
+    return gann.where(x:eq(x), x:detach():double(), open):view(x:size(1), x:size(2), 1, 1)
+  end
   local lows = bound(low, -math.huge)
   local intervals = gann.cat({ lows, bound(high, math.huge), lows:clone():fill(1) }, 4)
   local missing = gann.full(low:size(), 0 / 0, parameters[1]:dtype(), low:device())
@@ -92,7 +94,8 @@ function spn.probability(model, event, settings)
       known[feature], both[feature] = nil, #both[feature] == 0 and {} or nil
     end
   end
-  local logs = core.spn_log_probability(circuit, parameters, #parameters, x:to(parameters[1]:dtype(), parameters[1]:device()),
+  local logs = core.spn_log_probability(circuit, parameters, #parameters,
+    x:to(parameters[1]:dtype(), parameters[1]:device()),
     stack.classes('spn.probability', chosen.class), conditions.pack({ both, known }, leaves.in_features)):totable()
   errors.check(logs[2] > -math.huge, 'spn.probability: what is given has probability zero')
   return math.min(math.exp(logs[1] - logs[2]), 1)
@@ -130,7 +133,9 @@ local function countValues(model, columns)
     local first = 1
     for _, group in ipairs(leaves.modules or { leaves }) do
       local isChosen = not columns
-      for _, column in ipairs(columns or {}) do isChosen = isChosen or column >= first and column < first + group.in_features end
+      for _, column in ipairs(columns or {}) do
+        isChosen = isChosen or column >= first and column < first + group.in_features
+      end
       most = math.max(most, not isChosen and 0 or errors.check(group:countValues(),
         'spn.posterior: these leaves have infinitely many values; name some in `values`, or use spn.moments'))
       first = first + group.in_features

@@ -101,7 +101,8 @@ end }
 FAMILIES[C.GANN_SPN_HISTOGRAM] = { 2, function(x, leaves, logits, allEdges)
   local edges = allEdges:reshape { leaves.features, -1 }
   local starts, last = edges:narrow(1, 0, leaves.size), edges:narrow(1, leaves.size, 1)
-  local isValid = both(x:is('GreaterOrEqual', edges:narrow(1, 0, 1)), x:is(leaves.whole and 'Less' or 'LessOrEqual', last))
+  local isValid = both(x:is('GreaterOrEqual', edges:narrow(1, 0, 1)),
+    x:is(leaves.whole and 'Less' or 'LessOrEqual', last))
   if leaves.whole then isValid = both(isValid, isCount(x:apply('Abs'), 2 ^ 62)) end
   local bins = (x:is('GreaterOrEqual', starts):cast(x.dtype):reduce('Sum', { 2 }) - 1):apply('Max', 0)
   local widths = (edges:narrow(1, 1, leaves.size) - starts):unsqueeze(1)

@@ -45,7 +45,8 @@ local function setExtents(coding, distinct, owners)
     return
   end
   local middles = earlier(most) + (later(least) - earlier(most)) / 2
-  earlier(coding.highs):copy(grid.snap(coding, (earlier(most) + earlier(reach)):cmin(middles - coding.step / 4), gann.floor))
+  local highs = (earlier(most) + earlier(reach)):cmin(middles - coding.step / 4) -- a border is the next bin's
+  earlier(coding.highs):copy(grid.snap(coding, highs, gann.floor))
   later(coding.lows):copy(grid.snap(coding, (later(least) - later(reach)):cmax(middles), gann.ceil))
   coding.borders = gann.cat({ gann.DoubleTensor { least[1] - (middles[1] - most[1]) }, middles,
     gann.DoubleTensor { most[count] + (least[count] - middles[count - 1]) } }, 1)
@@ -68,8 +69,8 @@ function bins.fit(coding, column, distinct, counts, wanted)
   local rows = gann.segmentSum(counts, owners)
   coding.categories, coding.endCounts = rows:size(1), { rows[1], rows[rows:size(1)] }
   coding.means = gann.segmentSum(gann.cdiv(counts, rows:index(1, owners)):cmul(distinct), owners)
-  coding.isSpiky = rows:size(1) > 2
-    and (later(earlier(rows)) - (earlier(earlier(rows)) + later(later(rows))) / 2):abs():max():item() > SPIKE * rows:sum():item()
+  local rises = rows:size(1) > 2 and later(rows) - earlier(rows)
+  coding.isSpiky = rises and (later(rises) - earlier(rises)):abs():max():item() / 2 > SPIKE * rows:sum():item()
   setExtents(coding, distinct, owners)
 end
 

@@ -28,7 +28,8 @@ local codings = {}
 ---@field spelling? data.Spelling
 
 codings.METHODS = {
-  words = require 'gann.spn.table.words', bins = require 'gann.spn.table.bins', direct = require 'gann.spn.table.direct',
+  words = require 'gann.spn.table.words', bins = require 'gann.spn.table.bins',
+  direct = require 'gann.spn.table.direct',
 }
 
 local BINNED = { Categorical = true, Histogram = true, DiscreteLogistic = true }
@@ -59,7 +60,9 @@ function codings.fit(column, choice, bins, weights)
   local coding = { name = column.name, kind = column.kind, leaf = leaf, spelling = column.spelling }
   if leaf == 'none' then return coding end
   errors.check(values:nElement() > 0, '%s has no values to learn from', what)
-  if column.kind == 'word' and leaf ~= 'Categorical' then check.refuse(what, "'Categorical' or 'none', for words", leaf) end
+  if column.kind == 'word' and leaf ~= 'Categorical' then
+    check.refuse(what, "'Categorical' or 'none', for words", leaf)
+  end
   coding.method = column.kind == 'word' and 'words' or BINNED[leaf] and 'bins' or 'direct'
   if coding.method == 'direct' then
     coding.choice = choice

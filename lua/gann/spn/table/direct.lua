@@ -20,7 +20,8 @@ local direct = { view = grid.view, toNumber = grid.toNumber }
 ---@param distinct gann.Tensor its finite values, in order
 function direct.fit(coding, column, distinct)
   local least, place = leaves.choose(coding.choice, 1, 1):double()(distinct:unsqueeze(2)):view(-1):min(1)
-  errors.check(least:item() > -math.huge or CENTRED[coding.leaf], "spn.TableModel: '%s' has the value %.15g, which a %s cannot give",
+  errors.check(least:item() > -math.huge or CENTRED[coding.leaf],
+    "spn.TableModel: '%s' has the value %.15g, which a %s cannot give",
     coding.name, distinct[place:item()], coding.leaf)
   grid.fit(coding, column, distinct)
   if COUNTING[coding.leaf] then coding.origin, coding.step = 0, 1 end

@@ -29,9 +29,10 @@ function grid.fit(coding, column, distinct)
   local scale, count = 10 ^ column.spelling.most_decimals, distinct:size(1)
   coding.spelling, coding.origin, coding.step = column.spelling, distinct[1], 0
   if gann.floor(distinct):equal(distinct) then scale = 1 end
-  if not (math.max(-distinct[1], distinct[count]) * scale < (scale == 1 and 2 ^ 53 or 1e11)) then return end
+  if math.max(-distinct[1], distinct[count]) * scale >= (scale == 1 and 2 ^ 53 or 1e11) then return end
   local wholes = (distinct * scale):round()
-  coding.step = (count > 1 and commonDivisor(wholes:narrow(1, 2, count - 1) - wholes:narrow(1, 1, count - 1)) or 1) / scale
+  local gaps = count > 1 and wholes:narrow(1, 2, count - 1) - wholes:narrow(1, 1, count - 1)
+  coding.step = (gaps and commonDivisor(gaps) or 1) / scale
 end
 
 --- The nearest values on the grid, or with `round`, such as gann.floor, those on one side.
@@ -81,7 +82,8 @@ function grid.toNumber(coding, what, value)
   if type(value) ~= 'string' then return conditions.number(what, value) end
   local texts = spellings.pack { value:match('^%s*(.-)%s*$') }
   local number = spellings.read(texts, coding.spelling)[1]
-  if number ~= number then number = spellings.read(texts, spellings.with { date = coding.spelling.date and '%Y-%m-%d', clock = '' })[1] end
+  local plain = spellings.with { date = coding.spelling.date and '%Y-%m-%d', clock = '' }
+  if number ~= number then number = spellings.read(texts, plain)[1] end
   if number ~= number then check.refuse(what, coding.spelling.date and 'a date' or 'a number', value) end
   return number
 end

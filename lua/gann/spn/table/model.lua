@@ -58,7 +58,9 @@ local function fitCodings(self, rows, weights)
     local column = frame.lookUp(rows._byName, name)
     choices[errors.check(column, 'spn.TableModel: leaves names %s, which is no column', check.show(name))] = choice
   end
-  for i, column in ipairs(rows._columns) do list[i] = codings.fit(column, choices[column], recipe.bins(rows:size()), weights) end
+  for i, column in ipairs(rows._columns) do
+    list[i] = codings.fit(column, choices[column], recipe.bins(rows:size()), weights)
+  end
   return list
 end
 
@@ -77,7 +79,9 @@ local function fit(self, rows, weights)
     local method = METHODS[coding.method]
     local values = method and method.encode(coding, rows._columns[i])
     coding.feature = values and add(values, method.leaf(coding))
-    if values and values:ne(values):sum():item() > 0 then coding.presence = add(values:eq(values):double(), 'Bernoulli') end
+    if values and values:ne(values):sum():item() > 0 then
+      coding.presence = add(values:eq(values):double(), 'Bernoulli')
+    end
   end
   errors.check(#variables > 0, 'spn.TableModel: every column is empty, or has a different word in most rows')
   local circuit = recipe.learn(onDevice(self, gann.cat(variables, 2)), leaves, weights, self._chosen)
@@ -111,22 +115,27 @@ function TableModel:__tostring()
   local lines, widest = {}, 0
   for _, coding in ipairs(self.codings) do widest = math.min(math.max(widest, #coding.name), 40) end
   for i, coding in ipairs(self.codings) do
-    local size = coding.categories and (coding.leaf == 'Categorical' and ' of %d' or ' on %d bins'):format(coding.categories)
-    lines[i] = ('  %-' .. widest .. 's  %-6s  %s%s'):format(coding.name:gsub('%c', ' '), coding.kind, coding.leaf, size or '')
+    local size = coding.categories and (coding.leaf == 'Categorical' and ' of %d'
+      or ' on %d bins'):format(coding.categories)
+    lines[i] = ('  %-' .. widest .. 's  %-6s  %s%s'):format(coding.name:gsub('%c', ' '), coding.kind, coding.leaf,
+      size or '')
   end
   return ('%s of %d trees with %d states\n%s')
-    :format(self.className, #self.circuit.modules, self.circuit.modules[1].leaves.multiplicity, table.concat(lines, '\n'))
+    :format(self.className, #self.circuit.modules, self.circuit.modules[1].leaves.multiplicity,
+      table.concat(lines, '\n'))
 end
 
 -- The variables of a table's rows, (rows, features) in float64, and its columns by coding. Whether a cell has a value
 -- is evidence only if it has, since its value may have been hidden on purpose.
 local function encode(self, owner, rows, withPresence)
   local list = codingsOf(self)
-  local x, views = gann.full({ frame.check(owner .. ': the rows', rows):size(), countFeatures(self) }, NAN, 'float64'), {}
+  frame.check(owner .. ': the rows', rows)
+  local x, views = gann.full({ rows:size(), countFeatures(self) }, NAN, 'float64'), {}
   for _, coding in ipairs(list) do
     local method, column = METHODS[coding.method], frame.lookUp(rows._byName, coding.name)
     if method then
-      views[coding] = method.view(coding, owner, errors.check(column, "%s: the table has no column '%s'", owner, coding.name))
+      views[coding] = method.view(coding, owner, errors.check(column, "%s: the table has no column '%s'", owner,
+        coding.name))
       local values = x:select(2, coding.feature):copy(method.encode(coding, views[coding]))
       if withPresence and coding.presence then x:select(2, coding.presence):maskedFill(values:eq(values), 1) end
     end
@@ -178,7 +187,8 @@ local function averagePosteriors(self, x)
     local values = coding.feature and x:select(2, coding.feature)
     local lacking = values and values:ne(values):nonzero():view(-1)
     if lacking and lacking:nElement() > 0 then
-      local own = places[coding] and posteriors:select(2, places[coding]):narrow(2, 1, coding.categories) or means:select(2, coding.feature)
+      local own = places[coding] and posteriors:select(2, places[coding]):narrow(2, 1, coding.categories)
+        or means:select(2, coding.feature)
       results[coding] = own:index(1, lacking):to('float64', 'cpu')
     end
   end
@@ -255,7 +265,9 @@ local function toVariables(event)
   local row = {}
   for coding, wanted in pairs(event) do
     if coding.presence then row[coding.presence] = { wanted.hole and { 0, 0 } or { 1, 1 } } end
-    if not (wanted.hole and coding.presence) then row[coding.feature] = METHODS[coding.method].intervals(coding, wanted) end
+    if not (wanted.hole and coding.presence) then
+      row[coding.feature] = METHODS[coding.method].intervals(coding, wanted)
+    end
   end
   return row
 end
@@ -266,14 +278,16 @@ end
 ---@param known? table<string, spn.Condition> the share is of the rows that meet these
 ---@return number
 function TableModel:probability(event, known)
-  local both, given = readEvent(self, 'probability: the event', event), readEvent(self, 'probability: the given', known == nil and {} or known)
+  local both = readEvent(self, 'probability: the event', event)
+  local given = readEvent(self, 'probability: the given', known == nil and {} or known)
   for coding, wanted in pairs(given) do
     local asked = both[coding] or wanted
     both[coding] = conditions.intersect(asked, wanted)
     both[coding].hole = asked.hole and wanted.hole
   end
   local circuit, parameters = self.circuit:compile()
-  local logs = core.spn_log_probability(circuit, parameters, #parameters, onDevice(self, gann.full({ 2, countFeatures(self) }, NAN)),
+  local logs = core.spn_log_probability(circuit, parameters, #parameters,
+    onDevice(self, gann.full({ 2, countFeatures(self) }, NAN)),
     nil, conditions.pack({ toVariables(both), toVariables(given) }, countFeatures(self))):totable()
   errors.check(logs[2] > -math.huge, 'probability: no row can meet the given conditions')
   return math.min(math.exp(logs[1] - logs[2]), 1)

@@ -22,7 +22,9 @@ local function workOfTree(x, leaves, hidden, epochs)
   for _, leaf in ipairs(leaves) do bins = bins + (leaf[1] == 'DiscreteLogistic' and leaf.categories or 0) end
   local startingSteps = 10 + math.min(10 * math.ceil(rows / 256), 200)
   local steps = startingSteps + epochs * math.min(math.ceil(rows / FEWEST_ROWS_A_BATCH), MOST_BATCHES)
-  return features ^ 2 * (rows / 8 + 300) + epochs * rows * features * hidden * (hidden / 24 + 2) + 120 * steps * bins * hidden
+  return features ^ 2 * (rows / 8 + 300)
+    + epochs * rows * features * hidden * (hidden / 24 + 2)
+    + 120 * steps * bins * hidden
 end
 
 --- A mixture of hidden Chow-Liu trees, fitted to the variables of a table.

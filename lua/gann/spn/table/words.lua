@@ -91,7 +91,9 @@ function words.intervals(coding, wanted)
   local intervals, share, pooled = {}, shares(coding), 0
   for _, interval in ipairs(wanted) do
     local first, last = math.max(interval[1], 1), math.min(interval[2], #coding.words)
-    if first < coding.categories then intervals[#intervals + 1] = { first - 1, math.min(last, coding.categories - 1) - 1 } end
+    if first < coding.categories then
+      intervals[#intervals + 1] = { first - 1, math.min(last, coding.categories - 1) - 1 }
+    end
     first = math.max(first, coding.categories)
     if first <= last then pooled = pooled + share:narrow(1, first, last - first + 1):sum():item() end
   end
