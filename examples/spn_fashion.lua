@@ -5,7 +5,7 @@ local gann = require 'gann'
 local spn = require 'gann.spn'
 local fashion = dofile((arg[0]:match('^(.*/)') or '') .. 'fashion.lua')
 
-local parser = fashion.parser('spn_fashion', 'Estimates the density of images with a circuit.', 12)
+local parser = fashion.parser('spn_fashion', 'Estimates the density of images with a circuit.', 16)
 parser:option('--hidden', 'States for each pixel.', '48'):convert(tonumber)
 parser:flag('--quad', 'Use a quad tree in place of the learned one.')
 parser:option('--output', 'A picture of new images to write.')

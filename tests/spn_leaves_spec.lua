@@ -187,6 +187,13 @@ describe('leaves', function()
     assertClose({ { -2 - log(2 * math.pi) / 2 } }, leaf(gann.Tensor { { 1e6 + 2 } }))
   end)
 
+  it("hold a value on a histogram's edge in either dtype, and refuse edges that do not rise", function()
+    local leaf = spn.Histogram { multiplicity = 1, in_features = 1, edges = { 0.1, 0.7 } }
+    assertClose(column(-log(0.6), -log(0.6)), leaf(column(0.1, 0.7):float()):double(), 1e-6)
+    assertClose(column(-log(0.6), -log(0.6)), leaf:double()(column(0.1, 0.7)), 1e-12)
+    support.assertRaises(function() spn.Histogram { multiplicity = 1, in_features = 1, edges = { 1, 1 } } end, 'rise')
+  end)
+
   it('may be certain', function()
     local leaf = spn.Bernoulli { multiplicity = 2, in_features = 1 }
     leaf:loadState { logits = gann.Tensor { { math.huge, -math.huge } } }

@@ -9,7 +9,7 @@ local JOBS, ROWS = { 'cook', 'nurse', 'pilot' }, 600
 local HEADER = 'name;job;age;pay;bonus;hired;union;site;empty\n'
 
 -- Age, pay and the date follow the job. Only pilots get a bonus, and a cook's site is not recorded.
-local function staff()
+local function staff(gaps)
   local lines = {}
   for i, noise in ipairs(gann.randn(ROWS, 4):totable()) do
     local job = i % 3 + 1
@@ -19,7 +19,7 @@ local function staff()
       os.date('!%d.%m.%Y', 1.6e9 + 3e7 * job + 3e6 * noise[4]), i % 2 == 0 and 'TRUE' or 'FALSE', job == 1 and ''
         or 'north')
   end
-  return HEADER .. table.concat(lines)
+  return HEADER .. table.concat(lines) .. (';;;;;;;;\n'):rep(gaps)
 end
 
 describe('spn.TableModel', function()
@@ -40,8 +40,9 @@ describe('spn.TableModel', function()
   setup(function()
     gann.manualSeed(1)
     folder = shell.folder()
-    rows = read(staff())
-    gann.save(folder.path .. '/model.safetensors', spn.TableModel { trees = 3 }:fit(rows))
+    local withGaps = read(staff(50))
+    rows = withGaps:rows(gann.range(1, ROWS, 1, 'int64'))
+    gann.save(folder.path .. '/model.safetensors', spn.TableModel { trees = 3 }:fit(withGaps))
     model = gann.load(folder.path .. '/model.safetensors')
   end)
   teardown(function() folder:remove() end)
@@ -120,6 +121,15 @@ describe('spn.TableModel', function()
       assert.is_true(fitted:probability { a = fitted:sample(1):get(1, 'a') } > 0.1, text)
       assert.equal(0, fitted:impute(fitted:sample(0)):size())
     end
+  end)
+
+  it('keeps a few times or amounts as labels, and gives a common value its exact share', function()
+    local lines = { 'at,fee,hours' }
+    for i = 1, 300 do lines[i + 1] = ('9:30,"$1,000",%d'):format(i % 2 == 0 and 40 or 30 + i % 21) end
+    local small = read(table.concat(lines, '\n'))
+    local fitted = spn.TableModel { trees = 2 }:fit(small)
+    assert.matches('\n9:30,"$1,000",%d%d\n', saved(fitted:sample(1)))
+    assert.near(share(small:column('hours'):eq(40)), fitted:probability { hours = 40, at = '09:30' }, 0.02)
   end)
 
   it('names what it cannot do', function()

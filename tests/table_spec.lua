@@ -25,7 +25,7 @@ describe('data.table', function()
 
   it('gives each column its kind, and writes every cell back as it was', function()
     local text = 'id,price,share,seen,flag,note\n007,"$1,200.50",12%,2024-03-01,True,none\n'
-      .. '9007199254740993,-$3.00,NA,2024-03-01 00:01:30,False,"a ""b"", c"\n,-,1.5%,,,?\n'
+      .. '9007199254740993,-$3.00,#DIV/0!,2024-03-01 00:01:30,False,"a ""b"", c"\n,-,1.5%,,,?\n'
     local rows = read(text)
     local kinds = {}
     for i, name in ipairs(rows:names()) do kinds[i] = rows:kind(name) end

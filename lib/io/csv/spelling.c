@@ -101,9 +101,10 @@ static reading read_date(const char *text, const gann_spelling *spelling) {
 }
 
 static reading read_text(const char *text, const gann_spelling *spelling) {
-  static const char *const DASHES[] = {"-",   "--",     "---",    ".",   "..",
-                                       "...", "\u2013", "\u2014", "nat", NULL};
-  if (gann_is_missing(text) || gann_is_among(text, DASHES))
+  static const char *const GAPS[] = {"-",      "--",     "---",    ".",       "..",      "...",
+                                     "\u2013", "\u2014", "nat",    "#div/0!", "#value!", "#ref!",
+                                     "#num!",  "#name?", "#null!", NULL};
+  if (gann_is_missing(text) || gann_is_among(text, GAPS))
     return (reading){NAN, GANN_TEXT_MISSING, 0};
   return spelling->date ? read_date(text, spelling) : read_number(text, spelling);
 }

@@ -39,22 +39,23 @@ local spn = {}
 ---@field zero_logits? gann.Tensor
 ---@field edges? gann.Tensor (features, bins + 1)
 ---@field whole? boolean
+---@field _exact? {edges: gann.Tensor} as they were given
 local Leaves = Module.class('spn.Leaves', stack.Layer)
 fields.fix(Leaves, 'trials', 'categories', 'zero_inflated', 'whole')
 
 local FAMILIES = {}
 
--- A histogram's edges, (features, bins + 1).
+-- A histogram's edges, (features, bins + 1), in float64.
 local function readEdges(leaves, given)
   local what = leaves.className .. ': edges'
-  local edges = type(given) == 'table' and gann.Tensor(given)
-    or check.tensor(what, given):detach():typeAs(gann.Tensor())
+  local edges = type(given) == 'table' and gann.DoubleTensor(given) or check.tensor(what, given):detach():double():cpu()
   if edges:dim() == 1 then edges = edges:view(1, -1):expand(leaves.in_features, edges:size(1)) end
   errors.check(edges:dim() == 2 and edges:size(1) == leaves.in_features and edges:size(2) >= 2,
     '%s must be a list of at least two, or one for each feature, not a tensor of %s', what, edges:size())
-  local widths = edges[{ {}, { 2, -1 } }] - edges[{ {}, { 1, -2 } }]
+  local rounded = edges:typeAs(gann.Tensor())
+  local widths = rounded[{ {}, { 2, -1 } }] - rounded[{ {}, { 1, -2 } }]
   errors.check(widths:min():item() > 0 and widths:max():item() < math.huge, '%s must be finite, and rise in %s', what,
-    edges:dtype())
+    rounded:dtype())
   errors.check(not leaves.whole or gann.floor(edges):equal(edges), '%s must be whole numbers, if `whole` is true', what)
   return edges:clone()
 end
@@ -81,7 +82,8 @@ function Leaves:init(given)
   if multivariate then self.out_features = math.ceil(self.in_features / size) end
   if defaults.edges then
     self.whole = chosen.whole
-    size = self:addBuffer('edges', readEdges(self, chosen.edges)):size(2) - 1
+    self._exact = { edges = readEdges(self, chosen.edges) }
+    size = self:addBuffer('edges', self._exact.edges:typeAs(gann.Tensor()):clone()):size(2) - 1
   end
 
   local hasBins = family.code == C.GANN_SPN_CATEGORICAL or family.code == C.GANN_SPN_HISTOGRAM
@@ -94,6 +96,13 @@ function Leaves:init(given)
     self.zero_inflated = true
     self:addParameter('zero_logits', gann.randn(self.in_features, self.multiplicity):mul(0.5))
   end
+end
+
+-- Edges such as 0.1 are rounded anew for each dtype, so that a value on an edge stays in its bin.
+function Leaves:convert(dtype, device)
+  local isAsGiven = self._exact and self.edges:equal(self._exact.edges:to(self.edges:dtype(), self.edges:device()))
+  Module.convert(self, dtype, device)
+  if isAsGiven then self.edges:copy(self._exact.edges) end
 end
 
 --- The family's i-th parameter.

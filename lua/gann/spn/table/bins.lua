@@ -4,6 +4,7 @@ local Column = require 'gann.data.column'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 local grid = require 'gann.spn.table.grid'
+local spellings = require 'gann.data.spellings'
 
 local MOST_CATEGORIES = 1024
 local SMOOTH_SCALE, SHARP_SCALE, SPIKE = 0.6, 0.1, 0.05
@@ -14,6 +15,7 @@ local SMOOTH_SCALE, SHARP_SCALE, SPIKE = 0.6, 0.1, 0.05
 ---@field highs gann.Tensor and the largest
 ---@field means gann.Tensor
 ---@field borders gann.Tensor one more: a bin takes the values from its border up to the next
+---@field labels? string[] for a Categorical, the text of each value
 ---@field isSpiky boolean some bin differs from its neighbours' mean by over SPIKE of the rows
 ---@field endCounts integer[] the rows in the first bin and in the last
 
@@ -52,6 +54,15 @@ local function setExtents(coding, distinct, owners)
     gann.DoubleTensor { most[count] + (least[count] - middles[count - 1]) } }, 1)
 end
 
+local function findLabels(column, distinct)
+  local texts, byValue, labels = spellings.unpack(column.texts), {}, {}
+  for i, value in ipairs(column.values:totable()) do
+    if value == value then byValue[value] = byValue[value] or texts[i] end
+  end
+  for i, value in ipairs(distinct:totable()) do labels[i] = byValue[value] end
+  return labels
+end
+
 ---@param coding spn.BinCoding
 ---@param column data.Column
 ---@param distinct gann.Tensor its finite values, in order
@@ -62,7 +73,7 @@ function bins.fit(coding, column, distinct, counts, wanted)
   if coding.leaf == 'Categorical' then
     errors.check(distinct:size(1) <= MOST_CATEGORIES, "spn.TableModel: '%s' has %d values, but a Categorical takes %d",
       coding.name, distinct:size(1), MOST_CATEGORIES)
-    wanted = MOST_CATEGORIES
+    wanted, coding.labels = MOST_CATEGORIES, findLabels(column, distinct)
   end
   local owners = distinct:size(1) <= wanted and gann.range(1, distinct:size(1), 1, 'int64')
     or findStarts(distinct, counts, wanted):long():cumsum()
@@ -114,6 +125,10 @@ end
 
 function bins.decode(coding, draws)
   local found = draws:long() + 1
+  if coding.labels then
+    local reading = { spelling = coding.spelling, values = coding.means }
+    return Column.new(coding.name, spellings.pack(coding.labels), found, reading)
+  end
   local lows, highs = coding.lows:index(1, found), coding.highs:index(1, found)
   local values = draws:clone():uniform():cmul(highs - lows + coding.step) + lows - coding.step / 2
   return Column.ofValues(coding.name, grid.snap(coding, values):cmax(lows):cmin(highs), coding.spelling)

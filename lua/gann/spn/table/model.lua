@@ -64,12 +64,19 @@ local function fitCodings(self, rows, weights)
   return list
 end
 
+-- The rows that have a value and a weight. A row of empty cells may be a spreadsheet's gap, and tells nothing.
+local function learnableRows(rows, weights)
+  local kept = gann.full({ rows:size() }, 0, 'uint8')
+  for _, column in ipairs(rows._columns) do kept:maskedFill(gann.isfinite(column:cells()), 1) end
+  weights = type(weights) ~= 'nil' and steps.checkWeights('spn.TableModel', weights, rows:size()) or nil
+  if weights then kept:maskedFill(weights:eq(0), 0) end
+  errors.check(kept:sum():item() > 0, 'spn.TableModel: the table has no row with a value')
+  weights = weights and weights:maskedSelect(kept)
+  return rows:rows(kept), weights and weights / weights:mean():item()
+end
+
 local function fit(self, rows, weights)
-  if type(weights) ~= 'nil' then
-    weights = steps.checkWeights('spn.TableModel', weights, rows:size())
-    rows, weights = rows:rows(weights:gt(0)), weights:maskedSelect(weights:gt(0))
-    weights:div(weights:mean():item())
-  end
+  rows, weights = learnableRows(rows, weights)
   local list, variables, leaves = fitCodings(self, rows, weights), {}, {}
   local function add(values, leaf)
     variables[#variables + 1], leaves[#leaves + 1] = values:unsqueeze(2), type(leaf) == 'table' and leaf or { leaf }
