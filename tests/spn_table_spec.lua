@@ -65,6 +65,16 @@ describe('spn.TableModel', function()
     assert.matches('\n;cook;[%d,]+;400,1;[%d,]+;%d%d%.%d%d%.2021;%u+;north;\nodd;diver;045;', saved(filled))
   end)
 
+  it('follows the slope of a total on its parts', function()
+    local parts = gann.randn(320, 4):double()
+    local all = data.table { a = parts:select(2, 1), b = parts:select(2, 2), c = parts:select(2, 3),
+      d = parts:select(2, 4), total = parts:sum(2):view(-1) }
+    local test = all:rows(gann.range(1, 320):gt(200))
+    local fitted = spn.TableModel { trees = 2 }:fit(all:rows(gann.range(1, 320):le(200)))
+    local guesses = fitted:impute(test:with('total', gann.full({ 120 }, 0 / 0))):column('total')
+    assert.is_true((guesses - test:column('total')):std():item() < 0.9) -- of 2
+  end)
+
   it('draws only values that can occur, with their dependence, and no identifier', function()
     local drawn = read(saved(model:sample(3000)))
     local bonus, age, jobs = drawn:column('bonus'), drawn:column('age'), { drawn:column('job') }

@@ -130,7 +130,7 @@ local function findNumbers(texts, sample, strings, hints)
   local reading = try(first)
   if not reading then return not hints.decimal and try(first == '.' and ',' or '.') or nil end
   if hints.decimal or hints.usualDecimal or count(reading.forms, C.GANN_TEXT_MARKED) > 0 then return reading end
-  local text = spellings.ofForm(texts, reading.forms, C.GANN_TEXT_MAYBE_THOUSANDS)[1]
+  local text = prefix == '' and spellings.ofForm(texts, reading.forms, C.GANN_TEXT_MAYBE_THOUSANDS)[1] -- not $1,234
     or hints.separator == ';' and spellings.ofForm(texts, reading.forms, C.GANN_TEXT_MAYBE_DECIMALS)[1]
   reading.doubt = text and { text = text, option = "may have decimals or thousands; give decimal = ',' or '.'" } or nil
   return reading

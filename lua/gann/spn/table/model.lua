@@ -12,6 +12,7 @@ local Module = require 'gann.nn.module'
 local options = require 'gann.options'
 local queries = require 'gann.spn.queries'
 local recipe = require 'gann.spn.table.recipe'
+local slopes = require 'gann.spn.table.slopes'
 local stack = require 'gann.spn.stack'
 local steps = require 'gann.spn.steps'
 
@@ -31,6 +32,7 @@ local spn = {}
 --- then fills cells in, draws rows, scores them, and gives the probabilities of conditions.
 ---@class spn.TableModel: nn.Module
 ---@field circuit? spn.Mixture
+---@field slopes? spn.Slopes
 ---@field codings? spn.Coding[]
 ---@field layout? data.Layout
 ---@field _chosen spn.TableModelOptions
@@ -91,7 +93,9 @@ local function fit(self, rows, weights)
     end
   end
   errors.check(#variables > 0, 'spn.TableModel: every column is empty, or has a different word in most rows')
-  local circuit = recipe.learn(onDevice(self, gann.cat(variables, 2)), leaves, weights, self._chosen)
+  local x = gann.cat(variables, 2)
+  local circuit = recipe.learn(onDevice(self, x), leaves, weights, self._chosen)
+  self.slopes = slopes.fit(list, rows._columns, x, weights)
   self.circuit, self.codings, self.layout = circuit, list, rows._layout
   return self
 end
@@ -212,11 +216,17 @@ local function impute(self, rows)
       table.insert(parts[coding], part)
     end
   end
+  local columns, opinions = {}, {}
+  for i, coding in ipairs(self.codings) do columns[i] = views[coding] end
+  for i, means in pairs(self.slopes and next(parts) and slopes.means(self.slopes, columns, x) or {}) do
+    opinions[self.codings[i]] = means
+  end
   return patch(self, rows, views, function(coding, holes)
     -- The variable is also missing where a cell has an unknown word, which stays.
     local values = x:select(2, coding.feature)
     local places = values:ne(values):long():cumsum():index(1, holes)
-    return METHODS[coding.method].estimate(coding, gann.cat(parts[coding], 1):index(1, places))
+    local opinion = opinions[coding] and opinions[coding]:index(1, holes)
+    return METHODS[coding.method].estimate(coding, gann.cat(parts[coding], 1):index(1, places), opinion)
   end)
 end
 
