@@ -15,10 +15,12 @@ local SMOOTH_SCALE, SHARP_SCALE, SPIKE = 0.6, 0.1, 0.05
 ---@field lows gann.Tensor the least value that it draws
 ---@field highs gann.Tensor and the largest
 ---@field means gann.Tensor
----@field borders gann.Tensor one more: a bin takes the values from its border up to the next
+---@field counts gann.Tensor
+---@field borders gann.Tensor one fewer: where each bin but the first starts to take values
+---@field starts gann.Tensor this and the next: the span over which its probability is a density
+---@field ends gann.Tensor
 ---@field labels? string[] for a Categorical, the text of each value
 ---@field isSpiky boolean some bin differs from its neighbours' mean by over SPIKE of the rows
----@field endCounts integer[] the rows in the first bin and in the last
 
 local bins = { view = grid.view, toNumber = grid.toNumber }
 
@@ -42,17 +44,18 @@ local function setExtents(coding, distinct, owners)
   local least, most = -gann.segmentMax(-distinct, owners), gann.segmentMax(distinct, owners)
   local reach = (most - least):cdiv((gann.segmentSum(distinct:clone():fill(1), owners) - 1):cmax(1)) / 2
   coding.lows, coding.highs = least:clone(), most:clone()
-  local count, half = coding.categories, coding.step > 0 and coding.step / 2 or 0.5
-  if count == 1 then
-    coding.borders = gann.DoubleTensor { least[1] - half, most[1] + half }
-    return
+  coding.borders = gann.DoubleTensor(0)
+  local room = gann.DoubleTensor { coding.step > 0 and coding.step / 2 or 0.5 }
+  if coding.categories > 1 then
+    local halves = (later(least) - earlier(most)) / 2
+    coding.borders = earlier(most) + halves
+    local highs = (earlier(most) + earlier(reach)):cmin(coding.borders - coding.step / 4) -- a border is the next bin's
+    earlier(coding.highs):copy(grid.snap(coding, highs, gann.floor))
+    later(coding.lows):copy(grid.snap(coding, (later(least) - later(reach)):cmax(coding.borders), gann.ceil))
+    room = gann.cat(halves:narrow(1, 1, 1), halves):cmin(gann.cat(halves, halves:narrow(1, halves:size(1), 1)))
   end
-  local middles = earlier(most) + (later(least) - earlier(most)) / 2
-  local highs = (earlier(most) + earlier(reach)):cmin(middles - coding.step / 4) -- a border is the next bin's
-  earlier(coding.highs):copy(grid.snap(coding, highs, gann.floor))
-  later(coding.lows):copy(grid.snap(coding, (later(least) - later(reach)):cmax(middles), gann.ceil))
-  coding.borders = gann.cat({ gann.DoubleTensor { least[1] - (middles[1] - most[1]) }, middles,
-    gann.DoubleTensor { most[count] + (least[count] - middles[count - 1]) } }, 1)
+  -- Only the narrower of a bin's two gaps counts, so that a far outlier does not thin out its neighbour.
+  coding.starts, coding.ends = least - room, most + room
 end
 
 local function findLabels(column, distinct)
@@ -79,7 +82,7 @@ function bins.fit(coding, column, distinct, counts, wanted)
   local owners = distinct:size(1) <= wanted and gann.range(1, distinct:size(1), 1, 'int64')
     or findStarts(distinct, counts, wanted):long():cumsum()
   local rows = gann.segmentSum(counts, owners)
-  coding.categories, coding.endCounts = rows:size(1), { rows[1], rows[rows:size(1)] }
+  coding.categories, coding.counts = rows:size(1), rows
   coding.means = gann.segmentSum(gann.cdiv(counts, rows:index(1, owners)):cmul(distinct), owners)
   local rises = rows:size(1) > 2 and later(rows) - earlier(rows)
   coding.isSpiky = rises and (later(rises) - earlier(rises)):abs():max():item() / 2 > SPIKE * rows:sum():item()
@@ -94,7 +97,7 @@ end
 
 -- Each cell's bin, from 1, and whether the leaf sees the cell.
 local function place(coding, cells)
-  local found = (gann.searchsorted(coding.borders, cells, true) - 1):clamp(1, coding.categories)
+  local found = gann.searchsorted(coding.borders, cells, true)
   return found, cells:eq(coding.leaf == 'Categorical' and coding.means:index(1, found) or cells)
 end
 
@@ -103,18 +106,16 @@ function bins.encode(coding, column)
   return gann.where(seen, found:double() - 1, 0 / 0)
 end
 
--- A bin's probability is spread between its borders. Beyond the outermost, about one row's worth falls off with the
--- square of the distance.
+-- A bin's probability is spread over its span. Outside it, about one row's worth falls off with the square of the
+-- distance.
 function bins.logDensities(coding, column)
   local cells = grid.cells(column)
   if coding.leaf == 'Categorical' then return cells:zero() end
   local found, seen = place(coding, cells)
-  local widths = (later(coding.borders) - earlier(coding.borders)):cmax(2 ^ -1000):index(1, found)
-  local logs = -gann.log(widths)
-  for side, beyond in ipairs { coding.borders[1] - cells, cells - coding.borders[coding.categories + 1] } do
-    local tail = gann.cdiv(beyond, widths):log1p() * 2 + math.log(coding.endCounts[side] + 1)
-    logs = gann.where(beyond:gt(0), logs - tail, logs)
-  end
+  local starts, ends = coding.starts:index(1, found), coding.ends:index(1, found)
+  local widths, beyond = (ends - starts):cmax(2 ^ -1000), (starts - cells):cmax(cells - ends)
+  local tail = gann.cdiv(beyond, widths):log1p() * 2 + coding.counts:index(1, found):log1p()
+  local logs = -(gann.log(widths) + gann.where(beyond:gt(0), tail, 0))
   return gann.where(seen, logs, 0)
 end
 
