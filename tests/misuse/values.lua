@@ -108,6 +108,7 @@ return {
     optim.LBFGS(nn.Linear(4, 4)); optim.Average(nn.Linear(4, 4)); optim.plateau(); gann.Log('log');
     gann.Timer(); optim.ConfusionMatrix(4);
     equivariant.projective.Graphs{nodes = {2, 2}, edges = 'complete', features = gann.rand(4, 4)};
+    spn.TableModel{trees = 1, epochs = 1}:fit(data.table{a = {1, 2}, b = {'x', 'y'}});
     nn.LSTM(4, 4); upstride.type2.Bidirectional(upstride.type2.GRU(2))
   ]],
 }

@@ -95,22 +95,18 @@ static void maximize_sum(const gann_spn_job *job, const spn_node *sum) {
   if (!sum->fixed) use_counts(job, sum, true);
 }
 
-// A leaf's first entries in the three arrays, and how many channels are left from channel c on.
+// A leaf's first entries among the parameters and the tables, and how many channels are left from
+// channel c on.
 typedef struct leaf_view {
   real *first, *second; // its two parameters
   real *table;
-  const real *sums;
   int64_t stride, left;
 } leaf_view;
 
 GANN_INLINE leaf_view view_leaf(const gann_spn_job *job, const spn_leaf *leaf, int64_t c) {
   real *parameters = job->model->parameters.data;
-  const real *statistics = job->statistics.data;
-  return (leaf_view){parameters + leaf->parameters[0] + c,
-                     parameters + leaf->parameters[1] + c,
-                     (real *)job->model->tables.data + leaf->table + c,
-                     statistics ? statistics + leaf->table + c : NULL,
-                     leaf->channels,
+  return (leaf_view){parameters + leaf->parameters[0] + c, parameters + leaf->parameters[1] + c,
+                     (real *)job->model->tables.data + leaf->table + c, leaf->channels,
                      leaf->channels - c};
 }
 
@@ -129,13 +125,14 @@ static void prepare_normal(leaf_view at, real log_floor) {
   store_entry(at, at.table, 2, vec_exp(-log_std) * (real)M_SQRT1_2);
 }
 
-static void maximize_normal(const gann_spn_job *job, leaf_view at, real log_floor) {
+static void maximize_normal(const gann_spn_job *job, leaf_view at, const real *sums,
+                            real log_floor) {
   const real rounding = (real)spn_limits_of(0, sizeof(real) == sizeof(double)).rounding;
-  const vec count = load_entry(at, at.sums, 0), mass = count + (real)job->smoothing;
+  const vec count = load_entry(at, sums, 0), mass = count + (real)job->smoothing;
   const vec_mask reached = count > (real)SPN_LEAST_PROBABILITY;
-  vec m1 = (real)job->step * (load_entry(at, at.sums, 1) / mass);
+  vec m1 = (real)job->step * (load_entry(at, sums, 1) / mass);
   vec m2 = (real)((1 - job->step) / 2) +
-           (real)job->step * ((load_entry(at, at.sums, 2) + (real)(job->smoothing / 2)) / mass);
+           (real)job->step * ((load_entry(at, sums, 2) + (real)(job->smoothing / 2)) / mass);
   vec log_std = load_entry(at, at.second, 0), least = vec_splat(log_floor);
   vec fitted = vec_max(least, log_std) + vec_log(2 * vec_max(m2 - m1 * m1, rounding * m2)) / 2;
   store_entry(at, at.first, 0,
@@ -151,14 +148,14 @@ static void prepare_bernoulli(leaf_view at) {
   store_entry(at, at.table, 2, vec_min((vec){0}, -logit) - rest);
 }
 
-static void maximize_bernoulli(const gann_spn_job *job, leaf_view at) {
+static void maximize_bernoulli(const gann_spn_job *job, leaf_view at, const real *sums) {
   const real rounding = (real)spn_limits_of(0, sizeof(real) == sizeof(double)).rounding;
-  const vec count = load_entry(at, at.sums, 0);
+  const vec count = load_entry(at, sums, 0);
   const blend by = blend_for(job, count + 2 * (real)job->smoothing);
   vec chances[2];
   for (int k = 0; k < 2; k++) {
     vec old = vec_exp_bounded(load_entry(at, at.table, 1 + k));
-    chances[k] = vec_max(rounding * old, fit_weights(by, old, load_entry(at, at.sums, 1 + k)));
+    chances[k] = vec_max(rounding * old, fit_weights(by, old, load_entry(at, sums, 1 + k)));
   }
   store_entry(at, at.first, 0,
               vec_select(count > (real)SPN_LEAST_PROBABILITY,
@@ -186,17 +183,17 @@ static void prepare_bins(const gann_spn_job *job, const spn_leaf *leaf) {
 }
 
 // As spn_maximize_bins.
-static void maximize_bins(const gann_spn_job *job, leaf_view at, int64_t size) {
+static void maximize_bins(const gann_spn_job *job, leaf_view at, const real *sums, int64_t size) {
   vec total = {0}, possible = {0};
   for (int64_t k = 0; k < size; k++) {
-    vec seen = load_entry(at, at.sums, k);
+    vec seen = load_entry(at, sums, k);
     total += seen;
     possible +=
         masked((load_entry(at, at.table, k) >= (real)SPN_RULED_OUT) | (seen > 0), vec_splat(1));
   }
   const blend by = blend_for(job, total + possible * (real)job->smoothing);
   for (int64_t k = 0; k < size; k++) {
-    vec seen = load_entry(at, at.sums, k), old = load_entry(at, at.table, k);
+    vec seen = load_entry(at, sums, k), old = load_entry(at, at.table, k);
     vec fitted = vec_log_normal(fit_weights(by, vec_exp_bounded(old), seen));
     store_entry(at, at.table, k,
                 vec_select((old >= (real)SPN_RULED_OUT) | (seen > 0), fitted, old));
@@ -222,16 +219,17 @@ static void prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
 }
 
 static void maximize_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
+  const real *sums = (const real *)job->statistics.data + leaf->table;
   if (spn_has_bin_logits(leaf->family)) {
     for (int c = 0; c < leaf->channels; c += LANES)
-      maximize_bins(job, view_leaf(job, leaf, c), leaf->size);
+      maximize_bins(job, view_leaf(job, leaf, c), sums + c, leaf->size);
   } else if (leaf->family == GANN_SPN_NORMAL) {
     const real log_floor = (real)log(spn_floor(job->model, leaf, 0));
     for (int c = 0; c < leaf->channels; c += LANES)
-      maximize_normal(job, view_leaf(job, leaf, c), log_floor);
+      maximize_normal(job, view_leaf(job, leaf, c), sums + c, log_floor);
   } else if (is_bernoulli(leaf)) {
     for (int c = 0; c < leaf->channels; c += LANES)
-      maximize_bernoulli(job, view_leaf(job, leaf, c));
+      maximize_bernoulli(job, view_leaf(job, leaf, c), sums + c);
   } else {
     gann_spn_maximize_leaf(job, leaf);
   }

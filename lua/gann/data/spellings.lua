@@ -37,7 +37,11 @@ end
 ---@return string[]
 function spellings.unpack(texts, bytes)
   local strings, joined, at = {}, ffi.string(core.data(texts), math.min(texts:nElement(), bytes or math.huge)), 1
-  for stop in joined:gmatch('%z()') do strings[#strings + 1], at = joined:sub(at, stop - 2), stop end
+  local stop = joined:find('\0', at, true)
+  while stop do
+    strings[#strings + 1], at = joined:sub(at, stop - 1), stop + 1
+    stop = joined:find('\0', at, true)
+  end
   return strings
 end
 

@@ -123,8 +123,8 @@ local function readKinds(given, names)
   for i, name in ipairs(names) do positions[name] = i end
   for name, kind in pairs(check.type('data.table: kinds', given, 'table')) do
     local position = names[name] and name or frame.lookUp(positions, name)
-    errors.check(position, 'data.table: kinds names %s, which is no column', check.show(name))
-    kinds[position] = check.choice('data.table: a kind', kind, KINDS)
+    kinds[errors.check(position, 'data.table: kinds names %s, which is no column', check.show(name))] =
+      check.choice('data.table: a kind', kind, KINDS)
   end
   return kinds
 end

@@ -23,7 +23,7 @@ function Ensemble:init(members)
   self:compile()
 end
 
---- The members under one root, and their parameters. The root has a channel for each member, or their mean.
+-- The members under one root, and their parameters. The root has a channel for each member, or their mean.
 ---@param hasClasses boolean
 ---@return ffi.cdata* circuit, gann.Tensor[] parameters
 function Ensemble:join(hasClasses)

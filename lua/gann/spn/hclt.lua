@@ -33,7 +33,8 @@ end
 -- How many rows have each category, (features, 1, categories): from one step of EM on a leaf of one channel.
 local function countCategories(like, x)
   local leaf = leaves.choose({ 'Categorical', categories = like.categories }, 1, x:size(2))
-  leaf:to(like.logits:dtype(), x:device()).logits:zero()
+  leaf:to(like.logits:dtype(), x:device())
+  leaf.logits:zero()
   local learner = steps.learner(stack.compile(start.independent(leaf), false))
   learner:update({ x = x }, 1, 0)
   learner:finish()
@@ -72,7 +73,8 @@ local function learnTree(x, all, chosen)
   -- The states start as the components of a mixture, so that they mean the same all over the tree.
   local mixture = start.exports.initialize(nn.Sequential(unpack(start.independent(model.leaves))), x)
   local root = layers.Sum { in_features = 1, in_channels = hidden, out_channels = 1 }
-  root:to(model.prior:dtype(), x:device()).logits:zero()
+  root:to(model.prior:dtype(), x:device())
+  root.logits:zero()
   em(mixture:add(root), someRows(x, STARTING_ROWS), { epochs = math.min(10, math.ceil(STARTING_ROWS / x:size(1))) })
   return model
 end

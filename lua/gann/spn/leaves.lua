@@ -31,10 +31,8 @@ local spn = {}
 ---@field isChoice? boolean its values have no scale, so that no start is far from them
 
 ---@class spn.Leaves: spn.Layer
----@field family spn.Family
 ---@field multiplicity integer
 ---@field floors? gann.Tensor (features)
----@field categories? integer
 ---@field lower? gann.Tensor
 ---@field zero_logits? gann.Tensor
 ---@field edges? gann.Tensor (features, bins + 1)

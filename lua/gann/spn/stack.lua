@@ -58,6 +58,10 @@ end
 ---@field fitted? boolean its leaves have been started on data
 ---@field dropout number
 ---@field logits? gann.Tensor
+---@field modules? spn.Leaves[] of `Mixed` leaves
+---@field family spn.Family of other leaves
+---@field categories? integer
+---@field trials? integer
 ---@field _circuits? {key: string, circuit: ffi.cdata*}[] the latest that start here
 local Layer = Module.class('spn.Layer')
 Layer.dropout = 0
@@ -186,7 +190,7 @@ function stack.allLeaves(model)
 end
 
 --- A model without the Sequentials around it, if they hold nothing else.
----@param model nn.Module
+---@param model any a module
 ---@return any
 function stack.unwrap(model)
   while model.className == 'nn.Sequential' and #model.modules == 1 do model = model.modules[1] end

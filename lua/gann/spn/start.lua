@@ -110,9 +110,9 @@ function start.prepare(leaves, x)
   end
   local candidate = canBeFar and initialized('spn.em', leaves, x)
   if candidate and ranks.any(startsBadly(leaves, candidate, x)) then return adopt(leaves, candidate) end
-  for i, group in ipairs(candidate and (leaves.modules or { leaves }) or {}) do
-    local floors = (candidate.modules or { candidate })[i].floors
-    if floors then group:addBuffer('floors', floors) end
+  local groups = leaves.modules or { leaves }
+  for i, group in ipairs(candidate and (candidate.modules or { candidate }) or {}) do
+    if group.floors then groups[i]:addBuffer('floors', group.floors) end
   end
   leaves.fitted = true
 end

@@ -41,7 +41,7 @@ end
 
 -- A bin of several values reaches out by half of their spacing, since the next one may lie there.
 local function setExtents(coding, distinct, owners)
-  local least, most = -gann.segmentMax(-distinct, owners), gann.segmentMax(distinct, owners)
+  local least, most = gann.segmentMax(gann.neg(distinct), owners):neg(), gann.segmentMax(distinct, owners)
   local reach = (most - least):cdiv((gann.segmentSum(distinct:clone():fill(1), owners) - 1):cmax(1)) / 2
   coding.lows, coding.highs = least:clone(), most:clone()
   coding.borders = gann.DoubleTensor(0)

@@ -26,6 +26,8 @@ local codings = {}
 ---@field presence? integer the variable that tells whether it has a value, if some rows had none
 ---@field categories? integer
 ---@field spelling? data.Spelling
+---@field origin? number this and the next: see grid.lua
+---@field step? number
 
 codings.METHODS = {
   words = require 'gann.spn.table.words', bins = require 'gann.spn.table.bins',

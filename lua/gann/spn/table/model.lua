@@ -131,9 +131,9 @@ function TableModel:__tostring()
     lines[i] = ('  %-' .. widest .. 's  %-6s  %s%s'):format(coding.name:gsub('%c', ' '), coding.kind, coding.leaf,
       size or '')
   end
+  local first = self.circuit.modules[1] --[[@as spn.HiddenTree]]
   return ('%s of %d trees with %d states\n%s')
-    :format(self.className, #self.circuit.modules, self.circuit.modules[1].leaves.multiplicity,
-      table.concat(lines, '\n'))
+    :format(self.className, #self.circuit.modules, first.leaves.out_channels, table.concat(lines, '\n'))
 end
 
 -- The variables of a table's rows, (rows, features) in float64, and its columns by coding. Whether a cell has a value
@@ -187,7 +187,8 @@ local function averagePosteriors(self, x)
     if coding.categories then binned[#binned + 1], places[coding] = coding.feature, #binned + 1 end
     most, hasMeans = math.max(most, coding.categories or 1), hasMeans or coding.method == 'direct'
   end
-  local trees, evidence, posteriors, means = self.circuit.modules, onDevice(self, x), 0, 0
+  local trees, evidence = self.circuit.modules, onDevice(self, x)
+  local posteriors, means = evidence:new { 0 }, evidence:new { 0 }
   local wanted = { values = gann.range(0, most - 1), columns = binned }
   for _, tree in ipairs(trees) do
     if #binned > 0 then posteriors = posteriors + queries.posterior(tree, evidence, wanted) / #trees end
@@ -262,8 +263,9 @@ local function readEvent(self, owner, event)
   local byName, read = {}, {}
   for _, coding in ipairs(codingsOf(self)) do byName[coding.name] = coding end
   for name, condition in pairs(check.type(owner, event, 'table')) do
-    local coding, what, hole = frame.lookUp(byName, name), ('%s: %s'):format(owner, check.show(name)), false
-    errors.check(coding, '%s is no column; they are %s', what, check.listKeys(byName))
+    local what, hole = ('%s: %s'):format(owner, check.show(name)), false
+    local coding = frame.lookUp(byName, name) --[[@as spn.Coding]]
+    if not coding then errors.raise('%s is no column; they are %s', what, check.listKeys(byName)) end
     errors.check(coding.method, "%s is left out of the model; to keep it, name it in the option `leaves`", what)
     errors.check(not read[coding], '%s is named twice', what)
     read[coding] = conditions.read(what, condition, function(value, isBound)

@@ -43,8 +43,9 @@ end
 
 local function learnMixture(z, choices, components, weights)
   local mixture = nn.Sequential(unpack(start.independent(leaves.Mixed { multiplicity = components, leaves = choices })))
-  mixture:add(layers.Sum { in_features = 1, in_channels = components, out_channels = 1 }):double()
-  mixture.modules[3].logits:zero()
+  local root = layers.Sum { in_features = 1, in_channels = components, out_channels = 1 }
+  root.logits:zero()
+  mixture:add(root):double()
   em(start.exports.initialize(mixture, z), z,
     { epochs = EPOCHS, batch_size = math.huge, smoothing = SMOOTHING, weights = weights })
   return mixture
@@ -90,8 +91,8 @@ end
 ---@param x gann.Tensor
 ---@return table<integer, gann.Tensor>
 function slopes.means(self, columns, x)
-  local like = self.mixtures[1].modules[3].logits
-  local z, total, means = encode(self, columns, x):to(like:dtype(), like:device()), 0, {}
+  local like = self.mixtures[1]:state()['3.logits']
+  local z, total, means = encode(self, columns, x):to(like:dtype(), like:device()), gann.DoubleTensor { 0 }, {}
   for _, mixture in ipairs(self.mixtures) do total = total + queries.moments(mixture, z):to('float64', 'cpu') end
   for i, number in ipairs(self.numbers) do
     local mean = total:select(2, i) * (number.deviation / #self.mixtures) + number.mean
