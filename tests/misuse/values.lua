@@ -14,6 +14,7 @@ local upstride = require 'gann.upstride'
 local PLAN = '{"Plan": {"Node Type": "Result", "Total Cost": 4, "Plan Rows": 9}, "Execution Time": 2}'
 
 local environment = {
+  data = data,
   gann = gann, nn = nn, optim = optim, plans = plans, spn = spn, tree = tree, upstride = upstride, math = math,
   equivariant = equivariant, PLAN = PLAN,
 }
