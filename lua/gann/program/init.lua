@@ -12,11 +12,7 @@ local options = require 'gann.options'
 local gann = require 'gann.namespace'
 
 -- The rest of the package loads on first use.
-local parts = {}
-local function part(name)
-  parts[name] = parts[name] or require('gann.program.' .. name)
-  return parts[name]
-end
+local function part(name) return require('gann.program.' .. name) end
 
 local function pack(...) return { n = select('#', ...), ... } end
 
