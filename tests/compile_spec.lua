@@ -2,6 +2,7 @@ local core = require 'gann.core'
 local gann = require 'gann'
 local nn = require 'gann.nn'
 local programs = require 'tests.programs'
+local spn = require 'gann.spn'
 local support = require 'tests.support'
 local tree = require 'gann.tree'
 local upstride = require 'gann.upstride'
@@ -152,6 +153,16 @@ describe('a compiled model', function()
     local embedded = tree.BinaryTreeSequential(tree.Embedding(3, 2), tree.BinaryTreeAdaptivePooling('sum'))
     local words = tree.batch { { token = 2, left = { token = 3 } }, { token = 1 } }
     programs.assertSame(eager(embedded, words), gann.compile(embedded, words:index(1, { 2 }))(words))
+  end)
+
+  it('answers several queries to a circuit from one packing of its parameters', function()
+    local circuit = spn.RatSpn { in_features = 4, depth = 1, repetitions = 2, sums = 2, leaves = 2, classes = 2 }
+    local function ask(x)
+      local holes = gann.cmul(x, gann.Tensor { 1, 0 / 0, 1, 0 / 0 })
+      return { spn.mpe(circuit, holes), spn.logLikelihood(circuit, x), spn.classify(circuit, x),
+        spn.moments(circuit, holes) }
+    end
+    assertCompiles(ask, 4)
   end)
 
   it('names the cause when an input does not fit', function()

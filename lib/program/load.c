@@ -8,6 +8,7 @@
 #include "core/derived.h"
 #include "io/file.h"
 #include "program/program.h"
+#include "spn/model.h"
 
 static const char *const VERSION = "1";
 static const double LARGEST_SIZE = 0x1p53;
@@ -211,6 +212,27 @@ static gann_status blame_number(const char *what, size_t number, gann_status sta
   return gann_blame(label, status);
 }
 
+// Whether its arguments start with a circuit and the list of that one's parameters.
+static bool is_query(const gann_function *function) {
+  const gann_type *const *type = function->parameters;
+  while (type[0]->kind == GANN_TYPE_RESULT) type++;
+  return type[0]->value == GANN_CIRCUIT_VALUE && type[1]->kind == GANN_TYPE_LIST;
+}
+
+// A query's constant parameters are packed here, once.
+static gann_status pack_circuit(const gann_program *program, const json_t *call) {
+  const json_t *list = json_array_get(call, 2);
+  GANN_AUTO_FREE const gann_tensor **parameters = NULL;
+  GANN_ALLOC(parameters, json_array_size(list));
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    const gann_value_plan *plan = plan_of(program, json_integer_value(json_array_get(list, i)));
+    if (!plan->is_constant) return GANN_OK;
+    parameters[i] = &plan->constant.tensor;
+  }
+  gann_value_plan *circuit = plan_of(program, json_integer_value(json_array_get(call, 1)));
+  return gann_spn_keep_packed(circuit->constant.object, parameters, (int)json_array_size(list));
+}
+
 // [name, arguments...]. Algebras and circuits are made here, once.
 static gann_status read_instruction(gann_program *program, json_t *json) {
   const char *name = json_string_value(json_array_get(json, 0));
@@ -238,6 +260,7 @@ static gann_status read_instruction(gann_program *program, json_t *json) {
     GANN_CHECK(!in.varies, "%s takes only constants", name);
     return gann_run_constant(program, &instruction);
   }
+  if (is_query(function)) GANN_TRY(pack_circuit(program, json));
   if (instruction.frame_bytes > program->largest_frame)
     program->largest_frame = instruction.frame_bytes;
   GANN_TRY(extend(&program->instructions, 1, sizeof instruction));

@@ -275,6 +275,8 @@ void gann_circuit_release(gann_circuit *circuit) {
   for (gann_spn_plan *plan = circuit->plans; plan < circuit->plans + GANN_DEVICE_COUNT; plan++)
     if (plan->data) plan->release(plan->data);
   gann_release(&circuit->structure);
+  gann_release(&circuit->kept_packed);
+  gann_free(circuit->kept_parameters);
   gann_circuit_release(circuit->above_leaves);
   gann_free(circuit->shapes);
   gann_free(circuit);

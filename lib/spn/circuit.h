@@ -14,6 +14,8 @@ struct gann_circuit {
   bool has_dropout;
   gann_tensor structure; // the `order` or `parents` that it was made from, if any
   uint64_t structure_version;
+  // After gann_spn_keep_packed: those parameters, which their owner keeps alive, and their packing.
+  gann_tensor *kept_parameters, kept_packed;
   gann_circuit *above_leaves; // made on first use
 };
 

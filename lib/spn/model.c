@@ -111,6 +111,21 @@ gann_status gann_spn_resume(gann_spn_run *run, const gann_circuit *circuit,
   return gann_spn_connect(run, circuit);
 }
 
+gann_status gann_spn_keep_packed(gann_circuit *circuit, const gann_tensor *const *parameters,
+                                 int count) {
+  if (count == 0 || circuit->kept_parameters) return GANN_OK;
+  GANN_TRY(gann_spn_pack(&circuit->kept_packed, circuit, parameters, count));
+  GANN_ALLOC(circuit->kept_parameters, count);
+  for (int i = 0; i < count; i++) circuit->kept_parameters[i] = gann_borrow(parameters[i]);
+  return GANN_OK;
+}
+
+static bool is_kept(const gann_circuit *circuit, const gann_tensor *const *parameters) {
+  for (int i = 0; circuit->kept_parameters && i < circuit->shape_count; i++)
+    if (!gann_is_same_view(parameters[i], &circuit->kept_parameters[i])) return false;
+  return circuit->kept_parameters != NULL;
+}
+
 gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
                            const gann_tensor *const *parameters, int count,
                            const gann_tensor *x_or_null) {
@@ -118,6 +133,8 @@ gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
              circuit->shape_count, count);
   for (int i = 0; i < count; i++) GANN_CHECK(parameters[i], "spn: parameter %d is missing", i + 1);
   GANN_CHECK(count > 0 || x_or_null, "spn: the circuit has no parameters");
+  if (is_kept(circuit, parameters))
+    return gann_spn_resume(run, circuit, &circuit->kept_packed, x_or_null);
   if (x_or_null) GANN_TRY(flatten_data(&run->x, circuit, parameters, count, x_or_null));
   const gann_tensor *like = x_or_null ? &run->x : parameters[0];
   GANN_TRY(gann_check_floating("spn", like));

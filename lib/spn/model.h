@@ -22,6 +22,10 @@ gann_status gann_spn_start(gann_spn_run *run, const gann_circuit *circuit,
 // The same from the `packed` of an earlier run.
 gann_status gann_spn_resume(gann_spn_run *run, const gann_circuit *circuit,
                             const gann_tensor *packed, const gann_tensor *x_or_null);
+// Packs parameters that will never change, and that last as long as the circuit, for all later runs
+// with them. A circuit keeps only the first that it is given.
+gann_status gann_spn_keep_packed(gann_circuit *circuit, const gann_tensor *const *parameters,
+                                 int count);
 // Points the model and the pass at the run's tensors.
 gann_status gann_spn_connect(gann_spn_run *run, const gann_circuit *circuit);
 

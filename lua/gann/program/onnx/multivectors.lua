@@ -81,6 +81,10 @@ function forms.geometric_matmul(graph, args, result)
   return multiply(termsOf(graph, 'geometric_mul', args), a, b, #result.shape + 1, 'MatMul'):reshape(result.shape)
 end
 
+function forms.scale_multivectors(graph, args, result)
+  return (blades.split(graph, args.x, countOf(args)) * graph:of(args.factors)):reshape(result.shape)
+end
+
 function forms.multivector_norm(graph, args, result)
   local square = forms.scalar_product(graph, { algebra = args.algebra, a = args.x, b = args.x }, result)
   return square:apply('Abs'):apply('Sqrt')
