@@ -48,6 +48,7 @@ describe('data.table', function()
       assert.equal(MARCH_FIRST + seconds, read('when,n\n' .. text .. ',1\n'):get(1, 'when'), text)
     end
     assert.equal('word', read('when,n\n2024-02-30,1\n'):kind('when'))
+    assert.equal(MARCH_FIRST, read('when\n20240301\n', { kinds = { 'date' } }):get(1, 1))
   end)
 
   it('settles a doubtful spelling by the other columns or by an option, and otherwise refuses it', function()

@@ -179,9 +179,9 @@ local function patch(self, rows, views, fill)
   return frame.new(columns, rows._layout)
 end
 
--- The trees' mean posterior of each column's categories, or of its mean if it has none, for the rows of x that lack it.
--- The mixture's own posterior would follow whichever tree likes the row best, and so be noisier.
-local function averagePosteriors(self, x)
+-- By coding, for the rows of x that lack its variable: the trees' mean posterior of its categories, or of its mean if
+-- it has none; and the slopes' opinion. The mixture's own posterior would follow whichever tree likes the row best.
+local function averagePosteriors(self, x, forSlopes)
   local binned, places, most, hasMeans = {}, {}, 1, false
   for _, coding in ipairs(self.codings) do
     if coding.categories then binned[#binned + 1], places[coding] = coding.feature, #binned + 1 end
@@ -194,14 +194,14 @@ local function averagePosteriors(self, x)
     if #binned > 0 then posteriors = posteriors + queries.posterior(tree, evidence, wanted) / #trees end
     if hasMeans then means = means + queries.moments(tree, evidence) / #trees end
   end
-  local results = {}
-  for _, coding in ipairs(self.codings) do
+  local results, opinions = {}, self.slopes and slopes.opinions(self.slopes, forSlopes) or {}
+  for i, coding in ipairs(self.codings) do
     local values = coding.feature and x:select(2, coding.feature)
     local lacking = values and values:ne(values):nonzero():view(-1)
     if lacking and lacking:nElement() > 0 then
       local own = places[coding] and posteriors:select(2, places[coding]):narrow(2, 1, coding.categories)
         or means:select(2, coding.feature)
-      results[coding] = own:index(1, lacking):to('float64', 'cpu')
+      results[coding] = { own:index(1, lacking):to('float64', 'cpu'), opinions[i] and opinions[i]:index(1, lacking) }
     end
   end
   return results
@@ -209,25 +209,26 @@ end
 
 local function impute(self, rows)
   local x, views = encode(self, 'impute', rows, true)
-  local parts, perRow = {}, countFeatures(self) * self.circuit.modules[1].leaves.multiplicity
-  for _, coding in ipairs(self.codings) do perRow = math.max(perRow, #self.codings * (coding.categories or 1)) end
-  for _, chunk in ipairs(rows:size() > 0 and x:split(math.ceil(CHUNK_ELEMENTS / perRow)) or {}) do
-    for coding, part in pairs(gann.scope(averagePosteriors, self, chunk)) do
-      parts[coding] = parts[coding] or {}
-      table.insert(parts[coding], part)
-    end
+  local columns, perRow = {}, countFeatures(self) * self.circuit.modules[1].leaves.multiplicity
+  for i, coding in ipairs(self.codings) do
+    columns[i], perRow = views[coding], math.max(perRow, #self.codings * (coding.categories or 1))
   end
-  local columns, opinions = {}, {}
-  for i, coding in ipairs(self.codings) do columns[i] = views[coding] end
-  for i, means in pairs(self.slopes and next(parts) and slopes.means(self.slopes, columns, x) or {}) do
-    opinions[self.codings[i]] = means
+  local forSlopes = self.slopes and slopes.encode(self.slopes, columns, x) or x
+  local parts, step = {}, math.ceil(CHUNK_ELEMENTS / perRow)
+  for first = 1, rows:size(), step do
+    local count = math.min(step, rows:size() - first + 1)
+    local found = gann.scope(averagePosteriors, self, x:narrow(1, first, count), forSlopes:narrow(1, first, count))
+    for coding, pair in pairs(found) do
+      parts[coding] = parts[coding] or { {}, {} }
+      for k, part in ipairs(pair) do table.insert(parts[coding][k], part) end
+    end
   end
   return patch(self, rows, views, function(coding, holes)
     -- The variable is also missing where a cell has an unknown word, which stays.
     local values = x:select(2, coding.feature)
     local places = values:ne(values):long():cumsum():index(1, holes)
-    local opinion = opinions[coding] and opinions[coding]:index(1, holes)
-    return METHODS[coding.method].estimate(coding, gann.cat(parts[coding], 1):index(1, places), opinion)
+    local function gather(list) return list[1] and gann.cat(list, 1):index(1, places) end
+    return METHODS[coding.method].estimate(coding, gather(parts[coding][1]), gather(parts[coding][2]))
   end)
 end
 

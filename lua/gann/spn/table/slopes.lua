@@ -1,4 +1,4 @@
--- A second opinion on the means of missing numbers: small mixtures of multivariate Normals over a table's numbers,
+-- A second opinion on missing cells: small mixtures of multivariate Normals over a table's numbers,
 -- beside its words. The trees' states are steps, while these follow slopes, such as that of a total on its parts.
 local em = require('gann.spn.em').em
 local gann = require 'gann.namespace'
@@ -17,7 +17,7 @@ local EPOCHS, SMOOTHING, LEAST_DEVIATION = 15, 0.3, 0.03
 
 ---@class spn.Slopes: nn.Module
 ---@field numbers {column: integer, mean: number, deviation: number, least: number, most: number}[] by their codings
----@field words integer[] their variables
+---@field words {column: integer, feature: integer}[] by their codings, and their variables
 ---@field mixtures nn.Module[]
 local Slopes = Module.class('spn.Slopes')
 
@@ -29,7 +29,7 @@ local function encode(self, columns, x)
     local held = gann.where(cells:eq(cells), cells:clone():clamp(number.least, number.most), cells)
     parts[i] = ((held - number.mean) / number.deviation):unsqueeze(2)
   end
-  for _, feature in ipairs(self.words) do parts[#parts + 1] = x:narrow(2, feature, 1) end
+  for _, word in ipairs(self.words) do parts[#parts + 1] = x:narrow(2, word.feature, 1) end
   return gann.cat(parts, 2)
 end
 
@@ -51,7 +51,7 @@ local function learnMixture(z, choices, components, weights)
   return mixture
 end
 
-local slopes = {}
+local slopes = { encode = encode }
 
 --- Learns the slopes of a table, if it has two columns of numbers.
 ---@param codings spn.Coding[]
@@ -66,7 +66,7 @@ function slopes.fit(codings, columns, x, weights)
     if coding.method == 'bins' and coding.leaf ~= 'Categorical' and #self.numbers < MOST_NUMBERS then
       self.numbers[#self.numbers + 1] = describe(columns[i], i)
     elseif coding.method == 'words' and coding.categories <= MOST_CATEGORIES then
-      self.words[#self.words + 1] = coding.feature
+      self.words[#self.words + 1] = { column = i, feature = coding.feature }
       choices[#choices + 1] = { 'Categorical', categories = coding.categories }
     end
   end
@@ -85,20 +85,27 @@ function slopes.fit(codings, columns, x, weights)
   return self
 end
 
---- The posterior means of the columns that take part, by the positions of their codings.
+--- For the columns that take part, by the positions of their codings: the means of numbers, (rows), and the
+--- posteriors of words, (rows, categories or more).
 ---@param self spn.Slopes
----@param columns data.Column[]
----@param x gann.Tensor
+---@param rows gann.Tensor from `encode`
 ---@return table<integer, gann.Tensor>
-function slopes.means(self, columns, x)
-  local like = self.mixtures[1]:state()['3.logits']
-  local z, total, means = encode(self, columns, x):to(like:dtype(), like:device()), gann.DoubleTensor { 0 }, {}
-  for _, mixture in ipairs(self.mixtures) do total = total + queries.moments(mixture, z):to('float64', 'cpu') end
-  for i, number in ipairs(self.numbers) do
-    local mean = total:select(2, i) * (number.deviation / #self.mixtures) + number.mean
-    means[number.column] = mean:clamp(number.least, number.most)
+function slopes.opinions(self, rows)
+  local like, opinions = self.mixtures[1]:state()['3.logits'], {}
+  local z = rows:to(like:dtype(), like:device())
+  local function average(query, given)
+    local total = gann.DoubleTensor { 0 }
+    for _, mixture in ipairs(self.mixtures) do total = total + query(mixture, z, given):to('float64', 'cpu') end
+    return total / #self.mixtures
   end
-  return means
+  local means, places = average(queries.moments), {}
+  for i, number in ipairs(self.numbers) do
+    opinions[number.column] = (means:select(2, i) * number.deviation + number.mean):clamp(number.least, number.most)
+  end
+  for i = 1, #self.words do places[i] = #self.numbers + i end
+  local posteriors = #places > 0 and average(queries.posterior, { columns = places })
+  for i, word in ipairs(self.words) do opinions[word.column] = posteriors and posteriors:select(2, i) or nil end
+  return opinions
 end
 
 return slopes
