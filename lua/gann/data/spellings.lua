@@ -143,7 +143,7 @@ end
 -- Formats of strptime. Those that start with D or M have the day and the month in either order.
 local DATES = {
   '%Y-%m-%d', '%Y/%m/%d', '%Y.%m.%d', 'D/M/%Y', 'D-M-%Y', 'D/M/%y', '%d.%m.%Y', '%d %b %Y', '%d-%b-%Y', '%d-%b-%y',
-  '%d%b%Y', '%b %d %Y', '%b %d, %Y', '%Y-%b-%d', '%Y-%m', '%m/%Y', '%b %Y', '%b-%Y', '%Y%m%d', '',
+  '%d%b%Y', '%b %d %Y', '%b-%d-%Y', '%b %d, %Y', '%Y-%b-%d', '%Y-%m', '%m/%Y', '%b %Y', '%b-%Y', '%Y%m%d', '',
 }
 
 -- Makes a spelling write its dates as the sample has them.
