@@ -64,6 +64,6 @@ add_mutant(no_bounds_check cuda/tensor/reduce.cu cuda/common/reduce.cuh
 add_mutant(no_index_check cuda/tensor/index.cu cuda/tensor/index.cu
   "in_range ? values" "true ? values")
 add_mutant(lost_updates cuda/tensor/index.cu cuda/tensor/index.cu
-  "!add || !is_first" "!add")
+  "rank == 0 || !writes.agree(line, rank - 1, 2)" "true")
 add_mutant(no_alignment_check cuda/linear/mix.cu cuda/common/pack.cuh
   "% sizeof(Pack<float, WIDE>) == 0" "!= 1")
