@@ -37,7 +37,7 @@ local function load(folder, part)
 end
 
 --- Trains the model over one cycle of the learning rate, and prints its test accuracy. `options` may replace
---- gann.fit's `optimizer`, `batch_size` and `augment`. Returns the test set.
+--- gann.fit's `optimizer`, `batch_size` and `augment`.
 function fashion.train(model, args, options)
   options = options or {}
   local images, labels = load(args.data, 'train')
@@ -57,7 +57,6 @@ function fashion.train(model, args, options)
   print(('trained in %.0f s'):format(gann.clock() - start))
   local scores = gann.evaluate(model, testImages, testLabels, { metrics = { 'accuracy' } })
   print(('test accuracy %.1f%%'):format(100 * scores.accuracy))
-  return testImages, testLabels
 end
 
 return fashion

@@ -6,7 +6,7 @@ local optim = require 'gann.optim'
 local layers = require('gann.upstride').type0
 local fashion = dofile((arg[0]:match('^(.*/)') or '') .. 'fashion.lua')
 
-local args = fashion.parser('fashion_fast', 'Trains a CNN on Fashion-MNIST, for accuracy in little time.', 8):parse()
+local args = fashion.parser('fashion_fast', 'Trains a CNN on Fashion-MNIST, for accuracy in little time.', 5):parse()
 
 gann.setPrecision('bf16')
 gann.manualSeed(args.seed)
@@ -23,12 +23,8 @@ model:add(layers.BatchNormalization()):add(layers.ReLU()):add(layers.Dense(10))
 gann.predict(model, gann.zeros(1, 1, 28, 28)) -- so that the layers learn their sizes
 print(('%d parameters'):format(model:parameterCount()))
 
-local images, labels = fashion.train(model, args, {
+fashion.train(model, args, {
   optimizer = optim.AdamW(model, { lr = 4e-3, weight_decay = 0.1 }),
   batch_size = 128,
   augment = function(x, y) return data.randomFlip(x), y end,
 })
-
-local scores = gann.predict(model, images) + gann.predict(model, gann.flip(images, 4))
-local _, classes = scores:float():max(2)
-print(('with each image mirrored too, %.1f%%'):format(100 * classes:view(-1):eq(labels):float():mean():item()))
