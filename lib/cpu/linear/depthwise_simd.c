@@ -352,11 +352,9 @@ typedef struct job {
   const sweep *summed, *paired; // either may be NULL
   operands sums, pairs;         // the second has the weights' sums of every task
   ending end;
-  int64_t tasks;
+  int64_t tasks, list_size;
   tap_offsets *taps; // a list for each task
 } job;
-
-static int64_t list_size(const sweep *s) { return gann_round_up(s->taps, 8); }
 
 static void run_task(void *context, int64_t task) {
   const job *j = context;
@@ -368,7 +366,7 @@ static void run_task(void *context, int64_t task) {
     paired.weights += task * packed_size(j->paired);
     memset(paired.weights, 0, packed_size(j->paired) * sizeof(real));
   }
-  tap_offsets *taps = j->taps + task * list_size(j->summed ? j->summed : j->paired);
+  tap_offsets *taps = j->taps + task * j->list_size;
   for (int64_t line = lines.first, pair = pairs.first; line < lines.end || pair < pairs.end;) {
     bool lags = (pair - pairs.first) * (lines.end - lines.first) <
                 (line - lines.first) * (pairs.end - pairs.first);
@@ -388,12 +386,13 @@ static gann_status run_job(job j, real *grad_weight) {
   GANN_AUTO_FREE tap_offsets *taps = NULL;
   GANN_AUTO_FREE real *sums = NULL;
   int64_t size = packed_size(s);
-  GANN_ALLOC(taps, j.tasks * list_size(s));
+  j.list_size = gann_round_up(s->taps, 8);
+  GANN_ALLOC(taps, j.tasks * j.list_size);
   if (j.paired) GANN_ALLOC(sums, j.tasks * size);
   j.taps = taps;
   j.pairs.weights = sums;
   gann_run_tasks(threads, j.tasks, run_task, &j);
-  if (!j.paired) return GANN_OK;
+  if (!sums) return GANN_OK;
   for (int64_t task = 1; task < j.tasks; task++) {
     for (int64_t i = 0; i < size; i += LANES)
       vec_add_to(sums + i, vec_load(sums + task * size + i), LANES);
