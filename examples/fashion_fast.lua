@@ -6,7 +6,7 @@ local optim = require 'gann.optim'
 local layers = require('gann.upstride').type0
 local fashion = dofile((arg[0]:match('^(.*/)') or '') .. 'fashion.lua')
 
-local args = fashion.parser('fashion_fast', 'Trains a CNN on Fashion-MNIST, for accuracy in little time.', 5):parse()
+local args = fashion.parser('fashion_fast', 'Trains a CNN on Fashion-MNIST, for accuracy in little time.', 7):parse()
 
 gann.setPrecision('bf16')
 gann.manualSeed(args.seed)
