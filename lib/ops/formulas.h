@@ -53,6 +53,7 @@ GANN_REAL_FORMULA gann_real gann_unary_value(gann_unary_function f, gann_real x)
   case GANN_ERF: return erf(x);
   case GANN_SIGMOID: return gann_sigmoid(x);
   case GANN_RECTIFY: return x <= 0 ? (alpha == 0 ? 0 : alpha * x) : x;
+  case GANN_THRESHOLD: return x <= alpha ? beta : x;
   case GANN_ELU: return beta * (x > 0 ? x : alpha * expm1(x));
   case GANN_SOFTPLUS: return gann_softplus(alpha * x) / alpha;
   case GANN_SOFTSIGN: return isinf(x) ? gann_sign(x) : x / (1 + fabs(x));
@@ -98,6 +99,7 @@ GANN_REAL_FORMULA gann_real gann_unary_gradient(gann_unary_function f, gann_real
   case GANN_ERF: return grad * (gann_real)M_2_SQRTPI * exp(-p * p);
   case GANN_SIGMOID: return grad * p * (1 - p);
   case GANN_RECTIFY: return p <= 0 ? (alpha == 0 ? 0 : alpha * grad) : grad;
+  case GANN_THRESHOLD: return p <= alpha ? 0 : grad;
   case GANN_ELU: return grad * beta * (p > 0 ? 1 : alpha * exp(p));
   case GANN_SOFTPLUS: return grad * gann_sigmoid(alpha * p);
   case GANN_SOFTSIGN: return grad / ((1 + fabs(p)) * (1 + fabs(p)));

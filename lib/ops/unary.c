@@ -7,10 +7,10 @@
 
 const char *gann_unary_name(gann_unary_op op) {
   static const char *const names[GANN_UNARY_OP_COUNT] = {
-      "neg",  "abs",      "sign",     "floor", "ceil", "round",  "trunc",    "clamp",   "pow",
-      "sqrt", "rsqrt",    "exp",      "expm1", "log",  "log1p",  "sin",      "cos",     "tan",
-      "asin", "acos",     "atan",     "sinh",  "cosh", "tanh",   "erf",      "sigmoid", "relu",
-      "elu",  "softplus", "softsign", "silu",  "gelu", "lgamma", "polygamma"};
+      "neg",  "abs",      "sign",     "floor", "ceil", "round",  "trunc",     "clamp",    "pow",
+      "sqrt", "rsqrt",    "exp",      "expm1", "log",  "log1p",  "sin",       "cos",      "tan",
+      "asin", "acos",     "atan",     "sinh",  "cosh", "tanh",   "erf",       "sigmoid",  "relu",
+      "elu",  "softplus", "softsign", "silu",  "gelu", "lgamma", "polygamma", "threshold"};
   return names[op];
 }
 
@@ -100,6 +100,7 @@ static gann_term curvature(gann_expression *e, gann_unary_function f, gann_term 
   case GANN_TRUNC:
   case GANN_CLAMP:
   case GANN_RECTIFY:
+  case GANN_THRESHOLD:
   case GANN_UNARY_OP_COUNT: break;
   }
   return NULL;

@@ -40,9 +40,9 @@ static void integer_binary(const gann_run *run, void *context) {
   }
 }
 
-// A clamp's bounds as float32 sees them, so that an element on a bound counts as inside.
+// A clamp's bounds or a threshold as float32 sees them, so that an element may equal one.
 static gann_unary_function rounded_for(gann_dtype dtype, gann_unary_function f) {
-  if (dtype != GANN_FLOAT32 || f.op != GANN_CLAMP) return f;
+  if (dtype != GANN_FLOAT32 || (f.op != GANN_CLAMP && f.op != GANN_THRESHOLD)) return f;
   return (gann_unary_function){f.op, (float)f.alpha, (float)f.beta};
 }
 
@@ -71,7 +71,7 @@ gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype) {
 enum { TRANSCENDENTAL = 4 };
 
 static int unary_cost(gann_unary_op op) {
-  return op <= GANN_CLAMP || op == GANN_RECTIFY ? 1 : TRANSCENDENTAL;
+  return op <= GANN_CLAMP || op == GANN_RECTIFY || op == GANN_THRESHOLD ? 1 : TRANSCENDENTAL;
 }
 
 static gann_status unary(const gann_tensor *out, const gann_unary_function *f,

@@ -116,6 +116,7 @@ static void value(const gann_run *run, void *context) {
   case GANN_ROUND: STORE_EACH(run, vec_round(X)); break;
   case GANN_TRUNC: STORE_EACH(run, vec_trunc(X)); break;
   case GANN_CLAMP: STORE_EACH(run, vec_min(vec_splat(beta), vec_max(vec_splat(alpha), X))); break;
+  case GANN_THRESHOLD: STORE_EACH(run, vec_select(X <= alpha, vec_splat(beta), X)); break;
   case GANN_POWER: STORE_EACH(run, power(X, f.alpha)); break;
   case GANN_SQRT: STORE_EACH(run, vec_sqrt(X)); break;
   case GANN_RSQRT: STORE_EACH(run, 1 / vec_sqrt(X)); break;
@@ -163,6 +164,7 @@ static void gradient(const gann_run *run, void *context) {
   case GANN_NEG: STORE_EACH(run, -GRAD); break;
   case GANN_ABS: STORE_EACH(run, GRAD * vec_sign(P)); break;
   case GANN_CLAMP: STORE_EACH(run, vec_keep(~((P < alpha) | (P > beta)), GRAD)); break;
+  case GANN_THRESHOLD: STORE_EACH(run, vec_keep(~(P <= alpha), GRAD)); break;
   case GANN_POWER:
     STORE_EACH(run, f.alpha == 0 ? (vec){0} : GRAD * alpha * power(P, f.alpha - 1));
     break;

@@ -69,6 +69,7 @@ typedef enum gann_unary_op {
   GANN_GELU,
   GANN_LGAMMA,    // log |gamma(x)|
   GANN_POLYGAMMA, // its derivative of order alpha + 1
+  GANN_THRESHOLD, // x above alpha, else beta
   GANN_UNARY_OP_COUNT
 } gann_unary_op;
 

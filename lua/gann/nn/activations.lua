@@ -133,9 +133,7 @@ function nn.Threshold:init(threshold, value, inplace)
   self.val = check.number('Threshold: the value', value or 0)
 end
 
-function nn.Threshold:updateOutput(x)
-  return base.gann.where(check.tensor('the input', x):le(self.threshold), self.val, x)
-end
+function nn.Threshold:updateOutput(x) return core.unary(C.GANN_THRESHOLD, x, self.threshold, self.val) end
 
 --- Probabilities along an axis: by default the second, or a vector's only one.
 nn.SoftMax = Module.class('nn.SoftMax')

@@ -43,6 +43,8 @@ function UNARY.relu(x, slope)
   return slope == 0 and x:apply('Relu') or x.graph:node('LeakyRelu', { x }, { alpha = { float = slope } })
 end
 
+function UNARY.threshold(x, threshold, value) return x:is('LessOrEqual', threshold):choose(value, x) end
+
 function UNARY.expm1(x)
   local half = (x / 2):apply('Tanh')
   return x:apply('Abs'):is('Less', 1):choose(2 * half / (1 - half), x:apply('Exp') - 1)
