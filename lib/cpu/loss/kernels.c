@@ -8,7 +8,10 @@
 
 static gann_normalizer exponentiate(void *out, const void *x, int64_t count, gann_dtype dtype) {
   gann_normalizer row = {-INFINITY, 0};
-  for (int64_t i = 0; i < count; i++) row.shift = fmax(row.shift, gann_load(x, dtype, i));
+  for (int64_t i = 0; i < count; i++) { // gcc 12 for aarch64 crashes on this loop with fmax
+    double value = gann_load(x, dtype, i);
+    if (value > row.shift) row.shift = value;
+  }
   if (row.shift == -INFINITY) row.shift = 0;
   for (int64_t i = 0; i < count; i++) {
     double power = exp(gann_load(x, dtype, i) - row.shift);

@@ -10,8 +10,10 @@
 static void plain_forward(const gann_panel *panel, const void *logarithm) {
   for (int64_t line = 0; line < panel->width; line++) {
     double shift = -INFINITY, sum = 0;
-    for (int64_t i = 0; i < panel->length; i++)
-      shift = fmax(shift, gann_panel_load(panel, 1, line, i));
+    for (int64_t i = 0; i < panel->length; i++) { // gcc 12 for aarch64 crashes on it with fmax
+      double x = gann_panel_load(panel, 1, line, i);
+      if (x > shift) shift = x;
+    }
     if (shift == -INFINITY) shift = 0;
     for (int64_t i = 0; i < panel->length; i++)
       sum += exp(gann_panel_load(panel, 1, line, i) - shift);
