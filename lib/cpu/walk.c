@@ -12,7 +12,7 @@ static bool continues(const gann_walk_axis *inner, const gann_walk_axis *outer) 
 void gann_merge_axes(gann_layout *layout, const gann_tensor *const tensors[GANN_WALK_OPERANDS],
                      int leader) {
   int operands = 0, ndim = 0, order[GANN_MAX_DIMS];
-  for (; operands < GANN_WALK_OPERANDS && tensors[operands]; operands++) {
+  for (; operands < GANN_WALK_OPERANDS && (operands <= leader || tensors[operands]); operands++) {
     layout->data[operands] = gann_data(tensors[operands]);
     layout->dtype[operands] = tensors[operands]->dtype;
     layout->item_size[operands] = (int64_t)gann_dtype_size(tensors[operands]->dtype);

@@ -134,7 +134,7 @@ gann_status gann_solve(gann_tensor *x, const gann_tensor *a, const gann_tensor *
              GANN_SIZES(b));
   GANN_EXPRESSION(e);
   gann_term side = has_vectors ? EX(e, gann_unsqueeze, b, b->shape.ndim) : b;
-  GANN_TRY(e->status);
+  if (!side) return e->status;
   GANN_TRY(gann_check_matrices("solve", side, false));
 
   gann_shape of_a = without_last(a->shape, 2), of_b = without_last(side->shape, 2), shape;

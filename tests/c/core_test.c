@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "core/op.h"
 #include "core/memory.h"
+#include "core/op.h"
 #include "core/random.h"
 #include "gann.h"
 

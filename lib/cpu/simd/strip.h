@@ -20,8 +20,9 @@ GANN_INLINE strip strip_at(const gann_panel *panel, bool across, int64_t line) {
              .lanes = across ? gann_min(panel->width - line, LANES)
                              : panel->length - (vectors - 1) * LANES};
   for (int t = 0; t < GANN_LINE_OPERANDS; t++) {
-    if (panel->boxes[t].data) s.data[t] = gann_box_row(&panel->boxes[t], line, 0);
-    s.step[t] = across ? panel->boxes[t].stride[0] : LANES;
+    const gann_box *box = &panel->boxes[t > 0 && panel->boxes[t].data ? t : 0]; // if t is absent
+    s.data[t] = gann_box_row(box, line, 0);
+    s.step[t] = across ? box->stride[0] : LANES;
   }
   return s;
 }

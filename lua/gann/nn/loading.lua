@@ -2,9 +2,11 @@
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
-local Module = require 'gann.nn.call'
 local options = require 'gann.options'
 local slots = require 'gann.nn.state'
+
+---@class nn.Module
+local Module = require 'gann.nn.call'
 
 local NONE, MOST_NAMES_SHOWN = {}, 8
 
@@ -42,6 +44,7 @@ local function renamedByTable(rules, name)
   return name
 end
 
+---@return fun(name: string, tensor: gann.Tensor): string|false, gann.Tensor?
 local function readRenaming(given)
   if type(given) == 'function' then return given end
   local rules = {}

@@ -44,8 +44,9 @@ local function learns(module, tensor) return not module.frozen and not stopped[t
 function Module:_markFrozen()
   for _, slot in ipairs(self._slots or NONE) do
     local tensor = slot.isParameter and slot.tensor
-    local isFrozen = tensor and tensor:isFloating() and not core.has_history(tensor)
-    if isFrozen then tensor:requiresGrad():requiresGrad(false) end
+    if tensor and tensor:isFloating() and not core.has_history(tensor) then
+      tensor:requiresGrad():requiresGrad(false)
+    end
   end
 end
 

@@ -20,6 +20,8 @@ local optim = {}
 ---@class optim.Average: gann.Object
 ---@field decay number
 ---@field _entries table<string, {tensor: gann.Tensor?, mean: gann.Tensor, slot: any}> by name
+---@field _slots ffi.cdata* the entries, as C takes them
+---@field _count integer
 ---@overload fun(model: any, settings?: table): optim.Average
 local Average = class.define('optim.Average')
 optim.Average = Average

@@ -20,6 +20,7 @@ local function isFinite(number) return math.abs(number) < math.huge end
 local function dot(a, b) return a:dot(b):item() end
 
 -- -H g, by the two-loop recursion over pairs of a step s and the change y in the gradient, oldest first.
+---@param gradient gann.Tensor
 local function directionOf(gradient, history)
   local direction, shares = -gradient, {}
   for i = #history, 1, -1 do
@@ -140,7 +141,7 @@ function optim.lbfgs(feval, x, config, state)
       '%s: the gradient is %s, not %s', owner, gradient:size(), x:size())
     return lossOf(owner, loss), gradient:detach():clone():view(-1)
   end, reached, {
-    iterations = chosen.maxIter, evaluations = chosen.maxEval or 1.25 * chosen.maxIter, history = chosen.nCorrection,
+    iterations = chosen.maxIter, evaluations = chosen.maxEval or (1.25 * chosen.maxIter), history = chosen.nCorrection,
     lr = chosen.learningRate, gradient = chosen.tolFun, change = chosen.tolX,
   }, history)
   core.copy(x, (succeeded and found or reached):viewAs(x))
@@ -216,7 +217,7 @@ function LBFGS:step(objective, factor)
   scatter(succeeded and found or start, parameters)
   errors.rethrow(succeeded, found)
   self._history, self.steps = history, self.steps + 1
-  return first
+  return first --[[@as number]]
 end
 
 function LBFGS:_memory() return currentParameters(self) and { unpack(self._history) } end

@@ -76,7 +76,7 @@ function plateaus.checkSchedule(what, value)
 end
 
 --- The plateaus, each once, among the schedules of an optimizer and of its groups, and in one more.
----@param optimizer optim.Optimizer
+---@param optimizer optim.Optimizer|{}
 ---@param schedule? optim.Schedule
 ---@return optim.Plateau[]
 function plateaus.of(optimizer, schedule)

@@ -17,11 +17,14 @@ local batches = {}
 ---@field weight? number as objective.weigh leaves it, and the next
 ---@field divisors? number[]
 
+---@alias gann.BatchLoader fun(choose?: fun(size: integer): gann.Tensor|true|nil): gann.Batch
+---@alias gann.BatchIterator fun(): gann.BatchLoader?
+
 --- `epoch(number)` iterates over functions that each load a batch. Loading is a step of its own, so
 --- that it can happen inside a scope, or be skipped. Given a function from the batch's size to the numbers of
 --- samples, it loads those alone; all for true, and nothing for nil.
 ---@class gann.BatchSource
----@field epoch fun(number: integer): fun(): (fun(choose?: fun(size: integer): gann.Tensor|true|nil): gann.Batch)?
+---@field epoch fun(number: integer): gann.BatchIterator
 ---@field length? integer the batches in an epoch
 ---@field data? gann.Batch all of it, unless it comes from an iterator
 ---@field meanWeight? number

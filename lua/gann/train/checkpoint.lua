@@ -86,7 +86,7 @@ end
 --- Replaces the run's checkpoint in one step, unless the model has gone bad since.
 ---@param run gann.Run
 function checkpoint.write(run)
-  local path, saved = run.options.checkpoint, snapshot.take(run)
+  local path, saved = run.options.checkpoint, snapshot.take(run) --[[@as table]]
   local function refuseNaN(name, tensor)
     local squares = tensor:isFloating() and core.sum_of_squares({ tensor }, 1) or 0
     errors.check(squares == squares, 'gann.fit: %s holds NaN, so %s stays as it was', name, path)

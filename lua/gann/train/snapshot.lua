@@ -141,7 +141,8 @@ end
 ---@param run gann.Run
 ---@return table<table, table>
 function snapshot.initialFields(run)
-  local beside, initial = { Module.isModule(run.criterion) and run.criterion or nil }, {}
+  local beside = { Module.isModule(run.criterion) and run.criterion or nil } ---@type any[]
+  local initial = {}
   for _, source in ipairs(run.optimizer._sources or NONE) do beside[#beside + 1] = source end
   for _, owner in pairs(ownersOf(run, beside)) do initial[owner] = initial[owner] or copyOf((plainFields(owner))) end
   return handles.keep(initial)

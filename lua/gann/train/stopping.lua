@@ -60,7 +60,7 @@ function stopping.best(rule, best, record, run)
   local score = rule.sign * check.choice('gann.fit: early_stopping: monitor', rule.monitor, record)
   local improved = score < (best and best.score - rule.min_delta or math.huge)
   if not improved then return best end
-  best = rule.restore_best and snapshot.copy(run) or {}
+  best = rule.restore_best and snapshot.copy(run) --[[@as table]] or {}
   best.epoch, best.score = record.epoch, score
   return best
 end
