@@ -1,4 +1,3 @@
-local calibration = require 'gann.tree.plans.calibration'
 local choice = require 'gann.tree.plans.choice'
 local plans = require 'gann.tree.plans'
 
@@ -27,32 +26,19 @@ describe('the choice among plans', function()
       pick { recorded(10), predicted(8, 0.3) },
     })
   end)
-end)
 
-describe("a plan's usual error", function()
-  -- Nested loops, one above another, over a join that keeps one row of a scan's.
-  local function planOf(loops, scanned)
-    local function operator(kind, rows, outer)
-      local inner = '{"Node Type": "Result", "Total Cost": 1, "Plan Rows": 1}'
-      return ('{"Node Type": "%s", "Total Cost": 9, "Plan Rows": %d, "Plans": [%s]}')
-        :format(kind, rows, outer and outer .. ', ' .. inner or '')
-    end
-    local plan = operator('Hash Join', 1, operator('Seq Scan', scanned))
-    for _ = 1, loops do plan = operator('Nested Loop', 1, plan) end
-    return plans.parse(('{"Plan": %s, "Execution Time": 1}'):format(plan))[1]
-  end
-
-  it('grows with the nested loops, and with the rows that are dropped before one', function()
-    local list, groups, predicted = {}, {}, {}
-    for loops = 0, 4 do
-      for _, scanned in ipairs { 1, 100, 10000 } do
-        local i, drop = #list + 1, loops > 0 and math.log(scanned) or 0
-        list[i], groups[i] = planOf(loops, scanned), { i }
-        predicted[i] = (-1) ^ i * (0.2 + 0.3 * math.log(1 + loops) + 0.05 * drop)
+  it('distrusts a plan whose nested loop relies on a join to drop most rows', function()
+    local function dropOf(kind)
+      local function operator(name, rows, children)
+        return ('{"Node Type": "%s", "Total Cost": 9, "Plan Rows": %d, "Plans": [%s]}'):format(name, rows, children)
       end
+      local small = operator('Result', 1, '')
+      local join = operator('Hash Join', 10, operator('Seq Scan', 1e7, '') .. ', ' .. small)
+      return choice.dropOf(plans.parse(('{"Plan": %s}'):format(operator(kind, 1, join .. ', ' .. small)))[1])
     end
-    local fitted = calibration.fit(list, groups, predicted)
-    assert.near(0.2 + 0.3 * math.log(8) + 0.05 * math.log(1e6), calibration.errorOf(fitted, planOf(7, 1e6)), 0.01)
-    assert.near(0.2, calibration.errorOf(fitted, planOf(0, 1e6)), 0.01)
+    assert.near(math.log(1e6), dropOf('Nested Loop'), 1e-9)
+    assert.equal(0, dropOf('Hash Join'))
+    local function estimate(drop) return { logTime = 5, error = 0.1, votes = { 5, 5 }, drop = drop } end
+    assert.same({ 2, 1 }, { pick { estimate(math.log(1e6)), estimate(0) }, pick { estimate(0), estimate(0) } })
   end)
 end)

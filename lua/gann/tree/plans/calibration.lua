@@ -1,6 +1,5 @@
 -- How wrong a model is on queries that it has not seen. Each network leaves a fold of the queries out of its
 -- training, and its errors on those give the intervals and the caution of `choose`.
-local binary = require 'gann.tree.plans.binary'
 local check = require 'gann.check'
 local runs = require 'gann.tree.plans.runs'
 local statistics = require 'gann.tree.plans.statistics'
@@ -8,9 +7,8 @@ local statistics = require 'gann.tree.plans.statistics'
 local calibration = {}
 
 ---@class plans.Calibration
----@field base number the mean absolute error in log time is base + per_loop logLoops + per_drop logDrop
+---@field base number the mean absolute error in log time is base + per_loop log(1 + the plan's nested loops)
 ---@field per_loop number
----@field per_drop number
 ---@field quantiles number[] of the signed errors, in units of that, at equal steps from the least to the largest
 ---@field stake number the milliseconds that another plan must promise to save
 
@@ -18,8 +16,7 @@ local FOLDS = 10
 local LEAST_ERROR = 0.02 -- in log time: no plan's time repeats better
 local QUANTILES = 201
 -- Where every default plan may turn out twice as fast as predicted, a saving must be this many typical queries.
-local STAKE = 9
-local BACKFITTING_ROUNDS = 30
+local STAKE = 10.5
 
 local function eachOperator(operator, visit)
   visit(operator)
@@ -87,42 +84,11 @@ local function logLoops(run)
   return math.log(1 + count)
 end
 
--- The planner is most often wrong about the rows that joins drop. Returns the logarithm of the largest factor by which
--- it expects the outer rows to shrink before they reach a nested loop, and the most rows along the node's outer side.
-local function logDrop(node)
-  local rows = math.max(node.rows, 1)
-  if not node.left then return 0, rows end
-  local drop, peak = logDrop(node.left)
-  if node.right then drop = math.max(drop, (logDrop(node.right))) end
-  if node.operator and node.operator['Node Type'] == 'Nested Loop' then
-    drop = math.max(drop, math.log(peak / math.max(node.left.rows, 1)))
-  end
-  return drop, math.max(peak, rows)
-end
-
 --- The mean absolute error to expect in a plan's predicted log time.
 ---@param self plans.Calibration
 ---@param run plans.Run
 ---@return number
-function calibration.errorOf(self, run)
-  local drop = logDrop(binary.fromRun(run))
-  return math.max(self.base + self.per_loop * logLoops(run) + self.per_drop * drop, LEAST_ERROR)
-end
-
--- Least squares for sizes = base + per_loop loops + per_drop drops, with slopes from 0 to 1, by backfitting.
-local function fitErrors(loops, drops, sizes)
-  local function lineBeside(xs, others, otherSlope)
-    local residuals = {}
-    for i, size in ipairs(sizes) do residuals[i] = size - otherSlope * others[i] end
-    return statistics.fitLine(xs, residuals, 0, 1)
-  end
-  local byLoops, byDrops = nil, { slope = 0 }
-  for _ = 1, BACKFITTING_ROUNDS do
-    byLoops = lineBeside(loops, drops, byDrops.slope)
-    byDrops = lineBeside(drops, loops, byLoops.slope)
-  end
-  return { base = byDrops.intercept, per_loop = byLoops.slope, per_drop = byDrops.slope }
-end
+function calibration.errorOf(self, run) return math.max(self.base + self.per_loop * logLoops(run), LEAST_ERROR) end
 
 -- The median time of a query's best plan, times the share of default plans that ran twice as fast as predicted.
 -- Leaving such a default is what makes a regression.
@@ -143,17 +109,14 @@ end
 ---@param predicted table<integer, number>
 ---@return plans.Calibration?
 function calibration.fit(list, groups, predicted)
-  local errors, loops, drops, sizes = {}, {}, {}, {}
+  local errors, loops, sizes = {}, {}, {}
   for i, run in ipairs(list) do
     errors[i] = predicted[i] and runs.logTime(run.milliseconds) - predicted[i]
-    if errors[i] then
-      local k = #sizes + 1
-      loops[k], drops[k], sizes[k] = logLoops(run), logDrop(binary.fromRun(run)), math.abs(errors[i])
-    end
+    if errors[i] then loops[#sizes + 1], sizes[#sizes + 1] = logLoops(run), math.abs(errors[i]) end
   end
   if #sizes == 0 then return nil end
-  local self = fitErrors(loops, drops, sizes)
-  self.quantiles, self.stake = {}, findStake(list, groups, errors)
+  local line = statistics.fitLine(loops, sizes, 0, 1)
+  local self = { base = line.intercept, per_loop = line.slope, quantiles = {}, stake = findStake(list, groups, errors) }
   local scaled = {}
   for i, signed in pairs(errors) do table.insert(scaled, signed / calibration.errorOf(self, list[i])) end
   table.sort(scaled)
@@ -177,9 +140,7 @@ end
 ---@return plans.Calibration
 function calibration.check(self)
   check.type('the calibration', self, 'table')
-  for _, name in ipairs { 'base', 'per_loop', 'per_drop', 'stake' } do
-    check.number('the calibration: ' .. name, self[name])
-  end
+  for _, name in ipairs { 'base', 'per_loop', 'stake' } do check.number('the calibration: ' .. name, self[name]) end
   for i = 1, QUANTILES do check.number('a quantile', check.type('the quantiles', self.quantiles, 'table')[i]) end
   return self
 end

@@ -1,18 +1,40 @@
 -- When to leave the planner's own plan. A wrong pick can cost far more than a right one saves, so plans are compared
--- by their cautious times: the prediction, made worse by the error that is usual for such a plan.
+-- by their cautious times: the prediction, made worse by the error that is usual for such a plan and by how far
+-- it trusts the planner's row counts.
+local binary = require 'gann.tree.plans.binary'
+
 local choice = {}
 
 --- What is known of one candidate.
 ---@class plans.Estimate
 ---@field logTime number
 ---@field error number the mean absolute error to expect in it
+---@field drop? number from `choice.dropOf`; absent if the time was recorded
 ---@field votes? number[] each network's own log time; absent if the time was recorded
 ---@field timedOut? boolean
 
--- How much the usual error and the networks' disagreement count, and the least gain, all in log time.
-local ERROR_WEIGHT, DISAGREEMENT_WEIGHT, MARGIN = 1.25, 1.5, 0.05
+-- How much a drop in rows counts, and the least gain, in log time.
+local DROP_WEIGHT, MARGIN = 0.02, 0.05
 
-local function cautious(estimate) return estimate.logTime + ERROR_WEIGHT * estimate.error end
+-- Also returns the most rows along the node's outer side.
+local function dropBelow(node)
+  local rows = math.max(node.rows, 1)
+  if not node.left then return 0, rows end
+  local drop, peak = dropBelow(node.left)
+  if node.right then drop = math.max(drop, (dropBelow(node.right))) end
+  if node.operator and node.operator['Node Type'] == 'Nested Loop' then
+    drop = math.max(drop, math.log(peak / math.max(node.left.rows, 1)))
+  end
+  return drop, math.max(peak, rows)
+end
+
+--- The logarithm of the largest factor by which the planner expects rows to shrink before they drive a nested loop.
+--- If they do not, the loop runs that many times as often.
+---@param run plans.Run
+---@return number
+function choice.dropOf(run) return (dropBelow(binary.fromRun(run))) end
+
+local function cautious(estimate) return estimate.logTime + estimate.error + DROP_WEIGHT * (estimate.drop or 0) end
 
 -- The deviation, over the networks, of the gain from one plan to another.
 local function disagreement(from, to)
@@ -27,7 +49,7 @@ end
 local function isConvincing(default, other, stake)
   if other.timedOut then return false end
   if not (default.votes or other.votes) then return default.logTime - other.logTime > MARGIN end
-  local from, to = cautious(default) - DISAGREEMENT_WEIGHT * disagreement(default, other), cautious(other)
+  local from, to = cautious(default) - disagreement(default, other), cautious(other)
   return from - to > MARGIN and math.exp(from) - math.exp(to) > stake
 end
 
