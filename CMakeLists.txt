@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(gann VERSION 0.1.0 LANGUAGES C
+project(gann VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "Neural networks over geometric algebras, sum-product networks and tree convolution")
 include(GNUInstallDirs)
 

@@ -11,7 +11,7 @@ describe('the choice among plans', function()
 
   it('needs a gain beyond the disagreement of the networks', function()
     assert.same({ 2, 1, 1 }, {
-      pick { predicted(100), predicted(50) }, pick { predicted(100, 0, 0.5), predicted(50) },
+      pick { predicted(100, 0, 0.6), predicted(50) }, pick { predicted(100, 0, 0.7), predicted(50) },
       pick { predicted(100), predicted(98) },
     })
   end)
