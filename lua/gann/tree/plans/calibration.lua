@@ -16,7 +16,7 @@ local FOLDS = 10
 local LEAST_ERROR = 0.02 -- in log time: no plan's time repeats better
 local QUANTILES = 201
 -- Where every default plan may turn out twice as fast as predicted, a saving must be this many typical queries.
-local STAKE = 10.5
+local STAKE = 21
 
 local function eachOperator(operator, visit)
   visit(operator)

@@ -14,7 +14,7 @@ local choice = {}
 ---@field timedOut? boolean
 
 -- How much a drop in rows counts, and the least gain, in log time.
-local DROP_WEIGHT, MARGIN = 0.02, 0.05
+local DROP_WEIGHT, MARGIN = 0.05, 0.05
 
 -- Also returns the most rows along the node's outer side.
 local function dropBelow(node)
