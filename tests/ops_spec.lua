@@ -78,7 +78,7 @@ end)
 
 describe('the layers', function()
   it('all have a case', function()
-    local seen, missing = { ['nn.Module'] = true, ['nn.Container'] = true }, {}
+    local seen, missing, abstract = {}, {}, require('gann.nn').Module.updateOutput
     cases.each(function(_, case)
       local layer = select(3, cases.draw(case, 1, SMALL))
       if layer then layer:apply(function(module) seen[module.className] = true end) end
@@ -90,7 +90,8 @@ describe('the layers', function()
     } do
       for _, value in pairs(namespace) do
         local Class = require('gann.class').unbound(value)
-        local name = type(Class) == 'table' and Class.updateOutput and rawget(Class, 'className')
+        local computes = type(Class) == 'table' and Class.updateOutput and Class.updateOutput ~= abstract
+        local name = computes and rawget(Class, 'className')
         if name and not seen[name] then table.insert(missing, name) end
       end
     end

@@ -36,8 +36,8 @@ static void multiply_on_four_threads(void) {
   calls = overlaps = threaded_calls = 0;
 #pragma omp parallel num_threads(4)
   {
-    double a = 1, b = 1, c = 0;
-    gann_blas_gemm(&(gann_gemm){GANN_FLOAT64, 1, 1, 1, {&a, 1, 1}, {&b, 1, 1}, {&c, 1, 1}, false});
+    double a[4] = {0}, b[4] = {0}, c[4] = {0}; // a single row or column would go to gemv
+    gann_blas_gemm(&(gann_gemm){GANN_FLOAT64, 2, 2, 2, {a, 2, 1}, {b, 2, 1}, {c, 2, 1}, false});
   }
   assert_int_equal(calls, 4);
 }

@@ -32,7 +32,7 @@ GANN_INLINE wide wide_select(wide_mask mask, wide yes, wide no) {
 GANN_INLINE wide_mask wide_first_lanes(int64_t count) {
   wide_mask lanes;
   for (int i = 0; i < WIDE_LANES; i++) lanes[i] = i;
-  return lanes < count;
+  return (lanes - count) >> 63; // gcc 12 crashes on lanes < count where vectors are emulated
 }
 
 GANN_INLINE wide widened(narrow v) {
