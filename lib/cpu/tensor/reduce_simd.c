@@ -120,6 +120,8 @@ GANN_INLINE void fold_rows(method m, plane p) {
 
 // As many vectors of columns as keep their totals in registers.
 enum { STRIPE = 8 };
+// As many long rows as the prefetcher follows at once.
+enum { BAND = 8 };
 
 // Folds a stripe down `depth` rows, reading whole cache lines of each.
 GANN_INLINE void fold_stripe(method m, int64_t *totals, const char *from, int64_t step,
@@ -140,8 +142,9 @@ GANN_INLINE void fold_stripe(method m, int64_t *totals, const char *from, int64_
 
 // Each column has one total, or one for each row.
 GANN_INLINE void fold_columns(method m, plane p) {
-  const int64_t depth = p.total_stride == 0 ? p.rows : 1;
-  for (int64_t row = 0; row < p.rows; row += depth) {
+  const int64_t band = p.total_stride != 0 ? 1 : p.columns > STRIPE * WIDE_LANES ? BAND : p.rows;
+  for (int64_t row = 0; row < p.rows; row += band) {
+    const int64_t depth = gann_min(band, p.rows - row);
     const char *terms = p.terms + row * p.term_stride;
     int64_t *totals = p.totals + row * p.total_stride, i = 0;
     const int64_t stripe = (int64_t)STRIPE * WIDE_LANES;
