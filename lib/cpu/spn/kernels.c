@@ -8,7 +8,7 @@ gann_status gann_spn_do(const gann_spn_job *job) {
   const spn_graph *graph = &job->model->graph;
 #pragma omp parallel num_threads(gann_team_for(4 * graph->table_size))
   {
-#pragma omp for schedule(dynamic, 4) nowait
+#pragma omp for schedule(guided, 4) nowait
     for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
 #pragma omp for schedule(dynamic, 16) nowait
     for (int n = graph->node_count - 1; n >= 0; n--)

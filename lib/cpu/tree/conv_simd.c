@@ -2,6 +2,7 @@
 // neighbour. A tile of the result stays in registers and reads its rows where they lie, so the
 // neighbourhoods are never written out.
 #include "core/memory.h"
+#include "cpu/simd/vec_shuffle.h"
 #include "cpu/tree/pairs.h"
 
 enum {
@@ -46,18 +47,44 @@ static real *panel_of(const convolution *c, int64_t panel, int tap) {
   return c->panels + (panel * GANN_TREE_TAPS + tap) * c->inputs * PANEL;
 }
 
-static void pack_panel(const convolution *c, int64_t panel) {
-  int64_t input_step = GANN_TREE_TAPS * (c->transposed ? c->outputs : 1);
-  int64_t output_step = GANN_TREE_TAPS * (c->transposed ? 1 : c->inputs);
+// The weight is (outputs, inputs, tap), so a panel is the transpose of its filters' rows.
+static void pack_filters(const convolution *c, int64_t panel) {
+  const int64_t length = GANN_TREE_TAPS * c->inputs, tap_size = c->inputs * PANEL;
+  for (int64_t column = 0; column < PANEL; column += LANES) {
+    const int64_t first = panel * PANEL + column;
+    real *packed = panel_of(c, panel, 0) + column;
+    for (int64_t k = 0; k < length; k += LANES) {
+      vec rows[LANES];
+      GANN_UNROLL for (int o = 0; o < LANES; o++) {
+        rows[o] = first + o < c->outputs
+                      ? vec_load_up_to(c->weight + (first + o) * length + k, length - k)
+                      : (vec){0};
+      }
+      vec_transpose(rows);
+      for (int64_t j = k; j < gann_min(k + LANES, length); j++)
+        vec_store(packed + j % GANN_TREE_TAPS * tap_size + j / GANN_TREE_TAPS * PANEL, rows[j - k]);
+    }
+  }
+}
+
+// Here the weight is (inputs, outputs, tap).
+static void pack_transposed(const convolution *c, int64_t panel) {
   int64_t columns = gann_min(PANEL, c->outputs - panel * PANEL), tap_size = c->inputs * PANEL;
   real *packed = panel_of(c, panel, 0);
   if (columns < PANEL) memset(packed, 0, GANN_TREE_TAPS * tap_size * sizeof(real));
   for (int64_t i = 0; i < c->inputs; i++)
     for (int64_t o = 0; o < columns; o++) {
-      const real *filter = c->weight + i * input_step + (panel * PANEL + o) * output_step;
+      const real *filter = c->weight + (i * c->outputs + panel * PANEL + o) * GANN_TREE_TAPS;
       for (int tap = 0; tap < GANN_TREE_TAPS; tap++)
         packed[tap * tap_size + i * PANEL + o] = filter[tap];
     }
+}
+
+static void pack_panel(const convolution *c, int64_t panel) {
+  if (c->transposed)
+    pack_transposed(c, panel);
+  else
+    pack_filters(c, panel);
 }
 
 // Adds one tap's products to `columns` of a panel's outputs. The first tap starts from the bias.
