@@ -34,8 +34,17 @@ GANN_INLINE void write_rows_by(plane p, int64_t chunk, bool broadcasts) {
   }
 }
 
+// Between these sizes in bytes, the C library's copy is the faster. Beyond, it bypasses the cache.
+enum { LONG_ROW = 8 << 10, VAST_ROW = 2 << 20 };
+
 GANN_INLINE void write_rows(plane p, bool broadcasts) {
-  switch (63 - __builtin_clzll(gann_min(p.columns * p.item_size, GANN_VECTOR_BYTES))) {
+  const int64_t bytes = p.columns * p.item_size;
+  if (!broadcasts && bytes >= LONG_ROW && bytes <= VAST_ROW) {
+    for (int64_t row = 0; row < p.rows; row++)
+      memmove(p.to + row * p.to_stride, p.from + row * p.from_stride, bytes);
+    return;
+  }
+  switch (63 - __builtin_clzll(gann_min(bytes, GANN_VECTOR_BYTES))) {
   case 0: write_rows_by(p, 1, broadcasts); break;
   case 1: write_rows_by(p, 2, broadcasts); break;
   case 2: write_rows_by(p, 4, broadcasts); break;

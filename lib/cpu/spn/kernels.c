@@ -1,4 +1,6 @@
 // The CPU's table of kernels for circuits, and those that need no tuned twin.
+#include <omp.h>
+
 #include "core/memory.h"
 #include "cpu/spn/variants.h"
 #include "spn/descent.h"
@@ -8,7 +10,11 @@ gann_status gann_spn_do(const gann_spn_job *job) {
   const spn_graph *graph = &job->model->graph;
 #pragma omp parallel num_threads(gann_team_for(4 * graph->table_size))
   {
-#pragma omp for schedule(guided, 4) nowait
+    // Many leaves even out, and a core then keeps the same ones in its cache. A few may differ much
+    // in size, and are dealt in turn.
+    int64_t run =
+        graph->leaf_count < 256 ? 1 : gann_ceil_div(graph->leaf_count, omp_get_num_threads());
+#pragma omp for schedule(static, run) nowait
     for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
 #pragma omp for schedule(dynamic, 16) nowait
     for (int n = graph->node_count - 1; n >= 0; n--)

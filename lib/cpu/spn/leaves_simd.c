@@ -60,6 +60,20 @@ GANN_INLINE vec cauchy_penalty(vec z) {
   return logs + masked(vast, logs);
 }
 
+// One leaf's `count` channels, on two vectors of rows. A missing value gets z = 0, and no c0.
+GANN_INLINE void add_located_leaf(tile *t, const vec x[2], const real *table, int64_t channels,
+                                  gann_spn_family family, int count, bool has_holes) {
+  GANN_UNROLL for (int k = 0; k < 2; k++) {
+    const vec present = has_holes ? masked(x[k] == x[k], vec_splat(1)) : vec_splat(1);
+    const vec value = has_holes ? masked(x[k] == x[k], x[k]) : x[k];
+    GANN_UNROLL for (int i = 0; i < count; i++) {
+      vec z = (value - present * table[channels + i]) * table[2 * channels + i];
+      t->sums[i][k] += present * table[i];
+      t->sums[i][k] -= family == GANN_SPN_NORMAL ? z * z : cauchy_penalty(z);
+    }
+  }
+}
+
 // For `count` channels from c on, which stay in registers while the leaves go by.
 GANN_INLINE void add_located_channels(const block *b, const spn_leaf *first, const spn_leaf *end,
                                       gann_spn_family family, bool starts, vec *restrict out,
@@ -70,16 +84,11 @@ GANN_INLINE void add_located_channels(const block *b, const spn_leaf *first, con
     tile_clear(&t, count, 2);
     for (const spn_leaf *leaf = first; leaf < end; leaf++) {
       const real *table = b->tables + leaf->table + c;
-      GANN_UNROLL for (int k = 0; k < 2; k++) {
-        vec x = b->columns[leaf->column * width + v + k];
-        vec present = masked(x == x, vec_splat(1)); // a missing value gets z = 0, and no c0
-        x = masked(x == x, x);
-        GANN_UNROLL for (int i = 0; i < count; i++) {
-          vec z = (x - present * table[channels + i]) * table[2 * channels + i];
-          t.sums[i][k] += present * table[i];
-          t.sums[i][k] -= family == GANN_SPN_NORMAL ? z * z : cauchy_penalty(z);
-        }
-      }
+      const vec *x = b->columns + leaf->column * width + v;
+      if (vec_any((x[0] != x[0]) | (x[1] != x[1])))
+        add_located_leaf(&t, x, table, channels, family, count, true);
+      else
+        add_located_leaf(&t, x, table, channels, family, count, false);
     }
     real *at = (real *)(out + c * width + v);
     if (!starts) tile_add(&t, count, 2, at, width * LANES);
@@ -212,7 +221,7 @@ void GANN_VARIANT(gann_spn_leaves_forward)(const block *b, const spn_node *node)
 
 // Adds the three statistics of four channels, from c on.
 GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_spn_family family,
-                                    const vec *all_flows, int64_t c) {
+                                    const vec *all_flows, int64_t c, bool has_holes) {
   const int64_t width = b->width, count = leaf->channels;
   const real *table = b->tables + leaf->table;
   const vec *flows[4];
@@ -221,8 +230,8 @@ GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_s
   for (int64_t v = 0; v < width; v++) {
     vec x = b->columns[leaf->column * width + v];
     vec_mask finite = vec_abs(x) < (real)INFINITY;
-    vec present = masked(finite, vec_splat(1));
-    x = masked(finite, x);
+    vec present = has_holes ? masked(finite, vec_splat(1)) : vec_splat(1);
+    if (has_holes) x = masked(finite, x);
     GANN_UNROLL for (int k = 0; k < 4; k++) {
       const int64_t channel = gann_min(c + k, count - 1);
       const real scale = table[2 * count + channel];
@@ -248,7 +257,15 @@ GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_s
 GANN_INLINE void located_backward(const block *b, const spn_leaf *leaf, gann_spn_family family,
                                   const vec *flows) {
   const int64_t width = b->width, count = leaf->channels;
-  for (int64_t c = 0; c < count; c += 4) accumulate_located(b, leaf, family, flows, c);
+  vec_mask holes = {0};
+  for (int64_t v = 0; v < width; v++)
+    holes |= ~(vec_abs(b->columns[leaf->column * width + v]) < (real)INFINITY);
+  for (int64_t c = 0; c < count; c += 4) {
+    if (vec_any(holes))
+      accumulate_located(b, leaf, family, flows, c, true);
+    else
+      accumulate_located(b, leaf, family, flows, c, false);
+  }
 
   const real *table = b->tables + leaf->table;
   for (int64_t v = 0; b->column_grads && v < width; v++) {

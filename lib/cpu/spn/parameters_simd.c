@@ -118,7 +118,7 @@ GANN_INLINE void store_entry(leaf_view at, real *entries, int64_t k, vec values)
   vec_store_up_to(entries + k * at.stride, values, at.left);
 }
 
-static void prepare_normal(leaf_view at, real log_floor) {
+GANN_INLINE void prepare_normal(leaf_view at, real log_floor) {
   vec log_std = vec_max(vec_splat(log_floor), load_entry(at, at.second, 0));
   store_entry(at, at.table, 0, -log_std - (real)SPN_LOG_SQRT_2PI);
   store_entry(at, at.table, 1, load_entry(at, at.first, 0));

@@ -1,6 +1,8 @@
 // Tree convolution as one matrix product for each tap, over just the nodes that have that
 // neighbour. A tile of the result stays in registers and reads its rows where they lie, so the
 // neighbourhoods are never written out.
+#include <omp.h>
+
 #include "core/memory.h"
 #include "cpu/simd/vec_shuffle.h"
 #include "cpu/tree/pairs.h"
@@ -40,11 +42,12 @@ typedef struct convolution {
   const int64_t *links;
   const real *x, *weight, *bias;
   real *out;
-  real *panels; // the weight as (panel, tap, inputs, PANEL)
+  real *panels; // the weight as (panel, tap, inputs, PANEL), from the first panel on
+  int64_t first_panel;
 } convolution;
 
 static real *panel_of(const convolution *c, int64_t panel, int tap) {
-  return c->panels + (panel * GANN_TREE_TAPS + tap) * c->inputs * PANEL;
+  return c->panels + ((panel - c->first_panel) * GANN_TREE_TAPS + tap) * c->inputs * PANEL;
 }
 
 // The weight is (outputs, inputs, tap), so a panel is the transpose of its filters' rows.
@@ -136,14 +139,17 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
                    .bias = bias ? gann_data(bias) : NULL,
                    .out = gann_data(out)};
   int64_t panels = gann_ceil_div(c.outputs, PANEL), blocks = gann_ceil_div(c.nodes, BLOCK);
+  int threads = convolution_threads(c.nodes, c.inputs, c.outputs);
+  const int64_t panel_size = GANN_TREE_TAPS * c.inputs * PANEL;
   GANN_AUTO_FREE real *packed = NULL;
-  GANN_ALLOC(packed, panels * GANN_TREE_TAPS * c.inputs * PANEL);
+  GANN_ALLOC(packed, (blocks <= 2 ? threads : panels) * panel_size);
   c.panels = packed;
 
-  int threads = convolution_threads(c.nodes, c.inputs, c.outputs);
-  if (blocks <= 2) { // few nodes: a thread packs a panel and uses it at once
-#pragma omp parallel for num_threads(gann_team(threads)) schedule(guided)
+  if (blocks <= 2) { // few nodes: a thread packs a panel in its own buffer, and uses it at once
+#pragma omp parallel for num_threads(gann_team(threads)) schedule(static) firstprivate(c)
     for (int64_t panel = 0; panel < panels; panel++) {
+      c.panels = packed + omp_get_thread_num() * panel_size;
+      c.first_panel = panel;
       pack_panel(&c, panel);
       for (int64_t block = 0; block < blocks; block++) convolve_block(&c, block, panel, panel + 1);
     }
