@@ -1,6 +1,7 @@
 local core = require 'gann.core'
 local gann = require 'gann'
 local programs = require 'tests.programs'
+local released = require 'tests.released'
 local support = require 'tests.support'
 local zoo = require 'tests.zoo'
 
@@ -56,7 +57,7 @@ describe("a program's file", function()
       local path = written(case[2], case[3])
       support.assertRaises(function() gann.loadProgram(path) end, path, case[1])
     end
-    support.assertRaises(function() gann.loadProgram(zoo.fixture('real')) end, "but a file of gann.save's")
+    support.assertRaises(function() gann.loadProgram(released.path(1, 'real')) end, "but a file of gann.save's")
   end)
 
   it('cannot pass an axis that would wrap round to a valid one', function()

@@ -11,9 +11,6 @@ local zoo = { models = models }
 
 function zoo.outputOf(model, input) return model:forward(model.encode and model:encode(input) or input) end
 
---- A version-1 file, which must load for ever: gann.save(path, {model =, output =}) in evaluation mode.
-function zoo.fixture(name) return ('tests/fixtures/version1/%s.safetensors'):format(name) end
-
 local function wave(...) return gann.zeros(...):copy(gann.range(1, gann.zeros(...):nElement()):sin()) end
 
 function models.real()

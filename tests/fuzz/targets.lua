@@ -5,6 +5,7 @@ local decode = require 'gann.io.decode'
 local edits = require 'tests.fuzz.edits'
 local gann = require 'gann'
 local plans = require 'gann.tree.plans'
+local released = require 'tests.released'
 local zoo = require 'tests.zoo'
 
 ffi.cdef 'int memfd_create(const char *name, unsigned flags);'
@@ -13,7 +14,7 @@ core.limit_memory(2 ^ 29)
 
 local samples = {}
 for name, make in pairs(zoo.models) do
-  local tensors, metadata = gann.loadTensors(zoo.fixture(name))
+  local tensors, metadata = gann.loadTensors(released.path(2, name))
   samples[#samples + 1] = {
     name = name, tensors = tensors, input = select(2, make()), edit = edits.of(metadata['gann.description']),
   }
