@@ -116,7 +116,7 @@ static gann_status compose(const gann_call *call) {
 
 static bool is_fused(const gann_call *call) {
   const gann_tensor *x = call->inputs[X];
-  return gann_numel(x) > 0 && (x->device != GANN_CPU || gann_kernel_level() != GANN_PLAIN);
+  return gann_numel(x) > 0 && gann_runs_tuned(x);
 }
 
 GANN_OP(SCALING) = {.name = "equivariant_scaling",

@@ -131,12 +131,10 @@ static gann_status compose(const gann_call *call) {
   return ex_result(call->outputs[0], e, ex_matmul(e, weights, call->inputs[VALUE]));
 }
 
-// The composition is the plain twin of the CPU's kernels. It also serves a bias that learns, whose
-// gradient takes every score.
+// A bias that learns needs the composition, since its gradient takes every score.
 static bool is_fused(const gann_call *call) {
   const gann_tensor *bias = call->inputs[BIAS];
-  return !(bias && GANN_WILL_RECORD(bias)) &&
-         (call->inputs[QUERY]->device != GANN_CPU || gann_kernel_level() != GANN_PLAIN);
+  return !(bias && GANN_WILL_RECORD(bias)) && gann_runs_tuned(call->inputs[QUERY]);
 }
 
 GANN_OP(ATTENTION) = {.name = "attention",

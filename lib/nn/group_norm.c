@@ -176,11 +176,9 @@ static gann_status compose(const gann_call *call) {
   return ex_result(call->outputs[0], e, EX(e, gann_from_channels_last, y, norm->channels_last));
 }
 
-// The composition is also the plain twin of the CPU's kernels.
 static bool is_fused(const gann_call *call) {
   const grouping *norm = call->attributes;
-  return norm->options.kind != GANN_WHITEN &&
-         (call->inputs[INPUT]->device != GANN_CPU || gann_kernel_level() != GANN_PLAIN);
+  return norm->options.kind != GANN_WHITEN && gann_runs_tuned(call->inputs[INPUT]);
 }
 
 GANN_OP(GROUP_NORM) = {.name = "group_norm",

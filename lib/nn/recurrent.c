@@ -218,10 +218,9 @@ static gann_status compose(const gann_call *call) {
   return ex_result(call->outputs[OUTPUT], e, within ? clear_padding(e, y, within) : y);
 }
 
-// The composition is also the plain twin of the CPU's kernels.
 static bool is_fused(const gann_call *call) {
   const gann_tensor *x = call->inputs[INPUT];
-  return gann_numel(x) > 0 && (x->device != GANN_CPU || gann_kernel_level() != GANN_PLAIN);
+  return gann_numel(x) > 0 && gann_runs_tuned(x);
 }
 
 static void retain(const void *attributes) {

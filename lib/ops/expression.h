@@ -9,6 +9,7 @@
 
 #include "core/tensor.h"
 #include "gann/ops.h"
+#include "gann/runtime.h"
 
 enum { GANN_MAX_TERMS = 48 };
 
@@ -59,6 +60,11 @@ gann_term ex_sum_to(gann_expression *e, gann_term x, const gann_shape *shape);
 gann_term ex_reshape(gann_expression *e, gann_term x, const gann_shape *shape);
 gann_term ex_transpose(gann_expression *e, gann_term x); // of its last two axes
 gann_term ex_matmul(gann_expression *e, gann_term a, gann_term b);
+
+// For the `is_fused` of an operation whose composition is the plain twin of its CPU kernels.
+static inline bool gann_runs_tuned(const gann_tensor *x) {
+  return x->device != GANN_CPU || gann_kernel_level() != GANN_PLAIN;
+}
 
 // What the macros call.
 gann_expression *ex_start(gann_expression *e);
