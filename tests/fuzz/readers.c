@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "core/tensor.h"
-#include "gann/io.h"
+#include "gann.h"
 
 static void read_safetensors(const char *path) {
   gann_archive *archive = NULL;
