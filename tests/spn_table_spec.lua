@@ -65,14 +65,33 @@ describe('spn.TableModel', function()
     assert.matches('\n;cook;[%d,]+;400,1;[%d,]+;%d%d%.%d%d%.2021;%u+;north;\nodd;diver;045;', saved(filled))
   end)
 
-  it('follows the slope of a total on its parts', function()
+  it('follows the slope of a total on its parts, and a word that depends on it, from few rows', function()
     local parts = gann.randn(320, 4):double()
     local all = data.table { a = parts:select(2, 1), b = parts:select(2, 2), c = parts:select(2, 3),
       d = parts:select(2, 4), total = parts:sum(2):view(-1) }
-    local test = all:rows(gann.range(1, 320):gt(200))
-    local fitted = spn.TableModel { trees = 2 }:fit(all:rows(gann.range(1, 320):le(200)))
-    local guesses = fitted:impute(test:with('total', gann.full({ 120 }, 0 / 0))):column('total')
-    assert.is_true((guesses - test:column('total')):std():item() < 0.9) -- of 2
+    local signs = {}
+    for i, total in ipairs(all:column('total'):totable()) do signs[i] = total > 0 and 'up' or 'down' end
+    all = all:with('sign', signs)
+    local test, holes = all:rows(gann.range(1, 320):gt(80)), gann.full({ 240 }, 0 / 0)
+    local fitted = spn.TableModel { trees = 2 }:fit(all:rows(gann.range(1, 320):le(80)))
+    local guesses = fitted:impute(test:with('total', holes)):column('total')
+    assert.is_true((guesses - test:column('total')):std():item() < 0.3) -- of 2
+    local filled, right = fitted:impute(test:with('total', holes):with('sign', holes)), 0
+    for i = 1, 240 do right = right + (filled:get(i, 'sign') == test:get(i, 'sign') and 1 or 0) end
+    assert.is_true(right > 0.8 * 240)
+  end)
+
+  it('fills an empty row with the means, and trusts no slope in a cell that is itself a guess', function()
+    local a = gann.range(1, 100):double()
+    local curves = data.table { a = a, line = a * 3, growth = (a / 15):exp(), bowl = (a - 50):pow(2) }
+    local none = { false, false }
+    local filled = spn.TableModel { trees = 4 }:fit(curves)
+      :impute(data.table { a = { 50, false }, line = none, growth = none, bowl = none })
+    assert.near(150, filled:get(1, 'line'), 3)
+    assert.near(0, filled:get(1, 'bowl'), 250) -- of 2,500
+    for _, name in ipairs(curves:names()) do
+      assert.near(1, filled:get(2, name) / curves:column(name):mean():item(), 0.1)
+    end
   end)
 
   it('draws only values that can occur, with their dependence, and no identifier', function()

@@ -7,7 +7,6 @@ local grid = require 'gann.spn.table.grid'
 local spellings = require 'gann.data.spellings'
 
 local MOST_CATEGORIES = 1024
-local OPINION_SHARE = 0.45
 local SMOOTH_SCALE, SHARP_SCALE, SPIKE = 0.6, 0.1, 0.05
 
 ---@class spn.BinCoding: spn.Coding
@@ -119,16 +118,9 @@ function bins.logDensities(coding, column)
   return gann.where(seen, logs, 0)
 end
 
--- A second opinion counts for less the surer the posterior is of one value, which no Normal can be.
-function bins.estimate(coding, posterior, opinion)
-  if coding.leaf == 'Categorical' then return bins.decode(coding, posterior:argmax(2):view(-1):double() - 1) end
-  local offsets = gann.cmul(posterior, coding.means - coding.origin):sum(2):cdiv(posterior:sum(2))
-  local means = offsets:view(-1) + coding.origin
-  if opinion then
-    local sureness = gann.cmul(posterior, coding.lows:eq(coding.highs):double()):max(2):view(-1):pow(4)
-    means:add((opinion - means):cmul(1 - sureness) * OPINION_SHARE)
-  end
-  return grid.columnOfMeans(coding, means)
+function bins.estimate(coding, means)
+  if coding.leaf == 'Categorical' then return bins.decode(coding, means:argmax(2):view(-1):double() - 1) end
+  return grid.columnOfMeans(coding, means:view(-1):clamp(coding.lows[1], coding.highs[coding.categories]))
 end
 
 function bins.decode(coding, draws)

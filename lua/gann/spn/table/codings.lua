@@ -6,8 +6,7 @@
 --   view(coding, owner, column)             the column, read as the coding's kind
 --   encode(coding, column)                  the variable's values, with NaN where it has none
 --   logDensities(coding, column)            what each cell adds to the log-probability of that value
---   estimate(coding, posterior)             a column, from (rows, categories), or from means if it has no categories
---                                           A second opinion may follow: see slopes.lua
+--   estimate(coding, means)                 a column, from the means of an spn.Estimate
 --   decode(coding, draws)                   a column, from the variable's values
 --   toNumber(coding, what, value, isBound)  a value of a condition, as conditions.read takes it
 --   intervals(coding, wanted)               intervals of such numbers, as weighted intervals of the variable

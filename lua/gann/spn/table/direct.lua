@@ -35,7 +35,7 @@ function direct.encode(coding, column) return grid.cells(column) - coding.centre
 
 function direct.logDensities(_, column) return column:cells():zero() end
 
-function direct.estimate(coding, means) return grid.columnOfMeans(coding, means + coding.centre) end
+function direct.estimate(coding, means) return grid.columnOfMeans(coding, means:view(-1)) end
 
 function direct.decode(coding, draws)
   return Column.ofValues(coding.name, grid.snap(coding, draws + coding.centre):cmax(coding.least), coding.spelling)

@@ -5,6 +5,7 @@ local Column = require 'gann.data.column'
 local conditions = require 'gann.spn.conditions'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local estimates = require 'gann.spn.table.estimates'
 local fields = require 'gann.fields'
 local frame = require 'gann.data.frame'
 local gann = require 'gann.namespace'
@@ -12,12 +13,11 @@ local Module = require 'gann.nn.module'
 local options = require 'gann.options'
 local queries = require 'gann.spn.queries'
 local recipe = require 'gann.spn.table.recipe'
-local slopes = require 'gann.spn.table.slopes'
+local regressions = require 'gann.spn.table.regressions'
 local stack = require 'gann.spn.stack'
 local steps = require 'gann.spn.steps'
 
 local METHODS, NAN, NONE = codings.METHODS, 0 / 0, options.NONE
-local CHUNK_ELEMENTS = 2 ^ 22 -- of the posteriors that are held at once
 
 ---@class spn
 local spn = {}
@@ -32,7 +32,7 @@ local spn = {}
 --- then fills cells in, draws rows, scores them, and gives the probabilities of conditions.
 ---@class spn.TableModel: nn.Module
 ---@field circuit? spn.Mixture
----@field slopes? spn.Slopes
+---@field regressions? spn.Regressions
 ---@field codings? spn.Coding[]
 ---@field layout? data.Layout
 ---@field _chosen spn.TableModelOptions
@@ -95,7 +95,9 @@ local function fit(self, rows, weights)
   errors.check(#variables > 0, 'spn.TableModel: every column is empty, or has a different word in most rows')
   local x = gann.cat(variables, 2)
   local circuit = recipe.learn(onDevice(self, x), leaves, weights, self._chosen)
-  self.slopes = slopes.fit(list, rows._columns, x, weights)
+  local chosen = gann.randperm(rows:size()):narrow(1, 1, math.min(rows:size(), regressions.MOST_ROWS))
+  local known = estimates.of(circuit, list, rows:rows(chosen)._columns, x:index(1, chosen))
+  self.regressions = regressions.fit(list, known, weights and weights:index(1, chosen))
   self.circuit, self.codings, self.layout = circuit, list, rows._layout
   return self
 end
@@ -179,56 +181,35 @@ local function patch(self, rows, views, fill)
   return frame.new(columns, rows._layout)
 end
 
--- By coding, for the rows of x that lack its variable: the trees' mean posterior of its categories, or of its mean if
--- it has none; and the slopes' opinion. The mixture's own posterior would follow whichever tree likes the row best.
-local function averagePosteriors(self, x, forSlopes)
-  local binned, places, most, hasMeans = {}, {}, 1, false
-  for _, coding in ipairs(self.codings) do
-    if coding.categories then binned[#binned + 1], places[coding] = coding.feature, #binned + 1 end
-    most, hasMeans = math.max(most, coding.categories or 1), hasMeans or coding.method == 'direct'
+-- By the codings' positions, the means of the missing cells among some of the rows.
+local function estimateHoles(self, views, x, rows)
+  local columns, means = {}, {}
+  for i, coding in ipairs(self.codings) do columns[i] = views[coding] and views[coding]:index(rows) end
+  local found = estimates.of(self.circuit, self.codings, columns, x:index(1, rows))
+  if self.regressions then regressions.refine(self.regressions, found) end
+  for i, estimate in pairs(found) do
+    local cells = columns[i]:cells()
+    means[i] = estimate.mean:index(1, cells:ne(cells):nonzero():view(-1))
   end
-  local trees, evidence = self.circuit.modules, onDevice(self, x)
-  local posteriors, means = evidence:new { 0 }, evidence:new { 0 }
-  local wanted = { values = gann.range(0, most - 1), columns = binned }
-  for _, tree in ipairs(trees) do
-    if #binned > 0 then posteriors = posteriors + queries.posterior(tree, evidence, wanted) / #trees end
-    if hasMeans then means = means + queries.moments(tree, evidence) / #trees end
-  end
-  local results, opinions = {}, self.slopes and slopes.opinions(self.slopes, forSlopes) or {}
-  for i, coding in ipairs(self.codings) do
-    local values = coding.feature and x:select(2, coding.feature)
-    local lacking = values and values:ne(values):nonzero():view(-1)
-    if lacking and lacking:nElement() > 0 then
-      local own = places[coding] and posteriors:select(2, places[coding]):narrow(2, 1, coding.categories)
-        or means:select(2, coding.feature)
-      results[coding] = { own:index(1, lacking):to('float64', 'cpu'), opinions[i] and opinions[i]:index(1, lacking) }
-    end
-  end
-  return results
+  return means
 end
 
 local function impute(self, rows)
   local x, views = encode(self, 'impute', rows, true)
-  local columns, perRow = {}, countFeatures(self) * self.circuit.modules[1].leaves.multiplicity
-  for i, coding in ipairs(self.codings) do
-    columns[i], perRow = views[coding], math.max(perRow, #self.codings * (coding.categories or 1))
+  local hasHole, parts = gann.full({ rows:size() }, 0, 'uint8'), {}
+  for coding, view in pairs(views) do
+    hasHole:maskedFill(gann.isnan(view:cells()), 1)
+    parts[coding] = {}
   end
-  local forSlopes = self.slopes and slopes.encode(self.slopes, columns, x) or x
-  local parts, step = {}, math.ceil(CHUNK_ELEMENTS / perRow)
-  for first = 1, rows:size(), step do
-    local count = math.min(step, rows:size() - first + 1)
-    local found = gann.scope(averagePosteriors, self, x:narrow(1, first, count), forSlopes:narrow(1, first, count))
-    for coding, pair in pairs(found) do
-      parts[coding] = parts[coding] or { {}, {} }
-      for k, part in ipairs(pair) do table.insert(parts[coding][k], part) end
+  local wanted, step = hasHole:nonzero():view(-1), estimates.rowsAtOnce(self.circuit, self.codings)
+  for first = 1, wanted:nElement(), step do
+    local some = wanted:narrow(1, first, math.min(step, wanted:nElement() - first + 1))
+    for i, means in pairs(gann.scope(estimateHoles, self, views, x, some)) do
+      table.insert(parts[self.codings[i]], means)
     end
   end
-  return patch(self, rows, views, function(coding, holes)
-    -- The variable is also missing where a cell has an unknown word, which stays.
-    local values = x:select(2, coding.feature)
-    local places = values:ne(values):long():cumsum():index(1, holes)
-    local function gather(list) return list[1] and gann.cat(list, 1):index(1, places) end
-    return METHODS[coding.method].estimate(coding, gather(parts[coding][1]), gather(parts[coding][2]))
+  return patch(self, rows, views, function(coding)
+    return METHODS[coding.method].estimate(coding, gann.cat(parts[coding], 1))
   end)
 end
 

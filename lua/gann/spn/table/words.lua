@@ -5,7 +5,6 @@ local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
 
 local NAN = 0 / 0
-local OPINION_WEIGHT = 0.7 -- against 1 for the trees
 local FEW_WORDS, MOST_CATEGORIES = 32, 512
 
 ---@class spn.WordCoding: spn.Coding
@@ -67,8 +66,7 @@ function words.logDensities(coding, column)
   return gann.log(shares(coding)):index(1, gann.where(cells:eq(cells), cells, 1):long()):cmul(cells:eq(cells):double())
 end
 
-function words.estimate(coding, posterior, opinion)
-  if opinion then posterior = posterior + opinion:narrow(2, 1, coding.categories) * OPINION_WEIGHT end
+function words.estimate(coding, posterior)
   local likeliest = gann.cmul(posterior, shares(coding):narrow(1, 1, coding.categories)):argmax(2)
   return Column.ofWords(coding.name, likeliest:view(-1):double(), coding.words)
 end
