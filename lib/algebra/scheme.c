@@ -13,12 +13,13 @@
 
 // clang-format off
 
-// Blades 1 and i. Gauss's three products: x0 w0, x1 w1 and (x0 + x1)(w0 + w1).
+// Blades 1 and i. Gauss's three products: x0 (w1 - w0), -x1 (w0 + w1) and (x0 + x1) w0. Written so,
+// two forms of x and two of y are plain blades.
 static const gann_scheme COMPLEX = {
     {2, 2, 2}, {3, 3, 3},
-    {(float[]){1,  0,   0,  1,  1, 1},
-     (float[]){1,  0,   0,  1,  1, 1},
-     (float[]){1, -1,  -1, -1,  0, 1}},
+    {(float[]){ 1, 0,   0,  1,  1, 1},
+     (float[]){-1, 1,  -1, -1,  1, 0},
+     (float[]){ 0, 1,   1,  0,  1, 1}},
     3, (gann_form_product[]){{{0, 0, 0}}, {{1, 1, 1}}, {{2, 2, 2}}}};
 
 // Blades 1 and e, with e e = 1: two copies of the real numbers.
@@ -36,10 +37,10 @@ static const gann_scheme QUATERNION = {
     {(float[]){1, 1, 1, 1,  1, 1, -1, -1,  1, -1, 1, -1,  1, -1, -1, 1,
                1, 0, 0, 0,  0, 0,  0,  1,  0,  1, 0,  0,  0,  0,  1, 0},
      (float[]){1, 1, 1, 1,  1, 1, -1, -1,  1, -1, 1, -1,  1, -1, -1, 1,
-               1, 0, 0, 0,  0, 0,  1,  0,  0,  0, 0,  1,  0,  1,  0, 0},
+               2, 0, 0, 0,  0, 0, -2,  0,  0,  0, 0, -2,  0, -2,  0, 0},
      (float[]){-0.25F,  0.25F, 0.25F,  0.25F,  -0.25F,  0.25F, -0.25F, -0.25F,
                -0.25F, -0.25F, 0.25F, -0.25F,  -0.25F, -0.25F, -0.25F,  0.25F,
-               2, 0, 0, 0,  0, -2, 0, 0,  0, 0, -2, 0,  0, 0, 0, -2}},
+               1, 0, 0, 0,  0, 1, 0, 0,  0, 0, 1, 0,  0, 0, 0, 1}},
     8, (gann_form_product[]){{{0, 0, 0}}, {{1, 1, 1}}, {{2, 2, 2}}, {{3, 3, 3}},
                              {{4, 4, 4}}, {{5, 5, 5}}, {{6, 6, 6}}, {{7, 7, 7}}}};
 

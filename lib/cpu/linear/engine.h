@@ -49,6 +49,21 @@ void GANN_VARIANT(gann_spread)(const gann_plan_role *role, blocked forms, blocke
 void GANN_VARIANT(gann_collect)(const gann_plan_role *role, blocked blades, blocked forms,
                                 int64_t length);
 
+// The rows of a mix in place: see gann_plan_role.
+typedef struct mix_rows {
+  real *blades, *spare;
+  int64_t stride;
+} mix_rows;
+
+GANN_INLINE real *mix_row(const gann_plan_role *role, mix_rows rows, int64_t row) {
+  return row < role->blades ? rows.blades + row * rows.stride
+                            : rows.spare + (row - role->blades) * rows.stride;
+}
+
+// Turns the blades of x or y into forms, or back.
+void GANN_VARIANT(gann_mix_in_place)(const gann_plan_role *role, mix_rows rows, int64_t length,
+                                     bool spreads);
+
 // The weight forms, laid out as `plan->rounded`.
 gann_status GANN_VARIANT(gann_pack_weights)(gann_tensor *out, const gann_plan *plan,
                                             const gann_tensor *weight);
@@ -59,7 +74,7 @@ gann_status GANN_VARIANT(gann_unpack_weights)(real *weight, const gann_plan *pla
 typedef struct block {
   const gann_plan *plan;
   tile_rows x, y;
-  real *x_forms, *y_forms;     // buffers for one slot's forms, with the blades' strides
+  real *x_spare, *y_spare;     // rows for one slot's mixes, with the blades' strides
   real *x_rounded, *y_rounded; // and for one form in 16 bits
   real *weight_forms;          // NULL if only the weight's gradient is wanted
   real *weight_sums;           // NULL if that is not

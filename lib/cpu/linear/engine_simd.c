@@ -88,8 +88,8 @@ static bool take_buffers(worker *w) {
     real **buffer;
     int64_t size;
   } regions[] = {
-      {&b->x_forms, x->mixed ? x->forms * b->x.blade_stride : 0},
-      {&b->y_forms, y->mixed ? y->forms * b->y.blade_stride : 0},
+      {&b->x_spare, x->spare_rows * b->x.blade_stride},
+      {&b->y_spare, y->spare_rows * b->y.blade_stride},
       {&b->x_rounded, rounds ? b->x.blade_stride + b->x.stride : 0},
       {&b->y_rounded, rounds ? b->y.blade_stride + b->y.stride : 0},
       {&w->bias_sums, gann_round_up(bias_size(plan), LINE)},

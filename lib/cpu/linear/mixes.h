@@ -15,12 +15,25 @@ typedef struct gann_mix {
   gann_mix_term *terms;
 } gann_mix;
 
+// A step of a mix in place. It works on rows: first those of the blades, and then spare ones.
+typedef struct gann_mix_step {
+  enum gann_mix_kind {
+    GANN_MIX_PAIR,    // rows a and b become their product with the 2x2 matrix `factors`
+    GANN_MIX_SUM,     // row `to` becomes the sum of rows a and b
+    GANN_MIX_HADAMARD // rows 4 to 7 become the Hadamard transform of rows 0 to 3, times `factors`
+  } kind;
+  int a, b, to;
+  float factors[4];
+} gann_mix_step;
+
 typedef struct gann_plan_role {
   int blades, forms;
   bool mixed; // whether the forms differ from the blades
-  // As for quaternions: four forms are the Hadamard transform of four scaled blades, and each of
-  // the other four is one blade. Such a mix runs as two rounds of sums and differences.
-  bool has_butterflies;
+  // The usual schemes mix in a few steps that leave forms in the blades' own rows, which saves
+  // copies and cache. Otherwise `steps` is NULL, and every form takes a spare row.
+  gann_mix_step *steps;
+  int step_count, spare_rows;
+  int *rows;        // that of each form
   gann_mix spread;  // blades to forms
   gann_mix collect; // forms to blades
   int *starts;      // form f has the products from starts[f] to starts[f + 1]

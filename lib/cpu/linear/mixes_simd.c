@@ -44,79 +44,77 @@ GANN_INLINE void butterflies(vec v[4]) {
   v[3] = front_odd - back_odd;
 }
 
-// A blade's factors in the Hadamard transform and in the form that it has to itself.
-typedef struct blade_mix {
-  vec shared, alone;
-  real *own_form;
-} blade_mix;
-
-GANN_INLINE void mix_by_butterflies(const gann_plan_role *role, blocked blades, blocked forms,
-                                    int64_t length, bool spreads) {
-  blade_mix mixes[4];
-  GANN_UNROLL for (int64_t b = 0; b < 4; b++) {
-    const gann_mix_term *terms = role->collect.terms + 5 * b;
-    mixes[b] = (blade_mix){vec_splat(terms[0].factor), vec_splat(terms[4].factor),
-                           forms.data + terms[4].column * forms.stride};
-  }
+GANN_INLINE void run_hadamard(const float factors[4], mix_rows rows, int64_t length, bool spreads) {
+  vec scales[4], v[4];
+  GANN_UNROLL for (int b = 0; b < 4; b++) scales[b] = vec_splat(factors[b]);
   for (int64_t i = 0; i < length; i += LANES) {
-    vec v[4];
-    GANN_UNROLL for (int b = 0; b < 4; b++) {
-      v[b] = vec_load(spreads ? blades.data + b * blades.stride + i
-                              : forms.data + b * forms.stride + i);
-    }
-    GANN_UNROLL for (int b = 0; spreads && b < 4; b++) {
-      vec_store(mixes[b].own_form + i, mixes[b].alone * v[b]);
-      v[b] *= mixes[b].shared;
-    }
+    real *blades = rows.blades + i, *spare = rows.spare + i;
+    GANN_UNROLL for (int b = 0; b < 4; b++) v[b] =
+        spreads ? scales[b] * vec_load(blades + b * rows.stride)
+                : vec_load(spare + b * rows.stride);
     butterflies(v);
     GANN_UNROLL for (int b = 0; !spreads && b < 4; b++) v[b] =
-        mixes[b].shared * v[b] + mixes[b].alone * vec_load(mixes[b].own_form + i);
-    GANN_UNROLL for (int b = 0; b < 4; b++) {
-      vec_store(spreads ? forms.data + b * forms.stride + i : blades.data + b * blades.stride + i,
-                v[b]);
+        scales[b] * v[b] + vec_load(blades + b * rows.stride);
+    GANN_UNROLL for (int b = 0; b < 4; b++)
+        vec_store((spreads ? spare : blades) + b * rows.stride, v[b]);
+  }
+}
+
+GANN_INLINE void run_pair(const float factors[4], real *a, real *b, int64_t length, bool spreads) {
+  const real aa = factors[0], ab = factors[spreads ? 1 : 2], ba = factors[spreads ? 2 : 1],
+             bb = factors[3];
+  for (int64_t i = 0; i < length; i += LANES) {
+    vec u = vec_load(a + i), v = vec_load(b + i);
+    vec_store(a + i, aa * u + ab * v);
+    vec_store(b + i, ba * u + bb * v);
+  }
+}
+
+GANN_INLINE void run_sum(real *sum, real *a, real *b, int64_t length, bool spreads) {
+  for (int64_t i = 0; i < length; i += LANES) {
+    vec u = vec_load(a + i), v = vec_load(b + i), shared = spreads ? u + v : vec_load(sum + i);
+    if (spreads) {
+      vec_store(sum + i, shared);
+    } else {
+      vec_store(a + i, u + shared);
+      vec_store(b + i, v + shared);
     }
   }
 }
 
-// As for complex numbers: three forms of two blades, some of which have both.
-static bool is_triple(const gann_plan_role *role) {
-  return role->blades == 2 && role->forms == 3 && role->spread.starts[3] > 3;
-}
-
-GANN_INLINE void mix_densely(const gann_mix *mix, blocked to, int rows, blocked from, int columns,
-                             int64_t length) {
-  real dense[3][3] = {0};
-  for (int row = 0; row < rows; row++) {
-    for (int n = mix->starts[row]; n < mix->starts[row + 1]; n++)
-      dense[row][mix->terms[n].column] = mix->terms[n].factor;
-  }
-  for (int64_t i = 0; i < length; i += LANES) {
-    vec v[3];
-    GANN_UNROLL for (int c = 0; c < columns; c++) v[c] = vec_load(from.data + c * from.stride + i);
-    GANN_UNROLL for (int row = 0; row < rows; row++) {
-      vec sum = dense[row][0] * v[0];
-      GANN_UNROLL for (int c = 1; c < columns; c++) sum += dense[row][c] * v[c];
-      vec_store(to.data + row * to.stride + i, sum);
+// Collecting runs the transposes of the steps, from last to first.
+GANN_INLINE void run_steps(const gann_plan_role *role, mix_rows rows, int64_t length,
+                           bool spreads) {
+  for (int n = 0; n < role->step_count; n++) {
+    const gann_mix_step *step = &role->steps[spreads ? n : role->step_count - 1 - n];
+    real *a = mix_row(role, rows, step->a), *b = mix_row(role, rows, step->b);
+    switch (step->kind) {
+    case GANN_MIX_PAIR: run_pair(step->factors, a, b, length, spreads); break;
+    case GANN_MIX_SUM: run_sum(mix_row(role, rows, step->to), a, b, length, spreads); break;
+    case GANN_MIX_HADAMARD: run_hadamard(step->factors, rows, length, spreads);
     }
   }
 }
 
 void GANN_VARIANT(gann_spread)(const gann_plan_role *role, blocked forms, blocked blades,
                                int64_t length) {
-  if (role->has_butterflies)
-    mix_by_butterflies(role, blades, forms, length, true);
-  else if (is_triple(role))
-    mix_densely(&role->spread, forms, 3, blades, 2, length);
-  else
-    apply_mix(&role->spread, forms, blades, length);
+  apply_mix(&role->spread, forms, blades, length);
 }
 
 void GANN_VARIANT(gann_collect)(const gann_plan_role *role, blocked blades, blocked forms,
                                 int64_t length) {
-  if (role->has_butterflies)
-    mix_by_butterflies(role, blades, forms, length, false);
-  else if (is_triple(role))
-    mix_densely(&role->collect, blades, 2, forms, 3, length);
+  apply_mix(&role->collect, blades, forms, length);
+}
+
+void GANN_VARIANT(gann_mix_in_place)(const gann_plan_role *role, mix_rows rows, int64_t length,
+                                     bool spreads) {
+  blocked blades = {rows.blades, rows.stride}, spare = {rows.spare, rows.stride};
+  if (role->steps && spreads)
+    run_steps(role, rows, length, true);
+  else if (role->steps)
+    run_steps(role, rows, length, false);
+  else if (spreads)
+    apply_mix(&role->spread, spare, blades, length);
   else
-    apply_mix(&role->collect, blades, forms, length);
+    apply_mix(&role->collect, blades, spare, length);
 }

@@ -185,9 +185,7 @@ static gann_plan_weights lay_out_weights(const gann_plan *plan, gann_factors fac
   return w;
 }
 
-static int64_t forms_in_use(const gann_plan_role *role) {
-  return role->blades + (role->mixed ? role->forms : 0);
-}
+static int64_t forms_in_use(const gann_plan_role *role) { return role->blades + role->spare_rows; }
 
 // Weights that do not stay in cache are read once a block, so a block needs enough tiles to
 // amortise them. Otherwise it is the block that should stay there.

@@ -5,8 +5,8 @@
 // The forms of one role in one slot, each a blocked matrix.
 typedef struct forms {
   gann_role role;
-  real *data;
-  int64_t form_stride;
+  mix_rows rows;      // the weight's forms lie in order, from `rows.blades` on
+  int64_t offset;     // of the first depth tap, in each row
   int64_t tap_stride; // from one depth tap to the next
 } forms;
 
@@ -20,33 +20,36 @@ static int64_t vectors_of(const block *b, gann_role role) {
   return role == GANN_ROLE_X ? b->plan->x.vectors : b->plan->y.vectors;
 }
 
-// Where the forms are the blades, they are the block's own rows. Depth taps read x's from each tile
-// on, and those of y's gradient from each tile back.
-GANN_INLINE forms forms_of(const block *b, gann_role role, int64_t slot) {
+GANN_INLINE mix_rows slot_rows(const block *b, gann_role role, int64_t slot) {
   const tile_rows *rows = rows_of(b, role);
-  real *data = !b->plan->roles[role].mixed ? rows->data + slot * rows->slot_stride
-               : role == GANN_ROLE_X       ? b->x_forms
-                                           : b->y_forms;
+  return (mix_rows){rows->data + slot * rows->slot_stride,
+                    role == GANN_ROLE_X ? b->x_spare : b->y_spare, rows->blade_stride};
+}
+
+// Depth taps read x's forms from each tile on, and those of y's gradient from each tile back.
+GANN_INLINE forms forms_of(const block *b, gann_role role, int64_t slot) {
   int64_t step = b->plan->conv->depth.dilation * LANES;
-  if (role == GANN_ROLE_X || !b->plan->backward)
-    return (forms){role, data, rows->blade_stride, step};
-  return (forms){role, data + b->plan->halo * LANES, rows->blade_stride, -step};
+  bool back = role == GANN_ROLE_Y && b->plan->backward;
+  return (forms){role, slot_rows(b, role, slot), back ? b->plan->halo * LANES : 0,
+                 back ? -step : step};
 }
 
 static forms weights_of(const gann_plan_weights *w, real *data, int64_t slot) {
-  return (forms){GANN_ROLE_W, data + slot * w->slot_stride, w->form_stride, w->tap_stride};
+  return (forms){GANN_ROLE_W, {data, NULL, w->form_stride}, slot * w->slot_stride, w->tap_stride};
+}
+
+GANN_INLINE real *form_at(const block *b, forms f, int64_t form, int64_t tap) {
+  const gann_plan_role *role = &b->plan->roles[f.role];
+  real *start = f.role == GANN_ROLE_W ? f.rows.blades + form * f.rows.stride
+                                      : mix_row(role, f.rows, role->rows[form]);
+  return start + f.offset + tap * f.tap_stride;
 }
 
 GANN_INLINE void mix(const block *b, gann_role role, int64_t slot, bool to_forms) {
-  const gann_plan_role *mixes = &b->plan->roles[role];
-  if (!mixes->mixed) return;
-  const tile_rows *rows = rows_of(b, role);
-  blocked blades = {rows->data + slot * rows->slot_stride, rows->blade_stride};
-  blocked mixed = {role == GANN_ROLE_X ? b->x_forms : b->y_forms, rows->blade_stride};
-  if (to_forms)
-    GANN_VARIANT(gann_spread)(mixes, mixed, blades, vectors_of(b, role) * rows->stride);
-  else
-    GANN_VARIANT(gann_collect)(mixes, blades, mixed, vectors_of(b, role) * rows->stride);
+  if (!b->plan->roles[role].mixed) return;
+  GANN_VARIANT(gann_mix_in_place)
+  (&b->plan->roles[role], slot_rows(b, role, slot), vectors_of(b, role) * rows_of(b, role)->stride,
+   to_forms);
 }
 
 // Paces the prefetch of the weights or their sums, unless an earlier block has left them in cache.
@@ -120,14 +123,13 @@ GANN_INLINE void multiply(const block *blk, const matrix_product *p, forms c, fo
   const gann_plan_role *role = &blk->plan->roles[c.role];
   for (int64_t form = 0; form < role->forms; form++) {
     matrix_term terms[GANN_MAX_BLADES * GANN_MAX_DEPTH_TAPS];
-    real *result = c.data + form * c.form_stride;
+    real *result = form_at(blk, c, form, 0);
     int count = 0;
     for (int n = role->starts[form]; n < role->starts[form + 1]; n++) {
       const int16_t *factors = role->products[n].form;
       for (int64_t tap = 0; tap < taps; tap++) {
-        terms[count++] =
-            (matrix_term){a.data + factors[a.role] * a.form_stride + tap * a.tap_stride,
-                          b.data + factors[b.role] * b.form_stride + tap * b.tap_stride};
+        terms[count++] = (matrix_term){form_at(blk, a, factors[a.role], tap),
+                                       form_at(blk, b, factors[b.role], tap)};
       }
     }
 #if HAS_ROUNDED_PRODUCTS
@@ -198,8 +200,8 @@ void GANN_VARIANT(gann_multiply_backward)(const block *b) {
     if (b->weight_sums) mix(b, GANN_ROLE_X, slot, true);
     for (int64_t tap = 0; b->weight_sums && tap < plan->conv->depth.taps; tap++) {
       forms sums = weights_of(&plan->weights, b->weight_sums, slot), shifted = y;
-      sums.data += tap * sums.tap_stride;
-      shifted.data += tap * y.tap_stride;
+      sums.offset += tap * sums.tap_stride;
+      shifted.offset += tap * y.tap_stride;
       multiply(b, &to_sums, sums, shifted, x, 1, !b->first);
     }
     if (b->weight_forms) {
