@@ -79,6 +79,13 @@ describe('einsum', function()
     assertClose({ 3, 6 }, gann.einsum('ij,ij->i', gann.Tensor { { 1 }, { 2 } }, gann.ones(2, 3)))
   end)
 
+  it('is right when a later call has other values, strides or dtypes', function()
+    local a, b = randn(3, 3), randn(3, 3)
+    for _, pair in ipairs { { a, a }, { a, b }, { b, a }, { b:t(), a }, { a:gt(0), b }, { b:gt(0), a } } do
+      assertClose(pair[1]:double() * pair[2], gann.einsum('ij,jk->ik', pair[1], pair[2]), 1e-12)
+    end
+  end)
+
   it('names what is wrong', function()
     local x = randn(2, 3)
     assertRaises(function() gann.einsum('ij,jk', x, x) end, "'j' has the sizes 3 and 2", 'products_spec.lua')
