@@ -7,6 +7,8 @@ local recording = require 'gann.recording'
 
 local check = {}
 
+local isLive, ndim = C.gann_is_live, C.gann_ndim
+
 local LARGEST_EXACT = 2 ^ 53
 
 --- Whether surplus arguments and keys pass.
@@ -27,7 +29,7 @@ end
 --- Whether a value is a tensor with no axes, which acts as the number that it holds.
 ---@param value any
 ---@return boolean
-function check.isScalar(value) return handles.isTensor(value) and C.gann_ndim(value) == 0 and C.gann_is_live(value) end
+function check.isScalar(value) return handles.isTensor(value) and ndim(value) == 0 and isLive(value) end
 
 --- The number in a tensor with no axes; any other value as it is. A parameter would not learn, and so is refused.
 ---@param value any
@@ -191,7 +193,7 @@ end
 ---@return gann.Tensor
 function check.tensor(what, value)
   if not handles.isTensor(value) then check.refuse(what, 'a tensor', value) end
-  if not C.gann_is_live(value) then
+  if not isLive(value) then
     errors.raise('%s', handles.reasons[value]
       or 'this tensor was released when its gann.scope ended; return it from the scope to keep it')
   end

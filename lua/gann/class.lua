@@ -10,6 +10,7 @@ local errors = require 'gann.errors'
 local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
+local pack = require 'gann.pack'
 local signatures = require 'gann.signatures'
 
 local class = {}
@@ -43,7 +44,7 @@ local INHERITED_METAMETHODS = { '__call', '__eq', '__newindex', '__tostring' }
 function Object.init() end
 
 local function construct(Class, ...)
-  local instance, arguments = setmetatable({}, Class), { n = select('#', ...), ... }
+  local instance, arguments = setmetatable({}, Class), pack.counted(...)
   local isOwn = signatures.isOwn(Class.init)
   for i = 1, isOwn and arguments.n or 0 do -- as in nn.Linear(8, labels:max())
     local value = arguments[i]

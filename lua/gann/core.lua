@@ -59,6 +59,7 @@ function runtime.bytes(what, value) return type(value) == 'string' and value or 
 
 -- The generator's state before the latest call.
 runtime.seed, runtime.draws = ffi.new('int64_t[1]'), ffi.new('int64_t[1]')
+runtime.readRandomState = C.gann_random_state
 
 -- Garbage may hold the memory that a call lacked. The second try must draw the same numbers.
 function runtime.prepareRetry()
@@ -169,17 +170,19 @@ local function generate(shortName)
   end
   emit('%s', table.concat(slots, '\n'))
   for _, i in ipairs(anchors) do emit('b%d.anchor = a%d', i, i) end
-  local call = ('C.%s(%s)'):format(symbol, table.concat(actuals, ', '))
+  setup[#setup + 1] = 'local run = C.' .. symbol
+  -- An enum comes as cdata, which the interpreter is slow to compare.
+  local call = (returnType == 'gann_status' and 'tonumber(run(%s))' or 'run(%s)'):format(table.concat(actuals, ', '))
   local retries = returnType == 'gann_status' and #retry > 0
-  if retries then emit('C.gann_random_state(seed, draws)') end
+  if retries then emit('readRandomState(seed, draws)') end
   if returnType == 'gann_status' then emit('if recording.pauses > 0 then recording.apply() end') end
   emit('local result = %s', call)
   if retries then
-    emit('if result == C.GANN_NO_MEMORY then %s prepareRetry() result = %s end', table.concat(retry, ' '), call)
+    emit('if result == %d then %s prepareRetry() result = %s end', C.GANN_NO_MEMORY, table.concat(retry, ' '), call)
   end
   for _, i in ipairs(anchors) do emit('b%d.anchor = false', i) end
   if returnType == 'gann_status' then
-    emit('if result ~= C.GANN_OK then fail(result) end')
+    emit('if result ~= %d then fail(result) end', C.GANN_OK)
     if retries then emit('handles.collectIfDue()') end
   elseif returnType == 'const char *' then
     results[#results + 1] = 'result ~= nil and ffi.string(result) or nil'

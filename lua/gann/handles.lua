@@ -176,9 +176,9 @@ local live, allowance = 0, 64 * MEGABYTE
 -- and collecting on the way there would free nothing.
 local liveInScope = 0
 
-local function bytesInUse()
-  return tonumber(C.gann_bytes_in_use(C.GANN_CPU) + C.gann_bytes_in_use(C.GANN_CUDA)) --[[@as number]]
-end
+local bytesOn, CPU, CUDA = C.gann_bytes_in_use, C.GANN_CPU, C.GANN_CUDA
+
+local function bytesInUse() return tonumber(bytesOn(CPU)) + tonumber(bytesOn(CUDA)) end
 
 --- Frees every tensor that nothing refers to.
 function handles.collect()

@@ -4,6 +4,7 @@ local core = require 'gann.core'
 local errors = require 'gann.errors'
 local fields = require 'gann.fields'
 local gann = require 'gann.namespace'
+local inputs = require 'gann.nn.inputs'
 local layer = require 'gann.equivariant.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
@@ -69,8 +70,8 @@ end
 
 function layers.Attention:updateOutput(...)
   local list, named = readInputs(self, ...)
-  local q, k, v = layer.inputsOf(self, 3, list)
-  local scalars, blades = named.scalars and { layer.inputsOf(self, 3, named.scalars) } or {}, self.algebra.size
+  local q, k, v = unpack(inputs.tensors(self, 3, list))
+  local scalars, blades = named.scalars and inputs.tensors(self, 3, named.scalars) or {}, self.algebra.size
   errors.check(q:isFloating(), '%s: the inputs must be floating, not %s', self.className, q:dtype())
   local kept = gann.LongTensor(self._metric.blades):to(nil, q:device())
   local signs = gann.DoubleTensor(self._metric.signs):to(q:dtype(), q:device()):view(-1, 1)

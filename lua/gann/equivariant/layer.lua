@@ -37,18 +37,4 @@ function Layer:sizeOfInput(x)
   return channels
 end
 
---- A layer's inputs, whether they came as one list or as several arguments.
----@param self equivariant.Layer
----@param count integer
----@param first any
----@param ... any
----@return gann.Tensor ...
-function layer.inputsOf(self, count, first, ...)
-  local isList = type(first) == 'table' and not getmetatable(first) and select('#', ...) == 0
-  local list = check.list('the inputs', isList and first or { first, ... })
-  errors.check(#list == count, '%s: needs a list of %d inputs, not of %d', self.className, count, #list)
-  for i = 1, count do check.tensor('each input', list[i]) end
-  return unpack(list)
-end
-
 return layer

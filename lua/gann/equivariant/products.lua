@@ -8,6 +8,7 @@ local handles = require 'gann.handles'
 local layer = require 'gann.equivariant.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
+local tensorsOf = require('gann.nn.inputs').tensors
 
 local Layer = layer.Layer
 
@@ -100,7 +101,7 @@ function layers.Product:build(channels)
 end
 
 function layers.Product:_map(addend, ...)
-  local x, y = layer.inputsOf(self, 2, ...)
+  local x, y = unpack(tensorsOf(self, 2, ...))
   self:buildFor(x)
   return core.equivariant_product(self.algebra.handle, x, y, self.weight, addend)
 end
@@ -128,7 +129,7 @@ function layers.FullProduct:build(inputs)
 end
 
 function layers.FullProduct:updateOutput(...)
-  local x, y = layer.inputsOf(self, 2, ...)
+  local x, y = unpack(tensorsOf(self, 2, ...))
   self:buildFor(x)
   return core.equivariant_full_product(self.algebra.handle, x, y, self.weight)
 end
@@ -139,7 +140,7 @@ end
 layers.Join = Module.class('equivariant.Join', Layer)
 
 function layers.Join:updateOutput(...)
-  local x, y, reference = layer.inputsOf(self, 3, ...)
+  local x, y, reference = unpack(tensorsOf(self, 3, ...))
   local weights = self.algebra:extractWeights(reference)
   return self.algebra:scale(self.algebra:join(x, y), weights)
 end

@@ -7,6 +7,7 @@ local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local invoke = require 'gann.nn.invoke'
 local nested = require 'gann.nested'
+local pack = require 'gann.pack'
 local passes = require 'gann.tensor.passes'
 local recording = require 'gann.recording'
 require 'gann.namespace'
@@ -115,39 +116,48 @@ function Module:updateOutput(...) -- luacheck: no unused args
   errors.raise('%s defines no forward', self.className)
 end
 
+-- `given` is the one argument, or else a list of `count`.
+local function computeFrom(self, compute, count, given)
+  if count == 1 then return invoke.compute(self, compute, given) end
+  return invoke.compute(self, compute, unpack(given, 1, count))
+end
+
 -- The call that the user made. It marks the inputs and keeps the output, for `backward`.
 local function runOutermost(self, compute, count, given)
   local inputs = nested.map(given, core.mark)
   self:forget()
   local record = { inputs = nested.map(inputs, hold), output = false, recorded = recording.isOn() }
-  local output
-  if count == 1 then
-    output = invoke.compute(self, compute, inputs)
-  else
-    output = invoke.compute(self, compute, unpack(inputs, 1, count))
-  end
+  local output = computeFrom(self, compute, count, inputs)
   record.output = nested.map(output, hold)
   rawset(self, '_latest', record)
+  -- This ends LuaJIT's trace. It would drop one that began in the layer and went on to return into `run`'s pcall.
+  local _ = coroutine.running()
   return output
 end
 
-local function run(stack, self, compute, ...)
-  if stack.inForward then return invoke.compute(self, compute, ...) end
+-- `direct` is what the call means within the layer's own replaced `forward`.
+local function run(self, compute, direct, count, given)
+  local stack = errors.layerStack()
+  if rawequal(stack.replaced, self) then
+    if count == 1 then return direct(self, given) end
+    return direct(self, unpack(given, 1, count))
+  end
+  if stack.inForward then return computeFrom(self, compute, count, given) end
   stack.inForward = true
-  local count = select('#', ...)
-  local succeeded, output = pcall(runOutermost, self, compute, count, count ~= 1 and { ... } or (...))
+  local succeeded, output = pcall(runOutermost, self, compute, count, given)
   stack.inForward, stack.replaced, stack.depth = false, false, 0
   return errors.rethrow(succeeded, output)
+end
+
+local function counted(...)
+  local count = select('#', ...)
+  return count, count ~= 1 and pack.list(...) or (...)
 end
 
 --- Computes the output, as a new tensor that autograd records. Calling the module does the same.
 ---@param ... any
 ---@return any
-function Module:forward(...)
-  local stack = errors.layerStack()
-  if rawequal(stack.replaced, self) then return self:updateOutput(...) end
-  return run(stack, self, self.updateOutput, ...)
-end
+function Module:forward(...) return run(self, self.updateOutput, self.updateOutput, counted(...)) end
 
 -- layer.forward = fn makes fn the layer's computation, alone and in containers. Within fn, the former `forward` only
 -- computes, so hooks run once and `backward` differentiates all of fn.
@@ -161,11 +171,7 @@ local function replaceForward(layer, fn)
     stack.replaced = outer
     return output
   end
-  fields.put(layer, 'forward', function(self, ...)
-    local stack = errors.layerStack()
-    if rawequal(stack.replaced, self) then return fn(self, ...) end
-    return run(stack, self, compute, ...)
-  end)
+  fields.put(layer, 'forward', function(self, ...) return run(self, compute, fn, counted(...)) end)
   layer._patched = true
 end
 

@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local errors = require 'gann.errors'
 local fusion = require 'gann.nn.fusion'
 local Module = require 'gann.nn.module'
+local pack = require 'gann.pack'
 
 ---@class nn
 local nn = {}
@@ -81,9 +82,7 @@ end
 local Sequential = Module.class('nn.Sequential', Container)
 nn.Sequential = Sequential
 
-function Sequential:updateOutput(input, ...)
-  return chain.run(self.modules, select('#', ...) > 0 and { input, ... } or input)
-end
+function Sequential:updateOutput(...) return chain.run(self.modules, pack.several(...)) end
 
 fusion.declare(Sequential, 'sequence')
 

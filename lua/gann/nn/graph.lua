@@ -8,6 +8,7 @@ local handles = require 'gann.handles'
 local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 local node = require 'gann.nn.node'
+local pack = require 'gann.pack'
 require 'gann.nn.summary'
 
 local isTensor = handles.isTensor
@@ -196,7 +197,7 @@ end
 
 local function readInputs(wiring, first, ...)
   local count = #wiring.inputs
-  local values = (count == 1 or select('#', ...) > 0) and { first, ... } or first
+  local values = (count == 1 or select('#', ...) > 0) and pack.list(first, ...) or first
   local given = type(values) == 'table' and not getmetatable(values) and #values or 1
   errors.check(given == count, 'nn.gModule: takes %d input%s, not %d', count, count > 1 and 's' or '', given)
   return { unpack(values) }

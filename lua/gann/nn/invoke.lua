@@ -2,6 +2,7 @@
 -- `forward` act the same in a container as on a layer that is called alone.
 local fields = require 'gann.fields'
 local handles = require 'gann.handles'
+local pack = require 'gann.pack'
 
 local invoke = {}
 
@@ -74,7 +75,7 @@ function invoke.compute(layer, compute, ...)
   if invoke.isPlain(layer) then return compute(layer, ...) end
   usersCalls = usersCalls + 1
   if not rawget(layer, '_hooks') then return compute(layer, ...) end
-  return runHooks(layer, select('#', ...) > 1 and { ... } or ..., (compute(layer, ...)))
+  return runHooks(layer, pack.several(...), (compute(layer, ...)))
 end
 
 --- A child's output.

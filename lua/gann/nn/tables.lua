@@ -6,28 +6,14 @@ local Container = require('gann.nn.container').Container
 local errors = require 'gann.errors'
 local fusion = require 'gann.nn.fusion'
 local gann = require 'gann.namespace'
+local inputs = require 'gann.nn.inputs'
 local invoke = require 'gann.nn.invoke'
 local Module = require 'gann.nn.module'
 local nested = require 'gann.nested'
+local pack = require 'gann.pack'
 
 ---@class nn
 local nn = {}
-
--- The input as a list, whether it came as one or as several arguments.
-local function listOf(layer, count, first, ...)
-  local isList = type(first) == 'table' and not getmetatable(first) and select('#', ...) == 0
-  local list = isList and first or { first, ... }
-  check.list('the inputs', list)
-  errors.check(#list == (count or math.max(#list, 1)), '%s: needs a list of %s inputs, not of %d', layer.className,
-    count or 'one or more', #list)
-  return list
-end
-
-local function tensorsOf(layer, count, ...)
-  local list = listOf(layer, count, ...)
-  for i = 1, #list do check.tensor('each input', list[i]) end
-  return list
-end
 
 -- Operands broadcast only if they have as many axes as each other: (B, 1) with (B) is surely a mistake.
 local function fold(layer, combine, list)
@@ -45,7 +31,7 @@ end
 local function elementwise(name, combine, count)
   local Class = Module.class('nn.' .. name)
   function Class:init(inplace) check.inplace(self, inplace) end
-  function Class:updateOutput(...) return fold(self, combine, tensorsOf(self, count, ...)) end
+  function Class:updateOutput(...) return fold(self, combine, inputs.tensors(self, count, ...)) end
   return Class
 end
 
@@ -75,14 +61,16 @@ end
 nn.CAveTable = Module.class('nn.CAveTable')
 
 function nn.CAveTable:updateOutput(...)
-  local list = tensorsOf(self, nil, ...)
+  local list = inputs.tensors(self, nil, ...)
   return fold(self, gann.add, list) / #list
 end
 
 --- The dot products of two batches of vectors, row by row.
 nn.DotProduct = Module.class('nn.DotProduct')
 
-function nn.DotProduct:updateOutput(...) return fold(self, gann.cmul, tensorsOf(self, 2, ...)):sum(-1):squeeze(-1) end
+function nn.DotProduct:updateOutput(...)
+  return fold(self, gann.cmul, inputs.tensors(self, 2, ...)):sum(-1):squeeze(-1)
+end
 
 --- The product of two matrices, or of two batches of them: MM(transposeFirst, transposeSecond).
 nn.MM = Module.class('nn.MM')
@@ -95,7 +83,8 @@ function nn.MM:init(transposeFirst, transposeSecond)
 end
 
 function nn.MM:updateOutput(...)
-  local a, b = unpack(tensorsOf(self, 2, ...))
+  local pair = inputs.tensors(self, 2, ...)
+  local a, b = pair[1], pair[2]
   return gann.mm(self.transA and a:transpose(-2, -1) or a, self.transB and b:transpose(-2, -1) or b)
 end
 
@@ -103,7 +92,7 @@ end
 nn.JoinTable = Module.class('nn.JoinTable', axes.AxisLayer)
 
 function nn.JoinTable:updateOutput(...)
-  local list = tensorsOf(self, nil, ...)
+  local list = inputs.tensors(self, nil, ...)
   return gann.cat(list, self:axisIn(list[1]))
 end
 
@@ -125,7 +114,7 @@ function nn.SelectTable:init(index)
 end
 
 function nn.SelectTable:updateOutput(...)
-  local input, index = select('#', ...) > 1 and { ... } or ..., self.index
+  local input, index = pack.several(...), self.index
   check.type('nn.SelectTable: the input', input, 'table')
   local entry = input[type(index) == 'number' and index < 0 and #input + index + 1 or index]
   return errors.check(entry, 'nn.SelectTable: there is no entry %s in a table of %d', index, #input)
@@ -142,7 +131,7 @@ function nn.NarrowTable:init(first, length)
 end
 
 function nn.NarrowTable:updateOutput(...)
-  local list = listOf(self, nil, ...)
+  local list = inputs.list(self, nil, ...)
   local last = self.length < 0 and #list + self.length + 1 or self.first + self.length - 1
   errors.check(self.first <= last and last <= #list, 'nn.NarrowTable: a list of %d has no entries %d to %d', #list,
     self.first, last)
@@ -164,7 +153,7 @@ end
 nn.ConcatTable = Module.class('nn.ConcatTable', Container)
 
 function nn.ConcatTable:updateOutput(...)
-  local input, outputs = select('#', ...) > 1 and { ... } or ..., {}
+  local input, outputs = pack.several(...), {}
   for i = 1, #self.modules do outputs[i] = runChild(self, i, input) end
   return outputs
 end
@@ -224,7 +213,7 @@ nn.ParallelTable = Module.class('nn.ParallelTable', Container)
 
 function nn.ParallelTable:updateOutput(...)
   local outputs = {}
-  for i, input in ipairs(listOf(self, #self.modules, ...)) do outputs[i] = runChild(self, i, input) end
+  for i, input in ipairs(inputs.list(self, #self.modules, ...)) do outputs[i] = runChild(self, i, input) end
   return outputs
 end
 
@@ -236,7 +225,7 @@ nn.MapTable = Module.class('nn.MapTable', Container)
 function nn.MapTable:updateOutput(...)
   errors.check(#self.modules == 1, 'nn.MapTable: needs one layer, not %d', #self.modules)
   local outputs = {}
-  for i, input in ipairs(listOf(self, nil, ...)) do outputs[i] = runChild(self, 1, input) end
+  for i, input in ipairs(inputs.list(self, nil, ...)) do outputs[i] = runChild(self, 1, input) end
   return outputs
 end
 

@@ -10,11 +10,10 @@ local options = require 'gann.options'
 
 ---@class gann
 local gann = require 'gann.namespace'
+local pack = require 'gann.pack'
 
 -- The rest of the package loads on first use.
 local function part(name) return require('gann.program.' .. name) end
-
-local function pack(...) return { n = select('#', ...), ... } end
 
 local function hasLayer(model, test)
   local found = false
@@ -43,7 +42,7 @@ local function capture(owner, model, example, given)
 
   local running = model
   function subject.forward(tensors)
-    return forms.flatten(owner .. ": the model's output", pack(running(forms.fill(inputForm, tensors))))
+    return forms.flatten(owner .. ": the model's output", pack.counted(running(forms.fill(inputForm, tensors))))
   end
   local function run()
     -- Users' layers may keep what they see, and a rehearsal shows them stand-ins.

@@ -3,6 +3,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local pack = require 'gann.pack'
 local recording = require 'gann.recording'
 local views = require 'gann.tensor.views'
 
@@ -38,8 +39,19 @@ base.MOST_PIECES = 2 ^ 24
 --- Marks a list as a shape, which constructors read as sizes and not as values.
 base.Shape = {
   __tostring = function(shape) return table.concat(shape, 'x') end,
-  __eq = function(a, b) return table.concat(a, 'x') == table.concat(b, 'x') end,
+  __eq = function(a, b)
+    for i = 1, #a + 1 do
+      if a[i] ~= b[i] then return false end
+    end
+    return true
+  end,
 }
+
+-- Apart from `base.sizes`, since LuaJIT cannot compile the way out of a loop in a function that takes `...`.
+local function checkSizes(sizes, count)
+  for i = 1, count do sizes[i] = check.integer('a size', sizes[i]) end
+  return sizes
+end
 
 --- Sizes given one by one, or as a list.
 ---@param ... integer|integer[]
@@ -47,9 +59,7 @@ base.Shape = {
 function base.sizes(...)
   local count = select('#', ...)
   if count == 1 and type((...)) == 'table' then return check.list('the sizes', (...)) end
-  local sizes = { ... }
-  for i = 1, count do sizes[i] = check.integer('a size', sizes[i]) end
-  return sizes
+  return checkSizes(pack.list(...), count)
 end
 
 --- The product of sizes `first` (1) to `last` (all) of a shape.

@@ -13,12 +13,10 @@ local Tensor = base.Tensor
 ---@class gann
 local gann = base.gann
 
--- Calls fn with room for a shape's elements as doubles, in memory that C counts and may refuse.
-local function withDoubles(shape, fn)
+-- A buffer for a shape's elements as doubles, in memory that C counts and may refuse, and its address.
+local function newDoubles(shape)
   local buffer = core.empty(shape, C.GANN_FLOAT64, C.GANN_CPU)
-  local result = fn(ffi.cast('double *', C.gann_data(buffer)))
-  handles.release(buffer)
-  return result
+  return buffer, ffi.cast('double *', C.gann_data(buffer))
 end
 
 -- Elements with a history go into `learned`, by position.
@@ -46,11 +44,10 @@ local function fromTable(rows, dtype)
     errors.check(#first > 0 or next(first) == nil, 'a tensor is made from lists, not from named fields')
     shape[#shape + 1], first = #first, first[1]
   end
-  local learned = {}
-  local x = withDoubles(shape, function(values)
-    flatten(rows, shape, 1, values, 0, learned)
-    return core.from_doubles(values, shape, dtype)
-  end)
+  local learned, buffer, values = {}, newDoubles(shape)
+  flatten(rows, shape, 1, values, 0, learned)
+  local x = core.from_doubles(values, shape, dtype)
+  handles.release(buffer)
   if not next(learned) then return x end
   local elements = x:view(-1)
   for position, value in pairs(learned) do elements[position] = value:to(x:dtype(), 'cpu') end
@@ -299,10 +296,11 @@ function Tensor:totable()
     entries = entries * size
     errors.check(entries <= MOST_TABLE_ENTRIES, 'totable: a %s tensor is too large for Lua tables', shape)
   end
-  return withDoubles(shape, function(values)
-    core.to_doubles(self, values)
-    return (unflatten(values, shape, 1, 0))
-  end)
+  local buffer, values = newDoubles(shape)
+  core.to_doubles(self, values)
+  local rows = unflatten(values, shape, 1, 0)
+  handles.release(buffer)
+  return rows
 end
 
 local function refuseApply() errors.raise('apply has no gradient; use tensor operations, or detach the tensor') end

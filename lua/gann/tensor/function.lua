@@ -9,6 +9,7 @@ local errors = require 'gann.errors'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
+local pack = require 'gann.pack'
 local passes = require 'gann.tensor.passes'
 local recording = require 'gann.recording'
 
@@ -16,8 +17,6 @@ local recording = require 'gann.recording'
 local gann = base.gann
 
 local lastId = 0
-
-local function pack(...) return { n = select('#', ...), ... } end
 
 -- The tensors among packed values, and for each the number of the value that holds it.
 local function flatten(values)
@@ -90,7 +89,8 @@ local function backwardOf(backward, context, fields, places, arguments, results,
       context[field.key], count = nested.fill(field.value, tensors), count + #tensors
     end
     for i = 1, #flatten(results) do seeds[i] = core.function_grad(pass, i - 1) end
-    local returned = pack(recording.with(true, backward, context, unpack(refill(results, seeds), 1, results.n)))
+    local returned =
+      pack.counted(recording.with(true, backward, context, unpack(refill(results, seeds), 1, results.n)))
     for _, field in ipairs(fields) do context[field.key] = nil end
     local gradients = readGradients(returned, arguments, lastNeeded)
     core.function_return(pass, gradients, #gradients)
@@ -113,8 +113,8 @@ local function call(definition, ...)
     if id == 0 then break end
     passes.functions[id] = nil
   end
-  local context, arguments = {}, pack(...)
-  local results = pack(recording.with(false, definition.forward, context, ...))
+  local context, arguments = {}, pack.counted(...)
+  local results = pack.counted(recording.with(false, definition.forward, context, ...))
   local inputs, owners = flatten(arguments)
   local outputs, lastNeeded = flatten(results), 0
   errors.check(#outputs > 0, 'gann.Function: forward must return a tensor')

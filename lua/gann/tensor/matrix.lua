@@ -108,6 +108,14 @@ function Tensor:tril(k) return triangle('tril', self, k, gann.le) end
 ---@return gann.Tensor
 function Tensor:triu(k) return triangle('triu', self, k, gann.ge) end
 
+-- A view where the matrix, or its transpose, is contiguous.
+local function diagonal(x)
+  local side = math.min(x:size(1), x:size(2))
+  local rows = core.narrow(x, 0, 0, side)
+  if not rows:isContiguous() then rows = core.narrow(rows, 1, 0, side):t() end
+  return core.every(core.reshape(rows, { -1 }), 0, rows:size(2) + 1)
+end
+
 --- A matrix's diagonal, or the diagonal matrix of a vector.
 ---@param k? 0 only the main diagonal
 ---@return gann.Tensor
@@ -118,17 +126,14 @@ function Tensor:diag(k)
     return gann.pad(self:unsqueeze(2), { { 0, side } }):reshape(-1):narrow(1, 1, side * side):view(side, side)
   end
   errors.check(self:dim() == 2, 'diag: needs a vector or a matrix, not a tensor of %d axes', self:dim())
-  local side = math.min(self:size(1), self:size(2))
-  local square = self:narrow(1, 1, side):narrow(2, 1, side)
-  if not square:isContiguous() then square = square:t() end
-  return core.every(square:reshape(-1), 0, side + 1):clone()
+  return diagonal(self):clone()
 end
 
 --- The sum of a matrix's diagonal.
 ---@return gann.Tensor
 function Tensor:trace()
   errors.check(core.ndim(self) == 2, 'trace: needs a matrix, not a tensor of %d axes', self:dim())
-  return self:diag():sum()
+  return diagonal(self):sum()
 end
 
 gann.tril, gann.triu, gann.diag, gann.trace = Tensor.tril, Tensor.triu, Tensor.diag, Tensor.trace

@@ -56,6 +56,7 @@ end
 ---@return gann.Tensor
 function Tensor:std(d, biased)
   local variance = Tensor.var(self, d, biased)
+  if not core.has_history(variance) then return gann.sqrt(variance) end
   local flat = variance:eq(0) -- where the root has no slope, the gradient is 0
   return gann.where(flat, 0, gann.sqrt(gann.where(flat, 1, variance)))
 end

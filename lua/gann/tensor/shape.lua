@@ -68,7 +68,7 @@ function Tensor:isContiguous() return core.is_contiguous(self) end
 ---@return boolean
 function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
 
--- Apart from `view`, since LuaJIT cannot compile a return into a function that takes `...`.
+-- This, `permuted` and `tiled` stand apart, since LuaJIT cannot compile a return into a function that takes `...`.
 local function viewWith(x, sizes) return views.noteColumn(views.of(x, sizes), x) end
 
 --- The elements in row-major order under new sizes, of which one may be -1. Shares storage
@@ -130,14 +130,16 @@ function Tensor:t()
   return core.transpose(self, 0, 1)
 end
 
+local function permuted(x, axes)
+  local order = {}
+  for i = 1, #axes do order[i] = axisOf(x, axes[i]) end
+  return core.permute(x, order)
+end
+
 --- A view with the axes in the given order.
 ---@param ... integer|integer[]
 ---@return gann.Tensor
-function Tensor:permute(...)
-  local order = {}
-  for i, d in ipairs(base.sizes(...)) do order[i] = axisOf(self, d) end
-  return core.permute(self, order)
-end
+function Tensor:permute(...) return permuted(self, base.sizes(...)) end
 
 --- A view that repeats axes of size 1, and adds leading axes, without copying.
 ---@param ... integer|integer[]
@@ -153,10 +155,9 @@ function Tensor:expandAs(other) return core.expand(self, check.tensor('expandAs:
 ---@param d? integer
 ---@return gann.Tensor
 function Tensor:squeeze(d)
-  local only, sizes = d and axisOf(self, d) + 1, {}
-  for i, size in ipairs(self:size()) do
-    if size ~= 1 or (only and i ~= only) then sizes[#sizes + 1] = size end
-  end
+  if d and self:size(d) == 1 then return core.select(self, axisOf(self, d), 0) end
+  local sizes = {}
+  for _, size in ipairs(self:size()) do sizes[#sizes + 1] = (d or size ~= 1) and size or nil end
   return core.reshape(self, sizes)
 end
 
@@ -168,21 +169,24 @@ function Tensor:unsqueeze(d)
   return views.noteColumn(core.unsqueeze(self, d < 0 and self:dim() + d + 1 or d - 1), self)
 end
 
+-- The outermost axis goes last, so that the one copy of the full size moves the longest runs.
+local function tiled(x, counts)
+  errors.check(#counts >= x:dim(), 'repeatTensor: needs a count for each of %d axes', x:dim())
+  while x:dim() < #counts do x = x:unsqueeze(1) end
+  for d = #counts, 1, -1 do
+    local stretched, sizes = x:size(), x:size()
+    table.insert(stretched, d, check.integer('repeatTensor: a count', counts[d], 0))
+    sizes[d] = sizes[d] * stretched[d]
+    x = core.expand(core.unsqueeze(x, d - 1), stretched)
+    x = core.reshape(d == 1 and x:clone() or x, sizes)
+  end
+  return #counts > 0 and x or x:clone()
+end
+
 --- A copy that tiles the tensor the given number of times along each axis.
 ---@param ... integer|integer[]
 ---@return gann.Tensor
-function Tensor:repeatTensor(...)
-  local counts, x = base.sizes(...), self
-  errors.check(#counts >= self:dim(), 'repeatTensor: needs a count for each of %d axes', self:dim())
-  while x:dim() < #counts do x = x:unsqueeze(1) end
-  for d, count in ipairs(counts) do
-    local tiled, sizes = x:size(), x:size()
-    table.insert(tiled, d, check.integer('repeatTensor: a count', count, 0))
-    sizes[d] = sizes[d] * tiled[d]
-    x = x:unsqueeze(d):expand(tiled):view(sizes)
-  end
-  return x:clone()
-end
+function Tensor:repeatTensor(...) return tiled(self, base.sizes(...)) end
 
 --- Views of `size` slices each along axis `d` (1); the last may be shorter.
 ---@param size integer

@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local pack = require 'gann.pack'
 local recording = require 'gann.recording'
 local views = require 'gann.tensor.views'
 
@@ -251,7 +252,7 @@ end
 ---@param ... gann.Tensor|number
 ---@return gann.Tensor
 function Tensor:sub(...)
-  local bounds, ranges = { ... }, {}
+  local bounds, ranges = pack.list(...), {}
   if select('#', ...) == 1 then return self:csub(...) end
   errors.check(#bounds % 2 == 0, 'sub: needs a first and a last index for each axis')
   for i = 1, #bounds, 2 do ranges[#ranges + 1] = { bounds[i], bounds[i + 1] } end

@@ -8,6 +8,7 @@ local gann = require 'gann.namespace'
 local layer = require 'gann.upstride.layer'
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
+local tensorsOf = require('gann.nn.inputs').tensors
 
 ---@class upstride.Layers
 local layers = {}
@@ -75,21 +76,13 @@ function layers.UpSampling2D:updateOutput(x)
   return core.upsample(x, self.factors[1], self.factors[2], self.bilinear, self.channelsLast)
 end
 
--- A joining layer's inputs, given in a list or one after another.
-local function inputList(self, first, ...)
-  local inputs = type(first) == 'table' and select('#', ...) == 0 and first or { first, ... }
-  errors.check(#inputs > 0, '%s needs a list of tensors', self.className)
-  for i = 1, #inputs do check.tensor('input ' .. i, inputs[i]) end
-  return inputs
-end
-
 --- The sum of a list of tensors. Their samples broadcast, and their batches are equal.
 layers.Add = Module.class('upstride.Add', require('gann.nn.tables').CAddTable)
 
 function layers.Add:init(space, given) layer.configure(self, space, given) end
 
 function layers.Add:updateOutput(...)
-  local inputs = inputList(self, ...)
+  local inputs = tensorsOf(self, nil, ...)
   local sum = inputs[1]
   for i = 2, #inputs do
     if inputs[i]:dim() ~= sum:dim() or inputs[i]:size(1) ~= sum:size(1) then
@@ -112,7 +105,7 @@ function layers.Concatenate:init(space, axis, given)
 end
 
 function layers.Concatenate:updateOutput(...)
-  local inputs = inputList(self, ...)
+  local inputs = tensorsOf(self, nil, ...)
   local sampleAxes = inputs[1]:dim() - 1
   if self.axis == 0 or math.abs(self.axis) > sampleAxes then
     errors.raise('Concatenate: a sample of %s has no axis %d', inputs[1]:size(), self.axis)
@@ -128,7 +121,7 @@ function layers.GeometricProduct:init(space, given)
 end
 
 function layers.GeometricProduct:updateOutput(...)
-  local inputs = inputList(self, ...)
+  local inputs = tensorsOf(self, nil, ...)
   errors.check(#inputs == 2, 'GeometricProduct needs two tensors, not %d', #inputs)
   local multiply = self.matrices and core.geometric_matmul or core.geometric_mul
   return multiply(self.algebra.handle, inputs[1], inputs[2])
