@@ -154,6 +154,34 @@ describe('queries', function()
     support.assertRaises(function() spn.posterior(helpers.stack(leaves, { { 'product', 4 } }), x) end, 'spn.moments')
   end)
 
+  it('that have no gradient refuse to train a circuit or its evidence, and can be data for another model', function()
+    local model = spn.HiddenTree { in_features = 2, hidden = 2, leaf = 'Bernoulli' }
+    local x, net = gann.Tensor { { 1, NAN }, { NAN, 0 } }, nn.Linear(2, 1)
+    for name, query in pairs {
+      moments = spn.moments, mpe = spn.mpe, posterior = function(...) return spn.posterior(...):select(3, 1) end,
+      between = function(circuit, low) return spn.between(circuit, low, x):view(2, 1):expand(2, 2) end,
+    } do
+      local function loss(evidence) return net((query(model, evidence))):sum() end
+      support.assertRaises(function() query(model, x):sum():backward() end, name, 'no gradient')
+      support.assertRaises(function() (loss(x) - spn.logLikelihood(model, x):sum()):backward() end, name, 'no gradient')
+      support.assertRaises(function() loss(x:clone():requiresGrad()):backward() end, name, 'no gradient')
+      local copied, before = gann.zeros(2, 2), net.weight:clone()
+      copied:narrow(1, 1, 2):copy((query(model, x)))
+      for _, inputs in ipairs { copied, (query(model, x)) } do
+        gann.fit(net, inputs, gann.ones(2, 1), { criterion = nn.MSECriterion(), batch_size = 1, verbose = false })
+      end
+      assert.is_false(before:equal(net.weight))
+    end
+
+    local Imputer = nn.class('QueriesImputer')
+    function Imputer:init(circuit) self.circuit = circuit end
+    function Imputer:forward(input) return (spn.moments(self.circuit, input)) end
+    local whole = nn.Sequential(Imputer(model), net)
+    support.assertRaises(function() whole(x):sum():backward() end, 'spn.moments has no gradient')
+    model:freeze()
+    whole(x):sum():backward()
+  end)
+
   it('name data that is no tensor', function()
     local model = helpers.mixture()
     for _, query in ipairs { spn.logLikelihood, spn.conditional, spn.mpe, spn.posterior, spn.moments, spn.classify } do

@@ -181,7 +181,8 @@ gann_node *gann_terminal_of(const gann_tensor *const *inputs, int count) {
   gann_node *terminal = NULL;
   for (int i = 0; i < count && !paused; i++) {
     gann_node *node = history_of(inputs[i]);
-    if (node && !gann_leads_on(node) && (!terminal || !terminal->refusal)) terminal = node;
+    if (!node || gann_leads_on(node)) continue;
+    if (!terminal || !terminal->refusal || (terminal->rival && node->refusal)) terminal = node;
   }
   return terminal;
 }

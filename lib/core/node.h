@@ -4,8 +4,7 @@
 //   an operation   has a descriptor, and an edge for each input;
 //   a junction     hands its gradient on unchanged; a leaf is a junction that leads nowhere;
 //   a terminal     is a shared constant that ends a history: nothing is recorded behind it, and
-//   what
-//                  is computed from terminals alone shares one. It may refuse gradients.
+//                  what is computed from terminals alone shares one. It may refuse gradients.
 #pragma once
 
 #include "core/op.h"
@@ -23,6 +22,8 @@ struct gann_node {
   uint64_t serial;     // grows with each new node, so edges lead to smaller ones; 0 for a terminal
   const gann_op *op;   // NULL unless it is an operation
   const char *refusal; // why a terminal cannot take a gradient
+  // If set, the terminal is data to any other pass, and refuses only one that runs this operation.
+  const gann_op *rival;
 
   int input_count, output_count, workspace_count;
   gann_edge *edges;

@@ -7,8 +7,9 @@
 typedef struct planner {
   gann_pass *pass;
   uint64_t number;
-  uint64_t oldest; // no node that is older than this can lead to a wanted gradient
-  bool found_zero; // a flat history was met, so a gradient of zero is a true answer
+  uint64_t oldest;       // no node that is older than this can lead to a wanted gradient
+  bool found_zero;       // a flat history was met, so a gradient of zero is a true answer
+  const gann_node *wary; // a terminal with a rival, if one was met
 } planner;
 
 static gann_status task_for(gann_task **out, planner *plan, gann_node *node) {
@@ -78,8 +79,11 @@ static void plan_window(const planner *plan, gann_task *task) {
 }
 
 static gann_status meet_terminal(planner *plan, const gann_node *terminal) {
-  GANN_CHECK(!terminal->refusal, "backward: %s", terminal->refusal);
-  plan->found_zero = true;
+  GANN_CHECK(!terminal->refusal || terminal->rival, "backward: %s", terminal->refusal);
+  if (terminal->rival)
+    plan->wary = terminal;
+  else
+    plan->found_zero = true;
   return GANN_OK;
 }
 
@@ -184,13 +188,18 @@ static gann_status add_root(gann_port *root, planner *plan, const gann_tensor *y
 gann_status gann_plan_pass(gann_pass *pass, gann_port *roots, const gann_tensor *const *outputs,
                            int output_count, const gann_tensor *const *targets) {
   static uint64_t pass_count;
-  planner plan = {pass, __atomic_add_fetch(&pass_count, 1, __ATOMIC_RELAXED), 0, false};
+  planner plan = {pass, __atomic_add_fetch(&pass_count, 1, __ATOMIC_RELAXED), 0, false, NULL};
   GANN_TRY(add_targets(&plan, targets));
   bool reaches_any = false;
   for (int i = 0; i < output_count; i++) {
     GANN_TRY(add_root(&roots[i], &plan, outputs[i]));
     reaches_any |= roots[i].task != NULL;
   }
+  for (const gann_task *task = pass->order; task && plan.wary; task = task->next)
+    GANN_CHECK(task->node->op != plan.wary->rival || !task->sends, "backward: %s",
+               plan.wary->refusal);
+  GANN_CHECK(reaches_any || !plan.wary || pass->flags & GANN_PASS_STOPS, "backward: %s",
+             plan.wary->refusal);
   GANN_CHECK(reaches_any || plan.found_zero || pass->flags & GANN_PASS_STOPS,
              pass->target_count > 0
                  ? "grad: the output was not computed from the input, or was under gann.noGrad"

@@ -27,7 +27,8 @@ gann_status gann_begin_plain_write(const char *op, gann_tensor *self, const gann
   GANN_TRY(gann_begin_write(op, target));
   if (!gann_is_recording() || !tracks_writes(self) || self->storage->holds_leaf) return GANN_OK;
   gann_end_history(self, terminal);
-  if (terminal && terminal->refusal) self->storage->recorded_version = self->version;
+  if (terminal && terminal->refusal && !terminal->rival)
+    self->storage->recorded_version = self->version;
   return GANN_OK;
 }
 

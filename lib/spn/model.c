@@ -235,6 +235,15 @@ GANN_OP(CIRCUIT) = {.name = "circuit",
                     .retain = retain_circuit,
                     .release = release_circuit};
 
+static gann_node query_history = {
+    .rival = &CIRCUIT,
+    .refusal = "spn.moments, posterior, mpe and between have no gradient; use spn.logLikelihood or "
+               "spn.conditional, or :detach() the result"};
+
+void gann_spn_mark_constant(gann_tensor *result, const gann_tensor *const *parameters, int count) {
+  if (gann_will_record(parameters, count)) gann_end_history(result, &query_history);
+}
+
 gann_status gann_spn_fill_missing(gann_tensor *out, const gann_tensor *x,
                                   const gann_tensor *replacement) {
   GANN_AUTO gann_tensor observed = {0};

@@ -40,6 +40,10 @@ gann_status gann_spn_run_backward(gann_tensor *statistics, gann_tensor *x_grad_o
 gann_status gann_spn_next_parameter(gann_tensor *out, const gann_tensor *vector,
                                     const gann_circuit *circuit, int index, int64_t *offset);
 
+// Marks a result that has no gradient. It can be another model's data, but a pass that trains a
+// circuit, or finds nothing else to train, is refused.
+void gann_spn_mark_constant(gann_tensor *result, const gann_tensor *const *parameters, int count);
+
 // Data in the dtype of the parameters. Integers are converted, and the other precision is refused.
 gann_status gann_spn_convert_data(gann_tensor *out, const gann_tensor *x,
                                   const gann_tensor *const *parameters, int count);

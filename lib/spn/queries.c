@@ -177,6 +177,7 @@ gann_status gann_spn_log_probability(gann_tensor *out, const gann_circuit *circu
   GANN_TRY(gann_spn_connect(&above, rest));
   GANN_AUTO gann_tensor root = {0}, joint = {0}, total = {0};
   GANN_TRY(gann_spn_run_forward(&root, &above, false));
+  gann_spn_mark_constant(&root, parameters, count);
   GANN_TRY(mix_root(&joint, &total, &root, classes_or_null));
   return gann_select(out, &total, 1, 0);
 }
@@ -195,6 +196,7 @@ gann_status gann_spn_complete(gann_tensor *out, const gann_circuit *circuit,
   if (!most_probable) run.pass.key = gann_next_random_key();
   GANN_TRY(GANN_RUN(x->device, gann_spn_complete_kernel, out, &scores, &run.pass, &log_prior,
                     most_probable));
+  if (most_probable) gann_spn_mark_constant(out, parameters, count);
   return check_possible(&scores);
 }
 
@@ -250,6 +252,7 @@ static gann_status summarize(gann_tensor *out, gann_tensor *cells, const gann_ci
   GANN_TRY(gann_spn_run_backward(&statistics, NULL, &flows, &run, &seeds));
   int64_t width = points_or_null ? gann_numel(points_or_null) : 3;
   GANN_TRY(gann_new_zeros(out, &wide, GANN_SHAPE(wide.shape.sizes[0], wide.shape.sizes[1], width)));
+  gann_spn_mark_constant(out, parameters, count);
   if (gann_numel(out) == 0) return GANN_OK;
   return GANN_RUN(x->device, gann_spn_summarize_kernel, out, &run.pass, &flows, points_or_null,
                   columns_or_null ? &columns : NULL);

@@ -21,6 +21,17 @@ local function ask(name, model, given)
   return circuit, parameters, stack.classes(owner, options.read(owner, given, { class = NONE }).class), leaves
 end
 
+-- The results of a query without a gradient. If the evidence has a history, as inside a layer, they keep it, so that a
+-- pass which needs a gradient for the evidence or the circuit is refused.
+local function withoutGradient(name, evidence, parameters, ...)
+  if not core.has_history(evidence) then return ... end
+  local results = { ... }
+  return gann.Function {
+    forward = function() return unpack(results) end,
+    backward = function() errors.raise('spn.%s has no gradient; :detach() its result', name) end,
+  }(evidence, parameters)
+end
+
 --- log p(x) for each row, with its missing values summed out. Differentiable.
 ---@param model nn.Module
 ---@param x gann.Tensor (batch, features)
@@ -63,7 +74,8 @@ function spn.between(model, low, high, given)
   local lows = bound(low, -math.huge)
   local intervals = gann.cat({ lows, bound(high, math.huge), lows:clone():fill(1) }, 4)
   local missing = gann.full(low:size(), 0 / 0, parameters[1]:dtype(), low:device())
-  return core.spn_log_probability(circuit, parameters, #parameters, missing, classes, intervals)
+  return withoutGradient('between', core.has_history(low) and low or high, parameters,
+    core.spn_log_probability(circuit, parameters, #parameters, missing, classes, intervals))
 end
 
 local function readEvent(what, event, features)
@@ -112,7 +124,8 @@ function spn.sample(model, evidence, given)
     local shape = { check.integer('spn.sample: the number of rows', evidence, 0), leaves.in_features }
     evidence = gann.full(shape, 0 / 0, parameters[1]:dtype(), parameters[1]:device())
   end
-  return core.spn_complete(circuit, parameters, #parameters, evidence, classes, false)
+  return withoutGradient('sample', evidence, {},
+    core.spn_complete(circuit, parameters, #parameters, evidence, classes, false))
 end
 
 --- Fills in missing values by max-product: they and the sums' choices are the most probable together.
@@ -123,7 +136,8 @@ end
 function spn.mpe(model, evidence, given)
   local circuit, parameters, classes = ask('mpe', model, given)
   check.tensor('spn.mpe: the evidence', evidence)
-  return core.spn_complete(circuit, parameters, #parameters, evidence, classes, true)
+  return withoutGradient('mpe', evidence, parameters,
+    core.spn_complete(circuit, parameters, #parameters, evidence, classes, true))
 end
 
 -- The most values that one of some columns, or of all, can take.
@@ -162,8 +176,9 @@ function spn.posterior(model, evidence, given)
   local values = chosen.values or gann.range(0, countValues(model, columns) - 1)
   if type(values) == 'table' then values = gann.DoubleTensor(values) end
   check.tensor('spn.posterior: the evidence', evidence)
-  return core.spn_posterior(circuit, parameters, #parameters, evidence, stack.classes('spn.posterior', chosen.class),
-    check.tensor('spn.posterior: values', values), columns and gann.LongTensor(columns))
+  return withoutGradient('posterior', evidence, parameters,
+    core.spn_posterior(circuit, parameters, #parameters, evidence, stack.classes('spn.posterior', chosen.class),
+      check.tensor('spn.posterior: values', values), columns and gann.LongTensor(columns)))
 end
 
 --- The mean and the variance of each variable's posterior, both (batch, features).
@@ -174,7 +189,8 @@ end
 function spn.moments(model, evidence, given)
   local circuit, parameters, classes = ask('moments', model, given)
   check.tensor('spn.moments: the evidence', evidence)
-  return core.spn_moments(circuit, parameters, #parameters, evidence, classes)
+  return withoutGradient('moments', evidence, parameters,
+    core.spn_moments(circuit, parameters, #parameters, evidence, classes))
 end
 
 --- log p(class | x), (batch, classes), with the root's channels as the classes. `prior` weighs them.
