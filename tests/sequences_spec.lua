@@ -102,6 +102,27 @@ describe('attention', function()
     assert.equal(0, gann.attention(randn(2, 4), randn(0, 4), randn(0, 3)):norm():item())
   end)
 
+  it('hides keys and values that are not finite, from the queries that do not see them', function()
+    local padding, band = gann.ByteTensor { 1, 1, 1, 1, 0, 1 }, gann.ones(7, 6):tril(2):byte()
+    for _, case in ipairs {
+      { 7, { mask = padding } }, { 7, { mask = gann.log(padding:double()), causal = true } },
+      { 4, { causal = true } }, { 2, { mask = band } }, { 4, { mask = band, causal = true } },
+      { 4, { mask = gann.ones(7, 1):byte(), causal = true } },
+    } do
+      local blind, settings = unpack(case)
+      local function attend(q, k, v) return gann.attention(q, k, v, settings):narrow(3, 1, blind) end
+      for spoiled, bad in pairs { [2] = -math.huge, [3] = 0 / 0 } do
+        local inputs = { randn(2, 2, 7, 3):abs(), randn(2, 1, 6, 3), randn(2, 1, 6, 4) }
+        local expected = pass(attend, unpack(inputs))
+        inputs[spoiled] = inputs[spoiled]:detach():clone()
+        inputs[spoiled][{ 2, 1, 5, 1 }] = bad
+        for key, actual in pairs(pass(attend, unpack(inputs))) do assertClose(expected[key], actual, 1e-12) end
+        local lost = gann.isnan(gann.attention(inputs[1], inputs[2], inputs[3], settings))
+        assert.equal(2 * (7 - blind) * 4, lost:sum():item())
+      end
+    end
+  end)
+
   it('agrees with plain kernels over many tiles', function()
     for seed, case in ipairs {
       { 1, 1, 200, 200, 16, causal = true }, { 1, 3, 70, 190, 33, causal = true, dropout = 0.2 },
@@ -163,6 +184,18 @@ describe('attention', function()
     byRow[2]:narrow(2, 4, 2):zero()
     assertClose(masked, layer { x, mask = byRow }, 1e-12)
     assert.is_false(layer:training()(x):equal(layer(x)))
+  end)
+
+  it("learns nothing from a memory's padding, and compiles with lengths", function()
+    local layer, x, memory = nn.MultiHeadAttention(4, 2):double(), randn(2, 3, 4), randn(2, 5, 4)
+    local input = { x, memory, lengths = gann.LongTensor { 5, 3 } }
+    local function gradients() return gann.grad(layer(input):norm(), layer:trainable()) end
+    local expected = gradients()
+    memory[{ 2, 4 }] = 0 / 0
+    for i, actual in ipairs(gradients()) do assertClose(expected[i], actual, 1e-12) end
+    local served = gann.compile(layer, { x, randn(2, 5, 4), lengths = gann.LongTensor { 1, 2 } })
+    assertClose(layer(input), served(input), 1e-12)
+    assertRaises(function() served { x, memory, lengths = gann.LongTensor { 6, 3 } } end, 'index')
   end)
 end)
 

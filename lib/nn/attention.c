@@ -114,18 +114,20 @@ static gann_status draw_dropout(gann_tensor *out, const gann_tensor *weights,
   return gann_narrow(out, &padded, 3, 0, weights->shape.sizes[3]);
 }
 
+// (queries, keys): whether the key is not after the query.
+static gann_term causal_mask(gann_expression *e, const gann_tensor *q, const gann_tensor *k) {
+  gann_term queries =
+      ex_reshape(e, positions(e, q->shape.sizes[TIME], q->device), GANN_SHAPE(-1, 1));
+  return ex_binary(e, GANN_LE, positions(e, k->shape.sizes[TIME], q->device), queries);
+}
+
 static gann_status compose(const gann_call *call) {
   const gann_tensor *q = call->inputs[QUERY], *k = call->inputs[KEY];
   gann_attention_call job = kernel_call(call->attributes);
   GANN_EXPRESSION(e);
   gann_term scores = ex_matmul(e, ex_scale(e, q, job.scale), ex_transpose(e, k));
   if (call->inputs[BIAS]) scores = ex_add(e, scores, call->inputs[BIAS]);
-  if (job.causal) {
-    gann_term queries =
-        ex_reshape(e, positions(e, q->shape.sizes[TIME], q->device), GANN_SHAPE(-1, 1));
-    gann_term keys = positions(e, k->shape.sizes[TIME], q->device);
-    scores = hide(e, scores, ex_binary(e, GANN_LE, keys, queries), q);
-  }
+  if (job.causal) scores = hide(e, scores, causal_mask(e, q, k), q);
   gann_term weights = EX(e, gann_softmax, scores, 3, false);
   if (job.threshold > 0) weights = ex_mul(e, weights, EX(e, draw_dropout, weights, &job));
   return ex_result(call->outputs[0], e, ex_matmul(e, weights, call->inputs[VALUE]));
@@ -212,6 +214,63 @@ static gann_term as_bias(gann_expression *e, const gann_tensor *mask, const gann
   return hide(e, EX(e, gann_new_zeros, q, &(gann_shape){0}), ex_binary(e, GANN_NE, bias, none), q);
 }
 
+// (batch, heads, keys, 1): 1 for the rows of x that are finite, and 0 for the others.
+static gann_term finite_rows(gann_expression *e, gann_term x) {
+  gann_term zeros_or_nan = ex_sum(e, ex_scale(e, ex_constant(e, x), 0), WIDTH);
+  return ex_indicator_with(e, GANN_EQ, zeros_or_nan, 0);
+}
+
+// (batch, heads, queries or 1, 1): how many keys with a flag of 1 each query sees. The flags are
+// (batch, heads, keys, 1). It takes no more memory than the bias does.
+static gann_status count_seen(gann_tensor *out, gann_term flags, const gann_tensor *q,
+                              const gann_tensor *bias, bool causal) {
+  GANN_EXPRESSION(e);
+  gann_term seen = bias ? ex_indicator_with(e, GANN_NE, ex_constant(e, bias), -INFINITY) : NULL;
+  const int64_t queries = q->shape.sizes[TIME], keys = flags->shape.sizes[TIME];
+  if (bias && bias->shape.sizes[TIME] > 1) {
+    const int64_t *sizes = bias->shape.sizes;
+    seen = EX(e, gann_expand, seen, GANN_SHAPE(sizes[BATCH], sizes[HEADS], queries, keys));
+    gann_term earlier = causal ? causal_mask(e, q, flags) : NULL;
+    if (causal) seen = ex_mul(e, seen, EX(e, gann_convert, earlier, q->dtype, q->device));
+    return ex_result(out, e, ex_matmul(e, seen, flags));
+  }
+  if (bias) flags = ex_mul(e, flags, ex_transpose(e, seen));
+  if (!causal) return ex_result(out, e, ex_sum(e, flags, TIME));
+  gann_term running = EX(e, gann_cumsum, flags, TIME, false);
+  gann_term limit = EX(e, gann_full, &(gann_shape){0}, (double)keys, GANN_INT64, q->device);
+  gann_term last = ex_binary(e, GANN_MINIMUM, positions(e, queries, q->device), limit);
+  return ex_result(out, e, EX(e, gann_index, running, TIME, last));
+}
+
+// A weight of 0 does not hide NaN or inf. So such keys and values become zeros, and then the
+// queries that see one get NaN.
+static gann_status attend_to_finite(gann_tensor *out, const gann_tensor *q, const gann_tensor *k,
+                                    const gann_tensor *v, const gann_tensor *bias,
+                                    const attending *a) {
+  GANN_EXPRESSION(e);
+  gann_term finite = ex_mul(e, finite_rows(e, k), finite_rows(e, v));
+  gann_term flags = ex_complement(e, finite);
+  gann_term count = EX(e, count_seen, flags, q, bias, a->options.causal);
+  gann_term nan = EX(e, gann_full, &(gann_shape){0}, NAN, q->dtype, q->device);
+  gann_term keys = ex_mask(e, k, finite), values = ex_mask(e, v, finite);
+  GANN_TRY(e->status);
+  GANN_AUTO gann_tensor clean = {0};
+  GANN_TRY(GANN_APPLY(&clean, &ATTENTION, a, q, keys, values, bias));
+  return ex_result(out, e, ex_add(e, &clean, ex_mask(e, nan, count)));
+}
+
+// False may also mean that the sum overflows.
+static gann_status is_finite(bool *out, const gann_tensor *x) {
+  GANN_AUTO gann_tensor total = {0};
+  gann_tensor elements = gann_borrow(x);
+  double value = 0;
+  GANN_TRY(gann_sum_to(&total, &elements, &(gann_shape){0}));
+  GANN_TRY(gann_item(&value, &total));
+  *out = isfinite(value);
+  return GANN_OK;
+}
+
+// The CPU first tries the keys as they are. The GPU does not wait to learn whether that will do.
 static gann_status attend(gann_tensor *out, const gann_tensor *q, const gann_tensor *k,
                           const gann_tensor *v, const gann_tensor *bias,
                           const gann_attention_options *options) {
@@ -221,7 +280,17 @@ static gann_status attend(gann_tensor *out, const gann_tensor *q, const gann_ten
     gann_random_key key = gann_next_random_key();
     a.seed = (int64_t)key.seed, a.draw = (int64_t)key.draw;
   }
-  return GANN_APPLY(out, &ATTENTION, &a, q, k, v, bias);
+  if (!bias && !options->causal) return GANN_APPLY(out, &ATTENTION, &a, q, k, v, bias);
+  bool is_done = false;
+  if (q->device == GANN_CPU) {
+    GANN_TRY(GANN_APPLY(out, &ATTENTION, &a, q, k, v, bias));
+    GANN_TRY(is_finite(&is_done, out));
+  }
+  // An infinite key can leave the result finite, and spoil only the gradient of q.
+  if (is_done && GANN_WILL_RECORD(q)) GANN_TRY(is_finite(&is_done, k));
+  if (is_done) return GANN_OK;
+  gann_release(out);
+  return attend_to_finite(out, q, k, v, bias, &a);
 }
 
 gann_status gann_attention(gann_tensor *out, const gann_tensor *q, const gann_tensor *k,

@@ -8,6 +8,7 @@ local invoke = require 'gann.nn.invoke'
 local Linear = require('gann.nn.linear').Linear
 local Module = require 'gann.nn.module'
 local options = require 'gann.options'
+local recording = require 'gann.recording'
 
 ---@class nn
 local nn = {}
@@ -55,17 +56,24 @@ function Attention:init(size, heads, settings)
   end
 end
 
--- The mask, with each row's keys hidden from its length on.
-local function maskWithin(lengths, mask, keys)
-  local batch, steps = keys:size(1), keys:size(3)
+-- (batch, steps): whether each step of x is within its row's length.
+local function stepsWithin(lengths, x)
+  local batch, steps = x:size(1), x:size(2)
   if type(lengths) == 'table' then lengths = gann.DoubleTensor(lengths) end
   lengths = check.tensor(NAME .. ': lengths', lengths):detach():double()
   errors.check(lengths:dim() == 1 and lengths:size(1) == batch, '%s: there must be %d lengths, not %s', NAME, batch,
     lengths:size())
-  expect(lengths:eq(gann.clamp(gann.floor(lengths), 0, steps)), lengths,
-    ('%s: lengths must be whole numbers from 0 to %d'):format(NAME, steps))
-  local counts = gann.range(1, steps):to('float64', keys:device())
-  local within = gann.le(counts, lengths:to(nil, keys:device()):view(batch, 1, 1, 1))
+  local isValid = lengths:eq(gann.clamp(gann.floor(lengths), 0, steps))
+  if recording.observer then -- a program reads no values, but it does refuse an index of 0
+    lengths = gann.cmul(lengths, gann.ones(1):to('float64', lengths:device()):index(1, isValid:long()))
+  else
+    expect(isValid, lengths, ('%s: lengths must be whole numbers from 0 to %d'):format(NAME, steps))
+  end
+  return gann.le(gann.range(1, steps):to('float64', x:device()), lengths:to(nil, x:device()):view(batch, 1))
+end
+
+local function maskWithin(within, mask)
+  within = within:unsqueeze(2):unsqueeze(2)
   if not mask then return within end
   local hidden = mask:isFloating() and -math.huge or 0
   return gann.where(within, mask, gann.full({}, hidden, mask:dtype(), mask:device()))
@@ -79,16 +87,21 @@ function Attention:updateOutput(input)
     errors.check(ENTRIES[key], '%s: the input must be x or {query, key, value, mask =, lengths =}, with no entry %s',
       NAME, check.show(key))
   end
-  local heads, x = {}, nil
+  local heads, x, within = {}, nil, nil
   for i, role in ipairs(ROLES) do
     x = check.tensor(('%s: the %s'):format(NAME, role), input[i] or x)
     errors.check(x:dim() == 3, '%s: the %s is %s, but must be (batch, time, features)', NAME, role, x:size())
+    if i == 2 and input.lengths then within = stepsWithin(input.lengths, x) end
+    if within and input[i] and not rawequal(x, input[1]) and x:size(1) == within:size(1)
+      and x:size(2) == within:size(2) then
+      x = gann.where(within:unsqueeze(3), x, 0) -- NaN in a memory's padding would reach the weights' gradients
+    end
     local projected = invoke.child(self[role], x)
     heads[i] = projected:view(x:size(1), x:size(2), self.heads, self.size / self.heads):transpose(2, 3)
   end
   local mask = input.mask
   if mask and check.tensor(NAME .. ': the mask', mask):dim() == 3 then mask = mask:unsqueeze(2) end
-  if input.lengths then mask = maskWithin(input.lengths, mask, heads[2]) end
+  if within then mask = maskWithin(within, mask) end
   local y = gann.attention(heads[1], heads[2], heads[3],
     { causal = self.causal, mask = mask, dropout = self.train and self.dropout or 0 })
   return invoke.child(self.projection, y:transpose(2, 3):reshape(y:size(1), y:size(3), self.size))

@@ -18,8 +18,12 @@ function forms.attention(graph, args)
   local scale = options.scale ~= 0 and options.scale or 1 / math.sqrt(graph:fixed(shape[count]))
   local scores = graph:of(args.q):apply('MatMul', k:move(count, count - 1, count - 2)) * scale
   local mask = graph:of(args.mask)
+  if mask or options.causal then -- a weight of 0 would not hide NaN in a value, so it moves to the key's scores
+    local zerosOrNaN = (v - v):reduce('Sum', { count - 1 })
+    scores, v = scores + zerosOrNaN:move(count, count - 1, count - 2), zerosOrNaN:is('Equal', 0):choose(v, 0)
+  end
   if mask and mask.dtype:find('float') then
-    scores = scores + mask:cast(scores.dtype)
+    scores = mask:is('Equal', -math.huge):choose(-math.huge, scores + mask:cast(scores.dtype))
   elseif mask then
     scores = mask:cast('bool'):choose(scores, -math.huge)
   end
