@@ -87,6 +87,13 @@ describe('factorisations', function()
     for _, a in ipairs { batch, -gann.eye(2), -gann.eye(300) } do
       assertRaises(function() gann.cholesky(a) end, 'not positive definite')
     end
+    local whole = gann.Tensor { { 400, 2, 0 }, { 2, 3, 1 }, { 0, 1, 5 } }
+    for _, factorise in ipairs { gann.cholesky, gann.eigh } do
+      assertRaises(function() factorise(gann.tril(whole)) end, 'not symmetric')
+      assertRaises(function() factorise(gann.stack({ whole, gann.triu(whole) }, 1)) end, 'not symmetric', 'matrix 2')
+      local noise = gann.randn(3, 3) * 1e-3
+      assertClose((factorise(whole)), (factorise(whole + noise - noise:t())), 1e-4)
+    end
     for _, name in ipairs { 'inverse', 'qr', 'svd', 'eigh' } do
       assertRaises(function() gann[name](gann.Tensor { { 1, 0 / 0 }, { 0, 1 } }) end, 'nan')
       assertRaises(function() gann[name](gann.ones(3)) end, name .. ': needs a')

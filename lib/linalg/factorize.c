@@ -1,5 +1,6 @@
 // Cholesky's factor, QR, the symmetric eigenproblem and the SVD. In the formulae, gx is the
 // gradient of x, and * and / are elementwise.
+#include "gann/optim.h"
 #include "linalg/matrices.h"
 
 static const char NOT_FINITE[] = "the matrix holds nan or inf";
@@ -8,6 +9,28 @@ static gann_term ex_symmetric_part(gann_expression *e, gann_term a) {
   gann_term flipped = ex_transpose(e, a);
   gann_term packed = EX(e, gann_contiguous, flipped); // far quicker than adding across the strides
   return ex_scale(e, ex_add(e, a, packed), 0.5);
+}
+
+// The symmetric part of a matrix that is symmetric but for errors of rounding. Those may be large
+// after cancellation, so the skew part's norm may be a tenth of that of the cells off the diagonal,
+// and 1e-5 of the diagonal's.
+static gann_status symmetrise(gann_tensor *out, const gann_tensor *a, const char *op) {
+  GANN_TRY(gann_check_matrices(op, a, true));
+  GANN_EXPRESSION(e);
+  GANN_TRY(ex_result(out, e, ex_symmetric_part(e, a)));
+  if (gann_numel(a) == 0) return GANN_OK;
+  const int64_t cells = gann_rows(a) * gann_columns(a);
+  gann_term part = ex_constant(e, out), skew = ex_sub(e, ex_constant(e, a), part);
+  GANN_TRY(e->status);
+  double skewness = 1; // the CPU can pass an exactly symmetric batch at once
+  if (a->device == GANN_CPU) GANN_TRY(gann_sum_of_squares(&skewness, &skew, 1));
+  if (skewness == 0) return GANN_OK;
+  gann_term allowed = ex_mul(e, part, ex_triangles(e, a, 0.1, 1e-5, 0.1));
+  gann_term excess = ex_sub(e, ex_mul(e, skew, skew), ex_mul(e, allowed, allowed));
+  gann_term totals = ex_sum(e, ex_reshape(e, excess, GANN_SHAPE(-1, cells)), 1);
+  gann_term passes = ex_complement(e, ex_indicator_with(e, GANN_GT, totals, 0));
+  GANN_TRY(e->status);
+  return gann_require_nonzero(passes, 1, op, "the matrix is not symmetric; fill in both triangles");
 }
 
 // x^T y.
@@ -57,11 +80,9 @@ GANN_OP(CHOLESKY) = {.name = "cholesky",
                      .records_backward = true};
 
 gann_status gann_cholesky(gann_tensor *l, const gann_tensor *a) {
-  GANN_TRY(gann_check_matrices("cholesky", a, true));
-  GANN_EXPRESSION(e);
-  gann_term symmetric = ex_symmetric_part(e, a);
-  GANN_TRY(e->status);
-  return GANN_APPLY(l, &CHOLESKY, NULL, symmetric);
+  GANN_AUTO gann_tensor symmetric = {0};
+  GANN_TRY(symmetrise(&symmetric, a, "cholesky"));
+  return GANN_APPLY(l, &CHOLESKY, NULL, &symmetric);
 }
 
 // The operations below take matrices with at least as many rows as columns.
@@ -204,9 +225,8 @@ GANN_OP(EIGH) = {.name = "eigh",
                  .records_backward = true};
 
 gann_status gann_eigh(gann_tensor *w, gann_tensor *v, const gann_tensor *a) {
-  GANN_TRY(gann_check_matrices("eigh", a, true));
   GANN_EXPRESSION(e);
-  gann_term by_columns = ex_transpose(e, ex_symmetric_part(e, a));
+  gann_term by_columns = ex_transpose(e, EX(e, symmetrise, a, "eigh"));
   GANN_TRY(e->status);
   return gann_apply(&(gann_call){.op = &EIGH, GANN_INPUTS(by_columns), GANN_OUTPUTS(v, w)});
 }
