@@ -134,17 +134,23 @@ describe('a tensor with no axes', function()
     end
   end)
 
-  it('is refused as a setting if it is a parameter, which would not learn', function()
-    local s, x, slope = number(0.5):requiresGrad(), gann.ones(2), nn.LeakyReLU()
-    slope.alpha = s
-    for _, use in ipairs {
-      function() nn.MulConstant(s) end, function() slope(x) end, function() nn.MarginCriterion { margin = s } end,
-      function() x:norm(s) end, function() x:normal(0, s) end,
-    } do
-      assertRaises(use, 'a parameter would get no gradient', 'arguments_spec.lua')
+  it('is refused as a setting if it comes from a parameter, which would not learn', function()
+    local w, x, slope = number(0.5):requiresGrad(), gann.ones(2), nn.LeakyReLU()
+    for _, s in ipairs { w, w * 1 } do
+      slope.alpha = s
+      for _, use in ipairs {
+        function() nn.MulConstant(s) end, function() slope(x) end, function() nn.MarginCriterion { margin = s } end,
+        function() x:norm(s) end, function() x:normal(0, s) end,
+      } do
+        assertRaises(use, 'a parameter would get no gradient', 'arguments_spec.lua')
+      end
+      assert.equal('s = 0.5', 's = ' .. s)
+      assertClose({ 0.5, 0.5 }, nn.MulConstant(s:detach())(x))
+      assertClose({ 0.5, 0.5 }, gann.noGrad(function() return nn.MulConstant(s) end)(x))
     end
-    assert.equal('s = 0.5', 's = ' .. s)
-    assertClose({ 1, 1 }, nn.MulConstant(s * 2)(x))
+    local plateau = require('gann.optim').plateau { patience = 1 }
+    for _ = 1, 2 do plateau:observe(w * 2) end -- a score is only read
+    assert.equal(0.1, plateau.factor)
   end)
 
   it('is a size, an index, an option or any other number', function()

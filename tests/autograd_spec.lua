@@ -165,6 +165,35 @@ describe('gann.grad', function()
     assert.same({ { 0, 4 } }, gann.grad(row:t():select(1, 2):sum() ^ 2, row):totable())
   end)
 
+  it('refuses a loss that depends on a collected gradient, unless that is detached', function()
+    x:sum():backward()
+    assertRaises(function() (x:sum() + x:grad():norm()):backward() end, ':grad()', 'create_graph')
+    assert.same({ 1, 1 }, slope(gann.cmul(x, x:grad():detach())):totable())
+    assert.same({ 1, 1 }, slope(gann.cmul(x, gann.sign(x:grad()))):totable())
+  end)
+
+  it('passes twice through loops of reads and writes by index, in time that is linear in their length', function()
+    local function recur(steps, input)
+      local output = gann.zeros(input:size()):double()
+      for t = 2, steps do
+        local last, this = gann.LongTensor { t - 1 }, gann.LongTensor { t }
+        output[t] = gann.tanh(output[t - 1] + input[t])
+        output:indexCopy(1, this, gann.tanh(output:index(1, this) + input:index(1, last)))
+        output:indexAdd(1, last, gann.tanh(output:index(1, this)))
+      end
+      return output
+    end
+    assert(gann.gradcheck(function(input) return recur(4, input) end, gann.randn(4, 2):double(), { order = 2 }))
+    local input = gann.randn(2000, 256):double():requiresGrad()
+    local function seconds(steps)
+      local start = os.clock()
+      slope(slope(recur(steps, input) ^ 2, input) ^ 2, input)
+      return os.clock() - start
+    end
+    local few = math.min(seconds(2), seconds(2)) -- a dozen passes over the whole tensor; each step would add six
+    assert.is_true(math.min(seconds(100), seconds(100)) < 12 * few)
+  end)
+
   it('gives zeros for a mixed derivative that is zero', function()
     local t = gann.DoubleTensor { 3, 4 }:requiresGrad()
     assert.same({ 0, 0 }, slope(slope(x * 2 + t ^ 2), t):totable())

@@ -26,6 +26,11 @@ static gann_status check_collects(const gann_tensor *x) {
   return GANN_OK;
 }
 
+static gann_node collected_history = {
+    .refusal = "this depends on a :grad(), whose own computation was not recorded; to "
+               "differentiate a gradient, get it from gann.grad with {create_graph = true}; to "
+               "hold it constant, :detach() it"};
+
 gann_status gann_grad(gann_tensor *out, const gann_tensor *x) {
   GANN_TRY(check_collects(x));
   if (!gann_is_live(&x->node->grad)) {
@@ -34,6 +39,7 @@ gann_status gann_grad(gann_tensor *out, const gann_tensor *x) {
     gann_move(&x->node->grad, &zeros);
   }
   gann_detach(out, &x->node->grad);
+  if (gann_is_recording()) gann_end_history(out, &collected_history);
   return GANN_OK;
 }
 

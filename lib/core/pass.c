@@ -81,6 +81,13 @@ gann_status gann_grad_so_far(gann_tensor *out, const gann_backward_call *call, i
   return GANN_OK;
 }
 
+gann_status gann_take_grad_so_far(const gann_backward_call *call, int input) {
+  GANN_AUTO gann_tensor sum = {0};
+  GANN_TRY(gann_grad_so_far(&sum, call, input));
+  if (!call->grads[input]->storage) gann_move(call->grads[input], sum_at(call->task->ports[input]));
+  return GANN_OK;
+}
+
 bool gann_has_grad_so_far(const gann_backward_call *call, int input) {
   const gann_tensor *sum = sum_at(call->task->ports[input]), *x = &call->inputs[input];
   return sum->storage && sum->dtype == x->dtype && sum->device == x->device &&

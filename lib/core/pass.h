@@ -60,6 +60,10 @@ gann_status gann_check_saved(const gann_pass *pass, const gann_node *node);
 // Sends on the gradients in the first task's `input_grads`, and moves to the next task.
 gann_status gann_finish_task(gann_pass *pass);
 
+// gann_grad_so_far for a pass that records. It moves the sum into the input's entry of `grads`,
+// where a recorded write in place can give it a new history.
+gann_status gann_take_grad_so_far(const gann_backward_call *call, int input);
+
 // The operation of gann_record_function, whose backward function is the caller's.
 bool gann_is_function(const gann_node *node);
 int64_t gann_function_id(const gann_node *node);

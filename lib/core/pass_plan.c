@@ -1,4 +1,5 @@
 // Plans a backward pass: which nodes it needs, in what order, and where each gradient is summed.
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/memory.h"
@@ -122,6 +123,28 @@ static gann_status add_to_order(planner *plan, gann_task *task) {
   return GANN_OK;
 }
 
+static int compare_ages(const void *a, const void *b) {
+  uint64_t first = (*(gann_task *const *)a)->node->serial;
+  uint64_t second = (*(gann_task *const *)b)->node->serial;
+  return (first > second) - (first < second);
+}
+
+// A write in place hands its whole gradient on, and the reads before it then add to that. Were a
+// read to run first, it would start a whole tensor of zeros. So with writes, the newest runs first.
+static gann_status order_writes_first(gann_pass *pass) {
+  int64_t count = 0;
+  bool has_writes = false;
+  for (const gann_task *task = pass->order; task; task = task->next, count++)
+    has_writes |= task->node->op && task->node->op->kind == GANN_OVERWRITES;
+  if (!has_writes) return GANN_OK;
+  GANN_AUTO_FREE gann_task **tasks = NULL;
+  GANN_ALLOC(tasks, count);
+  for (int64_t i = 0; i < count; i++, pass->order = pass->order->next) tasks[i] = pass->order;
+  qsort((void *)tasks, count, sizeof *tasks, compare_ages);
+  for (int64_t i = 0; i < count; pass->order = tasks[i++]) tasks[i]->next = pass->order;
+  return GANN_OK;
+}
+
 gann_status gann_check_saved(const gann_pass *pass, const gann_node *node) {
   GANN_CHECK(!node->spent,
              "backward: an earlier backward freed what %s saved; run the forward pass again, or "
@@ -207,5 +230,5 @@ gann_status gann_plan_pass(gann_pass *pass, gann_port *roots, const gann_tensor 
                    "computed under gann.noGrad");
   for (const gann_task *task = pass->order; task; task = task->next)
     GANN_TRY(check_task(pass, task));
-  return GANN_OK;
+  return order_writes_first(pass);
 }

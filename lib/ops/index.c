@@ -1,4 +1,5 @@
 // Reading and writing through index tensors.
+#include "core/pass.h"
 #include "ops/in_place.h"
 #include "ops/kernels.h"
 
@@ -42,8 +43,8 @@ static gann_status gather_backward(const gann_backward_call *call) {
   const gann_tensor *indices = &call->inputs[1];
   GANN_AUTO gann_tensor sum = {0};
   if (gann_is_recording()) {
-    GANN_TRY(gann_new_zeros(&sum, call->grad, &call->inputs[0].shape));
-    return gann_scatter(call->grads[0], &sum, axis, indices, call->grad, true);
+    GANN_TRY(gann_take_grad_so_far(call, 0));
+    return gann_scatter_in_place(call->grads[0], axis, indices, call->grad, true);
   }
   GANN_TRY(gann_grad_so_far(&sum, call, 0));
   return GANN_RUN(sum.device, gann_scatter_kernel, &sum, call->grad, axis, indices, true);
@@ -80,14 +81,15 @@ static gann_status scatter_backward(const gann_backward_call *call) {
   const indexing *to = call->attributes;
   const gann_tensor *indices = &call->inputs[INDICES];
   GANN_AUTO gann_tensor zero = {0}, survives = {0};
+  if (call->grads[SOURCE])
+    GANN_TRY(gann_gather(call->grads[SOURCE], call->grad, to->axis, indices));
   if (call->grads[TARGET] && to->add) gann_alias(call->grads[TARGET], call->grad);
-  if (call->grads[TARGET] && !to->add) {
+  if (call->grads[TARGET] && !to->add) { // in place, so a loop of writes costs only what it writes
     GANN_TRY(gann_new_zeros(&zero, call->grad, &(gann_shape){0}));
-    GANN_TRY(gann_scatter(call->grads[TARGET], call->grad, to->axis, indices, &zero, false));
+    GANN_TRY(gann_own_grad(call->grads[TARGET], call->grad));
+    GANN_TRY(gann_scatter_in_place(call->grads[TARGET], to->axis, indices, &zero, false));
   }
-  if (!call->grads[SOURCE]) return GANN_OK;
-  GANN_TRY(gann_gather(call->grads[SOURCE], call->grad, to->axis, indices));
-  if (to->add) return GANN_OK;
+  if (!call->grads[SOURCE] || to->add) return GANN_OK;
   GANN_TRY(surviving_writes(&survives, call->grad, to->axis, indices));
   return gann_binary_in_place(call->grads[SOURCE], GANN_MASK, &survives, 1);
 }

@@ -31,13 +31,14 @@ end
 ---@return boolean
 function check.isScalar(value) return handles.isTensor(value) and ndim(value) == 0 and isLive(value) end
 
---- The number in a tensor with no axes; any other value as it is. A parameter would not learn, and so is refused.
+--- The number in a tensor with no axes; any other value as it is. Given `what`, a setting's name, it refuses a tensor
+--- whose gradient would be lost.
 ---@param value any
 ---@param what? string
 ---@return any
 function check.plain(value, what)
   if not check.isScalar(value) then return value end
-  if what and C.gann_requires_grad(value) and recording.isOn() then
+  if what and C.gann_has_history(value) and recording.isOn() then
     errors.raise('%s is a constant, so a parameter would get no gradient from it; pass its :item()', what)
   end
   return value:item()

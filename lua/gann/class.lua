@@ -11,6 +11,7 @@ local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local pack = require 'gann.pack'
+local recording = require 'gann.recording'
 local signatures = require 'gann.signatures'
 
 local class = {}
@@ -48,7 +49,9 @@ local function construct(Class, ...)
   local isOwn = signatures.isOwn(Class.init)
   for i = 1, isOwn and arguments.n or 0 do -- as in nn.Linear(8, labels:max())
     local value = arguments[i]
-    if check.isScalar(value) and not C.gann_requires_grad(value) then arguments[i] = value:item() end
+    if check.isScalar(value) and not (C.gann_has_history(value) and recording.isOn()) then
+      arguments[i] = value:item()
+    end
   end
   instance._arguments = nested.map(arguments, function(tensor)
     return isOwn and check.isScalar(tensor) and not tensor:isFloating() and tensor:item() or tensor

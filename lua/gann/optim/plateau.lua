@@ -38,7 +38,8 @@ function Plateau.__call(self, ...) return self.factor end -- luacheck: no unused
 ---@param score number
 ---@return number
 function Plateau:observe(score)
-  score = check.type('optim.plateau: the score', score, 'number') * check.choice('mode', self.mode or 'min', SIGNS)
+  score = check.type('optim.plateau: the score', check.plain(score), 'number')
+    * check.choice('mode', self.mode or 'min', SIGNS)
   if score < self._best - self.min_delta then
     self._best, self._waited = score, 0
   elseif self._waited + 1 < self.patience then
