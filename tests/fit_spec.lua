@@ -253,6 +253,47 @@ describe('gann.fit', function()
     end
   end)
 
+  it("finds the algebra that a user's layer computes in, and disturbs neither its state nor its hooks", function()
+    local algebra, calls = upstride.type2.algebra, 0
+    local Turn = nn.class('fit_spec.Turn')
+    function Turn:init() self.seen = 0 self:addParameter('by', gann.randn(4, 3)) end
+    function Turn:forward(x)
+      self.seen = self.seen + 1
+      return algebra:product(x, self.by)
+    end
+    local model, x = Turn(), gann.randn(4 * 12, 3)
+    model:addHook(function() calls = calls + 1 end)
+    local predicted = gann.predict(model, x, { batch_size = 4 })
+    assert.same({ 3, 3 }, { model.seen, calls })
+    assertClose(model(x), predicted, 1e-5)
+    assert.is_true(gann.fit(model, x, predicted, { criterion = nn.MSECriterion(), batch_size = 12 })[1].loss < 1e-10)
+    local Lift = nn.class('fit_spec.Lift')
+    function Lift.forward(_, planes) return algebra:embed(planes, 2) end
+    assertClose(Lift()(x), gann.predict(Lift(), x, { batch_size = 5 }))
+  end)
+
+  it('trains the layers that a model makes as it builds in its own mode', function()
+    local x, y = gann.randn(8, 3) + 5, gann.randn(8, 3)
+    for _, look in ipairs { tostring, gann.predict, function(model) model:summary(x) end } do
+      local model = nn.Sequential(upstride.type2.TF2Upstride('learned'), upstride.type2.Upstride2TF('avg_pool'))
+      look(model, x)
+      gann.fit(model, x, y, { criterion = nn.MSECriterion() })
+      model:apply(function(module) assert.is_true(module.train) end)
+      assertClose(x:mean(1) * 0.1, model:state()['1.block.1.running_mean'], 1e-5)
+    end
+  end)
+
+  it('refuses a tensor that requires a gradient and that nothing would train', function()
+    local Scale = nn.class('fit_spec.Scale')
+    function Scale:init() self.linear, self.factor = nn.Linear(2, 2), gann.ones(2):requiresGrad() end
+    function Scale:forward(x) return gann.cmul(self.linear(x), self.factor) end
+    local model, x, settings = Scale(), gann.randn(4, 2), { criterion = nn.MSECriterion() }
+    assertRaises(function() gann.fit(model, x, x, settings) end, 'factor', 'addParameter')
+    settings.optimizer = optim.SGD { model, model.factor }
+    gann.fit(model, x, x, settings)
+    assert.is_false(model.factor:equal(gann.ones(2)))
+  end)
+
   it('accumulates batches into the step of a larger one', function()
     local x, y = classes(23)
     local model, weights = nn.Sequential(nn.Linear(4, 4), nn.ConcatTable(nn.Identity(), nn.Tanh())), gann.rand(23)
@@ -381,6 +422,13 @@ describe('gann.predict', function()
     assertRaises(function() outputs[1]:sum():backward() end, 'depends on none')
     for i, expected in ipairs(model:evaluate()(x:double())) do assertClose(expected, outputs[i]) end
     assert.same({ 0, 2 }, gann.predict(model, gann.zeros(0, 3))[1]:size())
+  end)
+
+  it("joins a recurrent layer's states along their batch axis", function()
+    local lstm, x = nn.LSTM(3, 4, { layers = 2, return_state = true }), gann.randn(6, 5, 3)
+    for size = 1, 4 do
+      for i, part in ipairs(gann.predict(lstm, x, { batch_size = size })) do assertClose(lstm(x)[i], part, 1e-5) end
+    end
   end)
 
   it('keeps stacked blades in their order, and refuses other row counts', function()

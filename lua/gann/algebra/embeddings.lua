@@ -22,18 +22,21 @@ local function signed(values, frame)
   return frame.signs and gann.cmul(values, gann.DoubleTensor(frame.signs):to(values:dtype(), values:device())) or values
 end
 
+-- From C, since gann.fit and gann.predict watch those calls to learn the algebra of a user's layer.
+local function sizeOf(algebra) return core.algebra_blades(algebra.handle) end
+
 local function bladesOf(frame, like) return gann.LongTensor(frame.blades):to(nil, like:device()) end
 
 local function place(owner, algebra, frame, values)
   local shape = checkCoordinates(owner, values, #frame.blades):size()
   local count = values:nElement() / table.remove(shape)
   local columns = core.reshape(signed(values, frame), { count, #frame.blades })
-  shape[1] = shape[1] * algebra.size
+  shape[1] = shape[1] * sizeOf(algebra)
   return core.reshape(core.segment_sum(columns:t(), bladesOf(frame, values), algebra.size), shape)
 end
 
 local function take(owner, algebra, frame, x)
-  local split = core.split_blades(check.tensor(owner .. ': the input', x), algebra.size, owner)
+  local split = core.split_blades(check.tensor(owner .. ': the input', x), sizeOf(algebra), owner)
   local order = {}
   for axis = 1, split:dim() do order[axis] = axis % split:dim() + 1 end
   return signed(split:index(1, bladesOf(frame, x)):permute(order), frame):contiguous()
@@ -159,7 +162,8 @@ end
 ---@return gann.Tensor
 function Algebra:extractWeights(x)
   local blades = framesOf('extractWeights', self).point.blades
-  return core.split_blades(check.tensor('extractWeights: the input', x), self.size, 'extractWeights')[blades[#blades]]
+  local split = core.split_blades(check.tensor('extractWeights: the input', x), sizeOf(self), 'extractWeights')
+  return split[blades[#blades]]
 end
 
 return Algebra

@@ -19,10 +19,18 @@ function borrow.modes(model)
   return modes
 end
 
---- Restores the result of `borrow.modes`.
+local function setMode(module, mode, modes)
+  if module.train == mode then return end
+  fields.put(module, 'train', mode)
+  for _, child in ipairs((module:children())) do
+    if modes[child] == nil then setMode(child, mode, modes) end
+  end
+end
+
+--- Restores the result of `borrow.modes`. A layer that was made since, as a model is built, follows its owner.
 ---@param modes table<nn.Module, boolean>
 function borrow.setModes(modes)
-  for module, mode in pairs(modes) do fields.put(module, 'train', mode) end
+  for module, mode in pairs(modes) do setMode(module, mode, modes) end
 end
 
 --- Calls fn(...) with the model training or evaluating. Then, error or not, each layer has its

@@ -36,6 +36,7 @@ fields.fix(Recurrence, 'cell', 'algebra')
 
 local recurrence = {
   Recurrence = Recurrence,
+  layerStates = setmetatable({}, { __mode = 'k' }), -- the results of (layers, batch, units), for gann.predict to join
   LSTM = { kind = C.GANN_LSTM, gates = 4, state = { 'h', 'c' }, biases = { 'bias' } },
   GRU = { kind = C.GANN_GRU, gates = 3, state = { 'h' }, biases = { 'bias_ih', 'bias_hh' } },
 }

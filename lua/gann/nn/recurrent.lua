@@ -99,7 +99,10 @@ function Recurrent:run(x, call)
     x = joined((layer < self.layers or self.return_sequences) and outputs or finals)
   end
   local state = {}
-  for i = 1, (self.return_state or self.stateful) and #self.cell.state or 0 do state[i] = gann.stack(states[i], 1) end
+  for i = 1, (self.return_state or self.stateful) and #self.cell.state or 0 do
+    state[i] = gann.stack(states[i], 1)
+    recurrence.layerStates[state[i]] = true
+  end
   return x, state
 end
 

@@ -6,6 +6,7 @@ local errors = require 'gann.errors'
 local nested = require 'gann.nested'
 local options = require 'gann.options'
 local ragged = require 'gann.ragged'
+local recurrence = require 'gann.nn.recurrence'
 local rows = require 'gann.train.rows'
 local stacking = require 'gann.train.stacking'
 
@@ -13,16 +14,16 @@ local stacking = require 'gann.train.stacking'
 local gann = require 'gann.namespace'
 
 -- How many blocks of `size` rows an output has: 1, or the blades that a geometric model stacked.
-local function bladesOf(model, output, size)
+local function bladesOf(output, size, mostBlades)
   local count = output:dim() > 0 and output:size(1) or 0
-  errors.check(count == size or count > 0 and count % size == 0 and borrow.blades(model) % (count / size) == 0,
+  errors.check(count == size or count > 0 and count % size == 0 and mostBlades % (count / size) == 0,
     'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined', count, size)
   return count / size
 end
 
--- A view of (blades, samples, the rest), in which a batch is one range of the second axis.
-local function bySample(output, blades, samples)
-  return output:view(blades, samples, output:nElement() / output:size(1))
+-- A view of (blocks, samples, the rest), in which a batch is one range of the second axis.
+local function bySample(output, blocks, samples)
+  return output:view(blocks, samples, output:nElement() / (blocks * samples))
 end
 
 local function holdsRagged(output)
@@ -48,24 +49,30 @@ local function join(outputs)
   return joined
 end
 
-local function predictAll(model, source, total, place)
+local function predictAll(model, source, total, place, mostBlades)
   local result, wholes
   local first, raggedOutputs = 1, {}
+  -- The shape for all the samples, and the number of blocks that each hold all of them.
+  local function wholeShape(part, size)
+    local shape = part:size()
+    if recurrence.layerStates[part] then
+      shape[2] = total
+      return shape, shape[1]
+    end
+    local blades = bladesOf(part, size, mostBlades)
+    shape[1] = total * blades
+    return shape, blades
+  end
   local function predictBatch(load)
     local batch = load()
     local output = model:forward(place(batch.inputs))
     if source.length == 1 or holdsRagged(output) then return output end
-    result = result or nested.map(output, function(part)
-      local shape = part:size()
-      shape[1] = total * bladesOf(model, part, batch.size)
-      return part:new(shape)
-    end)
+    result = result or nested.map(output, function(part) return part:new((wholeShape(part, batch.size))) end)
     wholes = wholes or nested.list(result)
     for i, part in ipairs(nested.list(output)) do
-      local blades, shape = bladesOf(model, part, batch.size), part:size()
-      shape[1] = total * blades
+      local shape, blocks = wholeShape(part, batch.size)
       errors.check(shape == wholes[i]:size(), "gann.predict: a sample's output changes shape between batches")
-      bySample(wholes[i], blades, total):narrow(2, first, batch.size):copy(bySample(part, blades, batch.size))
+      bySample(wholes[i], blocks, total):narrow(2, first, batch.size):copy(bySample(part, blocks, batch.size))
     end
     first = first + batch.size
     return result
@@ -88,7 +95,10 @@ function gann.predict(model, inputs, settings)
   check.integer('gann.predict: batch_size', chosen.batch_size, 1)
   local counts = rows.counts('gann.predict: the inputs', inputs)
   local isCut = counts[#counts] > chosen.batch_size or counts[1] < counts[#counts]
-  local data = batches.gather('gann.predict', inputs, nil, nil, isCut and stacking.of(model, place) or nil)
+  local stacks = isCut and stacking.of(model, place) or nil
+  local data = batches.gather('gann.predict', inputs, nil, nil, stacks)
   if data.size == 0 then return gann.noGrad(borrow.inMode, model, false, model.forward, model, place(inputs)) end
-  return gann.noGrad(borrow.inMode, model, false, predictAll, model, batches.ofRows(data, chosen), data.size, place)
+  local mostBlades = stacks and stacks.blades(inputs, nil, counts[1]) or 1
+  local source = batches.ofRows(data, chosen)
+  return gann.noGrad(borrow.inMode, model, false, predictAll, model, source, data.size, place, mostBlades)
 end

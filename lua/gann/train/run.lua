@@ -77,12 +77,31 @@ function Run:canRunAhead()
   return self.ledger.defers and optimizer._skipsBadSteps ~= nil and optimizer:_skipsBadSteps()
 end
 
+-- A tensor that `init` marked with requiresGrad and never declared would silently keep its first values.
+local function checkDeclared(model, trained)
+  local declared = {}
+  for _, tensor in pairs(model:state()) do declared[tensor] = true end
+  ---@param module any
+  model:apply(function(module)
+    for _, key in ipairs(module.isUsers and module._initialFields or {}) do
+      local value = module[key]
+      for _, item in pairs(type(value) == 'table' and not getmetatable(value) and value or { value }) do
+        if handles.isTensor(item) and core.C.gann_requires_grad(item) and not (declared[item] or trained[item]) then
+          errors.raise('%s: %s: a tensor in its field %s would not learn; declare it with self:addParameter', OWNER,
+            module.className, key)
+        end
+      end
+    end
+  end)
+end
+
 -- Builds the model on its first batch, and looks at what it then holds.
 function Run:prepare(batch)
   if not self.model:isBuilt() then borrow.tryOut(self.model, { batch.inputs }) end
   local trained, overlaps = {}, false
   for _, parameter in ipairs(self.optimizer:parameters()) do trained[parameter] = true end
   for _, parameter in ipairs(self.model:trainable()) do overlaps = overlaps or trained[parameter] end
+  checkDeclared(self.model, trained)
   errors.check(overlaps, "%s: the optimizer holds none of this model's parameters, or all are frozen", OWNER)
   self.statistics, self.runsAhead = handles.keep(newStatistics(self.model)), self:canRunAhead()
 end

@@ -3,14 +3,19 @@ local Algebra = require 'gann.algebra'
 local borrow = require 'gann.nn.borrow'
 local class = require 'gann.class'
 local core = require 'gann.core'
+local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local recording = require 'gann.recording'
 local rows = require 'gann.train.rows'
 
 local stacking = {}
 
+--- Each function takes a batch, and the fewest rows that a part of it has.
 ---@class gann.Stacking
----@field blades integer the most that any layer stacks
----@field ofInputs fun(inputs: any, targets: any, count: integer): integer the blades in inputs of so many rows
+---@field blades fun(inputs: any, targets: any, count: integer): integer the most that any layer stacks
+---@field ofInputs fun(inputs: any, targets: any, count: integer): integer the blades in the inputs
+
+local MOST_BLADES = 64
 
 local function greatestCommonDivisor(a, b) return b == 0 and a or greatestCommonDivisor(b, a % b) end
 
@@ -21,19 +26,56 @@ local function startsByLifting(model)
   return first and first.lifts
 end
 
--- A geometric layer refuses rows that are no multiple of its blades, so the model itself can be asked.
-local function tryModel(model, blades, prepare, inputs, targets, count)
-  local function takes(rowCount)
+-- Whether a user's layer could be computing in an algebra that it does not name.
+local function mayHideAlgebra(model)
+  local found = false
+  ---@param module any
+  model:apply(function(module) found = found or module.isUsers and not class.isInstance(module.algebra, Algebra) end)
+  return found and (package.loaded['gann.upstride'] or package.loaded['gann.equivariant']) ~= nil
+end
+
+-- Whether the model runs on so many copies of the first row. A clone without hooks does, so that no layer's state
+-- moves. Closures in the clone may still call the model's own layers, which therefore evaluate.
+local function takes(rowCount, model, prepare, inputs, targets, count)
+  local seed, draws = core.random_state()
+  local succeeded = pcall(gann.scope, function()
+    local copy = model:isBuilt() and model:clone('weight', 'bias') or model:clone()
+    copy:apply(function(module) rawset(module, '_hooks', nil) end)
     local first = gann.full({ rowCount }, 1, 'int64')
-    local trial = model:isBuilt() and model or model:clone()
-    return (pcall(gann.scope, function()
-      local prepared = prepare(rows.pick(inputs, first, count), rows.pick(targets, first, count))
-      borrow.trial(trial, prepared)
-    end))
+    local prepared = prepare(rows.pick(inputs, first, count), rows.pick(targets, first, count))
+    borrow.afresh(model, borrow.inMode, model, false, borrow.trial, copy, prepared)
+  end)
+  core.set_random_state(seed, draws)
+  return succeeded
+end
+
+-- The most blades among the algebras that a trial passes to C.
+local function bladesInTrial(model, prepare, inputs, targets, count)
+  local most, former, observer = 1, recording.observer, nil
+  local function resume(...)
+    recording.observer = observer
+    return ...
   end
-  if takes(blades + 1) then return 1 end
+  function observer(binding, ...)
+    recording.observer = false
+    for i, parameter in ipairs(binding.inputs) do
+      if parameter.ctype == 'const gann_algebra *' then most = math.max(most, core.algebra_blades((select(i, ...)))) end
+    end
+    return errors.rethrow(resume(pcall(core[binding.name], ...)))
+  end
+  recording.observer = observer
+  if not takes(1, model, prepare, inputs, targets, count) then
+    takes(greatestCommonDivisor(count, MOST_BLADES), model, prepare, inputs, targets, count)
+  end
+  recording.observer = former
+  return most
+end
+
+-- Geometric operations refuse rows that are no multiple of their blades, so the model itself can be asked.
+local function bladesOfInputs(blades, model, prepare, inputs, targets, count)
+  if takes(blades + 1, model, prepare, inputs, targets, count) then return 1 end
   for candidate = 2, blades do
-    if count % candidate == 0 and takes(candidate) then return candidate end
+    if count % candidate == 0 and takes(candidate, model, prepare, inputs, targets, count) then return candidate end
   end
   return 1
 end
@@ -43,14 +85,18 @@ end
 ---@param prepare fun(inputs: any, targets: any): any
 ---@return gann.Stacking?
 function stacking.of(model, prepare)
-  local blades = borrow.blades(model)
-  if blades == 1 then return nil end
+  local most, needsTrial = borrow.blades(model), mayHideAlgebra(model)
+  if most == 1 and not needsTrial then return nil end
   local known = startsByLifting(model) and 1
+  local function blades(inputs, targets, count)
+    if needsTrial and count > 0 then
+      most, needsTrial = math.max(most, bladesInTrial(model, prepare, inputs, targets, count)), false
+    end
+    return most
+  end
   local function ofInputs(inputs, targets, count)
-    if not known and count > 0 and greatestCommonDivisor(count, blades) > 1 then
-      local seed, draws = core.random_state()
-      known = tryModel(model, blades, prepare, inputs, targets, count)
-      core.set_random_state(seed, draws)
+    if not known and count > 0 and greatestCommonDivisor(count, blades(inputs, targets, count)) > 1 then
+      known = bladesOfInputs(most, model, prepare, inputs, targets, count)
     end
     return known and count % known == 0 and known or 1
   end
@@ -63,7 +109,7 @@ end
 function stacking.cautious(model)
   local blades, lifts = borrow.blades(model), startsByLifting(model)
   local function ofInputs(_, _, count) return lifts and 1 or greatestCommonDivisor(count, blades) end
-  return { blades = blades, ofInputs = ofInputs }
+  return { blades = function() return blades end, ofInputs = ofInputs }
 end
 
 return stacking
