@@ -8,8 +8,10 @@ enum {
   WIDE_PANEL = 8, // as many lines as fill enough of a vector
   PANEL_ELEMENTS = 2048,
   PANEL_LINES = 16, // a panel across has a multiple of this many lines: the widest vector's lanes
-  // Lines that crowd the cache span this many bytes, and are copied in panels of this size.
-  CROWDED_BYTES = 1 << 19,
+  // Lines that crowd the first or the second level of the cache span this many bytes, and are
+  // copied in panels of this size.
+  CROWDED_L1_BYTES = 1 << 16,
+  CROWDED_L2_BYTES = 1 << 19,
   CROWDED_ELEMENTS = 32768,
 };
 
@@ -25,8 +27,9 @@ typedef struct line_plan {
 // Steps of a large power of two put all of a line's elements in the same few sets of the cache.
 static bool crowds_cache(int64_t length, int64_t step_bytes) {
   const int64_t power = step_bytes & -step_bytes;
-  return power >= 512 && length <= CROWDED_ELEMENTS / PANEL_LINES &&
-         length * gann_min(power, 65536) >= CROWDED_BYTES;
+  if (length > CROWDED_ELEMENTS / PANEL_LINES) return false;
+  return (power >= 2048 && length * gann_min(power, 4096) >= CROWDED_L1_BYTES) ||
+         (power >= 512 && length * gann_min(power, 65536) >= CROWDED_L2_BYTES);
 }
 
 static void plan_panels(line_plan *plan, int threads) {
