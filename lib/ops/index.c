@@ -64,15 +64,24 @@ gann_status gann_gather(gann_tensor *out, const gann_tensor *x, int axis,
 
 enum { TARGET, SOURCE, INDICES };
 
-// 1 for the writes that no later one overwrote: scatters their positions and reads them back.
+// 1 for the writes that no later one overwrote: scatters their positions and reads them back. The
+// result broadcasts along the axes over which the indices are spread.
 static gann_status surviving_writes(gann_tensor *out, const gann_tensor *like, int axis,
-                                    const gann_tensor *indices) {
-  GANN_AUTO gann_tensor ones = {0}, position = {0}, winner = {0}, seen = {0}, same = {0};
-  GANN_TRY(gann_full(&ones, &indices->shape, 1, GANN_INT64, like->device));
-  GANN_TRY(gann_cumsum(&position, &ones, axis, false));
-  GANN_TRY(gann_new(&winner, indices, &like->shape));
-  GANN_TRY(GANN_RUN(like->device, gann_scatter_kernel, &winner, &position, axis, indices, false));
-  GANN_TRY(gann_gather(&seen, &winner, axis, indices));
+                                    const gann_tensor *spread) {
+  gann_tensor indices = gann_borrow(spread);
+  gann_shape places = like->shape, line = {.ndim = places.ndim};
+  for (int i = 0; i < places.ndim; i++) {
+    line.sizes[i] = i == axis ? indices.shape.sizes[i] : 1;
+    if (i != axis && indices.strides[i] == 0)
+      places.sizes[i] = indices.shape.sizes[i] = gann_min(places.sizes[i], 1);
+  }
+  GANN_AUTO gann_tensor ones = {0}, counted = {0}, winner = {0}, seen = {0}, same = {0};
+  GANN_TRY(gann_full(&ones, &line, 1, GANN_INT64, like->device));
+  GANN_TRY(gann_cumsum(&counted, &ones, axis, false));
+  gann_tensor position = gann_borrow_expanded(&counted, &indices.shape);
+  GANN_TRY(gann_new(&winner, &indices, &places));
+  GANN_TRY(GANN_RUN(like->device, gann_scatter_kernel, &winner, &position, axis, &indices, false));
+  GANN_TRY(gann_gather(&seen, &winner, axis, &indices));
   GANN_TRY(gann_binary(&same, GANN_EQ, &seen, &position, 1));
   return gann_convert(out, &same, like->dtype, like->device);
 }

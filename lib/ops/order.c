@@ -1,6 +1,7 @@
 // Extremes and sorting. A kernel finds the positions, and the values are gathered from them.
 #include <inttypes.h>
 
+#include "ops/index_kernels.h"
 #include "ops/reduce.h"
 
 enum { ALL_PLACES = -1 };
@@ -11,11 +12,6 @@ typedef struct ordering {
   int64_t first, count; // the wanted places in the sorted line
 } ordering;
 
-static gann_status lay_out_indices(gann_tensor *out, const gann_tensor *x,
-                                   const gann_shape *shape) {
-  return gann_lay_out(out, &(gann_tensor){.dtype = GANN_INT64, .device = x->device}, shape);
-}
-
 static gann_status infer_extreme(const gann_call *call) {
   const ordering *order = call->attributes;
   const gann_tensor *x = call->inputs[0];
@@ -24,7 +20,7 @@ static gann_status infer_extreme(const gann_call *call) {
   GANN_CHECK(x->shape.sizes[order->axis] > 0, "%s: there are no elements to choose from", op);
   gann_shape shape = x->shape;
   shape.sizes[order->axis] = 1;
-  return lay_out_indices(call->outputs[0], x, &shape);
+  return gann_lay_out_indices(call->outputs[0], x, &shape);
 }
 
 static gann_status extreme_forward(const gann_call *call) {
@@ -49,7 +45,7 @@ static gann_status infer_sort(const gann_call *call) {
              "sort: axis %d of %s has no %" PRId64 " elements after the first %" PRId64,
              order->axis + 1, GANN_SIZES(x), order->count, order->first);
   if (order->count != ALL_PLACES) shape.sizes[order->axis] = order->count;
-  return lay_out_indices(call->outputs[0], x, &shape);
+  return gann_lay_out_indices(call->outputs[0], x, &shape);
 }
 
 static gann_status sort_forward(const gann_call *call) {
