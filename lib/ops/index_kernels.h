@@ -9,6 +9,9 @@
 // first NaN; 0 for a segment with no rows. There are under 2^31 rows. Checks the indices' values.
 typedef gann_status gann_segment_argmax_kernel(const gann_tensor *rows, const gann_tensor *x,
                                                const gann_tensor *indices);
+// The maxima themselves, of a floating x; -inf for a segment with no rows. A back end may lack it.
+typedef gann_status gann_segment_max_kernel(const gann_tensor *maxima, const gann_tensor *x,
+                                            const gann_tensor *indices);
 // Allocates `out`. The mask is uint8.
 typedef gann_status gann_nonzero_kernel(gann_tensor *out, const gann_tensor *mask);
 // Adds to `counts`.

@@ -57,46 +57,78 @@ typedef struct segmentation {
   int64_t count;
 } segmentation;
 
-static gann_status infer_argmax(const gann_call *call) {
+static int64_t count_of(const gann_call *call) {
+  return ((const segmentation *)call->attributes)->count;
+}
+
+static gann_status infer_max(const gann_call *call) {
+  gann_shape shape;
+  GANN_TRY(check_segments(&shape, "segmentMax", call->inputs[0], call->inputs[1], count_of(call)));
+  return gann_lay_out(call->outputs[0], call->inputs[0], &shape);
+}
+
+// x as a contiguous matrix. It has at least one row.
+static gann_status pack_rows(gann_tensor *matrix, gann_tensor *indices, const gann_call *call) {
   const gann_tensor *x = call->inputs[0];
-  gann_shape shape;
-  GANN_TRY(check_segments(&shape, "segmentMax", x, call->inputs[1],
-                          ((const segmentation *)call->attributes)->count));
+  GANN_TRY(gann_packed(matrix, x));
+  matrix->shape = *GANN_SHAPE(x->shape.sizes[0], gann_numel(x) / x->shape.sizes[0]);
+  gann_contiguous_strides(matrix->strides, &matrix->shape);
+  return gann_packed(indices, call->inputs[1]);
+}
+
+// The row of each maximum; 0 in a segment with no rows.
+static gann_status find_rows(gann_tensor *rows, const gann_call *call) {
+  const gann_tensor *x = call->inputs[0];
   GANN_CHECK(x->shape.sizes[0] < INT32_MAX, "segmentMax: %s has too many rows", GANN_SIZES(x));
-  return gann_lay_out_indices(call->outputs[0], x, &shape);
+  GANN_AUTO gann_tensor matrix = {0}, indices = {0};
+  GANN_TRY(pack_rows(&matrix, &indices, call));
+  GANN_TRY(gann_empty(rows, &call->outputs[0]->shape, GANN_INT64, x->device));
+  gann_tensor flat = gann_borrow_flat(rows, count_of(call), matrix.shape.sizes[1]);
+  return GANN_RUN(x->device, gann_segment_argmax_kernel, &flat, &matrix, &indices);
 }
 
-// The row of each maximum; 0 in a segment with no rows. x has at least one row.
-static gann_status argmax_forward(const gann_call *call) {
-  GANN_AUTO gann_tensor x = {0}, indices = {0};
-  GANN_TRY(gann_packed(&x, call->inputs[0]));
-  GANN_TRY(gann_packed(&indices, call->inputs[1]));
-  int64_t columns = gann_numel(&x) / x.shape.sizes[0];
-  gann_tensor matrix = gann_borrow_flat(&x, x.shape.sizes[0], columns);
-  gann_tensor rows = gann_borrow_flat(call->outputs[0], call->outputs[0]->shape.sizes[0], columns);
-  return GANN_RUN(x.device, gann_segment_argmax_kernel, &rows, &matrix, &indices);
-}
-
-GANN_OP(SEGMENT_ARGMAX) = {.name = "segment_argmax",
-                           .attributes = GANN_ATTRIBUTES(segmentation, count),
-                           .infer = infer_argmax,
-                           .forward = argmax_forward};
-
-gann_status gann_segment_max(gann_tensor *out, const gann_tensor *x, const gann_tensor *indices,
-                             int64_t count) {
-  gann_shape shape;
-  GANN_TRY(check_segments(&shape, "segmentMax", x, indices, count));
+// Gathers the maxima from their rows, to which the gradient then goes.
+static gann_status compose_max(const gann_call *call) {
+  const gann_tensor *x = call->inputs[0];
+  gann_shape shape = call->outputs[0]->shape;
   double least = gann_is_floating(x->dtype) ? -INFINITY : gann_traits_of(x->dtype).lowest;
-  if (x->shape.sizes[0] == 0) return gann_full(out, &shape, least, x->dtype, x->device);
+  if (x->shape.sizes[0] == 0)
+    return gann_full(call->outputs[0], &shape, least, x->dtype, x->device);
   GANN_AUTO gann_tensor rows = {0};
-  GANN_TRY(GANN_APPLY(&rows, &SEGMENT_ARGMAX, &(segmentation){count}, x, indices));
+  GANN_TRY(find_rows(&rows, call));
   GANN_EXPRESSION(e);
   gann_term one = EX(e, gann_full, &(gann_shape){0}, 1, GANN_INT64, x->device);
   gann_term filler = EX(e, gann_full, &(gann_shape){0}, least, x->dtype, x->device);
   gann_term found = ex_binary(e, GANN_GE, &rows, one);
   gann_term valid_rows = ex_binary(e, GANN_MAXIMUM, &rows, one);
   gann_term maxima = EX(e, gann_gather, x, 0, valid_rows);
-  return ex_result(out, e, EX(e, gann_where, found, maxima, filler));
+  return ex_result(call->outputs[0], e, EX(e, gann_where, found, maxima, filler));
+}
+
+static gann_status max_forward(const gann_call *call) {
+  GANN_AUTO gann_tensor matrix = {0}, indices = {0};
+  GANN_TRY(pack_rows(&matrix, &indices, call));
+  gann_tensor maxima = gann_borrow_flat(call->outputs[0], count_of(call), matrix.shape.sizes[1]);
+  return GANN_RUN(matrix.device, gann_segment_max_kernel, &maxima, &matrix, &indices);
+}
+
+// With no gradient to come, the rows need not be found.
+static bool max_is_fused(const gann_call *call) {
+  const gann_tensor *x = call->inputs[0];
+  return GANN_FIND_KERNEL(x->device, gann_segment_max_kernel) && gann_runs_tuned(x) &&
+         gann_is_floating(x->dtype) && gann_numel(x) > 0 && !GANN_WILL_RECORD(x);
+}
+
+GANN_OP(SEGMENT_MAX) = {.name = "segment_max",
+                        .attributes = GANN_ATTRIBUTES(segmentation, count),
+                        .infer = infer_max,
+                        .forward = max_forward,
+                        .compose = compose_max,
+                        .is_fused = max_is_fused};
+
+gann_status gann_segment_max(gann_tensor *out, const gann_tensor *x, const gann_tensor *indices,
+                             int64_t count) {
+  return GANN_APPLY(out, &SEGMENT_MAX, &(segmentation){count}, x, indices);
 }
 
 // As in gann_softmax, a segment of -inf has probabilities of 0.

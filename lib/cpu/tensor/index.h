@@ -26,8 +26,10 @@ typedef void gann_slice_mover(const gann_slices *job);
 typedef struct gann_segments {
   const gann_tensor *x; // (rows, columns), contiguous
   const int64_t *indices;
-  void *best;    // (segments, columns)
-  int32_t *rows; // the same, starting as 0: which row holds each maximum, from 1
+  void *best; // (segments, columns)
+  // The same, starting as 0: which row holds each maximum, from 1. If it is NULL, x is floating and
+  // `best` starts as -inf.
+  int32_t *rows;
 } gann_segments;
 
 typedef struct gann_index_loops {

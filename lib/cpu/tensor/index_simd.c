@@ -136,18 +136,28 @@ DEFINE_RAISE_MAXIMA(real)
 DEFINE_RAISE_MAXIMA(paired_integer)
 // NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression)
 
+GANN_INLINE void raise_values(real *best, const real *values, int64_t count) {
+  for (int64_t j = 0; j < count; j += LANES) {
+    const vec value = vec_load_up_to(values + j, count - j);
+    const vec larger = vec_max(value, vec_load_up_to(best + j, count - j));
+    vec_store_up_to(best + j, vec_select(value != value, value, larger), count - j);
+  }
+}
+
 static void find_maxima(const gann_segments *job, int64_t first, int64_t end) {
   const int64_t columns = job->x->shape.sizes[1];
   const void *x = gann_data(job->x);
-  for (int32_t row = 0; row < job->x->shape.sizes[0]; row++) {
+  for (int64_t row = 0; row < job->x->shape.sizes[0]; row++) {
     const int64_t segment = job->indices[row] - 1, to = segment * columns, from = row * columns;
     if (segment < first || segment >= end) continue;
-    if (gann_is_floating(job->x->dtype))
-      raise_maxima_real((real *)job->best + to, job->rows + to, (const real *)x + from, row + 1,
-                        columns);
+    if (!job->rows)
+      raise_values((real *)job->best + to, (const real *)x + from, columns);
+    else if (gann_is_floating(job->x->dtype))
+      raise_maxima_real((real *)job->best + to, job->rows + to, (const real *)x + from,
+                        (int32_t)row + 1, columns);
     else
       raise_maxima_paired_integer((paired_integer *)job->best + to, job->rows + to,
-                                  (const paired_integer *)x + from, row + 1, columns);
+                                  (const paired_integer *)x + from, (int32_t)row + 1, columns);
   }
 }
 

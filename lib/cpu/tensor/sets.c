@@ -1,14 +1,34 @@
 // Segments' maxima, positions in masks, histograms and binary searches.
+#include <math.h>
 #include <string.h>
 
 #include "core/memory.h"
 #include "cpu/box.h"
 #include "cpu/tensor/index.h"
+#include "cpu/tensor/kernels.h"
 #include "ops/index_kernels.h"
 
 #define FOR_EACH_TYPE(define) define(float) define(double) define(int64_t) define(uint8_t)
 #define BY_DTYPE(name, dtype)                                                                      \
   GANN_FOR_DTYPE(dtype, name##_float, name##_double, name##_int64_t, name##_uint8_t)
+
+// Threads share out the segments.
+static void find_maxima(const gann_segments *job, int64_t count) {
+  const gann_tensor *x = job->x;
+  int parts = x->shape.sizes[1] >= 16 ? gann_threads_for(gann_numel(x)) : 1;
+  const gann_index_loops *loops = GANN_PICK_BY_SIZE(gann_index_loops, gann_dtype_size(x->dtype));
+  GANN_PARALLEL_FOR(parts, part, parts,
+                    loops->find_maxima(job, count * part / parts, count * (part + 1) / parts));
+}
+
+static gann_status segment_max(const gann_tensor *maxima, const gann_tensor *x,
+                               const gann_tensor *indices) {
+  GANN_TRY(gann_cpu_check_indices(indices, maxima, 0));
+  GANN_TRY(gann_cpu_fill(maxima, -INFINITY));
+  find_maxima(&(gann_segments){x, gann_data(indices), gann_data(maxima), NULL},
+              maxima->shape.sizes[0]);
+  return GANN_OK;
+}
 
 static gann_status segment_argmax(const gann_tensor *rows, const gann_tensor *x,
                                   const gann_tensor *indices) {
@@ -20,12 +40,8 @@ static gann_status segment_argmax(const gann_tensor *rows, const gann_tensor *x,
   GANN_TRY(gann_new(&best, x, &rows->shape));
   GANN_ALLOC(found, cells);
   memset(found, 0, cells * sizeof *found);
-  int parts = x->shape.sizes[1] >= 16 ? gann_threads_for(gann_numel(x)) : 1;
-  gann_segments job = {x, gann_data(indices), gann_data(&best), found};
-  int64_t count = rows->shape.sizes[0];
-  const gann_index_loops *loops = GANN_PICK_BY_SIZE(gann_index_loops, gann_dtype_size(x->dtype));
-  GANN_PARALLEL_FOR(parts, part, parts,
-                    loops->find_maxima(&job, count * part / parts, count * (part + 1) / parts));
+  find_maxima(&(gann_segments){x, gann_data(indices), gann_data(&best), found},
+              rows->shape.sizes[0]);
   for (int64_t i = 0; i < cells; i++) results[i] = found[i];
   return GANN_OK;
 }
@@ -148,6 +164,7 @@ static gann_status search_sorted(const gann_tensor *places, const gann_tensor *s
   return GANN_OK;
 }
 
+GANN_KERNEL(GANN_CPU, gann_segment_max_kernel, segment_max);
 GANN_KERNEL(GANN_CPU, gann_segment_argmax_kernel, segment_argmax);
 GANN_KERNEL(GANN_CPU, gann_nonzero_kernel, nonzero);
 GANN_KERNEL(GANN_CPU, gann_histogram_kernel, histogram);
