@@ -188,6 +188,23 @@ describe('criteria', function()
   end)
 end)
 
+describe('the pointwise criteria', function()
+  it('give the same for an input of any layout, and name the same row', function()
+    local x, target, weights = randn(3, 4, 5):uniform(), randn(3, 4, 5):uniform(), Tensor { 1, 0, 2 }
+    for _, order in ipairs { { 1, 3, 2 }, { 3, 2, 1 } } do
+      local strided = x:permute(order):clone():permute(order)
+      for _, name in ipairs(POINTWISE) do
+        for _, given in ipairs { { target }, { target:unsqueeze(2), weights } } do
+          assertClose(nn[name]():forward(x, unpack(given)), nn[name]():forward(strided, unpack(given)), 1e-12)
+          assertClose(nn[name]():backward(x, unpack(given)), nn[name]():backward(strided, unpack(given)), 1e-12)
+        end
+      end
+      strided[{ 2, 1, 5 }] = 7
+      assertRaises(function() nn.BCECriterion()(strided, target) end, 'row 2 has the input 7')
+    end
+  end)
+end)
+
 describe('softmax', function()
   it('normalises the second axis, or the one given', function()
     local x = Tensor { { 1, 3 }, { 1, 1 } }:log()

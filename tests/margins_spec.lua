@@ -63,8 +63,16 @@ describe('the divergence and the losses with a margin', function()
     assertClose({ 0, 0 }, nn.TripletMarginCriterion(9):backward { point, point:clone(), point * 0 }[2])
   end)
 
+  it('pass on NaN, and are flat at the margin', function()
+    for _, criterion in ipairs { nn.MarginCriterion(), nn.HingeEmbeddingCriterion() } do
+      assertClose(0 / 0, criterion(Tensor { 0 / 0, 1 }, -1))
+    end
+    assertClose({ 0, 0.5 }, nn.MarginCriterion():backward(Tensor { 1, 0 }, Tensor { 1, -1 }))
+  end)
+
   it('refuse wrong targets and shapes', function()
     assertRaises(function() nn.MarginCriterion()(a, signs:gt(0)) end, '1 or -1', 'margins_spec.lua')
+    assertRaises(function() nn.HingeEmbeddingCriterion():terms(a, 0.5) end, 'row 1 has the target 0.5')
     assertRaises(function() nn.MarginCriterion()(a, signs:t()) end, 'must be 3x4, not 4x3')
     assertRaises(function() nn.DistKLDivCriterion()(logs, logs) end, 'are probabilities')
     assertRaises(function() nn.MultiMarginCriterion()(a, labels - 1) end, 'from 1 to 4')

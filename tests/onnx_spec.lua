@@ -26,7 +26,7 @@ for path in glob.glob("*.onnx"):
 
 local REFUSALS = { "'cumprod' along the batch axis", unpack(programs.UNCAPTURED) }
 for name in ([[cholesky class_loss class_loss_terms eigh forest_from_edges histogram inverse lgamma multivector_exp
-  pointwise_loss pointwise_loss_terms polygamma qr search_sorted slogdet solve svd
+  margin_loss margin_loss_terms pointwise_loss pointwise_loss_terms polygamma qr search_sorted slogdet solve svd
   tree_conv tree_norm]]):gmatch('%S+') do
   REFUSALS[#REFUSALS + 1] = ("ONNX has no form for '%s'"):format(name)
 end

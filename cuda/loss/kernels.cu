@@ -130,11 +130,9 @@ gann_status class_loss_as(const gann_tensor *loss, const gann_tensor *grad,
       [=] __device__(int64_t, T sum) { *total = sum; });
 }
 
-// The two binary entropies alone refuse any value.
 Fault bad_point(gann_pointwise_kind kind, const char *role, const char *advice) {
-  return possible_fault("%s: row {} has the %s {}, which is not from 0 to 1%s",
-                        kind == GANN_BINARY_ENTROPY ? "BCECriterion" : "BCEWithLogitsCriterion",
-                        role, advice);
+  return possible_fault("%s: row {} has the %s {}, which is not %s%s", gann_pointwise_name(kind),
+                        role, gann_pointwise_range(kind), advice);
 }
 
 template <typename T>
@@ -145,7 +143,7 @@ gann_status pointwise_loss_as(const gann_tensor *loss, const gann_tensor *grad,
   const T *xs = data<T>(input), *targets = data<T>(problem->target);
   const T *weights = data<T>(problem->weights);
   T *total = data<T>(loss), *slopes = data<T>(grad), *target_slopes = data<T>(target_grad);
-  T scale = T(problem->scale);
+  T scale = T(problem->scale), margin = T(problem->margin);
   gann_pointwise_kind kind = problem->kind;
   int64_t count = gann_numel(input);
   int64_t columns = count > 0 && input->shape.ndim > 0 ? count / input->shape.sizes[0] : 1;
@@ -157,7 +155,7 @@ gann_status pointwise_loss_as(const gann_tensor *loss, const gann_tensor *grad,
     T x = xs[i], target = targets[i], weight = weights ? weights[i] : 1;
     gann_point_loss<T> at = {};
     if (weight != 0 && !gann_point_is_refused(kind, x, target))
-      at = gann_loss_at(kind, x, target);
+      at = gann_loss_at(kind, margin, x, target);
     else if (weight != 0 && gann_point_is_refused(kind, T(0), target))
       report(bad_target, i, double(i / columns + 1), target);
     else if (weight != 0)

@@ -14,11 +14,26 @@ GANN_REAL_STRUCT(gann_point_loss) { gann_real value, slope, target_slope; };
 GANN_REAL_FORMULA bool gann_point_is_refused(gann_pointwise_kind kind, gann_real x,
                                              gann_real target) {
   if (kind < GANN_BINARY_ENTROPY) return false;
+  if (kind >= GANN_MARGIN) return fabs(target) != 1;
   return target < 0 || target > 1 || (kind == GANN_BINARY_ENTROPY && (x < 0 || x > 1));
 }
 
+// Each of these losses is a line in x, which is cut off at 0 unless the target pulls a pair
+// together.
 GANN_REAL_FORMULA GANN_OF_REAL(gann_point_loss)
-    gann_loss_at(gann_pointwise_kind kind, gann_real x, gann_real target) {
+    gann_margin_loss_at(gann_pointwise_kind kind, gann_real margin, gann_real x, gann_real target) {
+  bool pulls = kind >= GANN_HINGE_EMBEDDING && target > 0;
+  gann_real slope = kind == GANN_HINGE_EMBEDDING ? target : -target;
+  gann_real value = slope * x + margin;
+  if (kind == GANN_HINGE_EMBEDDING && pulls) value = x;
+  if (kind == GANN_COSINE_EMBEDDING) value = pulls ? 1 - x : x - margin;
+  GANN_OF_REAL(gann_point_loss) at = {value, slope, 0}, flat = {0, 0, 0};
+  return value <= 0 && !pulls ? flat : at;
+}
+
+GANN_REAL_FORMULA GANN_OF_REAL(gann_point_loss)
+    gann_loss_at(gann_pointwise_kind kind, gann_real margin, gann_real x, gann_real target) {
+  if (kind >= GANN_MARGIN) return gann_margin_loss_at(kind, margin, x, target);
   gann_real error = x - target, size = fabs(error);
   GANN_OF_REAL(gann_point_loss) at = {error * error, 2 * error, 0};
   if (kind == GANN_ABSOLUTE_ERROR || kind == GANN_SMOOTH_L1) {

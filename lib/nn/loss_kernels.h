@@ -19,7 +19,7 @@ typedef struct gann_pointwise_problem {
   gann_pointwise_kind kind;
   const gann_tensor *x, *target;
   const gann_tensor *weights; // one for each element, or NULL
-  double scale;
+  double scale, margin;
 } gann_pointwise_problem;
 
 // `grad` may be NULL. Fails with gann_refuse_label on the first label that names no class.
@@ -30,6 +30,24 @@ typedef gann_status gann_class_loss_kernel(const gann_tensor *loss, const gann_t
 typedef gann_status gann_pointwise_loss_kernel(const gann_tensor *loss, const gann_tensor *grad,
                                                const gann_tensor *target_grad,
                                                const gann_pointwise_problem *problem);
+
+// For messages: the criterion's name, and what its targets must be.
+static inline const char *gann_pointwise_name(gann_pointwise_kind kind) {
+  static const char *const NAMES[GANN_POINTWISE_KIND_COUNT] = {"MSECriterion",
+                                                               "AbsCriterion",
+                                                               "SmoothL1Criterion",
+                                                               "BCECriterion",
+                                                               "BCEWithLogitsCriterion",
+                                                               "MarginCriterion",
+                                                               "MarginRankingCriterion",
+                                                               "HingeEmbeddingCriterion",
+                                                               "CosineEmbeddingCriterion"};
+  return NAMES[kind];
+}
+
+static inline const char *gann_pointwise_range(gann_pointwise_kind kind) {
+  return kind >= GANN_MARGIN ? "1 or -1" : "from 0 to 1";
+}
 
 gann_status gann_refuse_label(const gann_class_problem *problem, int64_t term, double label);
 gann_status gann_refuse_point(const gann_pointwise_problem *problem, int64_t element, double x,

@@ -205,6 +205,8 @@ gann_status gann_with_block(gann_tensor *out, const gann_tensor *x, const gann_s
   F(class_loss_terms, OUT, TENSOR, TENSOR, OPTIONAL, OPTIONAL, CLASS_LOSS)                         \
   F(pointwise_loss, OUT, POINTWISE, TENSOR, TENSOR, OPTIONAL, OPTIONAL, FLAG)                      \
   F(pointwise_loss_terms, OUT, POINTWISE, TENSOR, TENSOR, OPTIONAL, OPTIONAL)                      \
+  F(margin_loss, OUT, POINTWISE, NUMBER, TENSOR, TENSOR, OPTIONAL, FLAG)                           \
+  F(margin_loss_terms, OUT, POINTWISE, NUMBER, TENSOR, TENSOR, OPTIONAL)                           \
   F(algebra_new, NEW_ALGEBRA, INT, INT, INT, TEXTS, COUNT)                                         \
   F(dense, OUT, ALGEBRA, TENSOR, TENSOR, OPTIONAL, FUSION)                                         \
   F(conv, OUT, ALGEBRA, TENSOR, TENSOR, OPTIONAL, CONV, FUSION)                                    \

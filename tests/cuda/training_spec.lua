@@ -62,6 +62,7 @@ describe('losses on the GPU', function()
     for _, criterion in ipairs { nn.MSECriterion(), nn.MarginCriterion() } do
       cuda.assertRaisesAtRead(criterion, gann.randn(2), gann.ones(2), gann.Tensor { 3, -1 })
     end
+    cuda.assertRaisesAtRead(nn.MarginCriterion(), gann.randn(3), gann.Tensor { 1, 0, -1 })
     cuda.assertRaisesAtRead(nn.DistKLDivCriterion(), gann.randn(2), gann.Tensor { 1, -0.5 })
     local fine, bad = gann.rand(3, 2), gann.Tensor { { 0, 1 }, { 1, 1.25 }, { -4, 0 } }
     cuda.assertRaisesAtRead(nn.BCECriterion(), bad, fine)

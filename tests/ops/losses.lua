@@ -1,4 +1,5 @@
 local cases = require 'tests.cases'
+local gann = require 'gann'
 local nn = require 'gann.nn'
 
 local indices, normal, positive = cases.indices, cases.normal, cases.positive
@@ -19,6 +20,17 @@ for name, input in pairs {
   list[name] = { function(x, target) return Criterion()(x, target) end, input('a', 'b'), positive('a', 'b') }
   list[name .. ' with weights'] = {
     function(x, target) return Criterion()(x, target, rowWeights(x)) end, input('a', 'b'), positive('a', 'b'),
+  }
+end
+
+for name, isPair in pairs { Margin = false, HingeEmbedding = false, MarginRanking = true, CosineEmbedding = true } do
+  local function loss(x, y, weights)
+    local signs = gann.sign(name == 'CosineEmbedding' and y:select(2, 1) or y):detach()
+    return nn[name .. 'Criterion'](0.3)(isPair and { x, y } or x + y, signs, weights)
+  end
+  list[name] = { loss, normal('a', 3), normal('a', 3) }
+  list[name .. ' with weights'] = {
+    function(x, y) return loss(x, y, rowWeights(x)) end, normal('a', 3), normal('a', 3),
   }
 end
 

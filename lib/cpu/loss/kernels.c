@@ -46,7 +46,7 @@ static double pointwise(const gann_pointwise_run *run) {
     gann_point_loss at = {0};
     if (weight != 0) {
       if (gann_point_is_refused(problem->kind, x, target)) return NAN;
-      at = gann_loss_at(problem->kind, x, target);
+      at = gann_loss_at(problem->kind, problem->margin, x, target);
     }
     sum += weight * at.value;
     if (run->grad) gann_store(run->grad, dtype, i, scale * at.slope);

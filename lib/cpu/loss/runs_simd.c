@@ -71,7 +71,19 @@ GANN_INLINE vec_loss entropy_of_logits(vec x, vec target) {
                     -x};
 }
 
-GANN_INLINE vec_loss loss_at(gann_pointwise_kind kind, vec x, vec target) {
+GANN_INLINE vec_loss margin_loss_at(gann_pointwise_kind kind, real margin, vec x, vec target) {
+  const vec zero = {0};
+  const vec_mask pulls = kind >= GANN_HINGE_EMBEDDING ? target > 0 : (vec_mask){0};
+  const vec slope = kind == GANN_HINGE_EMBEDDING ? target : -target;
+  vec value = slope * x + margin;
+  if (kind == GANN_HINGE_EMBEDDING) value = vec_select(pulls, x, value);
+  if (kind == GANN_COSINE_EMBEDDING) value = vec_select(pulls, 1 - x, x - margin);
+  const vec_mask flat = (value <= 0) & ~pulls;
+  value = vec_select(vec_abs(target) == 1, vec_select(flat, zero, value), vec_splat(NAN));
+  return (vec_loss){value, vec_select(flat, zero, slope), zero};
+}
+
+GANN_INLINE vec_loss loss_at(gann_pointwise_kind kind, real margin, vec x, vec target) {
   vec error = x - target, size = vec_abs(error);
   vec sign = vec_select(error < 0, vec_splat(-1), vec_splat(1));
   vec slope = vec_select(size > (real)(kind == GANN_SMOOTH_L1), sign, error);
@@ -81,7 +93,8 @@ GANN_INLINE vec_loss loss_at(gann_pointwise_kind kind, vec x, vec target) {
   case GANN_SMOOTH_L1:
     return (vec_loss){vec_select(size < 1, error * error / 2, size - (real)0.5), slope, -slope};
   case GANN_BINARY_ENTROPY: return entropy(x, target);
-  default: return entropy_of_logits(x, target);
+  case GANN_BINARY_ENTROPY_OF_LOGITS: return entropy_of_logits(x, target);
+  default: return margin_loss_at(kind, margin, x, target);
   }
 }
 
@@ -89,15 +102,15 @@ static double pointwise(const gann_pointwise_run *run) {
   const gann_pointwise_problem *problem = run->problem;
   const real *x = gann_data(problem->x), *target = gann_data(problem->target);
   const real *weights = problem->weights ? gann_data(problem->weights) : NULL;
-  const real scale = (real)problem->scale;
+  const real scale = (real)problem->scale, margin = (real)problem->margin;
   const vec zero = {0};
   vec sum = zero;
   for (int64_t i = run->first; i < run->last; i += LANES) {
     int64_t left = gann_min(run->last - i, LANES);
     vec weight = weights ? vec_load_up_to(weights + i, left)
                          : vec_select(vec_first_lanes(left), vec_splat(1), zero);
-    vec_loss at =
-        loss_at(problem->kind, vec_load_up_to(x + i, left), vec_load_up_to(target + i, left));
+    vec_loss at = loss_at(problem->kind, margin, vec_load_up_to(x + i, left),
+                          vec_load_up_to(target + i, left));
     sum += vec_select(weight == 0, zero, weight * at.value);
     vec slope = vec_select(weight == 0, zero, weight * scale * at.slope);
     if (run->grad) vec_store_up_to((real *)run->grad + i, slope, left);

@@ -34,6 +34,11 @@ typedef enum gann_pointwise_kind {
   GANN_SMOOTH_L1,
   GANN_BINARY_ENTROPY,           // of probabilities
   GANN_BINARY_ENTROPY_OF_LOGITS, // of their logits
+  // The rest have a margin m, and targets t of 1 and -1.
+  GANN_MARGIN,           // max(0, m - t x)
+  GANN_MARGIN_RANKING,   // the same, of differences
+  GANN_HINGE_EMBEDDING,  // x where t is 1, else max(0, m - x)
+  GANN_COSINE_EMBEDDING, // 1 - x where t is 1, else max(0, x - m)
   GANN_POINTWISE_KIND_COUNT
 } gann_pointwise_kind;
 
@@ -48,3 +53,11 @@ gann_status gann_pointwise_loss_terms(gann_tensor *out, gann_pointwise_kind kind
                                       const gann_tensor *x, const gann_tensor *target,
                                       const gann_tensor *column_weights_or_null,
                                       const gann_tensor *sample_weights_or_null);
+
+// The same two for the kinds with a margin. The target gets no gradient.
+gann_status gann_margin_loss(gann_tensor *out, gann_pointwise_kind kind, double margin,
+                             const gann_tensor *x, const gann_tensor *target,
+                             const gann_tensor *sample_weights_or_null, bool average);
+gann_status gann_margin_loss_terms(gann_tensor *out, gann_pointwise_kind kind, double margin,
+                                   const gann_tensor *x, const gann_tensor *target,
+                                   const gann_tensor *sample_weights_or_null);

@@ -1,4 +1,4 @@
--- Criteria: the losses that training minimises. These have kernels of their own; nn/margins.lua has the others.
+-- Criteria: the losses that training minimises. nn/margins.lua has those with a margin.
 local ffi = require 'ffi'
 local base = require 'gann.nn.criterion'
 local check = require 'gann.check'

@@ -1,4 +1,4 @@
--- Criteria that are written in tensor operations: a divergence, and losses with a margin.
+-- A divergence, and losses with a margin.
 local base = require 'gann.nn.criterion'
 local check = require 'gann.check'
 local class = require 'gann.class'
@@ -7,13 +7,15 @@ local errors = require 'gann.errors'
 local expect = require 'gann.expect'
 local gann = require 'gann.namespace'
 
+local C = core.C
+
 ---@class nn
 local nn = {}
 
 -- Under a root, so that a vector of zeros has a finite gradient.
 local TINY = 1e-12
 
-local function hinge(x) return core.unary(core.C.GANN_RECTIFY, x, 0, 0) end
+local function hinge(x) return core.unary(C.GANN_RECTIFY, x, 0, 0) end
 
 local function withoutOnes(shape)
   local sizes = {}
@@ -31,12 +33,6 @@ local function alongside(self, what, value, x)
     value = value:viewAs(x)
   end
   return value:to(x:dtype())
-end
-
-local function signsFor(self, target, x)
-  local signs = alongside(self, 'the target', target, x):detach()
-  expect(gann.abs(signs):eq(1), signs, self.className .. ': each target must be 1 or -1')
-  return signs
 end
 
 local function single(self, input) return check.tensor(self.className .. ': the input', input) end
@@ -74,26 +70,53 @@ local function reduced(self, terms, sampleWeights)
   return gann.cdiv(scaled:sum(), gann.where(divisor:gt(0), divisor, 1))
 end
 
--- `terms(self, input, target)` returns the terms, with the rows on the first axis.
----@return any
-local function define(name, argumentNames, margin, terms, configure)
+local function newClass(name, argumentNames, margin, configure)
   local Class = class.define('nn.' .. name, base.Criterion)
   function Class:init(...)
     local chosen = base.configure(self, argumentNames, ...)
     if margin then self.margin = check.number(self.className .. ': margin', chosen.margin or margin) end
     if configure then configure(self, chosen) end
   end
+  return Class
+end
+
+-- Drops the last axis, if the terms are sums along it.
+local function perSample(terms, input)
+  local wasSummed = terms:dim() > 0 and not terms:isSameSizeAs(gann.isTensor(input) and input or input[1])
+  return wasSummed and terms:squeeze(-1) or terms
+end
+
+-- A criterion in tensor operations. `terms(self, input, target)` returns the terms, with the rows on the first axis.
+---@return any
+local function define(name, argumentNames, margin, terms, configure)
+  local Class = newClass(name, argumentNames, margin, configure)
   function Class:loss(input, target, sampleWeights) return reduced(self, terms(self, input, target), sampleWeights) end
   function Class:eachTerm(input, target, sampleWeights)
     local each = terms(self, input, target)
-    if sampleWeights then each = weighted(self, each, sampleWeights) end
-    local wasSummed = each:dim() > 0 and not each:isSameSizeAs(gann.isTensor(input) and input or input[1])
-    return wasSummed and each:squeeze(-1) or each
+    return perSample(sampleWeights and weighted(self, each, sampleWeights) or each, input)
   end
   return Class
 end
 
 local MARGIN = { 'margin', 'size_average' }
+
+-- A criterion with targets of 1 and -1, whose kernel takes `scores(self, input)`.
+---@return any
+local function defineSigned(name, kind, margin, scores)
+  local Class = newClass(name, MARGIN, margin)
+  local function operands(self, input, target, sampleWeights)
+    local x = scores(self, input)
+    if not gann.isTensor(target) then target = alongside(self, 'the target', target, x) end
+    return kind, marginOf(self), x, target, sampleWeights, self.sizeAverage
+  end
+  function Class:loss(input, target, sampleWeights)
+    return core.margin_loss(operands(self, input, target, sampleWeights))
+  end
+  function Class:eachTerm(input, target, sampleWeights)
+    return perSample(core.margin_loss_terms(operands(self, input, target, sampleWeights)), input)
+  end
+  return Class
+end
 
 local function divergenceTerms(self, input, target)
   local x = single(self, input)
@@ -113,29 +136,22 @@ nn.DistKLDivCriterion = define('DistKLDivCriterion', { 'size_average', 'per_row'
 
 --- Of {a, b} with vectors on the last axis: 1 - cos(a, b) for a target of 1, and max(0, cos(a, b) - margin) for -1.
 --- Takes (margin = 0, sizeAverage).
-nn.CosineEmbeddingCriterion = define('CosineEmbeddingCriterion', MARGIN, 0, function(self, input, target)
+nn.CosineEmbeddingCriterion = defineSigned('CosineEmbeddingCriterion', C.GANN_COSINE_EMBEDDING, 0, function(self, input)
   local a, b = several(self, input, 2)
-  local cosines = rowDots(a, b):cmul(gann.rsqrt(rowDots(a, a) + TINY)):cmul(gann.rsqrt(rowDots(b, b) + TINY))
-  return gann.where(signsFor(self, target, cosines):gt(0), 1 - cosines, hinge(cosines - marginOf(self)))
+  return rowDots(a, b):cmul(gann.rsqrt(rowDots(a, a) + TINY)):cmul(gann.rsqrt(rowDots(b, b) + TINY))
 end)
 
 --- Of distances x: x for a target of 1, and max(0, margin - x) for -1. Takes (margin = 1, sizeAverage).
-nn.HingeEmbeddingCriterion = define('HingeEmbeddingCriterion', MARGIN, 1, function(self, input, target)
-  local x = single(self, input)
-  return gann.where(signsFor(self, target, x):gt(0), x, hinge(marginOf(self) - x))
-end)
+nn.HingeEmbeddingCriterion = defineSigned('HingeEmbeddingCriterion', C.GANN_HINGE_EMBEDDING, 1, single)
 
 --- The hinge loss max(0, margin - t x), for targets of 1 and -1. Takes (margin = 1, sizeAverage).
-nn.MarginCriterion = define('MarginCriterion', MARGIN, 1, function(self, input, target)
-  local x = single(self, input)
-  return hinge(marginOf(self) - gann.cmul(x, signsFor(self, target, x)))
-end)
+nn.MarginCriterion = defineSigned('MarginCriterion', C.GANN_MARGIN, 1, single)
 
 --- Of {a, b}: max(0, margin - t (a - b)), where a target of 1 ranks a higher and -1 ranks b. Takes (margin = 1,
 --- sizeAverage).
-nn.MarginRankingCriterion = define('MarginRankingCriterion', MARGIN, 1, function(self, input, target)
+nn.MarginRankingCriterion = defineSigned('MarginRankingCriterion', C.GANN_MARGIN_RANKING, 1, function(self, input)
   local a, b = several(self, input, 2)
-  return hinge((b - a):cmul(signsFor(self, target, a)) + marginOf(self))
+  return a - b
 end)
 
 local function distance(a, b)
