@@ -111,10 +111,31 @@ describe('the tuned linear kernels', function()
     end)
   end
 
+  -- Channels that fill half a vector, or one and a half, on enough cells that pairing the blades pays.
+  it('match the plain ones on paired blades', function()
+    local FLIPPED = upstride.layers(upstride.Algebra { signature = { 0, 2, 0 }, blades = { '', '1', '2', '21' } })
+    local spaces = { SPACES[2], SPACES[3], SPACES[4], SPACES[5], SPACES[6], FLIPPED }
+    local function channels() return either(8, either(random(5, 7), random(17, 24))) end
+    for seed = 1, 24 do
+      math.randomseed(seed)
+      local layers, lifts, drops = spaces[seed % #spaces + 1], random(5) == 1, random(5) == 1
+      local name = either('Conv2D', either('Conv2D', 'Conv2DTranspose'))
+      local filters, size = channels(), either(3, random(4))
+      local options = { padding = 'same', strides = either(1, random(2)), bias_initializer = normal }
+      compare(layers, function()
+        local model = lifts and nn.Sequential(layers.TF2Upstride()) or nn.Sequential()
+        model:add(layers[name](filters, size, options)):add(nn.LeakyReLU(0.25))
+        return drops and model:add(layers.Upstride2TF()) or model
+      end, { 2, random(5, 8), random(11, 13), random(11, 14) }, seed, false, lifts)
+    end
+  end)
+
   -- Large enough for several threads and blocks, in each of the ways that threads divide the work.
   local LARGE = {
     { 'many images', upstride.type1, 'Conv2D', { 16, 3, { padding = 'same' } }, { 6, 16, 17, 18 } },
     { 'folded images', upstride.type2, 'Conv2D', { 5, 3, { padding = 'same' } }, { 6, 3, 17, 18 } },
+    { 'paired images', upstride.type3, 'Conv2D', { 8, 3, { padding = 'same' } }, { 4, 8, 17, 18 } },
+    { 'paired rows', upstride.type2, 'Dense', { 7 }, { 3000, 24 } },
     { 'one image', upstride.type0, 'Conv2D', { 16, 3, { padding = 'same' } }, { 1, 16, 30, 29 } },
     { 'one strided image', upstride.type1, 'Conv2D', { 28, 3, { strides = 2 } }, { 1, 13, 35, 27 } },
     { 'groups of Winograd tiles', upstride.type0, 'Conv2D', { 20, 3, { groups = 2 } }, { 2, 18, 16, 19 } },

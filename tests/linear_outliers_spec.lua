@@ -18,6 +18,7 @@ local CASES = {
   ['a halved kernel'] = { upstride.type0, 'Conv2D', { 32, 7, SAME }, { 1, 8, 16, 16 } },
   ['a halved stride'] = { upstride.type0, 'Conv2D', { 48, 5, { strides = 2, padding = 1 } }, { 1, 16, 25, 25 } },
   ['merged groups'] = { upstride.type0, 'Conv2D', { 16, 3, { groups = 4, padding = 'same' } }, { 2, 16, 9, 9 } },
+  ['paired blades'] = { upstride.type2, 'Conv2D', { 7, 3, SAME }, { 2, 8, 12, 12 } },
   ['few depthwise channels'] = { upstride.type1, 'DepthwiseConv2D', { 3, SAME }, { 2, 3, 12, 12 } },
   ['folded dual numbers'] = { DUAL, 'Conv2D', { 3, 3, SAME }, { 2, 3, 12, 12 } },
   ['a few rows of dual numbers'] = { DUAL, 'Dense', { 70 }, { 2, 90 } },

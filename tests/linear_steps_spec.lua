@@ -8,6 +8,7 @@ local upstride = require 'gann.upstride'
 local SAME = { padding = 'same' }
 
 -- One for each path: the layers, a layer's name and arguments, and the shape of one blade of its input.
+-- Only float32 has vectors wide enough to pair blades.
 local CASES = {
   ['Winograd tiles'] = { upstride.type1, 'Conv2D', { 19, 3, SAME }, { 2, 16, 11, 10 } },
   ['dilated tiles'] = { upstride.type0, 'Conv2D', { 16, 3, { dilation_rate = 2 } }, { 2, 16, 21, 19 } },
@@ -15,6 +16,8 @@ local CASES = {
   ['a halved kernel'] = { upstride.type0, 'Conv2D', { 32, 7, SAME }, { 1, 8, 16, 16 } },
   ['depthwise runs'] = { upstride.type1, 'DepthwiseConv2D', { 3, SAME }, { 2, 19, 5, 6 } },
   ['folded blades'] = { upstride.type2, 'Conv2D', { 3, 3, SAME }, { 2, 2, 13, 12 } },
+  ['paired tiles'] = { upstride.type3, 'Conv2D', { 7, 3, SAME }, { 2, 8, 13, 12 }, single = true },
+  ['paired windows'] = { upstride.type2, 'Conv2D', { 8, 2, { strides = 2 } }, { 3, 7, 18, 20 }, single = true },
   ['a few rows'] = { upstride.type2, 'Dense', { 35 }, { 2, 90 } },
   ['tiles of a volume'] = { upstride.type0, 'Conv3D', { 16, 3, SAME }, { 2, 16, 6, 7, 8 } },
   ['an unfolded volume'] = { upstride.type1, 'Conv3D', { 3, 2 }, { 2, 2, 4, 3, 5 } },
@@ -23,25 +26,28 @@ local CASES = {
 
 describe('steps after a product', function()
   for subject, case in pairs(CASES) do
+    local dtype, tolerance = case.single and 'float32' or 'float64', case.single and 1e-4 or 1e-10
+    local function draw(...) return support.randn(...):to(dtype) end
+
     it('give the values and gradients of separate operations on ' .. subject, function()
       for n, list in ipairs(steps.LISTS) do
-        local expected = steps.run(case, list, false)
+        local expected = steps.run(case, list, false, dtype)
         local levels = select(2, gann.getKernels())
         for _, level in ipairs { levels[#levels], levels[n % #levels + 1] } do
-          local actual = support.with({ kernels = level, threads = n % 3 + 1 }, steps.run, case, list, true)
-          for name, tensor in pairs(expected) do support.assertClose(tensor, actual[name], 1e-10) end
+          local actual = support.with({ kernels = level, threads = n % 3 + 1 }, steps.run, case, list, true, dtype)
+          for name, tensor in pairs(expected) do support.assertClose(tensor, actual[name], tolerance) end
         end
       end
     end)
 
     it('scale, shift and mix the blades on ' .. subject, function()
       local layers, name, arguments, shape = unpack(case)
-      local blades, layer = layers.algebra.size, layers[name](unpack(arguments)):double()
-      local x = support.randn(blades * shape[1], unpack(shape, 2))
+      local blades, layer = layers.algebra.size, layers[name](unpack(arguments)):to(dtype)
+      local x = draw(blades * shape[1], unpack(shape, 2))
       local y = gann.predict(layer, x)
-      local residual, stacked = support.randn(y:size()), y:reshape(blades, shape[1], y:size(2), -1)
+      local residual, stacked = draw(y:size()), y:reshape(blades, shape[1], y:size(2), -1)
       for _, sources in ipairs { 1, blades } do
-        local map = support.randn(blades, sources + 1, y:size(2))
+        local map = draw(blades, sources + 1, y:size(2))
         local mapped = map:narrow(2, sources + 1, 1):unsqueeze(4)
         for from = 1, sources do
           local source = sources > 1 and stacked:narrow(1, from, 1) or stacked
@@ -51,9 +57,9 @@ describe('steps after a product', function()
         local fusion = steps.fusion({ 'add', 'add', slope = 0 }, residual)
         fusion.after[0] = { kind = core.C.GANN_STEP_AFFINE, operand = map }
         local function run() return layer:product(x, fusion) end
-        support.assertClose(expected, run(), 1e-10)
-        support.assertClose(expected, gann.noGrad(run), 1e-10)
-        support.assertClose(expected, support.with({ kernels = 'plain' }, gann.noGrad, run), 1e-10)
+        support.assertClose(expected, run(), tolerance)
+        support.assertClose(expected, gann.noGrad(run), tolerance)
+        support.assertClose(expected, support.with({ kernels = 'plain' }, gann.noGrad, run), tolerance)
       end
     end)
   end

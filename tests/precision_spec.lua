@@ -41,6 +41,7 @@ local CASES = {
   ['deep tiles'] = { upstride.type0, 'Conv2D', { 64, 3, SAME }, { 2, 600, 12, 12 } },
   ['quaternion tiles'] = { upstride.type2, 'Conv2D', { 64, 3, SAME }, { 2, 64, 12, 12 } },
   ['tiles in Cl(3,0)'] = { upstride.type3, 'Conv2D', { 64, 3, SAME }, { 1, 64, 12, 12 } },
+  ['paired windows'] = { upstride.type3, 'Conv2D', { 16, 3, { strides = 2 } }, { 4, 8, 19, 19 } },
   ['tiles of a 5x5 kernel'] = { upstride.type1, 'Conv2D', { 64, 5, SAME }, { 2, 64, 10, 10 } },
   ['a halved kernel'] = { upstride.type0, 'Conv2D', { 64, 7, SAME }, { 2, 32, 16, 16 } },
   ['windows'] = { upstride.type1, 'Conv2D', { 40, 3, { strides = 2, padding = 1 } }, { 3, 19, 17, 17 } },

@@ -106,7 +106,46 @@ static gann_status find_schemes(gann_algebra *algebra) {
   return gann_reduced_scheme(&algebra->reduced_scheme, algebra);
 }
 
+// Pairs the first n of `pairs` with their products by blade e, if all of those have a plus sign.
+static bool pair_by(gann_algebra *algebra, int count, int e) {
+  for (int n = 0; n < count; n++) {
+    gann_unit_product entry = algebra->table[algebra->pairs[n][0]][e];
+    if (entry.sign != 1) return false;
+    algebra->pairs[n][1] = entry.blade;
+  }
+  return algebra->table[e][e].sign != 0;
+}
+
+// Whether the blades without the vector named `digit` are a half.
+static bool pair_blades(gann_algebra *algebra, int digit) {
+  int count = 0;
+  for (int b = 0; b < algebra->blades; b++) {
+    if (strchr(algebra->names[b], digit)) continue;
+    if (2 * (count + 1) > algebra->blades) return false;
+    algebra->pairs[count++][0] = (int8_t)b;
+  }
+  for (int e = 1; e < algebra->blades && 2 * count == algebra->blades; e++) {
+    if (strchr(algebra->names[e], digit) && pair_by(algebra, count, e)) return true;
+  }
+  return false;
+}
+
+static gann_status find_half(gann_algebra *algebra, const signature *space) {
+  int vector = space->vectors;
+  while (vector > 0 && !pair_blades(algebra, '0' + vector)) vector--;
+  if (vector == 0) return GANN_OK;
+  GANN_ALLOC(algebra->half, 1);
+  gann_algebra *half = memset(algebra->half, 0, sizeof *half);
+  half->blades = algebra->blades / 2;
+  for (int n = 0; n < half->blades; n++)
+    memcpy(half->names[n], algebra->names[algebra->pairs[n][0]], sizeof half->names[n]);
+  GANN_TRY(fill_table(half, space));
+  return find_schemes(half);
+}
+
 static void free_derived(gann_algebra *algebra) {
+  if (algebra->half) free_derived(algebra->half);
+  gann_free(algebra->half);
   gann_free_tables(algebra->tables);
   gann_free(algebra->reduced_scheme);
   for (int n = 0; n < 4; n++) gann_free(algebra->table_schemes[n / 2][n % 2]);
@@ -135,6 +174,7 @@ gann_status gann_algebra_new(gann_algebra **out, int positive, int negative, int
   GANN_TRY(fill_table(algebra, &space));
 
   gann_status status = find_schemes(algebra);
+  if (status == GANN_OK) status = find_half(algebra, &space);
   if (status == GANN_OK) status = gann_derive_tables(algebra);
   if (status != GANN_OK) {
     free_derived(algebra);

@@ -17,6 +17,11 @@ struct gann_algebra {
   struct gann_scheme *reduced_scheme;
   struct gann_scheme *table_schemes[2][2]; // [x is real][y is real]
   struct gann_tables *tables;
+  // NULL, or a subalgebra with half the blades, in which each multivector is a + b e for one
+  // invertible blade e. Its blade n is blade pairs[n][0], and that times e is blade pairs[n][1].
+  // It has schemes, but no `tables`.
+  gann_algebra *half;
+  int8_t pairs[GANN_MAX_BLADES / 2][2];
 };
 
 // One more reference, for a recorded operation; gann_algebra_release drops it.

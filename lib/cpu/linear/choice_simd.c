@@ -13,6 +13,10 @@ static double stacked_cycles(const gann_convolution *conv) {
   return filters * depth * (0.5 + 0.58 * rows / LANES) + windows + sums;
 }
 
+static bool has_few_cells(const gann_convolution *conv) {
+  return conv->groups == 1 && gann_output_cells(conv) <= 512;
+}
+
 // The same for the halved path, which writes a new input and its weight one by one.
 static double halved_cycles(const gann_convolution *conv) {
   const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
@@ -37,6 +41,30 @@ static bool pays_to_fold(const gann_convolution *conv) {
                   conv->y_blades * gann_ceil_div(conv->outputs, LANES);
   int64_t folded = gann_ceil_div(inputs, LANES) + gann_ceil_div(outputs, LANES);
   return 4 * folded <= 3 * apart && inputs <= 4096 / outputs && !gann_is_depthwise(conv);
+}
+
+// That of the best path which neither folds nor pairs the blades.
+static double least_cycles(const gann_convolution *conv) {
+  double least = fmin(gann_plan_cycles(conv, MACHINE), halved_cycles(conv));
+  return has_few_cells(conv) ? fmin(least, stacked_cycles(conv)) : least;
+}
+
+// The vectors that the images take, with each blade's channels apart.
+static double image_vectors(const gann_convolution *conv) {
+  int64_t input_cells = conv->batch * conv->rows.input * conv->columns.input;
+  return (double)(conv->x_blades * input_cells * gann_ceil_div(conv->inputs, LANES)) +
+         (double)(conv->y_blades * gann_output_cells(conv) * gann_ceil_div(conv->outputs, LANES));
+}
+
+static bool pays_to_pair(const gann_convolution *conv) {
+  gann_convolution paired, folded = GANN_VARIANT(gann_fold_blades)(conv);
+  if (!GANN_VARIANT(gann_pair_blades)(&paired, conv)) return false;
+  if (image_vectors(&paired) >= image_vectors(conv)) return false;
+  double weights = (double)(conv->algebra->blades * conv->outputs * conv->inputs) *
+                   (double)(conv->rows.taps * conv->columns.taps);
+  double cycles = gann_plan_cycles(&paired, MACHINE) + weights;
+  return cycles < (pays_to_fold(conv) ? least_cycles(&folded) + 6 * image_vectors(conv)
+                                      : least_cycles(conv));
 }
 
 // This variant of a path, or the AVX2 one if the channels would fill at most half a vector.
@@ -65,6 +93,12 @@ static bool lacks_terms(const gann_convolution *conv, int pairs) {
 // Also writes a pointwise convolution as a dense layer, whose cells are all alike.
 static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   int64_t width = gann_max(conv->inputs, conv->outputs);
+  if (!gann_is_depthwise(conv) && gann_is_pointwise(&conv->rows) &&
+      gann_is_pointwise(&conv->columns)) {
+    conv->batch = gann_output_cells(conv);
+    conv->rows = conv->columns = gann_single_cell();
+  }
+  if (pays_to_pair(conv)) return &GANN_VARIANT(gann_paired_linear);
   if (pays_to_fold(conv) &&
       (!lacks_terms(conv, conv->x_blades * conv->y_blades) || are_finite(f))) {
     bool tiny = sizeof(real) == 4 && width <= 4;
@@ -73,13 +107,8 @@ static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   const gann_linear_kernels *narrower = VARIANT_FOR(gann_tuned_linear, conv->groups * width);
   if (narrower != &GANN_VARIANT(gann_tuned_linear)) return narrower;
   if (gann_is_depthwise(conv)) return &GANN_VARIANT(gann_depthwise_linear);
-  if (gann_is_pointwise(&conv->rows) && gann_is_pointwise(&conv->columns)) {
-    conv->batch = gann_output_cells(conv);
-    conv->rows = conv->columns = gann_single_cell();
-  }
   double direct = gann_plan_cycles(conv, MACHINE), halved = halved_cycles(conv);
-  bool few_cells = conv->groups == 1 && gann_output_cells(conv) <= 512;
-  if (few_cells && stacked_cycles(conv) < fmin(direct, halved)) {
+  if (has_few_cells(conv) && stacked_cycles(conv) < fmin(direct, halved)) {
     bool pads = f.grad_y && lacks_terms(conv, conv->x_blades * conv->algebra->blades);
     if (!pads || are_finite(f)) return &GANN_VARIANT(gann_stacked_linear);
   }

@@ -19,6 +19,21 @@ typedef struct tile_rows {
   int64_t stride, blade_stride, slot_stride;
 } tile_rows;
 
+// Where one blade of the rows lies in an image: in a blade or, if `apart` is not 0, a pair.
+typedef struct blade_source {
+  int64_t blade, apart;
+  int64_t channels; // of each, in a slice
+} blade_source;
+
+GANN_INLINE blade_source source_of_blade(const gann_plan *plan, gann_role role, int64_t blade) {
+  const gann_convolution *images = plan->images;
+  bool is_x = role == GANN_ROLE_X;
+  if (!MAY_PAIR || plan->roles[role].blades == (is_x ? images->x_blades : images->y_blades))
+    return (blade_source){blade, 0, is_x ? plan->x.channels : plan->y.channels};
+  const int8_t *pair = images->algebra->pairs[blade];
+  return (blade_source){pair[0], pair[1] - pair[0], is_x ? images->inputs : images->outputs};
+}
+
 // The linear maps between images and rows. They come in transposed pairs. If the plan takes
 // shortcuts, the two that read return the peak of what they read, as gann_has_outlier takes it.
 typedef struct tiling {
@@ -86,3 +101,19 @@ typedef struct block {
 // y from x; and from y's gradient, the weight's sums and x's gradient, which replaces x.
 void GANN_VARIANT(gann_multiply_forward)(const block *b);
 void GANN_VARIANT(gann_multiply_backward)(const block *b);
+
+// The kernels of gann_scheme_linear, for the weight of `conv` and the other tensors of `images`.
+gann_status GANN_VARIANT(gann_run_engine)(const gann_tensor *y, const gann_convolution *conv,
+                                          const gann_convolution *images, const gann_tensor *x,
+                                          const gann_tensor *weight,
+                                          const gann_tensor *bias_or_null);
+gann_status GANN_VARIANT(gann_run_engine_backward)(const gann_conv_grads *grads,
+                                                   const gann_convolution *conv,
+                                                   const gann_convolution *images,
+                                                   const gann_tensor *grad_y, const gann_tensor *x,
+                                                   const gann_tensor *weight, const gann_tensor *y);
+
+// The convolution that folded_simd.c runs.
+gann_convolution GANN_VARIANT(gann_fold_blades)(const gann_convolution *conv);
+// That of paired_simd.c, if `conv` has blades that it can pair.
+bool GANN_VARIANT(gann_pair_blades)(gann_convolution *out, const gann_convolution *conv);

@@ -14,6 +14,7 @@ typedef struct report {
 
 // One call of a kernel. Pointers are NULL for what it does not use.
 typedef struct job {
+  const gann_convolution *conv, *images; // as in the plan
   const gann_plan *plan;
   const tiling *tiling;
   const gann_tensor *weight;
@@ -106,7 +107,7 @@ static bool take_buffers(worker *w) {
 // of it.
 static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann_span tiles) {
   const gann_plan *plan = w->job->plan;
-  const gann_convolution *conv = plan->conv;
+  const gann_convolution *conv = plan->images;
   // A tile that covers several lines touches memory about a row of tiles ahead of its even share.
   if (role == GANN_ROLE_X ? plan->tile_span[0] > 1 : plan->winograd) {
     if (!w->block.first) tiles.first += plan->tile_columns;
@@ -124,7 +125,8 @@ static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann
   double per_tile = (double)size / (double)plan->tiles;
   int64_t first = (int64_t)(per_tile * (double)tiles.first);
   int64_t end = (int64_t)(per_tile * (double)tiles.end);
-  for (int64_t blade = 0; blade < plan->roles[role].blades; blade++) {
+  for (int64_t blade = 0; blade < (role == GANN_ROLE_X ? conv->x_blades : conv->y_blades);
+       blade++) {
     const real *start = data_or_null + blade * size;
     w->ahead.runs[w->ahead.count++] =
         (struct lookahead_run){(const char *)(start + first), (const char *)(start + end)};
@@ -203,14 +205,14 @@ static int64_t lines_before(const gann_plan *plan, int64_t end) {
 // Clears the task's channels in some lines of x's gradient, just before their first use.
 static void clear_lines(const worker *w, gann_span lines) {
   const gann_plan *plan = w->job->plan;
-  const gann_convolution *conv = plan->conv;
+  const gann_convolution *conv = plan->images;
+  int64_t channels = source_of_blade(plan, GANN_ROLE_X, 0).channels;
   int64_t cell = conv->groups * conv->inputs,
           cells = (lines.end - lines.first) * conv->columns.input;
-  int64_t own = (w->slices.end - w->slices.first) * plan->x.channels;
+  int64_t own = (w->slices.end - w->slices.first) * channels;
   for (int64_t blade = 0; blade < conv->x_blades && cells > 0; blade++) {
     int64_t line = blade * conv->batch * sample_lines(conv) + lines.first;
-    real *start =
-        w->job->grad_x + line * conv->columns.input * cell + w->slices.first * plan->x.channels;
+    real *start = w->job->grad_x + line * conv->columns.input * cell + w->slices.first * channels;
     if (own == cell) memset(start, 0, cells * cell * sizeof(real));
     for (int64_t n = 0; own < cell && n < cells; n++)
       memset(start + n * cell, 0, own * sizeof(real));
@@ -276,19 +278,25 @@ static void run_task(void *context, int64_t task) {
   j->reports[task] = w.report;
 }
 
-static void finish_bias(const job *j) {
+static real total_of_ranges(const job *j, int64_t group, int64_t blade, int64_t channel) {
   const gann_plan *plan = j->plan;
-  const gann_convolution *conv = plan->conv;
-  int64_t filters = conv->groups * conv->outputs, size = bias_size(plan);
-  memset(j->grad_bias, 0, conv->algebra->blades * filters * sizeof(real));
-  for (int64_t row = 0; row < conv->y_blades * conv->groups; row++) {
-    const double *totals =
-        j->bias_totals + row % conv->groups * size + row / conv->groups * plan->y.vectors * LANES;
-    for (int64_t o = 0; o < conv->outputs; o++) {
-      double total = 0;
-      for (int64_t range = 0; range < plan->ranges; range++)
-        total += totals[range * conv->groups * size + o];
-      j->grad_bias[row * conv->outputs + o] = (real)total;
+  const double *totals = j->bias_totals + blade * plan->y.vectors * LANES + channel;
+  double total = 0;
+  for (int64_t range = 0; range < plan->ranges; range++)
+    total += totals[(range * j->conv->groups + group) * bias_size(plan)];
+  return (real)total;
+}
+
+static void finish_bias(const job *j) {
+  const int64_t outputs = j->images->outputs, filters = j->images->groups * outputs;
+  memset(j->grad_bias, 0, j->images->algebra->blades * filters * sizeof(real));
+  for (int64_t blade = 0; blade < j->conv->y_blades; blade++) {
+    blade_source source = source_of_blade(j->plan, GANN_ROLE_Y, blade);
+    for (int second = 0; second <= (source.apart != 0); second++) {
+      real *row = j->grad_bias + (source.blade + second * source.apart) * filters;
+      for (int64_t n = 0; n < filters; n++)
+        row[n] = total_of_ranges(j, n / outputs, blade,
+                                 source.apart ? paired_channel(n, second) : n % outputs);
     }
   }
 }
@@ -300,14 +308,15 @@ static bool suits(const gann_plan *plan, gann_role role, const real *data, magni
   memcpy(&size, &peak, sizeof size);
   if (plan->factors == GANN_INT16 && peak != 0 && !(size > 0x1p-40F && size < 0x1p40F))
     return false;
-  return !GANN_VARIANT(gann_has_outlier)(plan->conv, role, data, peak);
+  return !GANN_VARIANT(gann_has_outlier)(plan->images, role, data, peak);
 }
 
 // Sets `spoiled` if the plan took shortcuts that the data turned out not to allow.
-static gann_status attempt(bool *spoiled, job j, const gann_convolution *conv,
-                           const gann_conv_grads *grads_or_null, bool direct) {
+static gann_status attempt(bool *spoiled, job j, const gann_conv_grads *grads_or_null,
+                           bool direct) {
+  const gann_convolution *conv = j.conv;
   __attribute__((cleanup(gann_plan_release))) gann_plan plan = {0};
-  GANN_TRY(gann_plan_new(&plan, conv, grads_or_null, direct, MACHINE));
+  GANN_TRY(gann_plan_new(&plan, conv, j.images, grads_or_null, direct, MACHINE));
   GANN_AUTO gann_tensor forms = {0};
   GANN_AUTO_FREE real *weight_sums = NULL;
   GANN_AUTO_FREE double *bias_totals = NULL;
@@ -335,40 +344,60 @@ static gann_status attempt(bool *spoiled, job j, const gann_convolution *conv,
   *spoiled = plan.shortcuts && (!suits(&plan, GANN_ROLE_X, j.x, all.x_peak) ||
                                 !suits(&plan, GANN_ROLE_Y, j.gradient.grad, all.y_peak));
   if (*spoiled) return GANN_OK;
-  if (j.y && plan.shares > 1) GANN_VARIANT(gann_finish_output)(conv, j.y, j.end.steps);
+  if (j.y && plan.shares > 1) GANN_VARIANT(gann_finish_output)(j.images, j.y, j.end.steps);
   if (j.grad_bias) finish_bias(&j);
   return j.grad_weight ? GANN_VARIANT(gann_unpack_weights)(j.grad_weight, &plan, weight_sums)
                        : GANN_OK;
 }
 
 // Looking for outliers beforehand would cost every call a pass over memory.
-static gann_status run(job j, const gann_convolution *conv, const gann_conv_grads *grads_or_null) {
+static gann_status run(job j, const gann_conv_grads *grads_or_null) {
   bool spoiled = false;
-  GANN_TRY(attempt(&spoiled, j, conv, grads_or_null, false));
+  GANN_TRY(attempt(&spoiled, j, grads_or_null, false));
   if (!spoiled) return GANN_OK;
-  return gann_has_depth(conv) ? GANN_UNSUPPORTED : attempt(&spoiled, j, conv, grads_or_null, true);
+  return gann_has_depth(j.conv) ? GANN_UNSUPPORTED : attempt(&spoiled, j, grads_or_null, true);
 }
 
-static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
-                            const gann_tensor *x, const gann_tensor *weight,
-                            const gann_tensor *bias_or_null) {
-  job j = {.x = gann_data(x),
+gann_status GANN_VARIANT(gann_run_engine)(const gann_tensor *y, const gann_convolution *conv,
+                                          const gann_convolution *images, const gann_tensor *x,
+                                          const gann_tensor *weight,
+                                          const gann_tensor *bias_or_null) {
+  job j = {conv,
+           images,
+           .x = gann_data(x),
            .weight = weight,
            .y = gann_data(y),
-           .end = ending_of(conv, gann_data(y), gann_data_or_null(bias_or_null))};
-  return run(j, conv, NULL);
+           .end = ending_of(images, gann_data(y), gann_data_or_null(bias_or_null))};
+  return run(j, NULL);
 }
 
-static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
-                                     const gann_tensor *grad_y, const gann_tensor *x,
-                                     const gann_tensor *weight, const gann_tensor *y) {
-  job j = {.x = grads->weight ? gann_data(x) : NULL,
+gann_status GANN_VARIANT(gann_run_engine_backward)(const gann_conv_grads *grads,
+                                                   const gann_convolution *conv,
+                                                   const gann_convolution *images,
+                                                   const gann_tensor *grad_y, const gann_tensor *x,
+                                                   const gann_tensor *weight,
+                                                   const gann_tensor *y) {
+  job j = {conv,
+           images,
+           .x = grads->weight ? gann_data(x) : NULL,
            .weight = weight,
            .gradient = {gann_data(grad_y), gann_data_or_null(y), NULL},
            .grad_x = gann_data_or_null(grads->x),
            .grad_weight = gann_data_or_null(grads->weight),
            .grad_bias = gann_data_or_null(grads->bias)};
-  return run(j, conv, grads);
+  return run(j, grads);
+}
+
+static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
+                            const gann_tensor *x, const gann_tensor *weight,
+                            const gann_tensor *bias_or_null) {
+  return GANN_VARIANT(gann_run_engine)(y, conv, conv, x, weight, bias_or_null);
+}
+
+static gann_status convolve_backward(const gann_conv_grads *grads, const gann_convolution *conv,
+                                     const gann_tensor *grad_y, const gann_tensor *x,
+                                     const gann_tensor *weight, const gann_tensor *y) {
+  return GANN_VARIANT(gann_run_engine_backward)(grads, conv, conv, grad_y, x, weight, y);
 }
 
 const gann_linear_kernels GANN_VARIANT(gann_scheme_linear) = {convolve, convolve_backward};

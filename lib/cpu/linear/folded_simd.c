@@ -1,7 +1,7 @@
 // For layers so narrow that a blade's channels leave most of a vector idle. Folds the blades into
 // the channels, and runs one real convolution whose weight is the algebra's block matrix.
 #include "core/memory.h"
-#include "cpu/linear/output.h"
+#include "cpu/linear/engine.h"
 #include "cpu/linear/packing.h"
 
 enum { PIECE = 256 }; // cells that a thread folds at a time
@@ -15,7 +15,7 @@ static const gann_algebra REALS = {
     .reduced_scheme = &REAL_SCHEME,
     .table_schemes = {{&REAL_SCHEME, &REAL_SCHEME}, {&REAL_SCHEME, &REAL_SCHEME}}};
 
-static gann_convolution as_real(const gann_convolution *conv) {
+gann_convolution GANN_VARIANT(gann_fold_blades)(const gann_convolution *conv) {
   gann_convolution folded = *conv;
   folded.algebra = &REALS;
   folded.x_blades = folded.y_blades = 1;
@@ -47,7 +47,7 @@ GANN_INLINE void move_cells(folding f, real *to, output_gradient from, real slop
       int64_t folded = (cell * f.blades + blade) * f.channels;
       for (int64_t c = 0; c < f.channels; c += LANES) {
         int64_t count = spill ? LANES : f.channels - c;
-        vec v = load_gradient(&from, (to_folded ? apart : folded) + c, count, slope);
+        vec v = load_gradient(&from, (to_folded ? apart : folded) + c, (lane_map){count, 0}, slope);
         vec_store_up_to(to + (to_folded ? folded : apart) + c, v, count);
       }
     }
@@ -97,9 +97,9 @@ static void add_blocks(const gann_convolution *conv, real *blocks, real *weight,
     for (int64_t filter = 0; filter < filters; filter++) {
       int64_t group = filter / conv->outputs, output = filter % conv->outputs;
       int64_t row = (group * conv->y_blades + term->blade[GANN_ROLE_Y]) * conv->outputs + output;
-      real *block = blocks + (row * conv->x_blades + term->blade[GANN_ROLE_X]) * size;
+      real *part = blocks + (row * conv->x_blades + term->blade[GANN_ROLE_X]) * size;
       real *blade = weight + (term->blade[GANN_ROLE_W] * filters + filter) * size;
-      real *to = to_weight ? blade : block, *from = to_weight ? block : blade, sign = term->sign;
+      real *to = to_weight ? blade : part, *from = to_weight ? part : blade, sign = term->sign;
       for (int64_t i = 0; i < size; i++) to[i] += sign * from[i];
     }
   }
@@ -132,7 +132,7 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   GANN_TRY(expand(&blocks, conv, weight));
   if (bias_or_null) GANN_TRY(fold(&bias, bias_folding(conv), bias_or_null, NULL, 1));
   GANN_TRY(new_folded(&output, folding_of(conv, GANN_ROLE_Y), y));
-  gann_convolution folded = as_real(conv);
+  gann_convolution folded = GANN_VARIANT(gann_fold_blades)(conv);
   // Steps have their operands in y's own layout, so all but a leading rectifier wait for it.
   gann_conv_step rectifier = gann_leading_rectifiers(conv) ? *conv->steps : (gann_conv_step){0};
   rectifier.result = gann_data(&output);
@@ -166,7 +166,7 @@ static gann_status convolve_backward(const gann_conv_grads *grads, const gann_co
   if (grads->bias) cleared(grads->bias); // of blades that y lacks
   if (grads->bias) GANN_TRY(new_folded(&grad_bias, bias_folding(conv), grads->bias));
 
-  gann_convolution folded = as_real(conv);
+  gann_convolution folded = GANN_VARIANT(gann_fold_blades)(conv);
   folded.step_count = 0;
   gann_conv_grads wanted = {grads->x ? &grad_input : NULL, grads->weight ? &grad_blocks : NULL,
                             grads->bias ? &grad_bias : NULL};

@@ -2,8 +2,8 @@
 // are applied in registers. Later steps run on the cells just written, while those are in cache.
 #pragma once
 
+#include "cpu/linear/pairs.h"
 #include "cpu/linear/paths.h"
-#include "cpu/simd/vec.h"
 
 // The gradient that reaches a layer, and where its sums for the bias go.
 typedef struct output_gradient {
@@ -45,28 +45,37 @@ static inline ending ending_of(const gann_convolution *conv, const real *y,
   return end;
 }
 
-// The same for one vector of one blade's channels.
+// The same for one vector of channels, in one blade or a pair.
 typedef struct channel_ending {
   vec scale, shift;
   const real *residual;
+  int64_t gap; // of the residual's lanes
   real slope;
 } channel_ending;
 
-GANN_INLINE channel_ending ending_at(const ending *end, int64_t blade, int64_t channel,
-                                     int64_t count) {
-  channel_ending own = {vec_splat(1), {0}, end->residual, end->slope};
-  if (end->bias) own.shift = vec_load_up_to(end->bias + blade * end->channels + channel, count);
+// The pair's second blade is `apart` after the first, and its part of y is `lanes.gap` after.
+GANN_INLINE channel_ending pair_ending_at(const ending *end, int64_t blade, int64_t apart,
+                                          int64_t channel, lane_map lanes) {
+  channel_ending own = {vec_splat(1), {0}, end->residual, lanes.gap, end->slope};
+  lanes.gap = lanes.gap ? apart * end->channels : 0;
+  if (end->bias) own.shift = load_lanes(end->bias + blade * end->channels + channel, lanes);
   if (!end->affine) return own;
   const real *scales = end->affine + 2 * blade * end->channels + channel;
-  own.scale = vec_load_up_to(scales, count);
-  own.shift = own.shift * own.scale + vec_load_up_to(scales + end->channels, count);
+  lanes.gap *= 2;
+  own.scale = load_lanes(scales, lanes);
+  own.shift = own.shift * own.scale + load_lanes(scales + end->channels, lanes);
   return own;
+}
+
+GANN_INLINE channel_ending ending_at(const ending *end, int64_t blade, int64_t channel,
+                                     int64_t count) {
+  return pair_ending_at(end, blade, 0, channel, (lane_map){count, 0});
 }
 
 // What y holds at `at`, given the product there.
 GANN_INLINE vec end_vector(channel_ending end, vec v, int64_t at, int64_t count) {
   v = v * end.scale + end.shift;
-  if (end.residual) v += vec_load_up_to(end.residual + at, count);
+  if (end.residual) v += load_lanes(end.residual + at, (lane_map){count, end.gap});
   return end.slope == 1 ? v : vec_rectify(v, v, end.slope);
 }
 
@@ -77,9 +86,9 @@ void GANN_VARIANT(gann_finish_cells)(const gann_convolution *conv, real *y, int 
 void GANN_VARIANT(gann_finish_output)(const gann_convolution *conv, real *y, int first);
 
 // The gradient before the rectifier.
-GANN_INLINE vec load_gradient(const output_gradient *from, int64_t at, int64_t count, real slope) {
-  vec grad = vec_load_up_to(from->grad + at, count);
-  return from->y ? vec_rectify(vec_load_up_to(from->y + at, count), grad, slope) : grad;
+GANN_INLINE vec load_gradient(const output_gradient *from, int64_t at, lane_map lanes, real slope) {
+  vec grad = load_lanes(from->grad + at, lanes);
+  return from->y ? vec_rectify(load_lanes(from->y + at, lanes), grad, slope) : grad;
 }
 
 // For paths that do not fuse it: takes the gradient back through the rectifier and the bias.

@@ -74,7 +74,7 @@ static void undo_block(real *block_sums, real *masked_or_null, const gann_convol
   for (int64_t cell = first; cell < gann_min(cells, first + BLOCK_CELLS); cell++) {
     int64_t at = (n / blocks * cells + cell) * filters;
     for (int64_t o = 0; o < filters; o += LANES) {
-      vec v = load_gradient(&from, at + o, filters - o, slope);
+      vec v = load_gradient(&from, at + o, (lane_map){filters - o, 0}, slope);
       if (masked_or_null) vec_store_up_to(masked_or_null + at + o, v, filters - o);
       vec_add_to(sums + o, v, LANES);
     }

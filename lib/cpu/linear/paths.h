@@ -28,6 +28,9 @@ GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_stacked_linear);
 // One real convolution whose channels hold all the blades, for narrow layers.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_folded_linear);
 
+// The scheme engine over half the algebra, with two blades in each vector of channels.
+GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_paired_linear);
+
 // The scheme engine on `gann_halved(conv)`, for square kernels of stride 1 or 2 with no dilation.
 GANN_DECLARE_VARIANTS(gann_linear_kernels, gann_halved_linear);
 

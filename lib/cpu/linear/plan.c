@@ -140,6 +140,7 @@ static double divide_by(gann_plan *plan, int shares, gann_plan_machine machine) 
   const gann_convolution *conv = plan->conv;
   int64_t cuts = gann_ceil_div(shares, conv->groups), units = plan->tiles / plan->unit;
   if ((plan->backward ? conv->inputs : conv->outputs) % cuts != 0) return INFINITY;
+  if (cuts > 1 && plan->images != conv) return INFINITY;
   cut_channels(plan, cuts, machine);
   plan->shares = shares;
   plan->ranges = (int)gann_min(units, plan->threads / shares);
@@ -206,9 +207,10 @@ static int64_t block_tiles(const gann_plan *plan, gann_plan_machine machine) {
 }
 
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
-                          const gann_conv_grads *grads_or_null, bool direct,
-                          gann_plan_machine machine) {
+                          const gann_convolution *images, const gann_conv_grads *grads_or_null,
+                          bool direct, gann_plan_machine machine) {
   plan->conv = conv;
+  plan->images = images;
   plan->backward = grads_or_null != NULL;
   double cycles = choose_method(plan, direct, machine);
   GANN_TRY(gann_read_scheme(plan->roles, &plan->tables, plan->scheme, plan->conv->adjoint));

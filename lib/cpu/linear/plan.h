@@ -41,7 +41,9 @@ typedef struct gann_plan_weights {
 } gann_plan_weights;
 
 typedef struct gann_plan {
-  const gann_convolution *conv;
+  // The convolution that the rows and the weight are of, and the one that the images are of. They
+  // differ where blades are paired: see paired_simd.c.
+  const gann_convolution *conv, *images;
   const gann_scheme *scheme;
   gann_plan_role roles[GANN_ROLES];
   void *tables; // holds the roles' arrays
@@ -76,8 +78,8 @@ double gann_plan_cycles(const gann_convolution *conv, gann_plan_machine machine)
 
 // Plans the forward pass, or with `grads` the backward one. A `direct` plan takes no shortcuts.
 gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
-                          const gann_conv_grads *grads_or_null, bool direct,
-                          gann_plan_machine machine);
+                          const gann_convolution *images, const gann_conv_grads *grads_or_null,
+                          bool direct, gann_plan_machine machine);
 void gann_plan_release(gann_plan *plan);
 
 static inline int64_t gann_slices(const gann_plan *plan) { return plan->conv->groups * plan->cuts; }

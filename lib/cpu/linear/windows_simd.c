@@ -11,7 +11,7 @@ typedef struct stretch {
 } stretch;
 
 static stretch find_stretch(const gann_plan *plan, int64_t number) {
-  const gann_convolution *conv = plan->conv;
+  const gann_convolution *conv = plan->images;
   const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
   gann_tile_place place = gann_place_of(plan, number);
   int64_t line = place.row * rows->stride - rows->padding, cell = conv->groups * conv->inputs;
@@ -38,27 +38,38 @@ typedef struct segments {
   real *rows, *image;
   int64_t count, step, stride, width;
   gann_span inside;
+  int64_t channels, gap; // of a pair of blades, whose segments are one tap each
 } segments;
 
-GANN_INLINE vec_mask move_vector(transfer kind, real *row, real *image, int64_t count,
+GANN_INLINE vec_mask move_vector(transfer kind, real *row, real *image, lane_map lanes,
                                  vec_mask peaks) {
   if (kind == READ) {
-    vec v = vec_load_up_to(image, count);
+    vec v = load_lanes(image, lanes);
     vec_store(row, v);
     return raise_peaks(peaks, v);
   }
   vec v = vec_load(row);
-  vec_store_up_to(image, kind == ADD ? v + vec_load_up_to(image, count) : v, count);
+  store_lanes(image, kind == ADD ? v + load_lanes(image, lanes) : v, lanes);
+  return peaks;
+}
+
+GANN_INLINE vec_mask move_pairs(transfer kind, segments s, vec_mask peaks) {
+  for (int64_t c = 0; c < s.channels; c += HALF, s.rows += s.stride) {
+    lane_map lanes = {gann_min(s.channels - c, HALF), s.gap};
+    for (int64_t t = 0; t < s.count; t++)
+      peaks = move_vector(kind, s.rows + t * LANES, s.image + t * s.step + c, lanes, peaks);
+  }
   return peaks;
 }
 
 GANN_INLINE vec_mask move_whole(transfer kind, segments s, vec_mask peaks) {
+  if (s.gap != 0) return move_pairs(kind, s, peaks);
   int64_t whole = s.width / LANES, rest = s.width % LANES;
   for (int64_t t = 0; t < s.count; t++) {
     real *row = s.rows + t * LANES, *image = s.image + t * s.step;
     for (int64_t v = 0; v < whole; v++, row += s.stride, image += LANES)
-      peaks = move_vector(kind, row, image, LANES, peaks);
-    if (rest > 0 && kind != ADD) peaks = move_vector(kind, row, image, rest, peaks);
+      peaks = move_vector(kind, row, image, (lane_map){LANES, 0}, peaks);
+    if (rest > 0 && kind != ADD) peaks = move_vector(kind, row, image, (lane_map){rest, 0}, peaks);
   }
   // Neighbouring windows overlap, and a masked store would hold up the next one's load.
   for (int64_t i = 0; kind == ADD && i < rest; i++) {
@@ -89,19 +100,26 @@ static vec_mask move_clipped(transfer kind, segments s, vec_mask peaks) {
 
 GANN_INLINE magnitude move_windows(const gann_plan *plan, const tile_rows *rows, real *x,
                                    transfer kind) {
-  const gann_convolution *conv = plan->conv;
+  const gann_convolution *conv = plan->images;
   const gann_plan_side side = plan->x;
   int64_t cell = conv->groups * conv->inputs, line = conv->columns.input * cell;
+  int64_t blade_size = conv->batch * conv->rows.input * line;
   int64_t run = side.width / side.channels,
           segment_size = side.vectors / side.segments * rows->stride;
   vec_mask peaks = {0};
   for (int64_t number = rows->tiles.first; number < rows->tiles.end;) {
     stretch w = find_stretch(plan, number);
     w.count = gann_min(w.count, rows->tiles.end - number);
-    for (int64_t blade = 0; blade < conv->x_blades; blade++) {
-      real *image = x + blade * conv->batch * conv->rows.input * line + rows->channel;
+    for (int64_t blade = 0; blade < plan->conv->x_blades; blade++) {
+      const blade_source from = source_of_blade(plan, GANN_ROLE_X, blade);
+      real *image = x + from.blade * blade_size + rows->channel;
       segments s = {rows->data + blade * rows->blade_stride + (number - rows->tiles.first) * LANES,
-                    .count = w.count, .step = w.step, .stride = rows->stride, .width = side.width};
+                    .count = w.count,
+                    .step = w.step,
+                    .stride = rows->stride,
+                    .width = side.width,
+                    .channels = from.channels,
+                    .gap = from.apart * blade_size};
       for (int64_t i = 0; i < conv->rows.taps; i++) {
         for (int64_t j = 0; j < conv->columns.taps; j += run, s.rows += segment_size) {
           s.image = image +
@@ -140,13 +158,13 @@ typedef struct column {
 
 enum { RUN = 8 }; // cells, so that y is walked nearly in order
 
-GANN_INLINE void write_column(column c, real *y, channel_ending end, int64_t lanes) {
+GANN_INLINE void write_column(column c, real *y, channel_ending end, lane_map lanes) {
   for (int64_t t = 0; t < c.count; t++, c.at += c.cell)
-    vec_store_up_to(y + c.at, end_vector(end, vec_load(c.rows + t * LANES), c.at, lanes), lanes);
+    store_lanes(y + c.at, end_vector(end, vec_load(c.rows + t * LANES), c.at, lanes.count), lanes);
 }
 
 GANN_INLINE vec_mask read_column(column c, const output_gradient *from, real *sums, real slope,
-                                 int64_t lanes, vec_mask peaks) {
+                                 lane_map lanes, vec_mask peaks) {
   vec sum = {0};
   for (int64_t t = 0; t < c.count; t++, c.at += c.cell) {
     vec grad = load_gradient(from, c.at, lanes, slope);
@@ -159,48 +177,60 @@ GANN_INLINE vec_mask read_column(column c, const output_gradient *from, real *su
 }
 
 // Writes y with `end`, or reads its gradient `from`.
-GANN_INLINE magnitude move_cells(const gann_plan *plan, const tile_rows *rows, real *y,
-                                 const ending *end, const output_gradient *from) {
-  const gann_convolution *conv = plan->conv;
+typedef struct cell_transfer {
+  real *y;
+  const ending *end;
+  const output_gradient *from;
+  real slope;
+  vec_mask peaks;
+} cell_transfer;
+
+// `place` is the vector's among the sums for the bias.
+GANN_INLINE void move_column(cell_transfer *t, column c, blade_source source, int64_t channel,
+                             int64_t place, lane_map lanes) {
+  c.at += channel;
+  if (t->from)
+    t->peaks = read_column(c, t->from, t->from->bias_sums + place, t->slope, lanes, t->peaks);
+  else
+    write_column(c, t->y, pair_ending_at(t->end, source.blade, source.apart, channel, lanes),
+                 lanes);
+}
+
+GANN_INLINE magnitude move_cells(const gann_plan *plan, const tile_rows *rows, cell_transfer t) {
   const gann_span tiles = rows->tiles;
-  const int64_t cell = conv->groups * conv->outputs, channels = plan->y.channels;
-  real slope = (real)gann_conv_slope(conv);
-  vec_mask peaks = {0};
-  for (int64_t blade = 0; blade < conv->y_blades; blade++) {
+  const int64_t cell = plan->images->groups * plan->images->outputs, first = rows->channel;
+  for (int64_t blade = 0; blade < plan->conv->y_blades; blade++) {
+    const blade_source source = source_of_blade(plan, GANN_ROLE_Y, blade);
+    const int64_t channels = source.channels, gap = source.apart * plan->tiles * cell;
     for (int64_t number = tiles.first; number < tiles.end; number += RUN) {
       column c = {rows->data + blade * rows->blade_stride + (number - tiles.first) * LANES,
-                  (blade * plan->tiles + number) * cell + rows->channel, cell,
+                  (source.blade * plan->tiles + number) * cell, cell,
                   gann_min(RUN, tiles.end - number)};
-      for (int64_t o = 0; o < channels; o += LANES, c.rows += rows->stride, c.at += LANES) {
-        int64_t lanes = channels - o;
-        if (from) {
-          real *sums = from->bias_sums + blade * plan->y.vectors * LANES + o;
-          peaks = lanes >= LANES ? read_column(c, from, sums, slope, LANES, peaks)
-                                 : read_column(c, from, sums, slope, lanes, peaks);
-        } else if (lanes >= LANES) {
-          write_column(c, y, ending_at(end, blade, rows->channel + o, LANES), LANES);
-        } else {
-          write_column(c, y, ending_at(end, blade, rows->channel + o, lanes), lanes);
-        }
-      }
+      int64_t o = 0, place = blade * plan->y.vectors * LANES;
+      for (; gap != 0 && o < channels; o += HALF, c.rows += rows->stride)
+        move_column(&t, c, source, o, place + 2 * o, (lane_map){gann_min(channels - o, HALF), gap});
+      for (; o + LANES <= channels; o += LANES, c.rows += rows->stride)
+        move_column(&t, c, source, first + o, place + o, (lane_map){LANES, 0});
+      if (o < channels)
+        move_column(&t, c, source, first + o, place + o, (lane_map){channels - o, 0});
     }
   }
-  return from && plan->shortcuts ? highest_peak(peaks) : 0;
+  return t.from && plan->shortcuts ? highest_peak(t.peaks) : 0;
 }
 
 static void write_output(const gann_plan *plan, real *y, const tile_rows *rows, const ending *end) {
   const ending own = *end; // which the stores cannot change
-  move_cells(plan, rows, y, &own, NULL);
+  move_cells(plan, rows, (cell_transfer){y, &own, .from = NULL});
 }
 
 static magnitude read_output(const gann_plan *plan, const tile_rows *rows,
                              const output_gradient *from) {
   const output_gradient own = *from;
-  return move_cells(plan, rows, NULL, NULL, &own);
+  return move_cells(plan, rows, (cell_transfer){.from = &own, (real)gann_conv_slope(plan->conv)});
 }
 
 static void finish(const gann_plan *plan, real *y, gann_span tiles, int first) {
-  GANN_VARIANT(gann_finish_cells)(plan->conv, y, first, tiles);
+  GANN_VARIANT(gann_finish_cells)(plan->images, y, first, tiles);
 }
 
 const tiling GANN_VARIANT(gann_window_tiling) = {read_input, add_to_input, write_output,

@@ -157,14 +157,13 @@ typedef struct square {
 
 GANN_INLINE bool has(unsigned bits, int index) { return bits >> index & 1; }
 
-GANN_INLINE void read_square(square *s, int64_t at, real *points, int64_t count, int span) {
+GANN_INLINE void read_square(square *s, int64_t at, real *points, lane_map lanes, int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
   for (int i = 0; i < span; i++, at += s->row_step) {
     unsigned inside = has(s->rows, i) ? s->columns : 0;
     GANN_UNROLL for (int j = 0; j < span; j++) {
-      if (j > 0) __builtin_prefetch(s->image + at + j * s->column_step + s->ahead);
-      line[j] =
-          has(inside, j) ? vec_load_up_to(s->image + at + j * s->column_step, count) : (vec){0};
+      if (j > 0) prefetch_lanes(s->image + at + j * s->column_step + s->ahead, lanes);
+      line[j] = has(inside, j) ? load_lanes(s->image + at + j * s->column_step, lanes) : (vec){0};
     }
     cells_to_points(half[i], line, span);
   }
@@ -177,7 +176,7 @@ GANN_INLINE void read_square(square *s, int64_t at, real *points, int64_t count,
   }
 }
 
-GANN_INLINE void add_square(const square *s, int64_t at, const real *points, int64_t count,
+GANN_INLINE void add_square(const square *s, int64_t at, const real *points, lane_map lanes,
                             int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
   for (int j = 0; j < span; j++, points += s->point_step) {
@@ -191,16 +190,16 @@ GANN_INLINE void add_square(const square *s, int64_t at, const real *points, int
     points_to_cells(line, p, span);
     // All loads come first: one that follows a masked store beside it waits for that store.
     GANN_UNROLL for (int j = 0; j < span; j++) {
-      if (has(s->columns, j)) line[j] += vec_load_up_to(s->image + at + j * s->column_step, count);
+      if (has(s->columns, j)) line[j] += load_lanes(s->image + at + j * s->column_step, lanes);
     }
     GANN_UNROLL for (int j = 0; j < span; j++) {
-      if (has(s->columns, j)) vec_store_up_to(s->image + at + j * s->column_step, line[j], count);
+      if (has(s->columns, j)) store_lanes(s->image + at + j * s->column_step, line[j], lanes);
     }
   }
 }
 
 GANN_INLINE void write_square(const square *s, int64_t at, const real *points, channel_ending end,
-                              int64_t count, int size, int span) {
+                              lane_map lanes, int size, int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
   for (int j = 0; j < span; j++, points += s->point_step) {
     GANN_UNROLL for (int64_t i = 0; i < span; i++) p[i] =
@@ -213,21 +212,21 @@ GANN_INLINE void write_square(const square *s, int64_t at, const real *points, c
     GANN_UNROLL for (int j = 0; j < size; j++) {
       if (!has(s->columns, j)) break;
       int64_t cell = at + j * s->column_step;
-      vec_store_up_to(s->image + cell, end_vector(end, line[j], cell, count), count);
+      store_lanes(s->image + cell, end_vector(end, line[j], cell, lanes.count), lanes);
     }
   }
 }
 
 GANN_INLINE void read_gradient_square(square *s, int64_t at, real *points, real *bias_sums,
-                                      int64_t count, int size, int span) {
+                                      lane_map lanes, int size, int span) {
   vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN], total = {0};
   for (int i = 0; i < size; i++, at += s->row_step) {
     unsigned inside = has(s->rows, i) ? s->columns : 0;
     vec sum = {0};
     GANN_UNROLL for (int j = 0; j < size; j++) {
-      __builtin_prefetch(s->gradient.grad + at + j * s->column_step + s->ahead);
+      prefetch_lanes(s->gradient.grad + at + j * s->column_step + s->ahead, lanes);
       line[j] = has(inside, j)
-                    ? load_gradient(&s->gradient, at + j * s->column_step, count, s->slope)
+                    ? load_gradient(&s->gradient, at + j * s->column_step, lanes, s->slope)
                     : (vec){0};
       sum += line[j];
     }
@@ -244,17 +243,18 @@ GANN_INLINE void read_gradient_square(square *s, int64_t at, real *points, real 
   }
 }
 
-// Runs a transfer on `count` channels of a square, from the blade's channel number `channel` on.
+// Runs a transfer on one vector of a square, from the source's channel number `channel` on.
 GANN_INLINE void move_square(square *s, transfer kind, int size, int span, int64_t at, real *points,
-                             real *bias_sums, int64_t blade, int64_t channel, int64_t count) {
+                             real *bias_sums, blade_source from, int64_t channel, lane_map lanes) {
   at += channel;
   switch (kind) {
-  case READ_INPUT: read_square(s, at, points, count, span); break;
-  case ADD_TO_INPUT: add_square(s, at, points, count, span); break;
+  case READ_INPUT: read_square(s, at, points, lanes, span); break;
+  case ADD_TO_INPUT: add_square(s, at, points, lanes, span); break;
   case WRITE_OUTPUT:
-    write_square(s, at, points, ending_at(&s->end, blade, channel, count), count, size, span);
+    write_square(s, at, points, pair_ending_at(&s->end, from.blade, from.apart, channel, lanes),
+                 lanes, size, span);
     break;
-  case READ_OUTPUT: read_gradient_square(s, at, points, bias_sums, count, size, span);
+  case READ_OUTPUT: read_gradient_square(s, at, points, bias_sums, lanes, size, span);
   }
 }
 
@@ -282,7 +282,7 @@ static void place_squares(square_place *out, const gann_plan *plan, gann_span ti
   const gann_conv_axis *rows = &plan->conv->rows, *columns = &plan->conv->columns;
   int64_t height = input ? rows->input : rows->output;
   int64_t width = input ? columns->input : columns->output;
-  int64_t cell = plan->conv->groups * (input ? plan->conv->inputs : plan->conv->outputs);
+  int64_t cell = plan->images->groups * (input ? plan->images->inputs : plan->images->outputs);
   int size = (int)(input ? plan->tile_span[0] : plan->tile_size);
   gann_tile_place place = gann_place_of(plan, gann_max(tiles.first, 0) / plan->stack);
   for (int64_t t = tiles.first; t < tiles.end; t++) {
@@ -308,10 +308,11 @@ static void place_squares(square_place *out, const gann_plan *plan, gann_span ti
 GANN_INLINE magnitude move_tiles(const gann_plan *plan, const tile_rows *rows, square s,
                                  transfer kind, int size, int span) {
   enum { BATCH = 64 };
-  const gann_convolution *conv = plan->conv;
+  const gann_convolution *conv = plan->images;
   const gann_span tiles = rows->tiles;
   bool input = kind == READ_INPUT || kind == ADD_TO_INPUT;
-  const int64_t channels = input ? plan->x.channels : plan->y.channels, stride = rows->stride;
+  const gann_role role = input ? GANN_ROLE_X : GANN_ROLE_Y;
+  const int64_t stride = rows->stride;
   int64_t cell = conv->groups * (input ? conv->inputs : conv->outputs);
   int64_t line = (input ? conv->columns.input : conv->columns.output) * cell;
   int64_t blade_size =
@@ -325,12 +326,14 @@ GANN_INLINE magnitude move_tiles(const gann_plan *plan, const tile_rows *rows, s
     square_place places[BATCH];
     int64_t count = gann_min(BATCH, tiles.end - first);
     place_squares(places, plan, (gann_span){first, first + count}, input);
-    for (int64_t blade = 0; blade < (input ? conv->x_blades : conv->y_blades); blade++) {
+    for (int64_t blade = 0; blade < plan->roles[role].blades; blade++) {
+      const blade_source from = source_of_blade(plan, role, blade);
+      const int64_t channels = from.channels, gap = from.apart * blade_size;
       for (int64_t t = 0; t < count; t++) {
         real *points = rows->data + blade * rows->blade_stride + (first - tiles.first + t) * LANES;
         real *sums =
             kind == READ_OUTPUT ? s.gradient.bias_sums + blade * plan->y.vectors * LANES : points;
-        int64_t at = blade * blade_size + places[t].offset, c = 0;
+        int64_t at = from.blade * blade_size + places[t].offset, c = 0;
         s.rows = places[t].rows;
         if (!s.rows && (kind == ADD_TO_INPUT || kind == WRITE_OUTPUT)) continue;
         s.columns = places[t].columns;
@@ -338,11 +341,15 @@ GANN_INLINE magnitude move_tiles(const gann_plan *plan, const tile_rows *rows, s
         s.ahead = (later < count ? places[later].offset
                                  : blade_size + places[gann_min(later - count, count - 1)].offset) -
                   places[t].offset;
+        for (; gap != 0 && c < channels; c += HALF, points += stride)
+          move_square(&s, kind, size, span, at, points, sums + 2 * c, from, c,
+                      (lane_map){gann_min(channels - c, HALF), gap});
         for (; c + LANES <= channels; c += LANES, points += stride)
-          move_square(&s, kind, size, span, at, points, sums + c, blade, rows->channel + c, LANES);
+          move_square(&s, kind, size, span, at, points, sums + c, from, rows->channel + c,
+                      (lane_map){LANES, 0});
         if (c < channels)
-          move_square(&s, kind, size, span, at, points, sums + c, blade, rows->channel + c,
-                      channels - c);
+          move_square(&s, kind, size, span, at, points, sums + c, from, rows->channel + c,
+                      (lane_map){channels - c, 0});
       }
     }
   }
@@ -385,7 +392,7 @@ static magnitude read_output(const gann_plan *plan, const tile_rows *rows,
 // tiles.
 static void finish_tiles(const gann_plan *plan, real *y, gann_tile_place place, int64_t count,
                          int first) {
-  const gann_convolution *conv = plan->conv;
+  const gann_convolution *conv = plan->images;
   const gann_conv_axis *rows = &conv->rows, *columns = &conv->columns;
   int64_t top = gann_tile_origin(plan, rows, place.row),
           left = gann_tile_origin(plan, columns, place.column);
