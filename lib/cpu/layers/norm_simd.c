@@ -6,9 +6,12 @@
 // Sums run in the data's precision over this many periods, and then go into double totals.
 enum { BLOCK_PERIODS = 64 };
 
+enum { RUN_BYTES = 2048 };
+
 #define UNROLLED _Pragma("GCC unroll 8")
 
-typedef enum pass { MEASURE, APPLY, CORRELATE, PROPAGATE } pass;
+// UNRECTIFY correlates too, but first takes the gradient through the last rectifier into `out`.
+typedef enum pass { MEASURE, APPLY, CORRELATE, UNRECTIFY, PROPAGATE } pass;
 
 // One vector of each coupled blade: where it lies, and its column's terms and sums.
 typedef struct site {
@@ -53,8 +56,12 @@ GANN_INLINE void visit_site(pass kind, const piece *p, site s, vec *centred, vec
       vec_store_up_to(p->out + i * p->plane + s.at, y, s.lanes);
     } else {
       grad[i] = blade_of(p->grad, p, s, i);
+      if (kind == UNRECTIFY) {
+        grad[i] = vec_rectify(blade_of(p->output, p, s, i), grad[i], p->last_slope);
+        vec_store_up_to(p->out + i * p->plane + s.at, grad[i], s.lanes);
+      }
       if (p->slope != 1) grad[i] = vec_rectify(mapped(s.terms, centred, n, i), grad[i], p->slope);
-      if (kind == CORRELATE) add_sums(s, i, grad[i], centred, n);
+      if (kind != PROPAGATE) add_sums(s, i, grad[i], centred, n);
     }
   }
   if (kind != PROPAGATE) return;
@@ -105,41 +112,55 @@ GANN_INLINE void stream_for_blades(pass kind, const piece *p, int64_t at, int64_
   }
 }
 
-// Elements in a block, which is summed in the data's precision and stays in cache.
+// Elements in a block, which is summed in the data's precision.
 static int64_t block_size(const piece *p) { return BLOCK_PERIODS * p->columns * LANES; }
 
-__attribute__((noinline)) static void apply_block(const piece *p, int64_t at, int64_t end) {
+// Elements that a function's loop takes at a time. They are so few that the prefetches for the next
+// ones run while it computes.
+static int64_t run_size(const piece *p) {
+  return gann_round_up(RUN_BYTES / GANN_VECTOR_BYTES, p->columns) * LANES;
+}
+
+__attribute__((noinline)) static void apply_run(const piece *p, int64_t at, int64_t end) {
   stream_for_blades(APPLY, p, at, end);
 }
 
-// Runs one of the function's loops on a block of each blade.
+// Runs one of the function's loops on a run of each blade.
 static void run_loop(gann_visitor *loop, const piece *p, const real *first, const real *second,
                      int64_t at, int64_t end) {
   for (int64_t start = at; start < at + p->data->n * p->plane; start += p->plane) {
     gann_run run = {.data = {p->out + start, (real *)first + start, (real *)second + start},
                     .step = {1, 1, 1},
                     .count = end - at};
+    prefetch_run(p->out + start + run.count, run.count);
+    if (first != p->out) prefetch_run(first + start + run.count, run.count);
     loop(&run, (void *)p->data->call->function);
   }
 }
 
-// Writes the gradient before the function to `out`. Its argument, if needed, is computed again.
-static void undo_function(const piece *p, int64_t at, int64_t end) {
-  const real *output = group_start(p->data->call->output, p->data, p->group);
-  if (!output) apply_block(p, at, end);
-  run_loop(GANN_VARIANT(gann_unary_loops).gradient, p, p->grad, output ? output : p->out, at, end);
+// Writes the gradient before the function to `out`, and correlates that. The function's argument,
+// if needed, is computed again.
+static void undo_function(const piece *p, int64_t first, int64_t stop) {
+  piece summed = *p;
+  summed.grad = p->out;
+  for (int64_t at = first, size = run_size(p); at < stop; at += size) {
+    int64_t end = gann_min(at + size, stop);
+    if (!p->output) apply_run(p, at, end);
+    run_loop(GANN_VARIANT(gann_unary_loops).gradient, p, p->grad, p->output ? p->output : p->out,
+             at, end);
+    stream_for_blades(CORRELATE, &summed, at, end);
+  }
 }
 
 GANN_INLINE void sum_pixels(pass kind, const piece *p, int64_t first, int64_t end) {
   int64_t count = p->columns * sum_terms(p->data->n), stop = end * p->data->channels;
-  bool undoes = kind == CORRELATE && p->data->call->function;
-  piece summed = *p;
-  if (undoes) summed.grad = p->out;
   for (int64_t at = first * p->data->channels; at < stop; at += block_size(p)) {
     int64_t block_end = gann_min(at + block_size(p), stop);
-    if (undoes) undo_function(p, at, block_end);
     memset(p->sums, 0, sizeof(vec) * (size_t)count);
-    stream_for_blades(kind, &summed, at, block_end);
+    if (kind == CORRELATE && p->data->call->function)
+      undo_function(p, at, block_end);
+    else
+      stream_for_blades(kind, p, at, block_end);
     for (int64_t i = 0; i < count; i++) p->totals[i] += __builtin_convertvector(p->sums[i], wide);
   }
 }
@@ -149,19 +170,30 @@ static void measure_pixels(const piece *p, int64_t first, int64_t end) {
 }
 
 static void measure_piece(const piece *p) { measure_pixels(p, p->first, p->end); }
-static void correlate_piece(const piece *p) { sum_pixels(CORRELATE, p, p->first, p->end); }
 
-// A rectifier runs in registers, and any other function on each block.
+// A rectifier runs in registers, and any other function on each run.
+static bool take_rectifier(piece *p) {
+  const gann_unary_function *f = p->data->call->function;
+  if (f && f->op == GANN_RECTIFY) p->last_slope = (real)f->alpha;
+  return f && f->op == GANN_RECTIFY;
+}
+
+static void correlate_piece(const piece *given) {
+  piece p = *given;
+  if (p.output && take_rectifier(&p))
+    sum_pixels(UNRECTIFY, &p, p.first, p.end);
+  else
+    sum_pixels(CORRELATE, &p, p.first, p.end);
+}
+
 static void apply_piece(const piece *given) {
   piece p = *given;
-  const gann_unary_function *f = p.data->call->function;
-  if (f && f->op == GANN_RECTIFY) p.last_slope = (real)f->alpha;
-  int64_t stop = p.end * p.data->channels;
-  for (int64_t at = p.first * p.data->channels; at < stop; at += block_size(&p)) {
-    int64_t end = gann_min(at + block_size(&p), stop);
-    apply_block(&p, at, end);
-    if (f && f->op != GANN_RECTIFY)
-      run_loop(GANN_VARIANT(gann_unary_loops).value, &p, p.out, p.out, at, end);
+  int64_t at = p.first * p.data->channels, stop = p.end * p.data->channels;
+  if (!p.data->call->function || take_rectifier(&p)) return apply_run(&p, at, stop);
+  for (int64_t size = run_size(&p); at < stop; at += size) {
+    int64_t end = gann_min(at + size, stop);
+    apply_run(&p, at, end);
+    run_loop(GANN_VARIANT(gann_unary_loops).value, &p, p.out, p.out, at, end);
   }
 }
 

@@ -32,7 +32,7 @@ GANN_INLINE int sum_terms(int n) { return n + n * n; }
 typedef struct piece {
   const gann_norm_data *data;
   int64_t group, first, end;
-  const real *x, *grad, *residual; // these and `out` start at the group's first blade
+  const real *x, *grad, *residual, *output; // these and `out` start at the group's first blade
   real *out;
   int64_t plane, columns; // elements in a blade; vectors in the period
   real slope, last_slope; // before and after the residual
@@ -123,6 +123,7 @@ static void run_piece(void *context, int64_t task) {
              .x = group_start(data->x, data, group),
              .grad = group_start(t->sweep.grad, data, group),
              .residual = group_start(data->call->residual, data, group),
+             .output = group_start(data->call->output, data, group),
              .out = group_start(t->sweep.out, data, group),
              .plane = data->pixels * data->channels,
              .columns = t->columns,
