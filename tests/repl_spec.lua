@@ -161,9 +161,11 @@ describe('the REPL #slow', function()
         'deep.lua:1: deep\n  at deep.lua:2\n', 'stack overflow', "'end' expected")
     end)
 
-    it('keeps a leading local, and prints nothing for a call that ends in a semicolon', function()
+    it('keeps the locals outside blocks, and prints nothing for a call that ends in a semicolon', function()
       local output = pipe('local a, b = 1, 2', 'local function sum() return a + b end', 'local c', 'sum();', 'sum()')
       assert.equal('3\n', output)
+      assert.equal('a local b\t2\tnil\tnil\n',
+        (pipe('d = 1', 'local s = "a local b"; local n = 2 do local c = 3 end local d', 's, n, c, d')))
     end)
 
     it('shows tables by their contents, within bounds', function()

@@ -6,10 +6,10 @@ local isTensor = require('gann.handles').isTensor
 
 local OVERVIEW = [[
 Type an expression to see its value, or any Lua statement. These modules are ready:
-  gann      tensors, autograd, files, fit      upstride  geometric-algebra layers
-  nn        layers, graphs and criteria        spn       sum-product networks
-  optim     optimizers and schedules           tree      binary tree convolution
-  data      readers and batches
+  gann      tensors, autograd, files, fit      upstride     geometric-algebra layers
+  nn        layers, graphs and criteria        equivariant  layers with symmetries
+  optim     optimizers and schedules           spn          sum-product networks
+  data      readers and batches                tree         binary tree convolution
 
   ?nn.Linear, ?x:add, ?model   help on a function, a method or a value
   ?nn                          what a module holds
