@@ -283,6 +283,15 @@ describe('gann.fit', function()
     end
   end)
 
+  it('builds a branch that runs in training alone', function()
+    local Auxiliary = nn.class('fit_spec.Auxiliary')
+    function Auxiliary:init() self.norm, self.head = nn.BatchNormalization(3), upstride.type0.Dense(3) end
+    function Auxiliary:forward(x) return self.train and self.head(self.norm(x)) or self.norm(x) end
+    local model, x = Auxiliary(), gann.randn(8, 3) + 5
+    gann.fit(model, x, x, { criterion = nn.MSECriterion() })
+    assertClose(x:mean(1)[1] * 0.1, model.norm.running_mean, 1e-5)
+  end)
+
   it('refuses a tensor that requires a gradient and that nothing would train', function()
     local Scale = nn.class('fit_spec.Scale')
     function Scale:init() self.linear, self.factor = nn.Linear(2, 2), gann.ones(2):requiresGrad() end
@@ -431,10 +440,21 @@ describe('gann.predict', function()
     end
   end)
 
+  it("tells a sample's neighbouring rows from blades, and a user's first layer from its first field", function()
+    local layers, x = upstride.type2, gann.randn(24, 4, 2)
+    local Unlifted = nn.class('fit_spec.Unlifted')
+    function Unlifted:init() self.a, self.b = layers.TF2Upstride(), layers.Dense(3) end
+    function Unlifted:forward(stacked) return self.b(stacked) end
+    local byToken = nn.Sequential(layers.TF2Upstride(), layers.Dense(3), layers.Upstride2TF(), nn.View(-1, 3))
+    for _, model in ipairs { byToken, nn.View(-1, 1), Unlifted() } do
+      for size = 1, 2 do assertClose(model(x), gann.predict(model, x, { batch_size = size }), 1e-5) end
+    end
+  end)
+
   it('keeps stacked blades in their order, and refuses other row counts', function()
     local model, x = nn.Sequential(upstride.type2.TF2Upstride(), upstride.type2.Dense(2)), gann.randn(7, 3)
     assertClose(model(x), gann.predict(model, x, { batch_size = 3 }))
-    assertRaises(function() gann.predict(nn.View(-1), x, { batch_size = 2 }) end, '6 rows for 2 samples')
+    assertRaises(function() gann.predict(nn.Transpose { 1, 2 }, x, { batch_size = 2 }) end, '3 rows for 2 samples')
   end)
 end)
 

@@ -60,7 +60,7 @@ end
 function distributed.shard(data) return shardOf(data, batches.gather('distributed.shard', data).size) end
 
 local function backwardOnShard(model, batch, lossOf, statistics)
-  local samples = batches.gather('distributed.backward', batch, nil, nil, stacking.cautious(model)).size
+  local samples = batches.gather('distributed.backward', batch, nil, nil, stacking.cautious(model, batch)).size
   local part, share = shardOf(batch, samples)
   part = part or samples > 0 and ranks.needsStandIn(model) and rows.pick(batch, ranks.standInRow(), samples)
   local _, gradients = model:parameters()

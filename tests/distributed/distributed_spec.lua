@@ -71,6 +71,20 @@ describe('several ranks #slow', function()
     end
   end)
 
+  it("resume with each rank's carried state, and with none on another number of ranks", function()
+    local train = [[
+      local function train(epochs, path)
+        gann.manualSeed(1)
+        local model, x = nn.LSTM(2, 3, { stateful = true }), gann.randn(10, 4, 2)
+        gann.fit(model, x, nil, { criterion = function(y) return y:mean() end, batch_size = 5, epochs = epochs,
+          checkpoint = path, resume = path and true, verbose = false })
+        return model.weight_hh
+      end
+    ]]
+    succeed(2, train .. "train(1, 'run'); assert(train(2, 'run'):equal(train(2)))")
+    succeed(0, train .. "train(3, 'run')")
+  end)
+
   it('sum and broadcast tensors of any size, layout and dtype', function()
     succeed(3, [[
       local function tensors(factor)

@@ -152,6 +152,17 @@ function exact.ownLoop()
   return result
 end
 
+function exact.ownLoopOnStackedRows()
+  local Turn = nn.class('runs.Turn')
+  function Turn:init() self:addParameter('by', gann.randn(4, 3)) end
+  function Turn:forward(x) return require('gann.upstride').type2.algebra:product(x, self.by) end
+  local model = distributed.broadcast(Turn():double())
+  distributed.backward(model, { gann.randn(4 * 5, 3):double(), gann.randn(4 * 5, 3):double() }, function(part)
+    return nn.MSECriterion()(model(part[1]), part[2])
+  end)
+  return model:gradients()
+end
+
 -- These need only agree between the ranks.
 local agreed = {}
 

@@ -98,8 +98,8 @@ end
 local function carriedState(self, x)
   if not (check.flag('stateful', self.stateful) and self._carried) then return nil end
   local state, rows = {}, check.tensor('the carried state', check.list('the carried state', self._carried)[1]):size(-2)
-  errors.check(rows == x:size(1), '%s: the carried state has %d rows, but the input has %d; call resetStates() first',
-    self.className, rows, x:size(1))
+  errors.check(rows == x:size(1), '%s: the carried state has %d rows, but the input has %d; call resetStates() first, '
+    .. "or keep one batch size, as gann.fit's drop_last does", self.className, rows, x:size(1))
   for i, part in ipairs(self._carried) do state[i] = part:to(x:dtype(), x:device()) end
   return state
 end

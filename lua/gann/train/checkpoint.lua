@@ -6,6 +6,7 @@ local core = require 'gann.core'
 local digest = require 'gann.train.digest'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local handles = require 'gann.handles'
 local nested = require 'gann.nested'
 local plateaus = require 'gann.optim.plateau'
 local ranks = require 'gann.train.ranks'
@@ -85,7 +86,8 @@ end
 
 --- Replaces the run's checkpoint in one step, unless the model has gone bad since.
 ---@param run gann.Run
-function checkpoint.write(run)
+---@param carried? table<string, gann.Tensor[]>[] the stateful layers' states on each rank, if there are several
+function checkpoint.write(run, carried)
   local path, saved = run.options.checkpoint, snapshot.take(run) --[[@as table]]
   local function refuseNaN(name, tensor)
     local squares = tensor:isFloating() and core.sum_of_squares({ tensor }, 1) or 0
@@ -95,7 +97,7 @@ function checkpoint.write(run)
   for _, tensor in ipairs(nested.list(saved.beside)) do refuseNaN('a tensor beside the model', tensor) end
   saved.format, saved.plan, saved.data, saved.position = FORMAT, planOf(run), run.digests, run.position
   saved.learning, saved.switches = learningNames(saved.state), changedSwitches(run)
-  saved.optimizer = run.optimizer:state()
+  saved.optimizer, saved.carried = run.optimizer:state(), carried
   saved.random, saved.average, saved.plateaus = { core.random_state() }, run.average and run.average:state(), {}
   for i, plateau in ipairs(plateausOf(run)) do saved.plateaus[i] = plateau:state() end
   gann.save(path, saved)
@@ -139,6 +141,16 @@ local function isOtherData(run, saved)
   return saved.training or saved.opening and opensOtherwise(run.source, saved.opening) and ranks.own == 0
 end
 
+-- One process's carried states are among its fields. Another number of ranks has other rows, and starts from zeros.
+local function restoreCarried(model, saved)
+  if not saved and ranks.count == 1 then return end
+  local carried = borrow.carried(model)
+  local own = saved and #saved == ranks.count and check.type('the carried states', saved[ranks.own + 1], 'table') or {}
+  model:apply(function(module, prefix)
+    if carried[module] ~= nil then rawset(module, '_carried', handles.keep(own[prefix])) end
+  end)
+end
+
 local POSITION_FIELDS = { history = 'table', step = 'number', batch = 'number', seconds = 'number', tally = 'table' }
 
 local function resume(run, path)
@@ -163,9 +175,7 @@ local function resume(run, path)
   errors.check(part(saved, 'optimizer', 'table').kind == run.optimizer.className,
     'gann.fit: %s is of a run with %s, but this one has %s', path, saved.optimizer.kind, run.optimizer.className)
   snapshot.restore(run, saved, 'gann.fit: ' .. path)
-  for module in pairs(ranks.own > 0 and borrow.carried(run.model) or {}) do
-    rawset(module, '_carried', nil) -- it is of the first rank's rows
-  end
+  restoreCarried(run.model, saved.carried and part(saved, 'carried', 'table'))
   local switches = saved.switches and part(saved, 'switches', 'table') or {}
   restoreSwitches(run, switches.train and part(switches, 'train', 'table') or {},
     switches.frozen and part(switches, 'frozen', 'table') or {})

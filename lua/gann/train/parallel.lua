@@ -1,4 +1,5 @@
 -- A run of gann.fit on several ranks: each step is the one that a single process takes on the whole batch.
+local borrow = require 'gann.nn.borrow'
 local core = require 'gann.core'
 local digest = require 'gann.train.digest'
 local errors = require 'gann.errors'
@@ -113,8 +114,24 @@ function ParallelRun:notify(callback, ...)
   self.stopped = ranks.any(self.stopped)
 end
 
+-- For each rank, the states that its rows have left in the stateful layers, by the prefixes of their names.
+local function gatherCarried(model)
+  local all, carried, dtype = {}, borrow.carried(model), borrow.placement('gann.fit', model)
+  for rank = 1, ranks.count do all[rank] = {} end
+  ---@param module any
+  model:apply(function(module, prefix)
+    for i = 1, carried[module] ~= nil and #module.cell.state or 0 do
+      for rank, part in ipairs(ranks.gather(carried[module] and carried[module][i] or nil, assert(dtype))) do
+        all[rank][prefix] = part and (all[rank][prefix] or {}) or nil
+        if part then all[rank][prefix][i] = part end
+      end
+    end
+  end)
+  return all
+end
+
 function ParallelRun:save()
-  if self.options.checkpoint then ranks.once(Run.save, self) end
+  if self.options.checkpoint then ranks.once(Run.save, self, gatherCarried(self.model)) end
 end
 
 return ParallelRun

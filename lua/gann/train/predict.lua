@@ -13,13 +13,7 @@ local stacking = require 'gann.train.stacking'
 ---@class gann
 local gann = require 'gann.namespace'
 
--- How many blocks of `size` rows an output has: 1, or the blades that a geometric model stacked.
-local function bladesOf(output, size, mostBlades)
-  local count = output:dim() > 0 and output:size(1) or 0
-  errors.check(count == size or count > 0 and count % size == 0 and mostBlades % (count / size) == 0,
-    'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined', count, size)
-  return count / size
-end
+local CANNOT_JOIN = 'gann.predict: the model gave %d rows for %d samples, so its batches cannot be joined'
 
 -- A view of (blocks, samples, the rest), in which a batch is one range of the second axis.
 local function bySample(output, blocks, samples)
@@ -49,30 +43,54 @@ local function join(outputs)
   return joined
 end
 
-local function predictAll(model, source, total, place, mostBlades)
-  local result, wholes
-  local first, raggedOutputs = 1, {}
-  -- The shape for all the samples, and the number of blocks that each hold all of them.
-  local function wholeShape(part, size)
-    local shape = part:size()
-    if recurrence.layerStates[part] then
-      shape[2] = total
-      return shape, shape[1]
+-- The shape of an output for `total` samples, from its shape for `size`.
+local function wholeShape(part, size, total)
+  local shape, axis = part:size(), recurrence.layerStates[part] and 2 or 1
+  local count = shape[axis] or 0
+  errors.check(count > 0 and count % size == 0, CANNOT_JOIN, count, size)
+  shape[axis] = count / size * total
+  return shape
+end
+
+-- How many blocks of an output each hold all the samples. A sample's several rows may be neighbours, or lie one in each
+-- blade's block. `trial(n)`, the output for the first n samples, tells which, unless it is random or constant.
+local function blocksOf(part, size, mostBlades, trial)
+  if recurrence.layerStates[part] then return part:size(1) end
+  local count = part:size(1) / size
+  local single = count > 1 and trial(1)
+  local pair = single and trial(2)
+  if pair and pair:nElement() == 2 * single:nElement() then
+    local function distance(blocks)
+      return (bySample(pair, blocks, 2):select(2, 1):double() - single:view(blocks, -1):double()):norm():item()
     end
-    local blades = bladesOf(part, size, mostBlades)
-    shape[1] = total * blades
-    return shape, blades
+    local asNeighbours, asBlades = distance(1), distance(count)
+    if asNeighbours < asBlades / 100 then return 1 end
+    if asBlades < asNeighbours / 100 then return count end
+  end
+  errors.check(mostBlades % count == 0, CANNOT_JOIN, part:size(1), size)
+  return count
+end
+
+local function predictAll(model, source, place, mostBlades)
+  local data, result, wholes = source.data, nil, nil
+  local first, blocks, trials, raggedOutputs = 1, {}, {}, {}
+  local function trial(count)
+    trials[count] = trials[count] or nested.list((select(2, stacking.try(model, function()
+      return place(rows.pick(data.inputs, gann.range(1, count, 1, 'int64'), data.size))
+    end))))
+    return trials[count]
   end
   local function predictBatch(load)
     local batch = load()
     local output = model:forward(place(batch.inputs))
     if source.length == 1 or holdsRagged(output) then return output end
-    result = result or nested.map(output, function(part) return part:new((wholeShape(part, batch.size))) end)
+    result = result or nested.map(output, function(part) return part:new(wholeShape(part, batch.size, data.size)) end)
     wholes = wholes or nested.list(result)
     for i, part in ipairs(nested.list(output)) do
-      local shape, blocks = wholeShape(part, batch.size)
-      errors.check(shape == wholes[i]:size(), "gann.predict: a sample's output changes shape between batches")
-      bySample(wholes[i], blocks, total):narrow(2, first, batch.size):copy(bySample(part, blocks, batch.size))
+      errors.check(wholes[i] and wholeShape(part, batch.size, data.size) == wholes[i]:size(),
+        "gann.predict: a sample's output changes shape between batches")
+      blocks[i] = blocks[i] or blocksOf(part, batch.size, mostBlades, function(count) return trial(count)[i] end)
+      bySample(wholes[i], blocks[i], data.size):narrow(2, first, batch.size):copy(bySample(part, blocks[i], batch.size))
     end
     first = first + batch.size
     return result
@@ -100,5 +118,5 @@ function gann.predict(model, inputs, settings)
   if data.size == 0 then return gann.noGrad(borrow.inMode, model, false, model.forward, model, place(inputs)) end
   local mostBlades = stacks and stacks.blades(inputs, nil, counts[1]) or 1
   local source = batches.ofRows(data, chosen)
-  return gann.noGrad(borrow.inMode, model, false, predictAll, model, source, data.size, place, mostBlades)
+  return gann.noGrad(borrow.inMode, model, false, predictAll, model, source, place, mostBlades)
 end

@@ -55,6 +55,21 @@ function ranks.gatherNumbers(numbers)
   return all:totable()
 end
 
+--- Every rank's tensor, in the ranks' order; false where a rank has none. Their shapes may differ.
+---@param tensor? gann.Tensor
+---@param dtype gann.Dtype that all have
+---@return (gann.Tensor|false)[]
+function ranks.gather(tensor, dtype)
+  local own, all = { tensor and tensor:dim() or -1 }, {}
+  for axis = 1, C.GANN_MAX_DIMS do own[axis + 1] = tensor and tensor:size()[axis] or 0 end
+  for rank, sizes in ipairs(ranks.gatherNumbers(own)) do
+    all[rank] = sizes[1] >= 0 and gann.full({ unpack(sizes, 2, sizes[1] + 1) }, 0, dtype)
+    if tensor and rank == ranks.own + 1 then all[rank]:copy(tensor) end
+    if all[rank] then ranks.sum { all[rank] } end
+  end
+  return all
+end
+
 --- Whether a condition holds on any rank.
 ---@param condition any
 ---@return boolean

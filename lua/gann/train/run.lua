@@ -98,6 +98,11 @@ end
 -- Builds the model on its first batch, and looks at what it then holds.
 function Run:prepare(batch)
   if not self.model:isBuilt() then borrow.tryOut(self.model, { batch.inputs }) end
+  if not self.model:isBuilt() then -- a branch may run in training alone
+    local statistics = newStatistics(self.model)
+    gann.noGrad(self.model.forward, self.model, batch.inputs)
+    statistics:restore()
+  end
   local trained, overlaps = {}, false
   for _, parameter in ipairs(self.optimizer:parameters()) do trained[parameter] = true end
   for _, parameter in ipairs(self.model:trainable()) do overlaps = overlaps or trained[parameter] end
@@ -233,10 +238,10 @@ function Run:notify(callback, ...)
   if not self.model.train then borrow.setModes(self.modes) end -- the callback has tested the model
 end
 
-function Run:save()
+function Run:save(carried)
   if not self.options.checkpoint then return end
   if self.log then self.log:flush() end
-  gann.scope(checkpoint.write, self)
+  gann.scope(checkpoint.write, self, carried)
 end
 
 function Run:batchesOf(epoch) return self.source.epoch(epoch) end

@@ -19,10 +19,13 @@ local MOST_BLADES = 64
 
 local function greatestCommonDivisor(a, b) return b == 0 and a or greatestCommonDivisor(b, a % b) end
 
+-- A user's layer may run its children in any order.
 local function startsByLifting(model)
   local first
   ---@param module any
-  model:apply(function(module) first = first or class.isInstance(module.algebra, Algebra) and module end)
+  model:apply(function(module)
+    first = first or (module.isUsers or class.isInstance(module.algebra, Algebra)) and module
+  end)
   return first and first.lifts
 end
 
@@ -34,19 +37,28 @@ local function mayHideAlgebra(model)
   return found and (package.loaded['gann.upstride'] or package.loaded['gann.equivariant']) ~= nil
 end
 
--- Whether the model runs on so many copies of the first row. A clone without hooks does, so that no layer's state
--- moves. Closures in the clone may still call the model's own layers, which therefore evaluate.
-local function takes(rowCount, model, prepare, inputs, targets, count)
+--- pcall of the model on the inputs that `load` gives. A clone without hooks runs, so that no layer's state moves.
+--- Closures in the clone may still call the model's own layers, which therefore evaluate.
+---@param model nn.Module
+---@param load fun(): any
+---@return boolean succeeded, any output
+function stacking.try(model, load)
   local seed, draws = core.random_state()
-  local succeeded = pcall(gann.scope, function()
+  local succeeded, output = pcall(gann.scope, function()
     local copy = model:isBuilt() and model:clone('weight', 'bias') or model:clone()
     copy:apply(function(module) rawset(module, '_hooks', nil) end)
-    local first = gann.full({ rowCount }, 1, 'int64')
-    local prepared = prepare(rows.pick(inputs, first, count), rows.pick(targets, first, count))
-    borrow.afresh(model, borrow.inMode, model, false, borrow.trial, copy, prepared)
+    return borrow.afresh(model, borrow.inMode, model, false, borrow.trial, copy, load())
   end)
   core.set_random_state(seed, draws)
-  return succeeded
+  return succeeded, output
+end
+
+-- Whether the model runs on so many copies of the first row.
+local function takes(rowCount, model, prepare, inputs, targets, count)
+  local first = gann.full({ rowCount }, 1, 'int64')
+  return (stacking.try(model, function()
+    return prepare(rows.pick(inputs, first, count), rows.pick(targets, first, count))
+  end))
 end
 
 -- The most blades among the algebras that a trial passes to C.
@@ -103,11 +115,20 @@ function stacking.of(model, prepare)
   return { blades = blades, ofInputs = ofInputs }
 end
 
---- The same where the model cannot be asked. Rows that may be the blades of one sample stay together.
+local bladesByModel = setmetatable({}, { __mode = 'k' })
+
+local function firstPart(batch) return type(batch) == 'table' and not getmetatable(batch) and batch[1] or batch end
+
+--- The same for a batch of which the model may take any part. Rows that may be the blades of one sample stay together.
 ---@param model nn.Module
+---@param batch any
 ---@return gann.Stacking
-function stacking.cautious(model)
-  local blades, lifts = borrow.blades(model), startsByLifting(model)
+function stacking.cautious(model, batch)
+  if not bladesByModel[model] and mayHideAlgebra(model) then
+    local count = rows.counts('the parts of the batch', batch)[1]
+    bladesByModel[model] = count > 0 and bladesInTrial(model, firstPart, batch, nil, count) or nil
+  end
+  local blades, lifts = math.max(borrow.blades(model), bladesByModel[model] or 1), startsByLifting(model)
   local function ofInputs(_, _, count) return lifts and 1 or greatestCommonDivisor(count, blades) end
   return { blades = function() return blades end, ofInputs = ofInputs }
 end
