@@ -1,5 +1,5 @@
 // Operations. Each has one descriptor, and every use of it goes through gann_apply.
-// docs/architecture.md follows one through all its files.
+// docs/adding-an-operation.md follows one through all its files.
 #pragma once
 
 #include "core/attributes.h"

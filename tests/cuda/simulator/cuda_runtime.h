@@ -1,5 +1,5 @@
-// The part of CUDA that gann uses, for running its kernels on the CPU. docs/cuda.md says what this
-// catches and what it cannot.
+// The part of CUDA that gann uses, for running its kernels on the CPU. docs/cuda-testing.md says
+// what this catches and what it cannot.
 #pragma once
 
 #include <math.h>
