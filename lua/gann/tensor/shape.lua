@@ -68,7 +68,7 @@ function Tensor:isContiguous() return core.is_contiguous(self) end
 ---@return boolean
 function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
 
--- This, `permuted` and `tiled` stand apart, since LuaJIT cannot compile a return into a function that takes `...`.
+-- Here and below, a function that takes `...` ends in a tail call, since LuaJIT cannot compile a return into one.
 local function viewWith(x, sizes) return views.noteColumn(views.of(x, sizes), x) end
 
 --- The elements in row-major order under new sizes, of which one may be -1. Shares storage
@@ -208,6 +208,16 @@ function Tensor:chunk(count, d)
   return self:split(math.max(math.ceil(self:size(d or 1) / check.integer('chunk: the count', count, 1)), 1), d)
 end
 
+local function joined(parts, d)
+  local kept = {}
+  for i = 1, #check.list('cat: the parts', parts) do
+    local count = core.ndim(check.tensor('cat: a part', parts[i]))
+    if count ~= 1 or core.numel(parts[i]) > 0 then kept[#kept + 1] = count > 0 and parts[i] or parts[i]:view(1) end
+  end
+  if #kept == 0 then kept = parts end
+  return core.cat(kept, #kept, axisOf(check.tensor('cat: the first part', kept[1]), d or -1))
+end
+
 --- Joins a list of tensors, or two tensors, along axis `d`, which is the last by default. An empty vector,
 --- such as gann.Tensor(), joins anything, and a tensor with no axes joins a vector.
 ---@param parts gann.Tensor[]
@@ -217,13 +227,7 @@ end
 function gann.cat(parts, d, ...)
   if type(parts) ~= 'table' then return gann.cat({ parts, d --[[@as gann.Tensor]] }, ...) end
   signatures.refuseSurplus('gann.cat(parts, d)', ...)
-  local joined = {}
-  for i = 1, #check.list('cat: the parts', parts) do
-    local count = core.ndim(check.tensor('cat: a part', parts[i]))
-    if count ~= 1 or core.numel(parts[i]) > 0 then joined[#joined + 1] = count > 0 and parts[i] or parts[i]:view(1) end
-  end
-  if #joined == 0 then joined = parts end
-  return core.cat(joined, #joined, axisOf(check.tensor('cat: the first part', joined[1]), d or -1))
+  return joined(parts, d)
 end
 Tensor.cat = gann.cat
 
