@@ -5,16 +5,16 @@
 
 namespace gann {
 
-// Combines the values of the threads that share a lane, and gives all of them the result. `room` is
-// shared memory with an entry for each thread. Every thread must call it.
+// Combines the values of the threads that share a lane, and gives all of them the result. `cells`
+// is shared memory with an entry for each thread. Every thread must call it.
 template <typename T, typename Combine = Sum>
-GANN_DEVICE T across_warps(T *room, T value, Combine combine = {}) {
-  __syncthreads(); // an earlier user of the room may still be reading
-  room[threadIdx.y * WARP + threadIdx.x] = value;
+GANN_DEVICE T across_warps(T *cells, T value, Combine combine = {}) {
+  __syncthreads(); // an earlier call may still be reading
+  cells[threadIdx.y * WARP + threadIdx.x] = value;
   __syncthreads();
-  value = room[threadIdx.x];
+  value = cells[threadIdx.x];
   for (unsigned warp = 1; warp < blockDim.y; warp++)
-    value = combine(value, room[warp * WARP + threadIdx.x]);
+    value = combine(value, cells[warp * WARP + threadIdx.x]);
   return value;
 }
 

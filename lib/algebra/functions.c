@@ -155,8 +155,8 @@ static gann_status advance(gann_tensor *y, const gann_algebra *algebra, const ga
 }
 
 // Scaling and squaring, which needs no case for the signature or for bivectors that are not simple.
-// It works on y = e^x - 1, so that small elements lose nothing to the halvings that large ones
-// need.
+// It works on y = e^x - 1: all elements are halved as often as the largest needs, and a small one
+// would then lose its digits beside the 1.
 gann_status gann_multivector_exp(gann_tensor *out, const gann_algebra *algebra,
                                  const gann_tensor *x) {
   GANN_TRY(gann_check_floating("exp", x));

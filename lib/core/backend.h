@@ -10,8 +10,8 @@ extern const gann_backend gann_cpu_backend;
 //     and with the outputs allocated; or
 //   - a function type named gann_..._kernel, in the header that its family shares with back ends.
 
-// Makes `function` a device's kernel as the library loads: GANN_KERNEL(GANN_CPU, gann_cumsum,
-// scan);
+// Makes `function` a device's kernel as the library loads:
+//   GANN_KERNEL(GANN_CPU, gann_cumsum, scan);
 #define GANN_KERNEL(device, contract, function)                                                    \
   __attribute__((constructor)) static void add_##contract(void) {                                  \
     __typeof__(contract) *checked = function;                                                      \

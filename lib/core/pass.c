@@ -353,7 +353,8 @@ gann_status gann_pass_result(gann_tensor *out, const gann_pass *pass, int target
     gann_end_history(out, was_recording ? &gann_unrecorded_gradient : NULL);
     return GANN_OK;
   }
-  // A gradient may not depend on its tensor at all. The flat edge says that this is no mistake.
+  // The gradient of a linear function is a constant. This edge gives it a history all the same, so
+  // that its own gradient is zero and not an error.
   gann_tensor flat = gann_borrow(out);
   flat.node = &gann_flat_history;
   return gann_join(out, GANN_LIST(out, &flat), 2);

@@ -32,8 +32,7 @@ struct gann_task {
   gann_tensor *input_grads;
   gann_tensor **wanted_grads;
 
-  // A view, or a chain of them, is a window on `base`. Its gradient is added straight into that
-  // one's.
+  // For a view, or a chain of them: its gradient is added in place to this window of `base`'s.
   gann_port base;
   gann_window window;
 };

@@ -129,8 +129,9 @@ static int compare_ages(const void *a, const void *b) {
   return (first > second) - (first < second);
 }
 
-// A write in place hands its whole gradient on, and the reads before it then add to that. Were a
-// read to run first, it would start a whole tensor of zeros. So with writes, the newest runs first.
+// If the graph has writes in place, runs its nodes from the newest to the oldest. A write then
+// passes its gradient tensor on before the earlier reads of the same tensor run, and they add into
+// it. In another order, each read would allocate a tensor of zeros for its own share.
 static gann_status order_writes_first(gann_pass *pass) {
   int64_t count = 0;
   bool has_writes = false;

@@ -101,17 +101,17 @@ ROUTINE void cholesky(number *a, int64_t n) {
 }
 
 // Divides by a power of two near the largest entry, so that squares neither overflow nor vanish.
-// Returns that power. `room` has an entry for each of the n lines.
-ROUTINE number normalise(number *a, number *room, int64_t n, int64_t m) {
+// Returns that power. `scratch` has an entry for each of the n lines.
+ROUTINE number normalise(number *a, number *scratch, int64_t n, int64_t m) {
   EACH(j, 0, n) {
     number largest = splat(0);
     for (int64_t i = j * m; i < (j + 1) * m; i++)
       largest = choose(magnitude(a[i]) > largest, magnitude(a[i]), largest);
-    room[j] = largest;
+    scratch[j] = largest;
   }
   barrier();
   number scale = splat(0);
-  for (int64_t j = 0; j < n; j++) scale = choose(room[j] > scale, room[j], scale);
+  for (int64_t j = 0; j < n; j++) scale = choose(scratch[j] > scale, scratch[j], scale);
   scale = nonzero(binade(scale));
   EACH(i, 0, n * m) a[i] /= scale;
   barrier();

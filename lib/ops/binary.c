@@ -94,7 +94,8 @@ static gann_status sum_down(gann_tensor *out, const gann_tensor *input, gann_bin
                          (gann_terms){grad, operand, .op = op});
 }
 
-// `gradient` in one pass, which is not recorded. It leaves `out` empty if that takes one anyway.
+// The same as `gradient`, but unrecorded and with no intermediate tensor. It leaves `out` empty for
+// the cases in which `gradient` needs none either.
 static gann_status fused_gradient(gann_tensor *out, gann_binary_op op, bool second,
                                   const gann_tensor *grad, const gann_tensor *a,
                                   const gann_tensor *b) {

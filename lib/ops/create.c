@@ -4,14 +4,10 @@
 #include "ops/kernels.h"
 #include "ops/value.h"
 
-bool gann_dtype_holds(gann_dtype dtype, double value) {
-  gann_dtype_traits traits = gann_traits_of(dtype);
-  return traits.floating ||
-         (value >= traits.lowest && value <= traits.highest && value == floor(value));
-}
-
 gann_status gann_check_value(gann_dtype dtype, double value) {
-  GANN_CHECK(gann_dtype_holds(dtype, value), "%s cannot hold %.15g", gann_dtype_name(dtype), value);
+  gann_dtype_traits traits = gann_traits_of(dtype);
+  bool fits = value >= traits.lowest && value <= traits.highest && value == floor(value);
+  GANN_CHECK(traits.floating || fits, "%s cannot hold %.15g", gann_dtype_name(dtype), value);
   return GANN_OK;
 }
 

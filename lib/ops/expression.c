@@ -83,10 +83,6 @@ gann_term ex_constant(gann_expression *e, gann_term x) {
 
 gann_term ex_sum(gann_expression *e, gann_term x, int axis) { return EX(e, gann_sum, x, axis); }
 
-gann_term ex_sum_to(gann_expression *e, gann_term x, const gann_shape *shape) {
-  return EX(e, gann_sum_to, x, shape);
-}
-
 gann_term ex_reshape(gann_expression *e, gann_term x, const gann_shape *shape) {
   return EX(e, gann_reshape, x, shape);
 }

@@ -56,7 +56,6 @@ gann_term ex_nonzero(gann_expression *e, gann_term x);
 // x without its history.
 gann_term ex_constant(gann_expression *e, gann_term x);
 gann_term ex_sum(gann_expression *e, gann_term x, int axis);
-gann_term ex_sum_to(gann_expression *e, gann_term x, const gann_shape *shape);
 gann_term ex_reshape(gann_expression *e, gann_term x, const gann_shape *shape);
 gann_term ex_transpose(gann_expression *e, gann_term x); // of its last two axes
 gann_term ex_matmul(gann_expression *e, gann_term a, gann_term b);

@@ -39,7 +39,7 @@ static int64_t last_offset(const gann_tensor *x) {
   return offset;
 }
 
-// `operand` stretched to the target's shape, with no history, and copied if the write could change
+// `operand` broadcast to the target's shape, with no history, and copied if the write could change
 // it before it is read.
 static gann_status prepare_operand(gann_tensor *out, const char *op, const gann_tensor *target,
                                    const gann_tensor *operand) {

@@ -90,7 +90,7 @@ static gann_shape with_matrix(gann_shape batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
-// x stretched to `batch`, as a matrix for each entry of the first `kept` axes. The others join its
+// x broadcast to `batch`, as a matrix for each entry of the first `kept` axes. The others join its
 // rows.
 static gann_status stack_matrices(gann_tensor *out, const gann_tensor *x, const gann_shape *batch,
                                   int kept) {

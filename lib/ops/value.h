@@ -5,7 +5,6 @@
 #include "gann/ops.h"
 
 // Integer dtypes hold the whole numbers in their range; floating ones round anything.
-bool gann_dtype_holds(gann_dtype dtype, double value);
 gann_status gann_check_value(gann_dtype dtype, double value);
 
 // gann_binary with a number as the second operand.

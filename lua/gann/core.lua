@@ -92,16 +92,18 @@ local INPUTS = {
 
 local NUMBER_POINTERS = { ['double *'] = true, ['int *'] = true, ['int64_t *'] = true, ['bool *'] = true }
 
--- For an output in the variable `slot`: the code that prepares it before each call, the expression that reads it
+-- For an output in the local `variable`: the code that prepares it before each call, the expression that reads it
 -- afterwards, and the code that runs once.
-local function outputCode(ctype, name, slot)
-  if ctype == 'gann_tensor *' and name ~= 'self' then return ('local %s = handles.new()'):format(slot), slot end
-  local once = ('local %s = ffi.new(%q)'):format(slot, ctype:sub(1, -2) .. '[1]')
+local function outputCode(ctype, name, variable)
+  if ctype == 'gann_tensor *' and name ~= 'self' then
+    return ('local %s = handles.new()'):format(variable), variable
+  end
+  local once = ('local %s = ffi.new(%q)'):format(variable, ctype:sub(1, -2) .. '[1]')
   if NUMBER_POINTERS[ctype] then
-    return slot .. '[0] = 0', (ctype == 'bool *' and '%s[0]' or 'tonumber(%s[0])'):format(slot), once
+    return variable .. '[0] = 0', (ctype == 'bool *' and '%s[0]' or 'tonumber(%s[0])'):format(variable), once
   end
   local object = ctype:match('^(gann_[%w_]+) %*%*$')
-  if object then return slot .. '[0] = nil', ('ffi.gc(%s[0], C.%s_release)'):format(slot, object), once end
+  if object then return variable .. '[0] = nil', ('ffi.gc(%s[0], C.%s_release)'):format(variable, object), once end
 end
 
 local function inputCode(ctype, name, what, variable)
@@ -146,7 +148,7 @@ end
 local function generate(shortName)
   local symbol = 'gann_' .. shortName
   local returnType, parameters = prototype(symbol)
-  local setup, lines, formals, slots, actuals, results, retry = {}, {}, {}, {}, {}, {}, {}
+  local setup, lines, formals, outputs, actuals, results, retry = {}, {}, {}, {}, {}, {}, {}
   local function emit(format, ...) lines[#lines + 1] = format:format(...) end
 
   local binding = { name = shortName, returnType = returnType, inputs = {} }
@@ -157,7 +159,7 @@ local function generate(shortName)
     actuals[i] = 'c' .. i
     local prepare, read, once = outputCode(parameter.ctype, parameter.name, actuals[i])
     if prepare and #formals == 0 then
-      slots[#slots + 1], results[#results + 1], setup[#setup + 1] = prepare, read, once
+      outputs[#outputs + 1], results[#results + 1], setup[#setup + 1] = prepare, read, once
       if read == actuals[i] then retry[#retry + 1] = ('C.gann_release(c%d)'):format(i) end
     else
       formals[#formals + 1] = 'a' .. i
@@ -168,7 +170,7 @@ local function generate(shortName)
       if parameter.ctype:find('gann_tensor %*const %*$') then anchors[#anchors + 1] = i end
     end
   end
-  emit('%s', table.concat(slots, '\n'))
+  emit('%s', table.concat(outputs, '\n'))
   for _, i in ipairs(anchors) do emit('b%d.anchor = a%d', i, i) end
   setup[#setup + 1] = 'local run = C.' .. symbol
   -- An enum comes as cdata, which the interpreter is slow to compare.

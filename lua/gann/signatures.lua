@@ -44,7 +44,7 @@ function signatures.withIndices(values, indices)
   return values, indices
 end
 
-local function tagsAlong(value)
+local function isLatestIndices(value)
   return handles.isTensor(value) and handles.isTensor(latest.indices) and C.gann_is_same_view(value, latest.indices)
 end
 
@@ -55,7 +55,7 @@ function signatures.refuseSurplus(signature, ...)
   if check.isLenient then return end
   for i = 1, select('#', ...) do
     local value = select(i, ...)
-    if type(value) ~= 'nil' and not tagsAlong(value) then
+    if type(value) ~= 'nil' and not isLatestIndices(value) then
       local resultFirst = handles.isTensor(value) and signature:find('^gann%.[%w:]+%(')
       errors.raise('%s: there is an argument too many, %s%s', signature, check.show(value),
         resultFirst and '; for a result in a tensor of yours, write result:copy(gann.f(...))' or '')

@@ -1,7 +1,8 @@
 // Walks a (rows, channels) plane as one run of whole vectors, whatever the number of channels.
 //
-// The channels in a vector's lanes repeat every `phases` vectors. A comb is TEETH vectors of one
-// phase, so they share one vector of each per-channel parameter, and one of its gradient.
+// The channels in a vector's lanes repeat every `phases` vectors. The unit of work, a comb, is
+// TEETH vectors that lie `phases` vectors apart. They hold the same channels, so they share one
+// vector of each per-channel parameter, and one of its gradient.
 #pragma once
 
 #include "core/memory.h"

@@ -53,7 +53,7 @@ GANN_INLINE void butterfly_8(point *y, const point *x, int64_t stride) {
 }
 
 // Points j and radix - j share their cosines, and so do frequencies k and radix - k. `sums` and
-// `differences` are room for radix / 2 + 1 points each.
+// `differences` have space for radix / 2 + 1 points each.
 GANN_INLINE void butterfly_odd(point *y, const point *x, int64_t stride, int radix, roots w,
                                point *sums, point *differences) {
   const int64_t step = w.length / radix;
@@ -77,25 +77,27 @@ GANN_INLINE void butterfly_odd(point *y, const point *x, int64_t stride, int rad
 }
 
 // x interleaves `count` transforms of `length` points. Each becomes `radix` shorter ones in y.
-// `room` has 2 * radix + 1 points.
+// `scratch` has 2 * radix + 1 points.
 GANN_INLINE void pass(point *restrict y, const point *restrict x, int64_t length, int64_t count,
-                      int radix, roots w, point *room) {
+                      int radix, roots w, point *scratch) {
   const int64_t shorter = length / radix, stride = shorter * count, step = w.length / length;
   for (int64_t p = 0; p < shorter; p++) {
     for (int64_t q = 0; q < count; q++) {
       const point *from = x + p * count + q;
       point *to = y + p * radix * count + q;
-      if (radix == 2) room[0] = plus(from[0], from[stride]), room[1] = minus(from[0], from[stride]);
-      if (radix == 4) butterfly_4(room, from, stride);
-      if (radix == 8) butterfly_8(room, from, stride);
+      if (radix == 2)
+        scratch[0] = plus(from[0], from[stride]), scratch[1] = minus(from[0], from[stride]);
+      if (radix == 4) butterfly_4(scratch, from, stride);
+      if (radix == 8) butterfly_8(scratch, from, stride);
       if (radix != 2 && radix != 4 && radix != 8)
-        butterfly_odd(room, from, stride, radix, w, room + radix - 1, room + radix - 1 + radix / 2);
-      to[0] = room[0];
+        butterfly_odd(scratch, from, stride, radix, w, scratch + radix - 1,
+                      scratch + radix - 1 + radix / 2);
+      to[0] = scratch[0];
       if (p == 0) {
-        _Pragma("GCC unroll 8") for (int k = 1; k < radix; k++) to[k * count] = room[k];
+        _Pragma("GCC unroll 8") for (int k = 1; k < radix; k++) to[k * count] = scratch[k];
       } else {
         _Pragma("GCC unroll 8") for (int k = 1; k < radix; k++) {
-          to[k * count] = times(room[k], root(w, p * k * step));
+          to[k * count] = times(scratch[k], root(w, p * k * step));
         }
       }
     }

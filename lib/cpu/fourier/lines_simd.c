@@ -114,14 +114,14 @@ static int64_t buffer_size(const gann_fourier_batch *batch) {
   return batch->length;
 }
 
-static void transform_group(const void *job, int64_t index, vec *room) {
+static void transform_group(const void *job, int64_t index, vec *scratch) {
   const gann_fourier_batch *batch = job;
   const gann_fourier_side *in = &batch->in, *out = &batch->out;
   const int64_t n = batch->length, groups = gann_ceil_div(batch->inner, LANES);
   const int64_t first = index % groups * LANES, size = buffer_size(batch);
   const group g = {index / groups, first, gann_min(LANES, batch->inner - first), batch->inner};
   const roots w = {batch->roots_re, batch->roots_im, n};
-  point *x = (point *)room, *spare = x + size;
+  point *x = (point *)scratch, *spare = x + size;
   if (is_halved(batch, in)) {
     load_part((vec *)x, 1, in, in->re, g, n);
     apply_scales(x, n / 2, in->re_scale, in->re_scale);

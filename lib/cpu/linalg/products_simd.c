@@ -10,16 +10,16 @@ typedef struct operand {
   int64_t row_stride, column_stride;
 } operand;
 
-static operand load_operand(vec *room, const gann_tensor *x, int64_t first, int64_t items) {
+static operand load_operand(vec *scratch, const gann_tensor *x, int64_t first, int64_t items) {
   const bool by_rows = x->strides[2] == 1 && x->strides[1] >= x->shape.sizes[2];
   const int inner = by_rows ? 2 : 1, outer = 3 - inner;
   const int64_t length = x->shape.sizes[inner], lines = x->shape.sizes[outer];
   const int64_t together = x->strides[outer] == length ? lines : 1;
   const real *from = (const real *)gann_data(x) + first * x->strides[0];
   for (int64_t line = 0; line < lines; line += together)
-    lanes_load(room + line * length, 1, from + line * x->strides[outer], x->strides[0], items,
+    lanes_load(scratch + line * length, 1, from + line * x->strides[outer], x->strides[0], items,
                together * length);
-  return (operand){room, by_rows ? length : 1, by_rows ? 1 : length};
+  return (operand){scratch, by_rows ? length : 1, by_rows ? 1 : length};
 }
 
 // A tile of c, which has n columns, from row i and column j.
@@ -45,16 +45,16 @@ GANN_INLINE void multiply_rows(vec *c, operand a, operand b, int64_t i, int rows
   for (; j < n; j++) multiply_tile(c, a, b, i, j, rows, 1, n, depth);
 }
 
-static void multiply_group(const void *job, int64_t group, vec *room) {
+static void multiply_group(const void *job, int64_t group, vec *scratch) {
   const gann_tensor *const *tensors = job;
   const int64_t first = group * LANES, items = gann_min(LANES, tensors[0]->shape.sizes[0] - first);
   const int64_t m = tensors[0]->shape.sizes[1], n = tensors[0]->shape.sizes[2];
   const int64_t depth = tensors[1]->shape.sizes[2];
-  const operand a = load_operand(room + m * n, tensors[1], first, items);
-  const operand b = load_operand(room + m * n + m * depth, tensors[2], first, items);
-  for (int64_t i = 0; i + 2 <= m; i += 2) multiply_rows(room, a, b, i, 2, n, depth);
-  if (m % 2) multiply_rows(room, a, b, m - 1, 1, n, depth);
-  lanes_store((real *)gann_data(tensors[0]) + first * m * n, room, 1, m * n, items, m * n);
+  const operand a = load_operand(scratch + m * n, tensors[1], first, items);
+  const operand b = load_operand(scratch + m * n + m * depth, tensors[2], first, items);
+  for (int64_t i = 0; i + 2 <= m; i += 2) multiply_rows(scratch, a, b, i, 2, n, depth);
+  if (m % 2) multiply_rows(scratch, a, b, m - 1, 1, n, depth);
+  lanes_store((real *)gann_data(tensors[0]) + first * m * n, scratch, 1, m * n, items, m * n);
 }
 
 static gann_status by_lanes(const gann_tensor *out, const gann_tensor *a, const gann_tensor *b) {
@@ -92,7 +92,7 @@ static void pack_panel(vec *panel, const real *from, const gann_tensor *b, int64
       *panel++ = vec_load_up_to(from + v * LANES, width - v * LANES);
 }
 
-static void multiply_block(const void *job, int64_t index, vec *room) {
+static void multiply_block(const void *job, int64_t index, vec *scratch) {
   const tiling *t = job;
   const gann_tensor *a = t->a, *b = t->b;
   const int64_t across = gann_ceil_div(t->n, t->columns), down = gann_ceil_div(t->m, t->rows);
@@ -107,7 +107,7 @@ static void multiply_block(const void *job, int64_t index, vec *room) {
   real *result = (slice ? t->later_slices : t->results) +
                  ((slice ? slice - 1 : matrix) * t->m + row) * t->n + column;
 
-  vec *ragged = room + step * TILE_VECTORS; // the last panel's sums, if they end within a vector
+  vec *ragged = scratch + step * TILE_VECTORS; // the last panel's sums, if they end within a vector
   for (int64_t k = first; k < end; k += step) {
     for (int64_t j = 0; j < columns; j += TILE_COLUMNS) {
       const int64_t width = gann_min(TILE_COLUMNS, columns - j);
@@ -123,9 +123,9 @@ static void multiply_block(const void *job, int64_t index, vec *room) {
                                     .terms = &(tile_term){0, 0},
                                     .term_count = 1,
                                     .accumulate = k > first};
-      pack_panel(room, right + k * b->strides[1] + j * b->strides[2], b, product.depth, width);
+      pack_panel(scratch, right + k * b->strides[1] + j * b->strides[2], b, product.depth, width);
       tile_multiply(&product, is_whole ? result + j : (real *)ragged, left + k * a->strides[2],
-                    (const real *)room);
+                    (const real *)scratch);
       if (is_whole || k + step < end) continue;
       for (int64_t i = 0; i < rows; i++)
         for (int64_t v = 0; v < vectors; v++)

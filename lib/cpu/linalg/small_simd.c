@@ -26,19 +26,19 @@ GANN_INLINE bool team_any(bool condition) { return condition; }
 
 #include "linalg/routines.h"
 
-static void run_group(const void *job, int64_t group, vec *room) {
+static void run_group(const void *job, int64_t group, vec *scratch) {
   const gann_routine_batch *batch = job;
   const int64_t first = group * LANES, items = gann_min(LANES, batch->count - first);
   const bool reads_all = batch->routine == GANN_SUBSTITUTE;
-  vec *arrays[GANN_ROUTINE_ARRAYS] = {room};
+  vec *arrays[GANN_ROUTINE_ARRAYS] = {scratch};
   for (int i = 0; i < GANN_ROUTINE_ARRAYS && batch->arrays[i]; i++) {
     const int64_t size = batch->sizes[i];
-    arrays[i] = room;
-    room += size;
+    arrays[i] = scratch;
+    scratch += size;
     if (i == 0 || reads_all)
       lanes_load(arrays[i], 1, (real *)batch->arrays[i] + first * size, size, items, size);
   }
-  run_routine(batch, arrays, room);
+  run_routine(batch, arrays, scratch);
   for (int i = 0; i < (reads_all ? 1 : GANN_ROUTINE_ARRAYS) && batch->arrays[i]; i++) {
     const int64_t size = batch->sizes[i];
     lanes_store((real *)batch->arrays[i] + first * size, arrays[i], 1, size, items, size);
@@ -46,10 +46,10 @@ static void run_group(const void *job, int64_t group, vec *room) {
 }
 
 static gann_status routine(const gann_routine_batch *batch) {
-  int64_t room_size = gann_routine_scratch(batch);
-  for (int i = 0; i < GANN_ROUTINE_ARRAYS; i++) room_size += batch->sizes[i];
+  int64_t scratch_size = gann_routine_scratch(batch);
+  for (int i = 0; i < GANN_ROUTINE_ARRAYS; i++) scratch_size += batch->sizes[i];
   const int64_t passes = batch->routine >= GANN_EIGH ? 32 : 1;
-  return lanes_for_each(run_group, batch, gann_ceil_div(batch->count, LANES), room_size,
+  return lanes_for_each(run_group, batch, gann_ceil_div(batch->count, LANES), scratch_size,
                         batch->sizes[0] * (passes * batch->n + LANES));
 }
 

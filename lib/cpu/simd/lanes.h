@@ -44,22 +44,22 @@ static inline void lanes_store(real *to, const vec *from, int64_t step, int64_t 
   }
 }
 
-typedef void lanes_task(const void *job, int64_t index, vec *room);
+typedef void lanes_task(const void *job, int64_t index, vec *scratch);
 
 static inline void lanes_run_share(lanes_task *task, const void *job, int64_t first, int64_t end,
-                                   vec *room) {
-  for (int64_t index = first; index < end; index++) task(job, index, room);
+                                   vec *scratch) {
+  for (int64_t index = first; index < end; index++) task(job, index, scratch);
 }
 
-// Runs `count` tasks, each with `room_size` vectors to work in. `work` is one task's, as
+// Runs `count` tasks, each with `scratch_size` vectors to work in. `work` is one task's, as
 // gann_threads_for counts it.
 static inline gann_status lanes_for_each(lanes_task *task, const void *job, int64_t count,
-                                         int64_t room_size, int64_t work) {
+                                         int64_t scratch_size, int64_t work) {
   const int threads = (int)gann_min(count, gann_threads_for(count * work));
-  GANN_AUTO_FREE vec *room = NULL;
-  GANN_ALLOC(room, threads * room_size);
+  GANN_AUTO_FREE vec *scratch = NULL;
+  GANN_ALLOC(scratch, threads * scratch_size);
   GANN_PARALLEL_FOR(threads, i, threads,
                     lanes_run_share(task, job, count * i / threads, count * (i + 1) / threads,
-                                    room + i * room_size));
+                                    scratch + i * scratch_size));
   return GANN_OK;
 }

@@ -4,9 +4,12 @@
 #include "cpu/tensor/kernels.h"
 #include "ops/rearrange.h"
 
-// In elements: a copy of up to MOST_COPIED stays on one thread, and one of LEAST_COPIED repays its
-// setting up. A band of BAND stays in the second-level cache.
-enum { LEAST_COPIED = 2048, MOST_COPIED = 32768, BAND = 32768 };
+// Sizes in elements.
+enum {
+  LEAST_COPIED = 2048, // a smaller copy takes longer to set up than to run
+  MOST_COPIED = 32768, // a larger one would start threads of its own
+  BAND = 32768,        // fits the second-level cache
+};
 
 static gann_status run_band(gann_passes *passes, const gann_tensor *out, const gann_tensor *x,
                             const void *attributes, int axis, int64_t first, int64_t height) {

@@ -54,10 +54,6 @@ gann_visitor *gann_unary_visitor(gann_dtype dtype) {
                                  : gann_typed_loops_for(dtype)->integer_unary;
 }
 
-gann_visitor *gann_unary_gradient_visitor(gann_dtype dtype) {
-  return is_plain() ? plain_unary_backward : GANN_PICK(gann_unary_loops, dtype)->gradient;
-}
-
 gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype) {
   bool floating = gann_is_floating(dtype);
   if (is_plain()) return floating ? plain_binary : integer_binary;
@@ -84,8 +80,9 @@ static gann_status unary(const gann_tensor *out, const gann_unary_function *f,
 static gann_status unary_backward(const gann_tensor *out, const gann_unary_function *f,
                                   const gann_tensor *grad, const gann_tensor *point) {
   gann_unary_function function = rounded_for(out->dtype, *f);
-  gann_map(unary_cost(f->op), gann_unary_gradient_visitor(out->dtype), &function,
-           GANN_OPERANDS(out, grad, point));
+  gann_map(unary_cost(f->op),
+           is_plain() ? plain_unary_backward : GANN_PICK(gann_unary_loops, out->dtype)->gradient,
+           &function, GANN_OPERANDS(out, grad, point));
   return GANN_OK;
 }
 

@@ -70,7 +70,8 @@ static void narrow_walk(indexed_walk *walk, int axis, int64_t start, int64_t len
   walk->indexed = gann_borrow_narrowed(&walk->indexed, axis, start, length);
 }
 
-// Axes that are dense in both tensors, and under one index, leave the walk and make up the slices.
+// Takes out of the walk the innermost axes that are contiguous in both tensors and along which the
+// index is constant. Each index then moves a whole slice at once.
 static void widen_slices(indexed_walk *walk, int indexed_axis) {
   int order[GANN_MAX_DIMS];
   gann_memory_order(order, &walk->values);
@@ -89,7 +90,7 @@ static void widen_slices(indexed_walk *walk, int indexed_axis) {
 // Longer lines are left to the walk, which can share one between threads.
 enum { LONGEST_LINE = 1024 };
 
-// An indexed axis that is dense in all three tensors leaves the walk too.
+// Takes the indexed axis out of the walk too, if it is contiguous in all three tensors.
 static void take_lines(indexed_walk *walk, int axis) {
   int64_t length = walk->values.shape.sizes[axis];
   if (walk->shared.width > 1 || walk->shared.stride != 1 || walk->values.strides[axis] != 1 ||

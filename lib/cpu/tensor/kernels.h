@@ -6,7 +6,3 @@
 
 gann_status gann_cpu_fill(const gann_tensor *out, double value);
 gann_status gann_cpu_copy(const gann_tensor *out, const gann_tensor *x);
-gann_status gann_cpu_gather(const gann_tensor *out, const gann_tensor *x, int axis,
-                            const gann_tensor *indices);
-gann_status gann_cpu_scatter(const gann_tensor *out, const gann_tensor *source, int axis,
-                             const gann_tensor *indices, bool add);

@@ -54,5 +54,4 @@ static inline void gann_convert_doubles(const gann_tensor *out, int64_t first, d
 // The loops that the unary and binary kernels run, for kernels that apply a function on the way.
 // At GANN_PLAIN they are the plain visitors, which take any steps.
 gann_visitor *gann_unary_visitor(gann_dtype dtype);
-gann_visitor *gann_unary_gradient_visitor(gann_dtype dtype);
 gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype);

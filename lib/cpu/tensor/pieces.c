@@ -11,7 +11,7 @@ static void fit(gann_pieces *table, double (*function)(double), int terms) {
   for (int i = 0; i <= last; i++) nodes[i] = cos(M_PI * (i + 0.5) / terms) / 2;
   for (int piece = 0; piece < GANN_PIECES; piece++) {
     for (int i = 0; i <= last; i++) c[i] = function((piece + nodes[i]) / GANN_PIECES_PER_UNIT);
-    // Newton's divided differences, and then his form multiplied out (Bjorck and Pereyra).
+    // Newton's divided differences, converted to the coefficients of powers (Bjorck and Pereyra).
     for (int k = 1; k <= last; k++)
       for (int i = last; i >= k; i--) c[i] = (c[i] - c[i - 1]) / (nodes[i] - nodes[i - k]);
     for (int k = last - 1; k >= 0; k--)

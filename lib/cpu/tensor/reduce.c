@@ -166,20 +166,20 @@ static gann_status fold_in_parts(const reduction *job, const gann_tensor *out, i
   int axis = threads > 1 ? axis_to_cut(x, NULL, threads) : -1;
   int64_t size = axis < 0 ? 1 : x->shape.sizes[axis], length = gann_ceil_div(size, threads);
   int64_t parts = gann_ceil_div(size, length), count = gann_numel(out);
-  int64_t room = gann_round_up(count, 8); // whole cache lines
+  int64_t pitch = gann_round_up(count, 8); // whole cache lines
   GANN_AUTO_FREE int64_t *memory = NULL;
-  GANN_ALLOC(memory, parts * room);
+  GANN_ALLOC(memory, parts * pitch);
   gann_storage storage = {.data = memory};
   const gann_tensor totals = lay_out_totals(job, &storage, &out->shape);
   GANN_PARALLEL_FOR((int)parts, part, parts, ({
                       gann_tensor own = totals;
-                      own.offset = part * room;
+                      own.offset = part * pitch;
                       fold_stretch(job, &own, (stretch){axis, part * length, length});
                     }));
   gann_combiner combiner = job->combiner == GANN_COMBINE_SQUARES ? GANN_COMBINE_SUM : job->combiner;
   for (int64_t part = 1; part < parts; part++)
     for (int64_t i = 0; i < count; i++)
-      merge(combiner, memory + i, memory + part * room + i, totals.dtype);
+      merge(combiner, memory + i, memory + part * pitch + i, totals.dtype);
   return gann_cpu_copy(out, &totals);
 }
 
@@ -201,12 +201,12 @@ static gann_status fold_in_slabs(const reduction *job, const gann_tensor *out, i
   int64_t size = out->shape.sizes[axis], share = gann_ceil_div(size, threads);
   int64_t slice = gann_numel(out) / size;
   int64_t length = gann_min(share, gann_max(1, CACHED_TOTALS / slice));
-  int64_t parts = gann_ceil_div(size, share), room = gann_round_up(length * slice, 8);
+  int64_t parts = gann_ceil_div(size, share), pitch = gann_round_up(length * slice, 8);
   GANN_AUTO_FREE int64_t *memory = NULL;
-  GANN_ALLOC(memory, parts * room);
+  GANN_ALLOC(memory, parts * pitch);
   GANN_PARALLEL_FOR(
       (int)parts, part, parts,
-      fold_slabs(job, out, memory + part * room, (stretch){axis, part * share, share}, length));
+      fold_slabs(job, out, memory + part * pitch, (stretch){axis, part * share, share}, length));
   return GANN_OK;
 }
 

@@ -189,11 +189,12 @@ static const real_bits *sort_by_radix(entries from, entries to) {
 
 static void select_ranks(const gann_panel *panel, const void *context) {
   const gann_selection *selection = context;
-  const int64_t room = gann_select_scratch(panel->length, sizeof(real)) / 4 / (int64_t)sizeof(real);
+  const int64_t capacity =
+      gann_select_scratch(panel->length, sizeof(real)) / 4 / (int64_t)sizeof(real);
   real_bits *memory = panel->scratch;
-  const entries spare = {memory + 2 * room, memory + 3 * room, 0};
+  const entries spare = {memory + 2 * capacity, memory + 3 * capacity, 0};
   for (int64_t line = 0; line < panel->width; line++) {
-    entries e = {memory, memory + room, panel->length};
+    entries e = {memory, memory + capacity, panel->length};
     ranks wanted = {selection->first, panel->out_length};
     make_keys(&e, gann_panel_at(panel, 1, line, 0), panel->dtype, selection->descending);
     drop_above_bound(&e, wanted.first + wanted.count, spare);
