@@ -164,6 +164,56 @@ describe('the tuned linear kernels', function()
     end)
   end
 
+  -- The paths with a forward kernel alone. Each draws its layers, a list of modules and the shape of its input.
+  local FORWARD_DRAWS = {
+    ['depthwise stencils'] = function()
+      local options = { strides = random(2), padding = either('same', random(2, 6)), bias_initializer = normal }
+      return upstride.type0, { upstride.type0.DepthwiseConv2D(either(3, 5), options) },
+        { random(3), random(17, 50), random(12), random(30) }
+    end,
+    ['images of few channels'] = function(layers)
+      local options = {
+        strides = { random(3), random(2) },
+        dilation_rate = { random(2), 1 },
+        padding = either('same', { { random(2, 5), 2 }, { random(0, 4), random(0, 4) } }),
+        bias_initializer = normal,
+      }
+      local conv = layers.Conv2D(random(14, 20 + 100 / layers.algebra.size), { random(3), random(2, 3) }, options)
+      return upstride.type0, { layers.TF2Upstride(), conv }, { random(2), random(3), random(7), random(40, 70) }
+    end,
+    ['few outputs'] = function(layers)
+      local dense = layers.Dense(random(3), { bias_initializer = normal })
+      return layers, { dense, either(layers.Upstride2TF(), nil) }, { random(16, 600), random(33, 70) }
+    end,
+    ['rectified inputs'] = function()
+      local dense = upstride.type0.Dense(either(128, random(100, 260)), { bias_initializer = normal })
+      return upstride.type0, { nn.Threshold(0.8, 0), dense }, { random(64, 300), either(128, random(16, 150)) }
+    end,
+  }
+  for subject, draw in pairs(FORWARD_DRAWS) do
+    it('match the plain ones on ' .. subject, function()
+      for seed = 1, 8 do
+        support.assertTunedMatchesPlain(function()
+          math.randomseed(seed)
+          local layers, modules, shape = draw(SPACES[seed % #SPACES + 1])
+          local model = nn.Sequential(unpack(modules)):add(seed % 3 == 0 and nn.Tanh() or nn.LeakyReLU(seed % 2 / 4))
+          local x = gann.randn(shape[1] * layers.algebra.size, unpack(shape, 2))
+          return { gann.predict(model, x), gann.predict(model:double(), x:double()):float() }
+        end, 2e-5, seed)
+      end
+    end)
+  end
+
+  it('skip no zero that meets an infinite weight, and no NaN', function()
+    local layer, x = nn.Linear(64, 128), gann.zeros(80, 64)
+    x[{ 7, 3 }] = 0 / 0
+    local y = gann.predict(layer, x)
+    assert.equal(128, y:ne(y):long():sum():item())
+    gann.noGrad(function() layer.weight[{ 5, 9 }] = math.huge end)
+    y = gann.predict(layer, x)
+    assert.equal(128 + 79, y:ne(y):long():sum():item())
+  end)
+
   it('give the same bits each time', function()
     support.with({ threads = 3 }, function()
       local model, x = upstride.type2.Conv2D(16, 3), gann.randn(4 * 6, 16, 18, 18)

@@ -15,6 +15,10 @@ local CASES = {
   ['windows'] = { upstride.type0, 'Conv2D', { 40, { 1, 3 }, { groups = 2 } }, { 2, 6, 5, 9 } },
   ['a halved kernel'] = { upstride.type0, 'Conv2D', { 32, 7, SAME }, { 1, 8, 16, 16 } },
   ['depthwise runs'] = { upstride.type1, 'DepthwiseConv2D', { 3, SAME }, { 2, 19, 5, 6 } },
+  ['a depthwise stencil'] = { upstride.type0, 'DepthwiseConv2D', { 3, SAME }, { 2, 19, 5, 6 } },
+  ['one channel'] = { upstride.type0, 'Conv2D', { 11, 3, { strides = 2 } }, { 2, 1, 5, 45 } },
+  ['one output'] = { upstride.type0, 'Dense', { 1 }, { 521, 30 } },
+  ['an input of few values'] = { upstride.type0, 'Dense', { 61 }, { 70, 67 }, density = 0.2 },
   ['folded blades'] = { upstride.type2, 'Conv2D', { 3, 3, SAME }, { 2, 2, 13, 12 } },
   ['paired tiles'] = { upstride.type3, 'Conv2D', { 7, 3, SAME }, { 2, 8, 13, 12 }, single = true },
   ['paired windows'] = { upstride.type2, 'Conv2D', { 8, 2, { strides = 2 } }, { 3, 7, 18, 20 }, single = true },
@@ -44,6 +48,7 @@ describe('steps after a product', function()
       local layers, name, arguments, shape = unpack(case)
       local blades, layer = layers.algebra.size, layers[name](unpack(arguments)):to(dtype)
       local x = draw(blades * shape[1], unpack(shape, 2))
+      steps.thin(x, case.density)
       local y = gann.predict(layer, x)
       local residual, stacked = draw(y:size()), y:reshape(blades, shape[1], y:size(2), -1)
       for _, sources in ipairs { 1, blades } do

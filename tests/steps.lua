@@ -32,6 +32,11 @@ function steps.separately(y, list, operand)
   return list.slope and core.unary(C.GANN_RECTIFY, y, list.slope, 0) or y
 end
 
+--- Leaves about `density` of x's elements, if that is given, and makes the rest zeros.
+function steps.thin(x, density)
+  if density then gann.noGrad(x.cmul, x, gann.rand(x:size()):lt(density):typeAs(x)) end
+end
+
 --- The output, with and without recording, and all gradients. `case` holds the layers, a layer's name and arguments,
 --- and the shape of one blade of its input.
 function steps.run(case, list, fused, dtype, device)
@@ -40,6 +45,7 @@ function steps.run(case, list, fused, dtype, device)
   gann.manualSeed(1)
   local layer = layers[name](unpack(arguments)):to(dtype or 'float64', device)
   local x = draw(layers.algebra.size * shape[1], unpack(shape, 2))
+  steps.thin(x, case.density)
   local size = layer(x):size()
   local operand = list.broadcasts and draw(size[#size]) or draw(size)
   gann.noGrad(function() layer.bias:copy(gann.randn(layer.bias:size())) end)

@@ -1,6 +1,7 @@
 // Chooses the tuned path for a convolution.
 #include "core/memory.h"
 #include "cpu/linear/engine.h"
+#include "cpu/linear/forward.h"
 #include "cpu/linear/packing.h"
 
 // In the units of gann_plan_cycles. BLAS copies the weights too, but at a third of the cost.
@@ -90,6 +91,22 @@ static bool lacks_terms(const gann_convolution *conv, int pairs) {
   return gann_conv_table_scheme(conv)->product_count < pairs;
 }
 
+// The cheapest path with a forward kernel alone, if the call is one and that takes fewer `cycles`.
+static const gann_linear_kernels *forward_path_within(double cycles, const gann_convolution *conv,
+                                                      factors f) {
+  const forward_path *const paths[] = {
+      &GANN_VARIANT(gann_stencil_path), &GANN_VARIANT(gann_direct_path),
+      &GANN_VARIANT(gann_dots_path), &GANN_VARIANT(gann_sparse_path)};
+  const gann_linear_kernels *best = NULL;
+  for (size_t n = 0; !f.grad_y && n < sizeof paths / sizeof(void *); n++) {
+    double own = paths[n]->cycles(conv, gann_data(f.x));
+    if (own >= cycles) continue;
+    cycles = own;
+    best = &paths[n]->kernels;
+  }
+  return best;
+}
+
 // Also writes a pointwise convolution as a dense layer, whose cells are all alike.
 static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   int64_t width = gann_max(conv->inputs, conv->outputs);
@@ -106,9 +123,16 @@ static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   }
   const gann_linear_kernels *narrower = VARIANT_FOR(gann_tuned_linear, conv->groups * width);
   if (narrower != &GANN_VARIANT(gann_tuned_linear)) return narrower;
-  if (gann_is_depthwise(conv)) return &GANN_VARIANT(gann_depthwise_linear);
+  if (gann_is_depthwise(conv)) {
+    const gann_linear_kernels *stencil = forward_path_within(INFINITY, conv, f);
+    return stencil ? stencil : &GANN_VARIANT(gann_depthwise_linear);
+  }
   double direct = gann_plan_cycles(conv, MACHINE), halved = halved_cycles(conv);
-  if (has_few_cells(conv) && stacked_cycles(conv) < fmin(direct, halved)) {
+  double stacked = has_few_cells(conv) ? stacked_cycles(conv) : INFINITY;
+  const gann_linear_kernels *forward =
+      forward_path_within(fmin(stacked, fmin(direct, halved)), conv, f);
+  if (forward) return forward;
+  if (stacked < fmin(direct, halved)) {
     bool pads = f.grad_y && lacks_terms(conv, conv->x_blades * conv->algebra->blades);
     if (!pads || are_finite(f)) return &GANN_VARIANT(gann_stacked_linear);
   }

@@ -4,7 +4,7 @@
 // A sweep computes y from x, or x's gradient from y's. The cells of a row fall into runs
 // that use the same taps, and within a run nothing is checked.
 #include "core/memory.h"
-#include "cpu/linear/output.h"
+#include "cpu/linear/forward.h"
 #include "cpu/linear/packing.h"
 #include "cpu/simd/tile.h"
 #include "cpu/tasks.h"
@@ -382,7 +382,7 @@ static gann_status run_job(job j, real *grad_weight) {
   int64_t work = gann_output_cells(s->conv) * gann_ceil_div(s->channels, LANES) * s->term_count *
                  gann_min(s->taps, 64);
   int threads = gann_threads_for(work);
-  j.tasks = threads * (threads == 1 ? 1 : gann_max(1, gann_min(work / threads >> 20, 4)));
+  j.tasks = gann_tasks_for(threads, work);
   GANN_AUTO_FREE tap_offsets *taps = NULL;
   GANN_AUTO_FREE real *sums = NULL;
   int64_t size = packed_size(s);

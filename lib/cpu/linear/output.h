@@ -48,15 +48,22 @@ static inline ending ending_of(const gann_convolution *conv, const real *y,
 // The same for one vector of channels, in one blade or a pair.
 typedef struct channel_ending {
   vec scale, shift;
+  vec floor; // 0 for a ReLU, and otherwise -infinity
   const real *residual;
   int64_t gap; // of the residual's lanes
   real slope;
+  bool leaks; // the slope is neither 0 nor 1
 } channel_ending;
 
 // The pair's second blade is `apart` after the first, and its part of y is `lanes.gap` after.
 GANN_INLINE channel_ending pair_ending_at(const ending *end, int64_t blade, int64_t apart,
                                           int64_t channel, lane_map lanes) {
-  channel_ending own = {vec_splat(1), {0}, end->residual, lanes.gap, end->slope};
+  channel_ending own = {.scale = vec_splat(1),
+                        .floor = vec_splat(end->slope == 0 ? 0 : -INFINITY),
+                        .residual = end->residual,
+                        .gap = lanes.gap,
+                        .slope = end->slope,
+                        .leaks = end->slope != 0 && end->slope != 1};
   lanes.gap = lanes.gap ? apart * end->channels : 0;
   if (end->bias) own.shift = load_lanes(end->bias + blade * end->channels + channel, lanes);
   if (!end->affine) return own;
@@ -76,7 +83,7 @@ GANN_INLINE channel_ending ending_at(const ending *end, int64_t blade, int64_t c
 GANN_INLINE vec end_vector(channel_ending end, vec v, int64_t at, int64_t count) {
   v = v * end.scale + end.shift;
   if (end.residual) v += load_lanes(end.residual + at, (lane_map){count, end.gap});
-  return end.slope == 1 ? v : vec_rectify(v, v, end.slope);
+  return __builtin_expect(end.leaks, 0) ? vec_rectify(v, v, end.slope) : vec_max(end.floor, v);
 }
 
 // Runs the steps from `first` on, on some cells of y, counted through the batch, in all blades and

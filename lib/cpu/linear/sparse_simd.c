@@ -1,0 +1,192 @@
+// A real dense layer that skips the zeros of x. Each other element adds a multiple of a row of the
+// weights to a row of y. That takes a load for each multiply-add, so the weights are cut into
+// panels that stay in the first-level cache while a block of rows goes by.
+#include <unistd.h>
+
+#include "cpu/linear/forward.h"
+#include "cpu/linear/matrices.h"
+#include "cpu/linear/outliers.h"
+#include "cpu/linear/packing.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/tasks.h"
+
+enum {
+  VECTORS = 8, // across a panel: enough sums to hide their latency
+  COLUMNS = VECTORS * LANES,
+  MOST_DEPTH = 64, // the bits of a mask
+  BLOCK_ROWS = 128,
+  LEAST_ROWS = 64, // to pay for bringing each panel into the cache
+};
+
+typedef struct job {
+  const gann_convolution *conv;
+  const real *x;
+  const real *weights; // (panels, inputs, COLUMNS)
+  real *y;
+  ending end;
+  uint64_t kept; // all ones if zeros count, since some weight is infinite or NaN
+  int64_t depth; // of a panel
+  int64_t tasks;
+  bool failed;
+} job;
+
+// A bit for each lane that is not zero. NaN is not.
+GANN_INLINE uint64_t nonzero_lanes(vec v) {
+#if GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return _mm512_cmpneq_ps_mask(v, (vec){0});
+#elif defined(VEC_NATIVE)
+  return VEC_NATIVE(movemask)((vec)(v != 0));
+#else
+  uint64_t bits = 0;
+  for (int i = 0; i < LANES; i++) bits |= (uint64_t)(v[i] != 0) << i;
+  return bits;
+#endif
+}
+
+GANN_INLINE uint64_t nonzero_elements(const real *x, int64_t count) {
+  uint64_t bits = 0;
+  GANN_UNROLL for (int i = 0; i < MOST_DEPTH; i += LANES) {
+    if (i < count) bits |= nonzero_lanes(vec_load_up_to(x + i, count - i)) << i;
+  }
+  return bits;
+}
+
+// Multiplies some rows of x by the panel that starts at `input` and `output`. The sums wait in
+// `partial` for the next panel down, and the last writes them to y.
+GANN_INLINE void multiply_panel(const job *j, vec *partial, gann_span rows, int64_t input,
+                                int64_t output, int64_t depth, int64_t columns, bool is_last) {
+  const int64_t inputs = j->conv->inputs, outputs = j->conv->outputs;
+  const real *panel = j->weights + output * inputs + input * COLUMNS;
+  const real *x = j->x + rows.first * inputs + input;
+  const uint64_t kept = j->kept >> (MOST_DEPTH - depth);
+  channel_ending ends[VECTORS];
+  for (int64_t v = 0; is_last && v * LANES < columns; v++)
+    ends[v] = ending_at(&j->end, 0, output + v * LANES, columns - v * LANES);
+
+  uint64_t next = nonzero_elements(x, depth);
+  for (int64_t row = rows.first; row < rows.end; row++, x += inputs, partial += VECTORS) {
+    uint64_t left = next | kept;
+    if (row + 1 < rows.end) next = nonzero_elements(x + inputs, depth);
+    const int64_t at = row * outputs + output;
+    vec sums[VECTORS];
+    GANN_UNROLL for (int v = 0; v < VECTORS; v++) sums[v] = input > 0 ? partial[v] : (vec){0};
+    for (; left; left &= left - 1) {
+      const int64_t k = __builtin_ctzll(left);
+      const real *weights = panel + k * COLUMNS;
+      const vec factor = vec_splat(x[k]);
+      GANN_UNROLL for (int64_t v = 0; v < VECTORS; v++) sums[v] +=
+          factor * vec_load(weights + v * LANES);
+    }
+    GANN_UNROLL for (int64_t v = 0; v < VECTORS; v++) {
+      const int64_t lanes = columns - v * LANES, to = at + v * LANES;
+      if (!is_last)
+        partial[v] = sums[v];
+      else if (lanes > 0)
+        store_ended(j->y, ends[v], sums[v], to, lanes);
+    }
+  }
+}
+
+static void multiply_block(const job *shared, vec *partial, gann_span rows) {
+  const job own = *shared, *j = &own; // which the stores cannot change
+  for (int64_t output = 0; output < j->conv->outputs; output += COLUMNS) {
+    const int64_t columns = gann_min(COLUMNS, j->conv->outputs - output);
+    int64_t input = 0;
+    for (; input + j->depth < j->conv->inputs; input += j->depth) {
+      if (j->depth == MOST_DEPTH)
+        multiply_panel(j, partial, rows, input, output, MOST_DEPTH, COLUMNS, false);
+      else
+        multiply_panel(j, partial, rows, input, output, MOST_DEPTH / 2, COLUMNS, false);
+    }
+    const int64_t depth = j->conv->inputs - input;
+    if (depth == MOST_DEPTH && columns == COLUMNS)
+      multiply_panel(j, partial, rows, input, output, MOST_DEPTH, COLUMNS, true);
+    else
+      multiply_panel(j, partial, rows, input, output, depth, columns, true);
+  }
+  GANN_VARIANT(gann_finish_cells)(j->conv, j->y, j->end.steps, rows);
+}
+
+static void run_task(void *context, int64_t task) {
+  job *j = context;
+  gann_span rows = gann_share((gann_span){0, j->conv->batch}, task, j->tasks);
+  int64_t blocks = gann_ceil_div(rows.end - rows.first, BLOCK_ROWS);
+  vec *partial = gann_begin_scratch((int64_t)sizeof(vec) * BLOCK_ROWS * VECTORS);
+  if (!partial) __atomic_store_n(&j->failed, true, __ATOMIC_RELAXED);
+  for (int64_t b = 0; partial && b < blocks; b++)
+    multiply_block(j, partial, gann_share(rows, b, blocks));
+  gann_end_scratch();
+}
+
+// One more element follows the panels, which is 1 if they are all finite.
+static gann_status make_panels(gann_tensor *out, const gann_tensor *weight, const void *context) {
+  const gann_convolution *conv = context;
+  int64_t inputs = conv->inputs, columns = gann_round_up(conv->outputs, COLUMNS);
+  GANN_TRY(gann_new(out, weight, GANN_SHAPE(columns * inputs + 1)));
+  real *panels = gann_data(out);
+  for (int64_t o = 0; o < columns; o += LANES) {
+    int64_t count = gann_max(0, gann_min(LANES, conv->outputs - o));
+    lanes_load((vec *)(panels + (o - o % COLUMNS) * inputs + o % COLUMNS), VECTORS,
+               (const real *)gann_data(weight) + (count > 0 ? o : 0) * inputs, inputs, count,
+               inputs);
+  }
+  panels[columns * inputs] = GANN_VARIANT(gann_all_finite)(weight);
+  return GANN_OK;
+}
+
+// The share of x that is not zero, from vectors that lie evenly but with no period.
+static double density_of(const real *x, int64_t count) {
+  enum { SAMPLES = 512 / LANES };
+  int64_t found = 0, vectors = count / LANES;
+  for (uint32_t n = 1; n <= SAMPLES; n++) {
+    int64_t vector = (int64_t)(0x1p-32 * (n * 0x9E3779B9U) * (double)vectors);
+    found += __builtin_popcountll(nonzero_lanes(vec_load(x + vector * LANES)));
+  }
+  return (double)found / (SAMPLES * LANES);
+}
+
+static double cycles_at(const gann_convolution *conv, double density) {
+  return (double)gann_ceil_div(conv->outputs, COLUMNS) * (double)conv->inputs *
+             ((double)conv->batch * (4.8 * density + 0.5) + 5 * VECTORS) +
+         (double)(conv->outputs * (conv->inputs / 2 + 2 * conv->batch / LANES));
+}
+
+static double cycles(const gann_convolution *conv, const real *x) {
+  bool fits = gann_is_dense(conv) && conv->algebra->blades == 1 && conv->batch >= LEAST_ROWS &&
+              conv->inputs >= LANES && conv->outputs > COLUMNS / 2 && !may_round_factors();
+  return fits ? cycles_at(conv, density_of(x, conv->batch * conv->inputs)) : INFINITY;
+}
+
+// A panel takes at most two thirds of the first-level cache.
+static int64_t panel_depth(void) {
+  static int64_t depth;
+  if (__atomic_load_n(&depth, __ATOMIC_RELAXED) == 0) {
+    int64_t bytes = gann_max(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
+    bool fits = 3L * MOST_DEPTH * VECTORS * GANN_VECTOR_BYTES <= 2 * bytes;
+    __atomic_store_n(&depth, fits ? MOST_DEPTH : MOST_DEPTH / 2, __ATOMIC_RELAXED);
+  }
+  return __atomic_load_n(&depth, __ATOMIC_RELAXED);
+}
+
+static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
+                            const gann_tensor *x, const gann_tensor *weight,
+                            const gann_tensor *bias_or_null) {
+  GANN_AUTO gann_tensor panels = {0};
+  GANN_TRY(
+      GANN_VARIANT(gann_packed_weight)(&panels, weight, &(packing){make_panels, conv, {0}}, conv));
+  const real *weights = gann_data(&panels);
+  int64_t work = (int64_t)cycles_at(conv, 0.5);
+  int threads = gann_threads_for(work);
+  job j = {.conv = conv,
+           .x = gann_data(x),
+           .weights = weights,
+           .y = gann_data(y),
+           .end = ending_of(conv, gann_data(y), gann_data_or_null(bias_or_null)),
+           .kept = weights[gann_numel(&panels) - 1] == 0 ? UINT64_MAX : 0,
+           .depth = panel_depth(),
+           .tasks = gann_tasks_for(threads, work)};
+  gann_run_tasks(threads, j.tasks, run_task, &j);
+  return j.failed ? GANN_FAIL(GANN_NO_MEMORY, "out of memory for a dense layer's sums") : GANN_OK;
+}
+
+const forward_path GANN_VARIANT(gann_sparse_path) = {cycles, {convolve, NULL}};
