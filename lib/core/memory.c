@@ -1,4 +1,5 @@
-// Blocks come in four sizes an octave, and freed ones wait in a list for each size.
+// Blocks come in four sizes an octave, and freed ones wait in a list for each size. The lists are
+// on shelves: a common one, and one for each thread that does repeated work (see threads.h).
 #include "core/memory.h"
 
 #include <pthread.h>
@@ -7,8 +8,10 @@
 #include <unistd.h>
 
 #include "core/derived.h"
+#include "core/threads.h"
 
 enum { ALIGNMENT = 64, PAGE = 4096, CLASS_COUNT = 160, CLASSES_PER_OCTAVE = 4 };
+enum { COMMON = 0, OWN_SHELVES = 256 }; // further threads share them
 
 #define MEGABYTE ((int64_t)1 << 20)
 #define LARGEST_BLOCK ((int64_t)1 << 46)
@@ -25,16 +28,43 @@ enum { ALIGNMENT = 64, PAGE = 4096, CLASS_COUNT = 160, CLASSES_PER_OCTAVE = 4 };
 typedef struct block_header {
   _Alignas(ALIGNMENT) struct block_header *next;
   int size_class;
+  int shelf; // of the thread that took it
 } block_header;
+
+typedef struct block_list {
+  block_header *first;
+  uint64_t last_use;
+} block_list;
 
 static struct {
   pthread_mutex_t lock;
-  block_header *blocks[CLASS_COUNT];
-  uint64_t last_use[CLASS_COUNT], clock;
+  uint64_t clock;
+  int64_t owners; // how many threads have been given a shelf
   int64_t bytes, peak_in_use;
   char *region; // what is left of the latest mapping
   size_t region_size;
 } cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static block_list shelves[1 + OWN_SHELVES][CLASS_COUNT]; // under the cache's lock
+
+// The calling thread's repeated work.
+static _Thread_local struct {
+  int depth, shelf;
+  uint64_t start; // by the cache's clock
+} repeated;
+
+static int current_shelf(void) { return repeated.depth > 0 ? repeated.shelf : COMMON; }
+
+uint64_t gann_begin_repeated_work(uint64_t start) {
+  if (repeated.depth++ > 0) return repeated.start;
+  pthread_mutex_lock(&cache.lock);
+  if (repeated.shelf == COMMON) repeated.shelf = 1 + (int)(cache.owners++ % OWN_SHELVES);
+  repeated.start = start > 0 ? start : ++cache.clock;
+  pthread_mutex_unlock(&cache.lock);
+  return repeated.start;
+}
+
+void gann_end_repeated_work(void) { repeated.depth--; }
 
 static int64_t bytes_in_use[GANN_DEVICE_COUNT];
 static int64_t byte_limit = -1, allocations_until_failure = -1;
@@ -79,40 +109,68 @@ static void *map_block(size_t size) {
   return block;
 }
 
-static block_header *pop(int size_class) {
-  block_header *block = cache.blocks[size_class];
-  cache.blocks[size_class] = block->next;
-  cache.bytes -= class_bytes(size_class);
+static block_header *pop(block_list *list) {
+  block_header *block = list->first;
+  if (!block) return NULL;
+  list->first = block->next;
+  cache.bytes -= class_bytes(block->size_class);
   return block;
 }
 
-// Frees the sizes that went unused for longest.
-static void evict_down_to(int64_t bytes) {
-  while (cache.bytes > bytes) {
-    int oldest = -1;
-    for (int c = 0; c < CLASS_COUNT; c++)
-      if (cache.blocks[c] && (oldest < 0 || cache.last_use[c] < cache.last_use[oldest])) oldest = c;
-    if (oldest < 0) return;
-    if (is_mapped(oldest))
-      munmap(pop(oldest), mapped_size(oldest));
+static int shelves_in_use(void) { return 1 + (int)gann_min(cache.owners, OWN_SHELVES); }
+
+// The list that has gone unused for longest, if its last use was before `time`.
+static block_list *oldest_list(uint64_t time) {
+  block_list *oldest = NULL;
+  for (int shelf = 0; shelf < shelves_in_use(); shelf++) {
+    for (block_list *list = shelves[shelf]; list < shelves[shelf] + CLASS_COUNT; list++) {
+      if (!list->first || list->last_use >= time) continue;
+      oldest = list;
+      time = list->last_use;
+    }
+  }
+  return oldest;
+}
+
+// Spares the lists that have been used since `time`.
+static void evict_down_to(int64_t bytes, uint64_t time) {
+  for (block_list *list = NULL; cache.bytes > bytes;) {
+    if (!list || !list->first) list = oldest_list(time);
+    if (!list) return;
+    block_header *block = pop(list);
+    if (is_mapped(block->size_class))
+      munmap(block, mapped_size(block->size_class));
     else
-      free(pop(oldest));
+      free(block);
   }
 }
 
-// A cached block of that size or, past a page, of up to twice it. Failing that, makes room for a
-// new one: memory in use and in the cache together stay within half as much again as the peak in
-// use.
-static block_header *take_cached(int size_class) {
-  block_header *block = NULL;
+// Repeated work takes a block of that very size, from its own shelf or the common one. Other work
+// takes one from any shelf, of up to twice the size if that is past a page.
+static block_header *find_cached(int size_class, int own_shelf) {
+  if (own_shelf != COMMON) {
+    block_header *block = pop(&shelves[own_shelf][size_class]);
+    return block ? block : pop(&shelves[COMMON][size_class]);
+  }
   int largest = size_class + (class_bytes(size_class) > PAGE ? CLASSES_PER_OCTAVE : 0);
+  for (int shelf = 0; shelf < shelves_in_use(); shelf++) {
+    for (int c = size_class; c <= largest; c++)
+      if (shelves[shelf][c].first) return pop(&shelves[shelf][c]);
+  }
+  return NULL;
+}
+
+// Failing a cached block, makes room for a new one: memory in use and in the cache together stay
+// within half as much again as the peak in use, but for what repeated work has just freed.
+static block_header *take_cached(int size_class) {
+  int shelf = current_shelf();
   pthread_mutex_lock(&cache.lock);
-  for (int c = size_class; !block && c <= largest; c++)
-    if (cache.blocks[c]) block = pop(c);
+  block_header *block = find_cached(size_class, shelf);
   if (!block) {
     int64_t in_use = gann_bytes_in_use(GANN_CPU) + class_bytes(size_class);
     int64_t peak = in_use > cache.peak_in_use ? in_use : cache.peak_in_use;
-    evict_down_to(peak + peak / 2 + 8 * MEGABYTE - in_use);
+    evict_down_to(peak + peak / 2 + 8 * MEGABYTE - in_use,
+                  shelf == COMMON ? UINT64_MAX : repeated.start);
   }
   pthread_mutex_unlock(&cache.lock);
   return block;
@@ -148,6 +206,7 @@ void *gann_alloc(int64_t count, size_t item_size) {
                    (double)count * (double)item_size / MEGABYTE);
     return NULL;
   }
+  block->shelf = current_shelf();
   gann_count_bytes(GANN_CPU, class_bytes(block->size_class));
   return block + 1;
 }
@@ -160,18 +219,18 @@ void gann_free(void *block) {
   gann_count_bytes(GANN_CPU, -bytes);
   pthread_mutex_lock(&cache.lock);
   if (in_use > cache.peak_in_use) cache.peak_in_use = in_use;
-  header->next = cache.blocks[size_class];
-  cache.blocks[size_class] = header;
-  cache.last_use[size_class] = ++cache.clock;
+  block_list *list = &shelves[repeated.depth > 0 ? header->shelf : COMMON][size_class];
+  header->next = list->first;
+  *list = (block_list){header, ++cache.clock};
   cache.bytes += bytes;
-  evict_down_to(CACHE_LIMIT);
+  evict_down_to(CACHE_LIMIT, UINT64_MAX);
   pthread_mutex_unlock(&cache.lock);
 }
 
 void gann_trim_cache(void) {
   gann_forget_all_derived();
   pthread_mutex_lock(&cache.lock);
-  evict_down_to(0);
+  evict_down_to(0, UINT64_MAX);
   cache.peak_in_use = 0;
   pthread_mutex_unlock(&cache.lock);
 }

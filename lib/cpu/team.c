@@ -1,11 +1,12 @@
 // Counts the cores that other programs keep busy. A thread that shares a core holds its team up
 // at every barrier, which costs far more than doing without it.
+#include <fcntl.h>
 #include <math.h>
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -21,19 +22,21 @@ static const double SLACK = 0.4;
 // The seconds that other programs have run on the given cores, less those that give way to this
 // one.
 static double others_seconds(const cpu_set_t *cores) {
-  FILE *stat = fopen("/proc/stat", "re");
-  if (!stat) return 0;
+  static char text[128 * CPU_SETSIZE]; // stdio would allocate a buffer in the midst of a kernel
+  int file = open("/proc/stat", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return 0;
+  text[gann_max(read(file, text, sizeof text - 1), 0)] = '\0';
+  close(file);
   bool is_nice = getpriority(PRIO_PROCESS, 0) > 0;
   int64_t ticks = 0;
-  char line[256], *field = NULL;
-  while (fgets(line, sizeof line, stat) && line[0] == 'c') { // "cpuN user nice system ..."
-    if (line[3] == ' ' || !CPU_ISSET(strtol(line + 3, &field, 10), cores)) continue;
+  // After a line of totals, each core has one: "cpuN user nice system ...".
+  for (char *field = text; (field = strstr(field, "\ncpu"));) {
+    if (!CPU_ISSET(strtol(field + 4, &field, 10), cores)) continue;
     for (int column = 0; column < 3; column++) {
       int64_t value = strtoll(field, &field, 10);
       if (column != 1 || is_nice) ticks += value;
     }
   }
-  (void)fclose(stat);
   struct timespec own;
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
   return (double)ticks / (double)sysconf(_SC_CLK_TCK) - (double)own.tv_sec -

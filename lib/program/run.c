@@ -199,33 +199,37 @@ static gann_status run_piece(gann_tensor **tensors, const gann_program *program,
   return run_batch(tensors, program, (const gann_tensor *const *)rows, end - start);
 }
 
-static bool run_piece_alone(gann_tensor **tensors, const gann_program *program,
-                            const gann_tensor *const *inputs, int64_t start, int64_t end) {
-  gann_status status = GANN_OK;
+// A batch that runs in pieces. `tensors` has `width` for each.
+typedef struct cut_batch {
+  const gann_program *program;
+  const gann_tensor *const *inputs;
+  gann_tensor **tensors;
+  int64_t pieces, width, samples;
+  uint64_t work; // see gann_begin_repeated_work
+  bool failed;
+} cut_batch;
+
+static void run_piece_alone(cut_batch *cut, int64_t piece) {
+  int64_t size = cut->samples / cut->pieces, longer = cut->samples % cut->pieces;
+  int64_t start = piece * size + gann_min(piece, longer), end = start + size + (piece < longer);
+  gann_begin_repeated_work(cut->work);
   gann_work_alone(true);
-  // A team of its own, so that a kernel's thread numbers and barriers are not the outer team's.
-#pragma omp parallel num_threads(1)
-  status = run_piece(tensors, program, inputs, start, end);
+  if (run_piece(cut->tensors + piece * cut->width, cut->program, cut->inputs, start, end) !=
+      GANN_OK)
+    __atomic_store_n(&cut->failed, true, __ATOMIC_RELAXED);
   gann_work_alone(false);
-  return status == GANN_OK;
+  gann_end_repeated_work();
 }
 
 // Each thread takes an equal share of the samples, in one piece or several, and then all the
-// threads work on the samples that are left over. `tensors` has `width` for each piece.
-static bool run_pieces(gann_tensor **tensors, int64_t pieces, int64_t width,
-                       const gann_program *program, const gann_tensor *const *inputs,
-                       int64_t batch) {
+// threads work on the samples that are left over.
+static bool run_pieces(cut_batch cut, int64_t batch) {
   int threads = gann_thread_count();
-  int64_t shared = batch - batch % threads;
-  bool succeeded = true;
-#pragma omp parallel for num_threads(gann_team(threads)) schedule(dynamic) reduction(& : succeeded)
-  for (int64_t p = 0; p < pieces; p++) {
-    int64_t size = shared / pieces, longer = shared % pieces;
-    int64_t start = p * size + gann_min(p, longer), end = start + size + (p < longer);
-    succeeded &= run_piece_alone(tensors + p * width, program, inputs, start, end);
-  }
-  return succeeded && (shared == batch || run_piece(tensors + pieces * width, program, inputs,
-                                                    shared, batch) == GANN_OK);
+  cut.samples = batch - batch % threads;
+  GANN_PARALLEL_FOR(threads, piece, cut.pieces, run_piece_alone(&cut, piece));
+  return !cut.failed &&
+         (cut.samples == batch || run_piece(cut.tensors + cut.pieces * cut.width, cut.program,
+                                            cut.inputs, cut.samples, batch) == GANN_OK);
 }
 
 // 0 if the batch is to run whole.
@@ -242,7 +246,7 @@ static int64_t count_pieces(const gann_program *program, const gann_tensor *cons
 }
 
 static gann_status run_in_pieces(gann_tensor *const *outputs, const gann_program *program,
-                                 const gann_tensor *const *inputs, int64_t batch) {
+                                 const gann_tensor *const *inputs, int64_t batch, uint64_t work) {
   int64_t pieces = count_pieces(program, inputs, batch);
   if (pieces == 0) return run_batch(outputs, program, inputs, batch);
   int64_t width = program->outputs.count + program->inputs.count;
@@ -254,7 +258,8 @@ static gann_status run_in_pieces(gann_tensor *const *outputs, const gann_program
   for (int64_t i = 0; i < parts * width; i++)
     tensors[i] = (gann_tensor){0}, pointers[i] = &tensors[i];
 
-  bool succeeded = run_pieces(pointers, pieces, width, program, inputs, batch);
+  bool succeeded =
+      run_pieces((cut_batch){program, inputs, pointers, pieces, width, .work = work}, batch);
   for (int i = 0; i < program->outputs.count && succeeded; i++) {
     for (int p = 0; p < parts; p++) pointers[p] = &tensors[p * width + i];
     succeeded = gann_cat(outputs[i], (const gann_tensor *const *)pointers, parts, 0) == GANN_OK &&
@@ -275,7 +280,10 @@ gann_status gann_program_run(gann_tensor *const *outputs, int output_count,
              program->inputs.count, program->outputs.count, input_count, output_count);
   int64_t batch = -1;
   for (int i = 0; i < input_count; i++) GANN_TRY(check_input(&batch, program, i, inputs[i]));
-  return run_in_pieces(outputs, program, inputs, batch < 0 ? 1 : batch);
+  uint64_t work = gann_begin_repeated_work(0);
+  gann_status status = run_in_pieces(outputs, program, inputs, batch < 0 ? 1 : batch, work);
+  gann_end_repeated_work();
+  return status;
 }
 
 int gann_program_input_count(const gann_program *program) { return (int)program->inputs.count; }

@@ -19,20 +19,23 @@ static gann_status pool_backward(const gann_tensor *grad_x, const gann_pool_call
 }
 
 // In double precision, where float32's squares neither overflow nor vanish.
+static inline double modulus_of(const void *values, gann_dtype dtype, int64_t first, int64_t plane,
+                                int64_t count) {
+  double sum = 0;
+  for (int64_t at = first; at < count; at += plane) {
+    double value = gann_load(values, dtype, at);
+    sum += value * value;
+  }
+  return sqrt(sum);
+}
+
 static gann_status modulus(const gann_tensor *out, const gann_tensor *x) {
   void *moduli = gann_data(out);
   const void *values = gann_data(x);
   gann_dtype dtype = x->dtype;
   int64_t plane = gann_numel(out), count = gann_numel(x);
-#pragma omp parallel for num_threads(gann_team_for(count))
-  for (int64_t i = 0; i < plane; i++) {
-    double sum = 0;
-    for (int64_t at = i; at < count; at += plane) {
-      double value = gann_load(values, dtype, at);
-      sum += value * value;
-    }
-    gann_store(moduli, dtype, i, sqrt(sum));
-  }
+  GANN_PARALLEL_FOR(gann_threads_for(count), i, plane,
+                    gann_store(moduli, dtype, i, modulus_of(values, dtype, i, plane, count)));
   return GANN_OK;
 }
 

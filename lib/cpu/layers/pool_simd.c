@@ -142,8 +142,8 @@ static gann_status forward(const gann_tensor *out, const gann_tensor *winners,
   images.keys = keys ? gann_data(keys) : NULL;
   images.key_samples = keys ? keys->shape.sizes[0] : 0;
   int64_t height = images.small_height, rows = out->shape.sizes[0] * height;
-#pragma omp parallel for schedule(static) num_threads(gann_team_for(gann_numel(x)))
-  for (int64_t row = 0; row < rows; row++) pool_row(&images, row / height, row % height);
+  GANN_PARALLEL_FOR(gann_threads_for(gann_numel(x)), row, rows,
+                    pool_row(&images, row / height, row % height));
   return GANN_OK;
 }
 

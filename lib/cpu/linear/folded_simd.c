@@ -54,14 +54,18 @@ GANN_INLINE void move_cells(folding f, real *to, output_gradient from, real slop
   }
 }
 
+GANN_INLINE void move_piece(folding f, real *to, output_gradient from, real slope, int64_t first,
+                            bool to_folded) {
+  int64_t end = gann_min(first + PIECE, f.cells);
+  int64_t safe = gann_max(first, end - gann_ceil_div(LANES, f.channels));
+  move_cells(f, to, from, slope, (gann_span){first, safe}, to_folded, true);
+  move_cells(f, to, from, slope, (gann_span){safe, end}, to_folded, false);
+}
+
 GANN_INLINE void move(folding f, real *to, output_gradient from, real slope, bool to_folded) {
-  int64_t margin = gann_ceil_div(LANES, f.channels);
-#pragma omp parallel for num_threads(gann_team_for(f.blades *f.cells *LANES))
-  for (int64_t first = 0; first < f.cells; first += PIECE) {
-    int64_t end = gann_min(first + PIECE, f.cells), safe = gann_max(first, end - margin);
-    move_cells(f, to, from, slope, (gann_span){first, safe}, to_folded, true);
-    move_cells(f, to, from, slope, (gann_span){safe, end}, to_folded, false);
-  }
+  GANN_PARALLEL_FOR(gann_threads_for(f.blades * f.cells * LANES), piece,
+                    gann_ceil_div(f.cells, PIECE),
+                    move_piece(f, to, from, slope, piece * PIECE, to_folded));
 }
 
 // A tensor for the folded form of `apart`: `apart` itself, if it has one blade.

@@ -102,10 +102,10 @@ bool GANN_VARIANT(gann_has_outlier)(const gann_convolution *conv, gann_role role
   if (peak == 0 || looks_ordinary(data, blades * blade_size, exponent_of(peak))) return false;
 
   // No shortcut mixes samples, so they may differ in scale.
-  bool found = false;
-#pragma omp parallel for reduction(|| : found) num_threads(gann_team_for(blades *blade_size))
-  for (int64_t sample = 0; sample < conv->batch; sample++) {
-    found = found || sample_has_outlier(data + sample * size, size, blades, blade_size);
-  }
+  int found = 0;
+  GANN_PARALLEL_FOR(gann_threads_for(blades * blade_size), sample, conv->batch,
+                    (void)(__atomic_load_n(&found, __ATOMIC_RELAXED) ||
+                           (sample_has_outlier(data + sample * size, size, blades, blade_size) &&
+                            __atomic_or_fetch(&found, 1, __ATOMIC_RELAXED))));
   return found;
 }

@@ -4,14 +4,13 @@
 // A block of queries meets the keys a tile at a time. Tiles are transposed, (keys, queries), with a
 // query in each lane. So the softmax never adds across lanes, and k and v are read where they lie.
 // A few queries would leave most lanes idle, so they go one by one, with a key in each lane.
-#include <omp.h>
-
 #include "core/memory.h"
 #include "cpu/box.h"
 #include "cpu/sequence/kernels.h"
 #include "cpu/simd/tile.h"
 #include "cpu/simd/vec_math.h"
 #include "cpu/simd/vec_shuffle.h"
+#include "cpu/tasks.h"
 #include "gann/ops.h"
 
 enum {
@@ -448,16 +447,11 @@ static gann_status run(job j, task *function, int64_t count) {
     j.call.bias = &bias;
   }
   const int64_t tasks = j.all_heads * count;
-  const int team = gann_team((int)gann_min(threads_for(&j), tasks));
+  const int threads = (int)gann_min(threads_for(&j), tasks);
   GANN_AUTO_FREE real *scratch = NULL;
-  GANN_ALLOC(scratch, team * j.scratch_size);
-  if (team == 1) {
-    for (int64_t i = 0; i < tasks; i++) function(&j, scratch, i / count, i % count);
-    return GANN_OK;
-  }
-#pragma omp parallel for num_threads(team) schedule(dynamic, gann_ceil_div(tasks, 16L * team))
-  for (int64_t i = 0; i < tasks; i++)
-    function(&j, scratch + omp_get_thread_num() * j.scratch_size, i / count, count - 1 - i % count);
+  GANN_ALLOC(scratch, threads * j.scratch_size);
+  GANN_DEAL_OUT(threads, member, gann_ceil_div(tasks, 16L * threads), i, tasks,
+                function(&j, scratch + member * j.scratch_size, i / count, count - 1 - i % count));
   return GANN_OK;
 }
 

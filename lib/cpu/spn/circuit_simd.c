@@ -145,6 +145,23 @@ static void run_job(const task *t, const stage *s, block *b, int64_t part, int64
   }
 }
 
+// Run by each thread of a team, or else by one `alone`, outside OpenMP.
+static void share_stages(const task *t, const stage *stages, int count, vec *memory, bool alone) {
+  block b;
+  lay_out(&b, memory, t);
+  unsigned former_mode = flush_to_zero(FLUSH_ON);
+  for (const stage *s = stages; s < stages + count; s++) {
+    const int64_t jobs = s->parts * s->shards;
+    if (alone) {
+      for (int64_t job = 0; job < jobs; job++) run_job(t, s, &b, job / s->shards, job % s->shards);
+      continue;
+    }
+#pragma omp for schedule(dynamic)
+    for (int64_t job = 0; job < jobs; job++) run_job(t, s, &b, job / s->shards, job % s->shards);
+  }
+  flush_to_zero(former_mode);
+}
+
 static gann_status run_stages(const task *t, const stage *stages, int count) {
   int64_t size = lay_out(&(block){0}, NULL, t), most_jobs = 1;
   for (int i = 0; i < count; i++)
@@ -152,18 +169,13 @@ static gann_status run_stages(const task *t, const stage *stages, int count) {
   const int threads = (int)gann_min(t->threads, most_jobs);
   GANN_AUTO_FREE vec *memory = NULL;
   GANN_ALLOC(memory, threads * size);
-#pragma omp parallel num_threads(gann_team(threads))
-  {
-    block b;
-    lay_out(&b, memory + omp_get_thread_num() * size, t);
-    unsigned former_mode = flush_to_zero(FLUSH_ON);
-    for (const stage *s = stages; s < stages + count; s++) {
-#pragma omp for schedule(dynamic)
-      for (int64_t job = 0; job < s->parts * s->shards; job++)
-        run_job(t, s, &b, job / s->shards, job % s->shards);
-    }
-    flush_to_zero(former_mode);
+  const int team = gann_team(threads);
+  if (team == 1) {
+    share_stages(t, stages, count, memory, true);
+    return GANN_OK;
   }
+#pragma omp parallel num_threads(team)
+  share_stages(t, stages, count, memory + omp_get_thread_num() * size, false);
   return GANN_OK;
 }
 

@@ -6,9 +6,19 @@
 #include "spn/descent.h"
 #include "spn/ranges.h"
 
+static void do_sum(const gann_spn_job *job, const spn_node *node) {
+  if (job->sum && node->kind == SPN_SUM) job->sum(job, node);
+}
+
 gann_status gann_spn_do(const gann_spn_job *job) {
   const spn_graph *graph = &job->model->graph;
-#pragma omp parallel num_threads(gann_team_for(4 * graph->table_size))
+  const int team = gann_team_for(4 * graph->table_size);
+  if (team == 1) {
+    for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
+    for (int n = graph->node_count - 1; n >= 0; n--) do_sum(job, &graph->nodes[n]);
+    return GANN_OK;
+  }
+#pragma omp parallel num_threads(team)
   {
     // Many leaves even out, and a core then keeps the same ones in its cache. A few may differ much
     // in size, and are dealt in turn.
@@ -17,8 +27,7 @@ gann_status gann_spn_do(const gann_spn_job *job) {
 #pragma omp for schedule(static, run) nowait
     for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
 #pragma omp for schedule(dynamic, 16) nowait
-    for (int n = graph->node_count - 1; n >= 0; n--)
-      if (job->sum && graph->nodes[n].kind == SPN_SUM) job->sum(job, &graph->nodes[n]);
+    for (int n = graph->node_count - 1; n >= 0; n--) do_sum(job, &graph->nodes[n]);
   }
   return GANN_OK;
 }

@@ -1,10 +1,9 @@
 // Tree convolution as one matrix product for each tap, over just the nodes that have that
 // neighbour. A tile of the result stays in registers and reads its rows where they lie, so the
 // neighbourhoods are never written out.
-#include <omp.h>
-
 #include "core/memory.h"
 #include "cpu/simd/vec_shuffle.h"
+#include "cpu/tasks.h"
 #include "cpu/tree/pairs.h"
 
 enum {
@@ -127,6 +126,23 @@ static void convolve_block(const convolution *c, int64_t block, int64_t first_pa
     }
 }
 
+// For few nodes: a thread packs a panel in its own buffer, and uses it at once.
+static void pack_and_convolve(convolution c, real *buffer, int64_t panel, int64_t blocks) {
+  c.panels = buffer;
+  c.first_panel = panel;
+  pack_panel(&c, panel);
+  for (int64_t block = 0; block < blocks; block++) convolve_block(&c, block, panel, panel + 1);
+}
+
+// The first `whole` tasks are blocks, and the others are single panels of the later blocks.
+static void convolve_task(const convolution *c, int64_t task, int64_t whole, int64_t panels) {
+  int64_t later = task - whole;
+  if (later < 0)
+    convolve_block(c, task, 0, panels);
+  else
+    convolve_block(c, whole + later / panels, later % panels, later % panels + 1);
+}
+
 static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann_tensor *links,
                         const gann_tensor *weight, const gann_tensor *bias, bool transposed) {
   convolution c = {.nodes = gann_size(x, 0),
@@ -145,29 +161,17 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
   GANN_ALLOC(packed, (blocks <= 2 ? threads : panels) * panel_size);
   c.panels = packed;
 
-  if (blocks <= 2) { // few nodes: a thread packs a panel in its own buffer, and uses it at once
-#pragma omp parallel for num_threads(gann_team(threads)) schedule(static) firstprivate(c)
-    for (int64_t panel = 0; panel < panels; panel++) {
-      c.panels = packed + omp_get_thread_num() * panel_size;
-      c.first_panel = panel;
-      pack_panel(&c, panel);
-      for (int64_t block = 0; block < blocks; block++) convolve_block(&c, block, panel, panel + 1);
-    }
+  if (blocks <= 2) {
+    GANN_DEAL_OUT(threads, member, gann_ceil_div(panels, threads), panel, panels,
+                  pack_and_convolve(c, packed + member * panel_size, panel, blocks));
     return GANN_OK;
   }
 
   // The last blocks are handed out a panel at a time, so that the threads finish together.
   int64_t whole = gann_max(0, blocks - threads);
-#pragma omp parallel num_threads(gann_team(threads))
-  {
-#pragma omp for schedule(guided)
-    for (int64_t panel = 0; panel < panels; panel++) pack_panel(&c, panel);
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t block = 0; block < whole; block++) convolve_block(&c, block, 0, panels);
-#pragma omp for schedule(dynamic) collapse(2) nowait
-    for (int64_t block = whole; block < blocks; block++)
-      for (int64_t panel = 0; panel < panels; panel++) convolve_block(&c, block, panel, panel + 1);
-  }
+  GANN_PARALLEL_FOR(threads, panel, panels, pack_panel(&c, panel));
+  GANN_DEAL_OUT(threads, member, 1, task, whole + (blocks - whole) * panels,
+                convolve_task(&c, task, whole, panels));
   return GANN_OK;
 }
 

@@ -2,10 +2,9 @@
 // in registers over a few rows and in double precision beyond, so a tree of 100,000 nodes is as
 // exact as a small one. The mean is summed about the first row, so a constant channel centres to
 // zero however large it is.
-#include <omp.h>
-
 #include "core/memory.h"
 #include "cpu/simd/vec.h"
+#include "cpu/tasks.h"
 #include "cpu/tree/variants.h"
 
 // One tree's part of a call.
@@ -29,7 +28,6 @@ static tree_view view_tree(const gann_tree_norm_call *call, int64_t tree, double
   const int64_t *start = (const int64_t *)gann_data(call->starts) + tree;
   int64_t channels = gann_size(call->x, 1), step = scratch_size(channels) / SCRATCH_ARRAYS;
   real *moments = (real *)gann_data(call->moments) + 2 * tree * channels;
-  scratch += omp_get_thread_num() * scratch_size(channels);
   memset(scratch, 0, scratch_size(channels) * sizeof(double));
   return (tree_view){.options = call->options,
                      .first = start[0] * channels,
@@ -183,33 +181,37 @@ static int64_t run_length(int64_t trees, int64_t threads) {
   return gann_ceil_div(trees, 16 * threads);
 }
 
+static void normalise(const gann_tensor *out, const gann_tree_norm_call *call, int64_t tree,
+                      double *scratch) {
+  tree_view view = view_tree(call, tree, scratch);
+  normalise_tree((real *)gann_data(out) + view.first, &view);
+}
+
 static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call) {
-  int64_t trees = gann_size(call->moments, 0);
+  int64_t trees = gann_size(call->moments, 0), size = scratch_size(gann_size(out, 1));
   int threads = threads_for(out);
   GANN_AUTO_FREE double *scratch = NULL;
-  GANN_ALLOC(scratch, threads * scratch_size(gann_size(out, 1)));
-#pragma omp parallel for num_threads(gann_team(threads))                                           \
-    schedule(dynamic, run_length(trees, threads))
-  for (int64_t tree = 0; tree < trees; tree++) {
-    tree_view view = view_tree(call, tree, scratch);
-    normalise_tree((real *)gann_data(out) + view.first, &view);
-  }
+  GANN_ALLOC(scratch, threads * size);
+  GANN_DEAL_OUT(threads, member, run_length(trees, threads), tree, trees,
+                normalise(out, call, tree, scratch + member * size));
   return GANN_OK;
+}
+
+static void differentiate(const gann_tensor *grad, const gann_tensor *sums,
+                          const gann_tree_norm_call *call, int64_t tree, double *scratch) {
+  tree_view view = view_tree(call, tree, scratch);
+  real *tree_sums = (real *)gann_data(sums) + 2 * tree * gann_size(grad, 1);
+  differentiate_tree((real *)gann_data(grad) + view.first, tree_sums, &view);
 }
 
 static gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
                                  const gann_tree_norm_call *call) {
-  int64_t trees = gann_size(sums, 0), channels = gann_size(grad, 1);
+  int64_t trees = gann_size(sums, 0), size = scratch_size(gann_size(grad, 1));
   int threads = threads_for(grad);
   GANN_AUTO_FREE double *scratch = NULL;
-  GANN_ALLOC(scratch, threads * scratch_size(channels));
-#pragma omp parallel for num_threads(gann_team(threads))                                           \
-    schedule(dynamic, run_length(trees, threads))
-  for (int64_t tree = 0; tree < trees; tree++) {
-    tree_view view = view_tree(call, tree, scratch);
-    real *tree_sums = (real *)gann_data(sums) + 2 * tree * channels;
-    differentiate_tree((real *)gann_data(grad) + view.first, tree_sums, &view);
-  }
+  GANN_ALLOC(scratch, threads * size);
+  GANN_DEAL_OUT(threads, member, run_length(trees, threads), tree, trees,
+                differentiate(grad, sums, call, tree, scratch + member * size));
   return GANN_OK;
 }
 

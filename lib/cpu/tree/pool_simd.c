@@ -1,5 +1,6 @@
 // Pooling, down one vector of a tree's channels at a time.
 #include "cpu/simd/vec.h"
+#include "cpu/tasks.h"
 #include "cpu/tree/variants.h"
 
 // `count` channels of a tree's rows, which lie `stride` elements apart from element `first` on.
@@ -35,20 +36,25 @@ GANN_INLINE vec strip_sum(const real *x, strip s, int64_t divisor) {
   return __builtin_convertvector(sum / (double)divisor, vec);
 }
 
+static void pool_tree(real *pooled, const real *rows, const int64_t *start, int64_t channels,
+                      gann_tree_pool_kind kind) {
+  for (int64_t c = 0; c < channels; c += LANES) {
+    strip s = strip_of(start, channels, c);
+    vec result = kind == GANN_TREE_MAX_POOL ? strip_max(rows, s)
+                                            : strip_sum(rows, s, divisor_of(start, kind));
+    vec_store_up_to(pooled + c, result, s.count);
+  }
+}
+
 static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,
                         gann_tree_pool_kind kind) {
   int64_t trees = gann_size(out, 0), channels = gann_size(out, 1);
   const int64_t *start = gann_data(starts);
   const real *rows = gann_data(x);
   real *pooled = gann_data(out);
-#pragma omp parallel for num_threads(gann_team_for(gann_numel(x))) schedule(guided)
-  for (int64_t tree = 0; tree < trees; tree++)
-    for (int64_t c = 0; c < channels; c += LANES) {
-      strip s = strip_of(start + tree, channels, c);
-      vec result = kind == GANN_TREE_MAX_POOL ? strip_max(rows, s)
-                                              : strip_sum(rows, s, divisor_of(start + tree, kind));
-      vec_store_up_to(pooled + tree * channels + c, result, s.count);
-    }
+  int threads = gann_threads_for(gann_numel(x));
+  GANN_DEAL_OUT(threads, member, trees / (8L * threads), tree, trees,
+                pool_tree(pooled + tree * channels, rows, start + tree, channels, kind));
   return GANN_OK;
 }
 
