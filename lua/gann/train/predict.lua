@@ -57,9 +57,9 @@ end
 local function blocksOf(part, size, mostBlades, trial)
   if recurrence.layerStates[part] then return part:size(1) end
   local count = part:size(1) / size
-  local single = count > 1 and trial(1)
+  local single = count > 1 and trial(1) ---@type any
   local pair = single and trial(2)
-  if pair and pair:nElement() == 2 * single:nElement() then
+  if single and pair and pair:nElement() == 2 * single:nElement() then
     local function distance(blocks)
       return (bySample(pair, blocks, 2):select(2, 1):double() - single:view(blocks, -1):double()):norm():item()
     end

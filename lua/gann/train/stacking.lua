@@ -63,7 +63,8 @@ end
 
 -- The most blades among the algebras that a trial passes to C.
 local function bladesInTrial(model, prepare, inputs, targets, count)
-  local most, former, observer = 1, recording.observer, nil
+  local most, former = 1, recording.observer
+  local observer ---@type function
   local function resume(...)
     recording.observer = observer
     return ...
