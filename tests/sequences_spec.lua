@@ -58,6 +58,26 @@ describe('norms of each sample', function()
     end, 1e-4)
   end)
 
+  it('whiten as plain kernels do, in any layout', function()
+    support.assertTunedMatchesPlain(function()
+      local results = {}
+      for i, case in ipairs {
+        { 1, 3, { 2, 12, 50, 45 } }, { 2, 3, { 3, 21, 15, 10 } }, { 2, 2, { 2, 70, 9 } }, { 3, 5, { 2, 5, 61 } },
+        { 2, 2, { 300, 74 } }, { 3, 1, { 3, 2100 } },
+      } do
+        local layers, groups, shape = upstride['type' .. case[1]], case[2], case[3]
+        local x = gann.randn(layers.algebra.size * shape[1], unpack(shape, 2)) + 3
+        local norm = layers.GroupNormalization(groups, { whiten = true, center = i ~= 2 })
+        norm(x)
+        for _, parameter in ipairs(norm:trainable()) do parameter:detach():normal() end
+        for j, input in ipairs { x, x:transpose(2, #shape):contiguous():transpose(2, #shape) } do
+          for name, result in pairs(support.passThrough(norm, input)) do results[name .. i .. j] = result end
+        end
+      end
+      return results
+    end, 1e-4)
+  end)
+
   it('whiten the blades of each sample, and then mix them', function()
     local mixed = gann.matmul(randn(4, 4), randn(4, 3 * 50)):view(12, 50) + 2
     local norm = quaternion.LayerNormalization { whiten = true, epsilon = 1e-12 }:double()

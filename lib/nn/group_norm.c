@@ -50,6 +50,7 @@ static gann_group_norm_call sizes_of(const gann_tensor *x, const grouping *norm)
                                 .inner = is_planar(x, norm) ? cells : 1,
                                 .groups = norm->groups,
                                 .centres = norm->options.kind != GANN_ROOT_MEAN_SQUARE,
+                                .whitens = norm->options.kind == GANN_WHITEN,
                                 .epsilon = norm->options.epsilon};
 }
 
@@ -74,7 +75,11 @@ static gann_status forward(const gann_call *call) {
   GANN_TRY(arrange(&values, x, x, call->attributes));
   GANN_TRY(pack_or_fill(&gamma, call->inputs[GAMMA], 1, &norm));
   GANN_TRY(pack_or_fill(&beta, call->inputs[BETA], 0, &norm));
-  GANN_TRY(gann_new(call->workspace, x, GANN_SHAPE(norm.blades, norm.batch, norm.groups, 2)));
+  const gann_shape *whitening =
+      GANN_SHAPE(norm.batch, norm.groups, norm.blades * (norm.blades + 1));
+  GANN_TRY(norm.whitens
+               ? gann_empty(call->workspace, whitening, GANN_FLOAT64, x->device)
+               : gann_new(call->workspace, x, GANN_SHAPE(norm.blades, norm.batch, norm.groups, 2)));
   return GANN_RUN(x->device, gann_group_norm_kernel, call->outputs[0], &norm, &beta);
 }
 
@@ -95,6 +100,7 @@ static gann_status backward(const gann_backward_call *call) {
   for (int i = GAMMA; i <= BETA; i++) {
     if (!call->grads[i]) continue;
     gann_term total = ex_sum(e, EX(e, gann_select, &sums, 0, i - GAMMA), 1);
+    if (norm.whitens && i == BETA) total = EX(e, gann_narrow, total, 0, 0, norm.blades);
     GANN_TRY(ex_result(call->grads[i], e, ex_reshape(e, total, &call->inputs[i].shape)));
   }
   return GANN_OK;
@@ -178,7 +184,10 @@ static gann_status compose(const gann_call *call) {
 
 static bool is_fused(const gann_call *call) {
   const grouping *norm = call->attributes;
-  return norm->options.kind != GANN_WHITEN && gann_runs_tuned(call->inputs[INPUT]);
+  const int blades = norm->options.blades;
+  const bool can_whiten = call->inputs[INPUT]->device == GANN_CPU && call->inputs[GAMMA] &&
+                          (blades == 2 || blades == 4 || blades == GANN_MOST_WHITENED_BLADES);
+  return (norm->options.kind != GANN_WHITEN || can_whiten) && gann_runs_tuned(call->inputs[INPUT]);
 }
 
 GANN_OP(GROUP_NORM) = {.name = "group_norm",

@@ -11,11 +11,16 @@
 
 #include "core/backend.h"
 
+enum { GANN_MOST_WHITENED_BLADES = 8 };
+
 // x, its result and their gradients have elements, and lie in memory as
 // (blades, batch, outer, channels, inner), where `outer` or `inner` is 1.
 typedef struct gann_group_norm_call {
   int64_t blades, batch, outer, channels, inner, groups;
   bool centres; // false for an RMS norm
+  // On the CPU alone, for 2, 4 or 8 blades. gamma and the sums then have a row for each entry of a
+  // triangle, and the moments are (batch, groups, the mean and the covariance), in float64.
+  bool whitens;
   double epsilon;
   const gann_tensor *x;
   const gann_tensor *gamma;   // (blades, channels)

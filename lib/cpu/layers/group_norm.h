@@ -10,3 +10,4 @@ typedef struct gann_group_norm_kernels {
 } gann_group_norm_kernels;
 
 GANN_DECLARE_VARIANTS(gann_group_norm_kernels, gann_group_norm_kernels);
+GANN_DECLARE_VARIANTS(gann_group_norm_kernels, gann_group_whitening_kernels);
