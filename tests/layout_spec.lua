@@ -31,9 +31,9 @@ describe("the Lua package's layout", function()
   -- Any other call that bypassed the binding would be missing from a captured program.
   it('calls C directly only for what computes on no tensor', function()
     local allowed = [[alias archive_release bytes_in_use clock cut_at_mark data device_of dtype_of end_section getrusage
-      is_live is_parameter is_same_view json_parse json_release json_tokens last_error ndim numel open_device
-      pass_release random_state release requires_grad set_random_state set_recording size storage_id stride t7_release
-      tensor_sizeof]]
+      has_history is_live is_parameter is_same_view json_parse json_release json_tokens last_error ndim numel
+      open_device pass_release random_state release requires_grad set_random_state set_recording size storage_id stride
+      t7_release tensor_sizeof]]
     local listing = assert(io.popen([[grep -rnoP 'C\.gann_\K\w+' lua/gann]]))
     for place, name in listing:read('*a'):gmatch('([^\n]*):([%w_]+)\n') do
       assert(allowed:find('%f[%w_]' .. name .. '%f[^%w_]'), place .. ' should call core.' .. name)
