@@ -76,8 +76,10 @@ typedef struct class_term {
 static gann_status read_labels(class_term *terms, double *total_weight,
                                const gann_class_problem *problem) {
   const int64_t *sizes = problem->scores->shape.sizes;
+  const void *labels = gann_data(problem->labels);
+  double total = 0;
   for (int64_t i = 0; i < sizes[0]; i++) {
-    double label = element(problem->labels, i);
+    double label = gann_load(labels, problem->labels->dtype, i);
     terms[i] = (class_term){0};
     if (label == problem->options.ignored_label) continue;
     if (!(label >= 1 && label <= (double)sizes[1]) || label != (double)(int64_t)label)
@@ -86,8 +88,9 @@ static gann_status read_labels(class_term *terms, double *total_weight,
     terms[i].weight = weight_at(problem->class_weights, terms[i].label);
     if (problem->sample_weights)
       terms[i].weight *= element(problem->sample_weights, i / problem->terms_per_row);
-    *total_weight += terms[i].weight;
+    total += terms[i].weight;
   }
+  *total_weight = total;
   return GANN_OK;
 }
 
@@ -105,7 +108,8 @@ static double term_loss(const gann_loss_runs *runs, const gann_class_problem *pr
 
   double peak = 1 - problem->options.smoothing;
   double spread = problem->options.smoothing / (double)classes;
-  double loss = log(divisor_of(row)) + peak * (row.shift - gann_load(x, dtype, term.label));
+  double loss = peak * (row.shift - gann_load(x, dtype, term.label));
+  if (normalizes) loss += log(divisor_of(row));
   for (int64_t i = 0; spread > 0 && i < classes; i++)
     loss += spread * (row.shift - gann_load(x, dtype, i));
   if (grad) {
@@ -128,9 +132,12 @@ static gann_status class_loss(const gann_tensor *loss, const gann_tensor *grad,
   GANN_TRY(read_labels(terms, &total_weight, problem));
   double scale = problem->options.average && total_weight > 0 ? 1 / total_weight : 1;
   for (int64_t i = 0; i < count; i++) terms[i].weight *= scale;
-  GANN_PARALLEL_FOR(gann_threads_for(4 * count * (classes + 32)), i, count,
+  const char *rows = gann_data(scores);
+  const int64_t row_bytes = classes * (int64_t)gann_dtype_size(scores->dtype);
+  const bool reads_rows = grad || problem->options.normalizes || problem->options.smoothing > 0;
+  GANN_PARALLEL_FOR(gann_threads_for(4 * count * (reads_rows ? classes + 32 : 1)), i, count,
                     terms[i].loss = term_loss(runs, problem, address(grad, i * classes),
-                                              address(scores, i * classes), terms[i]));
+                                              rows + i * row_bytes, terms[i]));
   for (int64_t i = 0; i < count; i++) sum += terms[i].loss;
   gann_store(gann_data(loss), loss->dtype, 0, sum);
   return GANN_OK;
