@@ -141,6 +141,35 @@ describe('x[{...}]', function()
     assertRaises(function() return x[{ {}, gann.Tensor { 1 } }] end, 'int64')
   end)
 
+  it('takes a mask of fewer axes as one of the leading axes', function()
+    local rows, none = gann.ByteTensor { 1, 0, 1 }, gann.ByteTensor(3)
+    local function assigned(mask, value)
+      local x = counting(3, 3)
+      x[mask] = value
+      return x
+    end
+    assertClose({ { 1, 2, 3 }, { 7, 8, 9 } }, counting(3, 3)[rows])
+    assertClose({ { 3, 4 }, { 5, 6 } }, counting(2, 2, 2)[gann.ByteTensor { { 0, 1 }, { 1, 0 } }])
+    assertClose({ { 0, 0, 0 }, { 4, 5, 6 }, { 0, 0, 0 } }, assigned(rows, 0))
+    assertClose({ { 1, 2, 3 }, { 4, 5, 6 }, { 1, 2, 3 } }, assigned(rows, counting(3)))
+    assertClose({ { 1, 2, 3 }, { 4, 5, 6 }, { 4, 5, 6 } }, assigned(rows, counting(2, 3)))
+    assert.same({ 0, 3 }, counting(3, 3)[none]:size())
+    assertClose(counting(3, 3), assigned(none, 0))
+    assertRaises(function() return counting(2, 3)[rows] end, 'a mask of 3 does not fit at axis 1')
+    assertRaises(function() counting(2, 3)[rows] = 0 end, 'a mask of 3 does not fit at axis 1')
+    assertRaises(function() return counting(3, 3):index(1, rows) end, 'int64')
+
+    local x = counting(3, 3):requiresGrad()
+    assertClose({ { 1, 1, 1 }, { 0, 0, 0 }, { 1, 1, 1 } }, gann.grad(x[rows]:sum(), x))
+  end)
+
+  it('broadcasts a mask that has all the axes, or that is given to a method', function()
+    local mask = gann.ByteTensor { 1, 0 }
+    assertClose({ 1, 2 }, counting(2, 2)[mask:view(2, 1)])
+    assertClose({ 1, 3 }, counting(2, 2):maskedSelect(mask))
+    assertClose({ { 0, 2 }, { 0, 4 } }, counting(2, 2):maskedFill(mask, 0))
+  end)
+
   it('writes what it reads, recorded or not, in any layout', function()
     for _, key in ipairs {
       { { 1, 3, 2 } }, { 2, { 4, 1, -2 } }, { L { 3, 1 } }, { {}, L { 4, 2 }, 1 }, { L { 1, 3 }, L { 4, 2 } },

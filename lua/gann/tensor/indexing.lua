@@ -77,12 +77,12 @@ local function maskPositions(x, mask)
   return check.tensor('the mask', mask):expandAs(x):view(-1):nonzero():view(-1)
 end
 
---- A vector of the elements where the mask is not 0.
+--- A vector of the elements where the mask, which broadcasts, is not 0.
 ---@param mask gann.Tensor
 ---@return gann.Tensor
 function Tensor:maskedSelect(mask) return self:view(-1):index(1, maskPositions(self, mask)) end
 
---- Sets the elements where the mask is not 0.
+--- Sets the elements where the mask, which broadcasts, is not 0.
 ---@param mask gann.Tensor
 ---@param value number
 ---@return gann.Tensor
@@ -92,7 +92,7 @@ function Tensor:maskedFill(mask, value)
   return base.written(self)
 end
 
---- Sets the elements where the mask is not 0 to those of `source`, in order.
+--- Sets the elements where the mask, which broadcasts, is not 0 to those of `source`, in order.
 ---@param mask gann.Tensor
 ---@param source gann.Tensor
 ---@return gann.Tensor

@@ -172,6 +172,13 @@ local function selected(block, selection)
   return core.ndim(indices) == 1 and slices or core.reshape(slices, sizesWith(source, axis, indices:size()))
 end
 
+-- Whether the key is a mask of single elements. One with fewer axes than x names slices, as in x[{mask}].
+local function masksElements(x, key)
+  return isTensor(key) and key:dtype() == 'uint8' and (key:dim() >= x:dim() or key:dim() == 0)
+end
+
+local function isIndexVector(key) return isTensor(key) and key:dim() == 1 and key:dtype() ~= 'uint8' end
+
 --- x[key]
 ---@param x gann.Tensor
 ---@param key any
@@ -181,9 +188,9 @@ function subscripts.read(x, key)
   key = plainKey(key)
   if type(key) == 'number' then
     part = x:select(1, key)
-  elseif isTensor(key) and key:dtype() == 'uint8' then
+  elseif masksElements(x, key) then
     part = x:maskedSelect(key)
-  elseif isTensor(key) and key:dim() == 1 then
+  elseif isIndexVector(key) then
     part = x:index(1, key)
   else
     local selection = readKey(x, isTensor(key) and { key } or key)
@@ -225,12 +232,12 @@ end
 ---@param value gann.Tensor|number
 function subscripts.write(x, key, value)
   key = plainKey(key)
-  if isTensor(key) and key:dtype() == 'uint8' then
+  if masksElements(x, key) then
     local fills = type(value) == 'number' or check.isScalar(value)
     return (fills and x.maskedFill or x.maskedCopy)(x, key, value)
   end
   local source = base.operand(x, value)
-  if isTensor(key) and key:dim() == 1 and source:dim() == x:dim() and source:dtype() == x:dtype() then
+  if isIndexVector(key) and source:dim() == x:dim() and source:dtype() == x:dtype() then
     return x:indexCopy(1, key, source)
   end
   local selection = readKey(x, isTensor(key) and { key } or key)
