@@ -17,12 +17,16 @@ local NONE = options.NONE
 local spn = {}
 
 local EM_DEFAULTS = {
-  epochs = NONE, batch_size = 256, step = NONE, smoothing = 0.01,
+  epochs = NONE, batch_size = 256, step = NONE, smoothing = NONE, dropout = NONE,
   validation = NONE, patience = 20, class = NONE, weights = NONE, competition = NONE, on_epoch = NONE,
 }
 local MINI_BATCH_STEPS = { 0.3, 0.03 }
--- The circuits of a mixture need fewer epochs, and compete less the more features set their likelihoods apart.
-local EPOCHS, MIXTURE_EPOCHS, FEATURES_AT_FULL_COMPETITION = 100, 30, 20
+local EPOCHS, SMOOTHING = 100, 0.01
+-- A mixture's circuits are large for their rows, so dropout regularises them, in place of most of the smoothing. The
+-- more features a row has, the more surely they identify it, and the more dropout it needs.
+local FOR_A_MIXTURE = { fewestEpochs = 20, updates = 700, smoothing = 0.002, dropout = 0.5, featuresForDropout = 100 }
+-- They compete less the more features set their likelihoods apart.
+local FEATURES_AT_FULL_COMPETITION = 20
 
 --- A circuit that learns from some rows, apart from any other part of the model.
 ---@class spn.Part
@@ -32,6 +36,22 @@ local EPOCHS, MIXTURE_EPOCHS, FEATURES_AT_FULL_COMPETITION = 100, 30, 20
 ---@field members? integer how many circuits share the rows, if it is a mixture of them
 
 local function countBatches(run, rows) return math.max(math.ceil(rows.x:size(1) / run.batchSize), 1) end
+
+-- Each value goes missing with the chance `share`. The marginals that remain have the same best fit in the limit of
+-- many rows, but leave a state less certain of its row, which it then cannot memorise.
+local function dropValues(rows, share)
+  if share == 0 then return rows end
+  local x = rows.x:isFloating() and rows.x or rows.x:double()
+  local dropped = gann.rand(x:size()):to(nil, x:device()):lt(share)
+  return { x = gann.where(dropped, 0 / 0, x), classes = rows.classes, weights = rows.weights }
+end
+
+-- The mean log-likelihood of some rows.
+local function score(run, rows, mass)
+  local own = steps.shard(rows)
+  local logLikelihoods = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, own.x, own.classes)
+  return steps.total(logLikelihoods, own.weights) / mass
+end
 
 -- Batches are of nearly one size, and each stands for the whole data in its share of the smoothing.
 ---@param part spn.Part
@@ -43,10 +63,11 @@ local function runEpoch(run, part, progress)
   local learner = steps.learner(part.circuit, part.parameters, run.competition or competition)
   local order, total = batches > 1 and gann.randperm(count), 0
   local function learnBatch(batch)
-    if not order then return learner:update(part.rows, step, smoothing) end
+    if not order then return learner:update(dropValues(part.rows, run.dropout), step, smoothing) end
     local before = math.floor((batch - 1) * count / batches)
     local chosen = order:narrow(1, before + 1, math.floor(batch * count / batches) - before)
-    return learner:update(steps.select(part.rows, function(all) return all:index(1, chosen) end), step, smoothing)
+    local rows = steps.select(part.rows, function(all) return all:index(1, chosen) end)
+    return learner:update(dropValues(rows, run.dropout), step, smoothing)
   end
   for batch = 1, batches do total = total + gann.scope(learnBatch, batch) end
   learner:finish()
@@ -101,12 +122,7 @@ local function readValidation(run, given)
     given.weights)
   -- One impossible row would make every epoch score the same.
   steps.checkPossible(run.circuit, run.parameters, rows, ' of the validation data')
-  local function score()
-    local own = steps.shard(rows)
-    local logLikelihoods = core.spn_log_likelihood(run.circuit, run.parameters, #run.parameters, own.x, own.classes)
-    return steps.total(logLikelihoods, own.weights) / mass
-  end
-  return function() return gann.scope(gann.noGrad, score) end
+  return function() return gann.scope(gann.noGrad, score, run, rows, mass) end
 end
 
 local function checkUnshared(parameters)
@@ -125,7 +141,9 @@ local function readRun(x, given)
   run.patience = chosen.patience == math.huge and math.huge or check.integer('spn.em: patience', chosen.patience, 1)
   run.onEpoch = chosen.on_epoch and metrics.checkCallable('spn.em: on_epoch', chosen.on_epoch)
   run.competition = chosen.competition and check.number('spn.em: competition', chosen.competition, 0, 1)
-  run.smoothing = check.number('spn.em: smoothing', chosen.smoothing, 0)
+  run.smoothing = chosen.smoothing ~= nil and check.number('spn.em: smoothing', chosen.smoothing, 0)
+  run.dropout = chosen.dropout ~= nil and check.number('spn.em: dropout', chosen.dropout, 0, 1)
+  if run.dropout == 1 then check.refuse('spn.em: dropout', 'below 1', 1) end
   run.batchSize = chosen.batch_size == math.huge and math.huge
     or check.integer('spn.em: batch_size', chosen.batch_size, 1)
   run.steps = chosen.step and readSteps(chosen.step)
@@ -154,6 +172,19 @@ local function startRun(run, model)
   errors.rethrow(succeeded, problem)
 end
 
+local function fillDefaults(run)
+  local part, defaults = run.parts[1], { epochs = EPOCHS, smoothing = SMOOTHING, dropout = 0 }
+  if part.members then
+    local enough = math.ceil(FOR_A_MIXTURE.updates / countBatches(run, part.rows))
+    defaults = {
+      epochs = math.min(math.max(enough, FOR_A_MIXTURE.fewestEpochs), EPOCHS),
+      smoothing = FOR_A_MIXTURE.smoothing,
+      dropout = FOR_A_MIXTURE.dropout * math.sqrt(math.min(part.rows.x:size(2) / FOR_A_MIXTURE.featuresForDropout, 1)),
+    }
+  end
+  for name, default in pairs(defaults) do run[name] = run[name] or default end
+end
+
 local function copyAll(targets, sources)
   for i, source in ipairs(sources) do targets[i] = targets[i] and targets[i]:copy(source) or source:clone() end
 end
@@ -161,12 +192,13 @@ end
 local function train(model, x, given)
   local run, history, best = readRun(x, given), {}, {}
   gann.noGrad(startRun, run, model)
-  run.epochs = run.epochs or run.parts[1].members and MIXTURE_EPOCHS or EPOCHS
+  fillDefaults(run)
   for epoch = 1, run.epochs do
     local record, progress = { epoch = epoch, log_likelihood = 0 }, (epoch - 1) / math.max(run.epochs - 1, 1)
     for _, part in ipairs(run.parts) do
       record.log_likelihood = record.log_likelihood + gann.scope(gann.noGrad, runEpoch, run, part, progress) / run.mass
     end
+    if run.dropout > 0 then record.log_likelihood = gann.scope(gann.noGrad, score, run, run.rows, run.mass) end
     history[epoch], record.validation = record, run.validate and run.validate() or nil
     if run.validate and (not history.best_epoch or record.validation >= history[history.best_epoch].validation) then
       history.best_epoch = epoch
@@ -185,6 +217,7 @@ end
 ---@field batch_size? integer math.huge is the full batch
 ---@field step? number|number[] the share of the way that an update goes, or the first and the last
 ---@field smoothing? number a pseudocount
+---@field dropout? number the chance that an update takes a value as missing
 ---@field validation? gann.Tensor|table rows, or {rows, classes, weights = weights}
 ---@field patience? integer how many epochs without a better validation end the training
 ---@field class? integer|gann.Tensor the root channel of all rows, or of each

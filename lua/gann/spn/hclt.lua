@@ -19,7 +19,9 @@ local spn = {}
 
 local MOST_CATEGORIES = 1024
 local RULED_OUT = -60 -- a logit that EM leaves alone until a row has its category
-local STARTING_ROWS = 50000 -- about so many, counting repeats, fit the states' starting values
+-- About so many rows, counting repeats, fit the states' starting values. Longer fits differ more, which helps a mixture.
+local STARTING_ROWS, STARTING_ROWS_IN_A_MIXTURE, MOST_STARTING_EPOCHS = 50000, 200000, 20
+local STAYING_ODDS = 9 -- at the start, that a state passes itself on along an edge
 local SHARE_FOR_A_TREE = 0.25 -- of the rows, from which each of several trees is found
 
 local function discreteLeaf(x)
@@ -62,6 +64,18 @@ local function countStates(rows, trees)
   return trees == 1 and 24 or math.min(math.max(8 * math.floor(math.sqrt(rows) / 12), 8), 64)
 end
 
+-- The states start as the components of a mixture, and seldom change along an edge. So they mean the same all over the
+-- tree, and it starts near that mixture.
+local function startAsMixture(model, x, rows)
+  local hidden = model.prior:size(2)
+  local mixture = start.exports.initialize(nn.Sequential(unpack(start.independent(model.leaves))), x)
+  local root = layers.Sum { in_features = 1, in_channels = hidden, out_channels = 1 }
+  root:to(model.prior:dtype(), x:device())
+  root.logits:zero()
+  em(mixture:add(root), someRows(x, rows), { epochs = math.min(MOST_STARTING_EPOCHS, math.ceil(rows / x:size(1))) })
+  model.transitions:add(gann.eye(hidden):to(model.prior:dtype(), x:device()) * math.log(STAYING_ODDS))
+end
+
 -- `all` has the rows of every class, and `x` those that this tree is for.
 local function learnTree(x, all, chosen)
   local hidden = chosen.hidden == nil and countStates(x:size(1), chosen.trees) or chosen.hidden
@@ -70,12 +84,7 @@ local function learnTree(x, all, chosen)
   model.parents:copy(core.spn_chow_liu(chosen.trees > 1 and someRows(x, math.ceil(SHARE_FOR_A_TREE * x:size(1))) or x))
   if chosen.rulesOut and model.leaves.categories then ruleOutAbsent(model.leaves, all) end
 
-  -- The states start as the components of a mixture, so that they mean the same all over the tree.
-  local mixture = start.exports.initialize(nn.Sequential(unpack(start.independent(model.leaves))), x)
-  local root = layers.Sum { in_features = 1, in_channels = hidden, out_channels = 1 }
-  root:to(model.prior:dtype(), x:device())
-  root.logits:zero()
-  em(mixture:add(root), someRows(x, STARTING_ROWS), { epochs = math.min(10, math.ceil(STARTING_ROWS / x:size(1))) })
+  startAsMixture(model, x, chosen.trees > 1 and STARTING_ROWS_IN_A_MIXTURE or STARTING_ROWS)
   return model
 end
 

@@ -44,7 +44,8 @@ function recipe.learn(x, leaves, weights, chosen)
   if trees == 1 then circuit = ensembles.Mixture { circuit } end
   -- The pseudocounts between two columns' states add up to two rows.
   em(circuit, x, {
-    epochs = epochs, weights = weights, competition = 0, smoothing = math.min(2 / hidden ^ 2, 0.01),
+    epochs = epochs, weights = weights, competition = 0, dropout = 0,
+    smoothing = math.min(2 / hidden ^ 2, 0.01),
     batch_size = math.max(FEWEST_ROWS_A_BATCH, math.ceil(rows / MOST_BATCHES)),
     step = rows > FEWEST_ROWS_A_BATCH and { 0.9, 0.3 } or 1,
   })
