@@ -167,8 +167,8 @@ local function pick(self, list, estimates, group, chosen)
     local logTime, timedOut = history.find(self._history, list[i])
     if logTime then estimates[i] = { logTime = logTime, error = 0, timedOut = timedOut } end
   end
-  for _, i in ipairs(group) do estimates[i].drop = estimates[i].votes and choice.dropOf(list[i]) end
   if not chosen.cautious then return runs.lowest(group, function(i) return estimates[i].logTime end) end
+  for _, i in ipairs(group) do estimates[i].drop = estimates[i].votes and choice.dropOf(list[i]) end
   local stake = chosen.min_saving or self._calibration and self._calibration.stake or 0
   return choice.pick(estimates, group, runs.defaultOf(list, group), stake)
 end
