@@ -37,12 +37,12 @@ local FEATURES_AT_FULL_COMPETITION = 20
 
 local function countBatches(run, rows) return math.max(math.ceil(rows.x:size(1) / run.batchSize), 1) end
 
--- Each value goes missing with the chance `share`. The marginals that remain have the same best fit in the limit of
--- many rows, but leave a state less certain of its row, which it then cannot memorise.
-local function dropValues(rows, share)
-  if share == 0 then return rows end
-  local x = rows.x:isFloating() and rows.x or rows.x:double()
-  local dropped = gann.rand(x:size()):to(nil, x:device()):lt(share)
+-- Each value goes missing with the chance `run.dropout`. The marginals that remain have the same best fit in the limit
+-- of many rows, but leave a state less certain of its row, which it then cannot memorise.
+local function dropValues(run, rows)
+  if run.dropout == 0 then return rows end
+  local x = rows.x:isFloating() and rows.x or rows.x:typeAs(run.parameters[1])
+  local dropped = gann.rand(x:size()):to(nil, x:device()):lt(run.dropout)
   return { x = gann.where(dropped, 0 / 0, x), classes = rows.classes, weights = rows.weights }
 end
 
@@ -63,11 +63,11 @@ local function runEpoch(run, part, progress)
   local learner = steps.learner(part.circuit, part.parameters, run.competition or competition)
   local order, total = batches > 1 and gann.randperm(count), 0
   local function learnBatch(batch)
-    if not order then return learner:update(dropValues(part.rows, run.dropout), step, smoothing) end
+    if not order then return learner:update(dropValues(run, part.rows), step, smoothing) end
     local before = math.floor((batch - 1) * count / batches)
     local chosen = order:narrow(1, before + 1, math.floor(batch * count / batches) - before)
     local rows = steps.select(part.rows, function(all) return all:index(1, chosen) end)
-    return learner:update(dropValues(rows, run.dropout), step, smoothing)
+    return learner:update(dropValues(run, rows), step, smoothing)
   end
   for batch = 1, batches do total = total + gann.scope(learnBatch, batch) end
   learner:finish()

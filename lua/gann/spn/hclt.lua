@@ -19,7 +19,7 @@ local spn = {}
 
 local MOST_CATEGORIES = 1024
 local RULED_OUT = -60 -- a logit that EM leaves alone until a row has its category
--- About so many rows, counting repeats, fit the states' starting values. Longer fits differ more, which helps a mixture.
+-- About so many rows, counting repeats, fit the states' starting values. Longer fits differ more, as a mixture needs.
 local STARTING_ROWS, STARTING_ROWS_IN_A_MIXTURE, MOST_STARTING_EPOCHS = 50000, 200000, 20
 local STAYING_ODDS = 9 -- at the start, that a state passes itself on along an edge
 local SHARE_FOR_A_TREE = 0.25 -- of the rows, from which each of several trees is found
