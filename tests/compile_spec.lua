@@ -155,6 +155,11 @@ describe('a compiled model', function()
     programs.assertSame(eager(embedded, words), gann.compile(embedded, words:index(1, { 2 }))(words))
   end)
 
+  it('says what to pass in place of Graphs', function()
+    support.assertRaises(function() gann.compile(nn.Identity(), { programs.ofGraphs().graphs }) end,
+      'compile_spec.lua:', 'holds Graphs', '{features, sources, targets}')
+  end)
+
   it('answers several queries to a circuit from one packing of its parameters', function()
     local circuit = spn.RatSpn { in_features = 4, depth = 1, repetitions = 2, sums = 2, leaves = 2, classes = 2 }
     local function ask(x)
@@ -206,6 +211,84 @@ describe('a compiled model', function()
     local former = core.limit_memory(core.bytes_in_use(core.C.GANN_CPU) + 8 * 4 * x:nElement())
     finally(function() core.limit_memory(former) end)
     assert.equal(x:size(), compiled(x):size())
+  end)
+end)
+
+describe('a forward that reads the batch size', function()
+  local files = require('tests.scratch').new(setup, teardown)
+  local function doubledIf(test) return function(x) return test(x) and x * 2 or x + 1 end end
+  local special = gann.zeros(777, 3)
+  local counter = nn.Sequential(usersLayer(function(_, x) return x:size(1) end))
+
+  for name, test in pairs {
+    size = function(x) return x:size(1) == 777 end,
+    ['the length operator'] = function(x) return (#x)[1] == 777 end,
+    nElement = function(x) return ({ [2331] = true })[x:numel()] end,
+    ["a layer's output"] = function(x) return counter(x) == 777 end,
+    isSameSizeAs = function(x) return x:isSameSizeAs(special) end,
+    pcall = function(x) return select(2, pcall(x.size, x, 1)) == 777 end,
+  } do
+    it('is refused where it branches on ' .. name .. ', and is right elsewhere', function()
+      local forward, x = doubledIf(test), gann.randn(778, 3)
+      local compiled = gann.compile(forward, gann.randn(2, 3))
+      programs.assertSame(x + 1, compiled(x))
+      for _ = 1, 2 do
+        support.assertRaises(function() compiled(special) end, 'compile_spec.lua:', 'else at a batch size of 777')
+      end
+    end)
+  end
+
+  it('is checked once at each new size, whatever has become of the model and the example', function()
+    local runs = 0
+    local function flat(x)
+      runs = runs + 1
+      return x:view(x:size(1), 3)
+    end
+    for _, layer in ipairs { usersLayer(function(_, x) return flat(x) end), upstride.type0.Activation(flat) } do
+      local model, x = nn.Sequential(nn.Linear(3, 3), nn.Dropout(0.5), layer), gann.randn(3000, 3)
+      local expected = gann.predict(model, x)
+      local compiled = gann.scope(function() return gann.compile(model, gann.randn(2, 3)) end)
+      gann.noGrad(function() model:get(1).weight:zero() end)
+      runs = 0
+      for _ = 1, 2 do programs.assertSame(expected, gann.scope(function() return compiled(x) end)) end
+      assert.equal(1, runs)
+      assert.is_true(model.train)
+      assert.equal('0x3', tostring(compiled(gann.zeros(0, 3)):size()))
+    end
+  end)
+
+  it('is exported for the sizes that were checked', function()
+    local path, example = files.path('program'), gann.randn(2, 3)
+    local forward = doubledIf(function(x) return x:size(1) == 777 end)
+    support.assertRaises(function() gann.export(path, forward, example) end, 'else at a batch size of 777')
+    gann.export(path, forward, example, { max_batch = 776 })
+    for _, program in ipairs { gann.loadProgram(path), gann.compile(forward, example, { max_batch = 776 }) } do
+      programs.assertSame(gann.ones(776, 3), program(gann.zeros(776, 3)))
+      support.assertRaises(function() program(special) end, 'the batch is 777', 'from 1 to 776', 'max_batch')
+      support.assertRaises(function() program(gann.zeros(0, 3)) end, 'the batch is 0')
+    end
+    gann.export(path, doubledIf(function(x) return x:size(1) == 2000 end), example)
+    support.assertRaises(function() gann.loadProgram(path)(gann.zeros(2000, 3)) end, 'from 1 to 1024')
+  end)
+
+  it('differs from one that reads only fixed sizes, which has no limit and is never run again', function()
+    local runs, x = 0, gann.randn(2000, 2, 3)
+    local function forward(given)
+      runs = runs + 1
+      return given:view(-1, given:size(2) * given:size(3)) + 1
+    end
+    gann.export(files.path('program'), forward, gann.randn(2, 2, 3))
+    local compiled, expected = gann.compile(forward, gann.randn(2, 2, 3)), forward(x)
+    runs = 0
+    programs.assertSame({ expected, expected }, { compiled(x), gann.loadProgram(files.path('program'))(x) })
+    assert.equal(0, runs)
+  end)
+
+  it('may not read how many nodes its trees have', function()
+    local _, example = zoo.models.tree()
+    local function forward(trees) return trees.features:sum(1) * (trees:nodeCount() == 777 and 2 or 1) end
+    support.assertRaises(function() gann.compile(forward, example) end,
+      'compile_spec.lua:' .. debug.getinfo(forward, 'S').linedefined, 'reads a number of nodes')
   end)
 end)
 
@@ -285,6 +368,12 @@ describe('gann.compile refuses, at its line, a forward that', function()
       pcall(function() x:equal(x) end)
       return x
     end, cause)
+  end)
+
+  it("reads a tensor's strides", function()
+    assertRefused(function(_, x)
+      return x * x:stride(1)
+    end, "reads a tensor's strides")
   end)
 
   it('loops over the batch, or computes with its size in a way that is not linear', function()

@@ -92,6 +92,17 @@ OTHERS['multivariate leaves'] = function()
   return subjectOf(model, function(rows) return withHoles(gann.randn(rows, 8)) end)
 end
 
+OTHERS['a forward that reads the batch size'] = function()
+  return subjectOf(function(x) return { x / x:size(1), x:sum() } end, normal(3))
+end
+
+local PAST_LIMIT = 'a batch past max_batch'
+OTHERS[PAST_LIMIT] = function()
+  local subject = subjectOf(function(x) return x + 1 end, normal(3))
+  subject.options = { max_batch = 6 }
+  return subject
+end
+
 describe('ONNX Runtime #slow', function()
   local files = require('tests.scratch').new(setup, teardown)
   local names, makers, paths, expected = {}, {}, {}, {}
@@ -120,6 +131,7 @@ describe('ONNX Runtime #slow', function()
       local _, wanted = assert(unpack(expected[name]))
       if not wanted then return assert.is_nil(io.open(paths[name])) end
       local tensors, metadata = gann.loadTensors(paths[name] .. '.out')
+      if name == PAST_LIMIT then return assert.matches('Reshape', metadata.error) end
       assert(not metadata.error, metadata.error)
       local outputs = {}
       for position, tensor in pairs(tensors) do outputs[tonumber(position)] = tensor end

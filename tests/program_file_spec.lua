@@ -37,6 +37,7 @@ describe("a program's file", function()
   it('is refused, with its path and the cause, if anything in it is wrong', function()
     for _, case in ipairs {
       { 'format version 2', SUM, { version = '2' } },
+      { 'max_batch: expected', SUM, { text = '{"inputs":[],"instructions":[],"outputs":[],"max_batch":0}' } },
       { 'pieces: expected a whole', SUM, { text = '{"inputs":[],"instructions":[],"outputs":[],"pieces":[0,1]}' } },
       { 'damaged', SUM, { text = '{"inputs":[]}' } },
       { 'nothing uses the tensor 0', '["clone",1]' },

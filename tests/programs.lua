@@ -78,6 +78,27 @@ function programs.ofModel(name)
   return { model = model, example = example, input = input, expected = gann.predict(model, input) }
 end
 
+--- Equivariant message passing on plain tensors, with what `Graphs` gives for a larger graph than the example.
+function programs.ofGraphs()
+  local E = require('gann.equivariant').euclidean
+  local message = E.Linear(4)
+  local function pass(graph)
+    local nodes = graph.features:view(8, -1, 3)
+    local differences = nodes:index(2, graph.sources) - nodes:index(2, graph.targets)
+    local messages = message(differences:view(-1, 3)):view(8, -1, 4)
+    return gann.zeros(8, nodes:size(2), 4):indexAdd(2, graph.targets, messages):view(-1, 4)
+  end
+  local function draw(nodes)
+    local edges = gann.rand(4 * nodes, 2):mul(nodes - 0.01):floor():add(1):long()
+    local features = gann.randn(8 * nodes, 3)
+    return { features = features, sources = edges:select(2, 1), targets = edges:select(2, 2) },
+      E.Graphs { nodes = nodes, edges = edges, features = features }
+  end
+  local input, graphs = draw(15)
+  local expected = graphs:sum(message(graphs:atSources(graphs.features) - graphs:atTargets(graphs.features)))
+  return { model = pass, example = draw(5), input = input, expected = expected:detach(), graphs = graphs }
+end
+
 --- Returns attempt(), or nil if that is refused for one of the causes.
 function programs.unlessRefused(causes, attempt)
   local succeeded, result = pcall(attempt)
@@ -97,6 +118,7 @@ function programs.each(fn)
   for name in pairs(zoo.models) do names[#names + 1] = name end
   table.sort(names)
   for _, name in ipairs(names) do fn('model: ' .. name, function() return programs.ofModel(name) end) end
+  fn('message passing', programs.ofGraphs)
 end
 
 return programs

@@ -337,15 +337,18 @@ static gann_status read_program(gann_program *program, const gann_archive *archi
              VERSION);
 
   json_error_t error;
-  json_t *inputs = NULL, *instructions = NULL, *outputs = NULL, *pieces = NULL;
+  json_t *inputs = NULL, *instructions = NULL, *outputs = NULL, *pieces = NULL, *most = NULL;
   json_auto_t *description = json_loads(text, JSON_REJECT_DUPLICATES, &error);
   if (!description && error.text[0] == '\0') return GANN_FAIL(GANN_NO_MEMORY, "out of memory");
-  GANN_CHECK(description && json_unpack_ex(description, &error, 0, "{s:o, s:o, s:o, s?o!}",
-                                           "inputs", &inputs, "instructions", &instructions,
-                                           "outputs", &outputs, "pieces", &pieces) == 0,
+  GANN_CHECK(description &&
+                 json_unpack_ex(description, &error, 0, "{s:o, s:o, s:o, s?o, s?o!}", "inputs",
+                                &inputs, "instructions", &instructions, "outputs", &outputs,
+                                "pieces", &pieces, "max_batch", &most) == 0,
              "the program is damaged: %s", error.text);
 
   if (pieces) GANN_TRY(gann_blame("pieces", read_pieces(program->piece_sizes, pieces)));
+  if (most)
+    GANN_TRY(gann_blame("max_batch", read_integer(&program->max_batch, most, 1, LARGEST_SIZE)));
   GANN_TRY(read_constants(program, archive));
   GANN_TRY(read_each(program, "input", inputs, read_input));
   GANN_TRY(read_each(program, "instruction", instructions, read_instruction));

@@ -126,6 +126,7 @@ struct gann_program {
   int64_t first_input;
   size_t largest_frame;
   int64_t piece_sizes[2]; // the fewest and the most samples to run apart; zeros if none may
+  int64_t max_batch;      // unless 0, it takes only batches from 1 to this
 };
 
 // Runs an instruction whose arguments are all constant, and makes constants of its results.

@@ -280,6 +280,10 @@ gann_status gann_program_run(gann_tensor *const *outputs, int output_count,
              program->inputs.count, program->outputs.count, input_count, output_count);
   int64_t batch = -1;
   for (int i = 0; i < input_count; i++) GANN_TRY(check_input(&batch, program, i, inputs[i]));
+  GANN_CHECK(program->max_batch == 0 || (batch != 0 && batch <= program->max_batch),
+             "the batch is %" PRId64 ", but the program was checked only from 1 to %" PRId64
+             ", which the option max_batch sets",
+             batch, program->max_batch);
   uint64_t work = gann_begin_repeated_work(0);
   gann_status status = run_in_pieces(outputs, program, inputs, batch < 0 ? 1 : batch, work);
   gann_end_repeated_work();

@@ -60,6 +60,21 @@ function errors.userLine()
   end
 end
 
+--- gann's functions that only wrap one of a user's, whose own frame a tail call may have removed.
+---@type table<function, true>
+errors.usersWrappers = setmetatable({}, { __mode = 'k' })
+
+--- Whether the function that calls this one was called by a user's code, if only through `pcall` or the like.
+---@return boolean
+function errors.isCalledByUser()
+  for level = 3, math.huge do
+    local frame = debug.getinfo(level, 'Sf')
+    if not frame or errors.usersWrappers[frame.func] then break end
+    if frame.what ~= 'C' then return frame.source:sub(1, #OWN_SOURCES) ~= OWN_SOURCES end
+  end
+  return true
+end
+
 --- Raises a formatted message at the user's line.
 ---@param format string
 ---@param ... any

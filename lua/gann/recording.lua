@@ -8,7 +8,8 @@ local running = coroutine.running
 ---@class gann.Recording
 ---@field pauses integer how many coroutines are not recording
 ---@field observer function|false while a program is being captured, the binding hands each call of C to it
-local recording = { pauses = 0, observer = false }
+---@field sizesRead table[]|false meanwhile, the sizes that users' code has read, each with its `line`
+local recording = { pauses = 0, observer = false, sizesRead = false }
 
 local MAIN = {}
 local paused = setmetatable({}, { __mode = 'k' })
@@ -41,6 +42,21 @@ end
 function recording.with(on, fn, ...)
   local owner = running() or MAIN
   return restore(owner, set(owner, on), pcall(fn, ...))
+end
+
+--- Returns `answer`, and notes during a capture that it tells a user's code of some sizes. A public function that
+--- answers a question about sizes ends in a tail call of this one.
+---@generic T
+---@param answer T
+---@param sizes? integer[] by default the answer, a number or a list
+---@return T
+function recording.disclose(answer, sizes)
+  local read = recording.observer and recording.sizesRead
+  if read and errors.isCalledByUser() then
+    sizes = sizes or answer
+    read[#read + 1] = { sizes = type(sizes) == 'table' and table.concat(sizes, ' ') or sizes, line = errors.userLine() }
+  end
+  return answer
 end
 
 return recording

@@ -41,6 +41,7 @@ local function define(Class, key, value)
     if not layer.unbuilt then Module.buildFor(layer) end -- a tensor assigned in place of a parameter learns at once
     return settle(layer, value(layer, ...))
   end)
+  errors.usersWrappers[Class.updateOutput] = true
 end
 
 --- A new kind of layer. Define `init` and `forward` on it, and call it to make one.

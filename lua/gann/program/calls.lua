@@ -26,6 +26,7 @@ local Value = {}
 ---@field inputs program.Value[]
 ---@field outputs program.Value[]
 ---@field calls program.Call[] in the order that they run
+---@field maxBatch? integer if it takes only batches from 1 to this
 
 ---@param fields table
 ---@return program.Value
@@ -62,6 +63,24 @@ function calls.operands(call)
     if calls.isValue(leaf) then values[#values + 1] = leaf end
   end)
   return values
+end
+
+--- A copy that shares only tensors and other objects with the program, so that passes may change it.
+---@param program program.Program
+---@return program.Program
+function calls.copy(program)
+  local copies = {}
+  local function copy(part)
+    if type(part) ~= 'table' or getmetatable(part) and not calls.isValue(part) then return part end
+    if not copies[part] then
+      copies[part] = setmetatable({}, getmetatable(part))
+      for key, item in pairs(part) do copies[part][key] = copy(item) end
+    end
+    return copies[part]
+  end
+  local ordered = {} -- each call after its operands, which keeps the recursion shallow
+  for i, call in ipairs(program.calls) do ordered[i] = copy(call) end
+  return { owner = program.owner, calls = ordered, inputs = copy(program.inputs), outputs = copy(program.outputs) }
 end
 
 --- A shallow copy of a table, with some entries changed.

@@ -1,7 +1,8 @@
 -- Captures a model as a program with a free batch size.
 --
 -- It traces the forward at three multiples of the example, and fits a + b * batch to each number that differs. Other
--- batch sizes must then follow that script: 1 and the example's, and many more if code of the user's ran.
+-- batch sizes must then follow that script: 1 and the example's, and many more if code of the user's ran. If that code
+-- read a size that grows with the batch, it may branch on it anywhere, so each size is checked before it is served.
 local calls = require 'gann.program.calls'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
@@ -23,6 +24,8 @@ end
 -- Up to here, a batch size at which only the views differ is tried with real numbers.
 local LARGEST_TRIED = 1024
 
+local READS_NODES = "%s: %s: the forward reads a number of nodes, which a program cannot repeat; use -1 in a view"
+
 --- What is to be captured.
 ---@class program.Subject
 ---@field owner string
@@ -30,6 +33,8 @@ local LARGEST_TRIED = 1024
 ---@field example gann.Tensor[]
 ---@field axes integer[] each input's batch axis, or 0 for none
 ---@field isUsers boolean whether the forward is a function of the user's
+---@field maxBatch? integer check every batch size up to this, and take no other
+---@field defaultMaxBatch? integer the same, if the forward reads the batch size
 
 -- The example's rows, repeated in turn until there are `fraction` times as many.
 local function inputsAt(subject, fraction)
@@ -90,6 +95,8 @@ local function varyTrees(subject, script, multiple)
       end
     end
     local traced, message = trace.run(subject.owner, subject.forward, inputs, { program = script, batch = multiple })
+    local line = traced and match.lineThatTells(script, traced)
+    if line then return nil, READS_NODES:format(line, subject.owner) end
     if traced then match.loosen(script, traced, multiple) end
     return traced, message
   end
@@ -133,13 +140,15 @@ local function varied(x)
   return x:isFloating() and x + gann.range(1, x:nElement()):sin():add(2):div(8):typeAs(x):viewAs(x) or x
 end
 
--- The batch sizes at which the forward has the script's work in other views, with what it gives there.
+-- The batch sizes at which the forward has the script's work in other views, with what it gives there. The sizes at
+-- which it follows the script itself are added to `script.followedAt`.
 local function checkBatches(subject, script, unit, batches, rehearses)
   local trials = {}
   for _, batch in ipairs(batches) do
     local inputs = not rehearses and inputsAt(subject, batch / unit) or nil
     local _, message, cause =
       trace.run(subject.owner, subject.forward, inputs, { program = script, batch = batch, rehearses = rehearses })
+    script.followedAt[batch] = not cause or nil
     if cause == 'departed' and batch <= LARGEST_TRIED then
       inputs = inputsAt(subject, batch / unit)
       for _, tried in ipairs { inputs, calls.map(inputs, varied) } do
@@ -164,9 +173,39 @@ local function runTrials(program, trials)
   end
 end
 
---- The program, with no writes in place and no work on constants, and the form of its outputs.
+local function batchOf(script, inputs)
+  for i, input in ipairs(script.inputs) do
+    for axis, length in ipairs(input.shape) do
+      if size.varies(length) then return (inputs[i]:size(axis) - length.base) / length.slope end
+    end
+  end
+end
+
+-- A function that raises unless the program is right for inputs of these sizes. `guard` runs the model.
+local function newVerifier(subject, script, unit, program)
+  subject.example = calls.map(subject.example, core.clone)
+  return function(inputs, guard)
+    local batch = batchOf(script, inputs)
+    if script.followedAt[batch] then return end
+    runTrials(program, guard(checkBatches, subject, script, unit, { batch, valid = batch }, true))
+    script.followedAt[batch] = true
+  end
+end
+
+-- Twice the example's size, which is known to be valid, and then the others.
+local function batchesToRehearse(unit, maxBatch)
+  local batches = { valid = 2 * unit, 2 * unit }
+  for batch = 2, maxBatch or 0 do batches[#batches + 1] = batch ~= batches.valid and batch or nil end
+  for _, batch in ipairs(maxBatch and {} or REHEARSED) do
+    batches[#batches + 1] = batch ~= batches.valid and batch or nil
+  end
+  return batches
+end
+
+--- The program, with no writes in place and no work on constants; the form of its outputs; and, if batch sizes remain
+--- to be checked, a function for that.
 ---@param subject program.Subject
----@return program.Program, any
+---@return program.Program, any, fun(inputs: gann.Tensor[], guard: function)?
 return function(subject)
   local fewest = math.huge
   for i, x in ipairs(subject.example) do
@@ -180,26 +219,28 @@ return function(subject)
   local isUsers = subject.isUsers or invoke.usersCalls() ~= usersCalls
   local multiples, traces = fewest > core.C.GANN_MAX_BLADES and { 2, 1, 3 } or { 2, 3, 4 }, {}
   for i, multiple in ipairs(multiples) do traces[i] = mustTrace(subject, multiple) end
+  local readsBatch = match.lineThatTells(traces[1], traces[2]) or match.lineThatTells(traces[1], traces[3])
+  local maxBatch = subject.maxBatch or readsBatch and subject.defaultMaxBatch
   local script = match.fit(traces, multiples)
+  script.followedAt = {}
   varyTrees(subject, script, multiples[1])
   local unit = match.findUnit(script)
 
   -- An error at some batch size is the model's own; one at a size that it was traced at would be the rehearsal's.
   local trials = {}
-  if isUsers and fewest < math.huge then
-    local batches = { valid = 2 * unit, 2 * unit }
-    for _, batch in ipairs(REHEARSED) do batches[#batches + 1] = batch ~= batches.valid and batch or nil end
-    trials = checkBatches(subject, script, unit, batches, true)
+  if (isUsers or readsBatch) and fewest < math.huge then
+    trials = checkBatches(subject, script, unit, batchesToRehearse(unit, readsBatch and maxBatch), true)
   end
   for _, trial in ipairs(checkBatches(subject, script, unit, { 1, unit > 1 and unit or nil }, false)) do
     trials[#trials + 1] = trial
   end
 
-  local program = { owner = subject.owner, inputs = script.inputs, outputs = script.outputs, calls = script.calls }
+  local program = calls.copy(script)
   simplify.renameSynonyms(program)
   writes.remove(program)
   simplify.keepState(program)
   simplify.run(program)
   runTrials(program, trials)
-  return program, script.form
+  program.maxBatch = maxBatch
+  return program, script.form, readsBatch and not maxBatch and newVerifier(subject, script, unit, program) or nil
 end

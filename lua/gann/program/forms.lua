@@ -41,6 +41,8 @@ local function flatten(what, value, tensors, depth, walk)
   end
   if type(value) ~= 'table' then return value end
   if value.className == 'tree.Batch' then return addPadded(tensors, value) end
+  errors.check(value.className ~= 'equivariant.Graphs', '%s holds Graphs, but a program takes tensors: pass '
+    .. '{features, sources, targets}, gather with `index` and sum with `indexAdd`, as docs/deployment.md shows', what)
   if getmetatable(value) then check.refuse(what, 'tensors, trees, or plain tables of them', value) end
   walk = nested.enter(walk, depth)
   local form = {}

@@ -57,6 +57,17 @@ function match.ends(a, b)
   return #a.calls == #b.calls and match.equal(a.outputs, b.outputs) and match.equal(a.form, b.form)
 end
 
+--- The first line at which users' code read other sizes in one trace than in the other; nil if there is none.
+---@param a program.Trace
+---@param b program.Trace
+---@return string?
+function match.lineThatTells(a, b)
+  for i = 1, math.max(#a.sizesRead, #b.sizesRead) do
+    local first, second = a.sizesRead[i], b.sizesRead[i]
+    if not (first and second and first.sizes == second.sizes) then return (first or second).line or '?' end
+  end
+end
+
 local function anyNumbers() return true end
 
 -- The line through three numbers, as a function of the multiple of the example; nil if there is none.

@@ -49,7 +49,7 @@ local function withArchive(program, device, use, ...)
     description.instructions[i] = arguments.encode(call, numberOf, device)
     for _, result in ipairs(call.results) do number(result) end
   end
-  description.pieces = pieces(program)
+  description.pieces, description.max_batch = pieces(program), program.maxBatch
   description.outputs = calls.map(program.outputs, numberOf)
 
   local text = json.encode(description)

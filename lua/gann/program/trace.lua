@@ -30,6 +30,8 @@ local DRAWS = 'the forward draws random numbers'
 ---@field results gann.Tensor[] the outputs themselves
 ---@field form any the outputs' tables; see program/forms.lua
 ---@field place string
+---@field followedAt table<integer, boolean> of a script, the batch sizes that are checked
+---@field sizesRead table[] by users' code; see `recording.disclose`
 
 ---@class program.Script
 ---@field program program.Trace
@@ -270,6 +272,11 @@ function SPECIAL.is_contiguous(self, x)
   return core.is_contiguous(x)
 end
 
+function SPECIAL.stride(self, x, axis)
+  if self:varies(x) then self:refuse("the forward reads a tensor's strides, which a program does not keep") end
+  return core.stride(x, axis)
+end
+
 for axis, name in ipairs { 'forest_tree_count', 'forest_node_count' } do
   SPECIAL[name] = function(self, forest)
     local planned = (self.values[addressOf(forest)] or {}).planned
@@ -279,7 +286,7 @@ end
 
 local READS_NO_ELEMENTS = {
   device_of = true, dtype_of = true, has_history = true, is_parameter = true, is_same_view = true, ndim = true,
-  numel = true, requires_grad = true, size = true, storage_id = true, stride = true,
+  numel = true, requires_grad = true, size = true, storage_id = true,
 }
 
 function Tracer:dispatch(binding, ...)
@@ -305,9 +312,9 @@ local function observing(tracer, forward, inputs)
     return resume(pcall(handles.unscoped, tracer.dispatch, tracer, ...))
   end
   errors.check(not recording.observer, '%s: another model is being compiled', tracer.owner)
-  recording.observer = observer
+  recording.observer, recording.sizesRead = observer, tracer.sizesRead
   local succeeded, results, form = pcall(forward, inputs)
-  recording.observer = false
+  recording.observer, recording.sizesRead = false, false
   -- An error that the forward caught may have depended on the data.
   return succeeded and not tracer.failure, tracer.failure or results, form
 end
@@ -322,7 +329,7 @@ end
 function trace.run(owner, forward, inputs, script)
   local tracer = setmetatable({
     owner = owner, script = script, place = calls.place(owner), calls = {}, count = 0,
-    values = {}, literals = {}, state = {}, anchors = {},
+    values = {}, literals = {}, state = {}, anchors = {}, sizesRead = {},
   }, Tracer)
   local traced = { owner = owner, place = tracer.place, calls = tracer.calls, inputs = {}, outputs = {} }
 
@@ -339,7 +346,7 @@ function trace.run(owner, forward, inputs, script)
   if not succeeded then
     return nil, results, tracer.hasDeparted and 'departed' or tracer.hasRefused and 'refused' or 'failed'
   end
-  traced.results, traced.form = results, form
+  traced.results, traced.form, traced.sizesRead = results, form, tracer.sizesRead
   for i, result in ipairs(results) do traced.outputs[i] = tracer:tensor(result) end
   if script and not match.ends(traced, script.program) then
     local missing = script.program.calls[#traced.calls + 1] or traced

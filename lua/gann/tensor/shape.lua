@@ -3,10 +3,11 @@ local base = require 'gann.tensor.base'
 local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
+local recording = require 'gann.recording'
 local signatures = require 'gann.signatures'
 local views = require 'gann.tensor.views'
 
-local C, MOST_PIECES, axisOf = core.C, base.MOST_PIECES, base.axis
+local C, MOST_PIECES, axisOf, disclose = core.C, base.MOST_PIECES, base.axis, recording.disclose
 ---@class gann.Tensor
 local Tensor = base.Tensor
 ---@class gann
@@ -39,7 +40,7 @@ Tensor.nDimension = Tensor.dim
 
 --- The number of elements.
 ---@return integer
-function Tensor:nElement() return core.numel(self) end
+function Tensor:nElement() return disclose(core.numel(self)) end
 Tensor.numel = Tensor.nElement
 
 local function perAxis(x, ask, d)
@@ -52,12 +53,14 @@ end
 --- The size of axis `d`, or the list of all sizes.
 ---@param d? integer
 ---@return any
-function Tensor:size(d) return perAxis(self, C.gann_size, d) end
+function Tensor:size(d) return disclose(perAxis(self, C.gann_size, d)) end
 
 --- The distance in memory between neighbours on axis `d`, or the list of all distances.
 ---@param d? integer
 ---@return any
-function Tensor:stride(d) return perAxis(self, C.gann_stride, d) end
+function Tensor:stride(d)
+  return perAxis(self, recording.observer and errors.isCalledByUser() and core.stride or C.gann_stride, d)
+end
 
 --- Whether the elements lie in row-major order with no gaps.
 ---@return boolean
@@ -66,7 +69,10 @@ function Tensor:isContiguous() return core.is_contiguous(self) end
 --- Whether two tensors have one shape.
 ---@param other gann.Tensor
 ---@return boolean
-function Tensor:isSameSizeAs(other) return self:size() == check.tensor('isSameSizeAs: the argument', other):size() end
+function Tensor:isSameSizeAs(other)
+  local own, others = self:size(), check.tensor('isSameSizeAs: the argument', other):size()
+  return disclose(own == others, recording.observer and { base.product(own), base.product(others) } or nil)
+end
 
 -- Here and below, a function that takes `...` ends in a tail call, since LuaJIT cannot compile a return into one.
 local function viewWith(x, sizes) return views.noteColumn(views.of(x, sizes), x) end

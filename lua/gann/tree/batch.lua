@@ -4,6 +4,7 @@ local class = require 'gann.class'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local recording = require 'gann.recording'
 
 ---@class tree.Batch
 ---@field features gann.Tensor (nodes, channels): the nodes of the first tree, then of the next
@@ -45,12 +46,12 @@ end
 ---@return integer
 function Batch:size(d)
   checkTreeAxis('size', d or 1)
-  return core.forest_tree_count(self.forest)
+  return recording.disclose(core.forest_tree_count(self.forest))
 end
 
 --- The number of nodes in all the trees.
 ---@return integer
-function Batch:nodeCount() return core.forest_node_count(self.forest) end
+function Batch:nodeCount() return recording.disclose(core.forest_node_count(self.forest)) end
 
 --- The trees that `indices` names, in that order.
 ---@param d 1

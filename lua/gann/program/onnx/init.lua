@@ -56,6 +56,17 @@ local function addInputs(graph, program)
   return described
 end
 
+-- ONNX has no assertion. This is [0] for a batch from 1 to `most`, and for any other a Reshape that fails.
+local function batchGuard(graph, most)
+  local outside = graph.batch:is('Less', 1):apply('Or', graph.batch:is('Greater', most)):cast('int64')
+  return graph:sizes { 0 }:apply('Reshape', graph:sizes { 1 } + outside)
+end
+
+local function guarded(term, guard)
+  local shape = term.graph:node('Shape', { term }, nil, 'int64')
+  return (term.graph:node('Reshape', { term, shape + guard }, { allowzero = 1 }))
+end
+
 -- The nodes that the outputs need. Their initializers go into the archive.
 local function neededNodes(graph, outputs, archive)
   local isNeeded, reversed, nodes = {}, {}, {}
@@ -86,9 +97,9 @@ return function(program, path)
     end
   end
 
-  local outputs = {}
+  local outputs, guard = {}, program.maxBatch and batchGuard(graph, program.maxBatch)
   for i, output in ipairs(program.outputs) do
-    outputs[i] = graph:of(output):apply('Identity')
+    outputs[i] = guard and guarded(graph:of(output), guard) or graph:of(output):apply('Identity')
     outputs[i].name = nameOf('output', i, #program.outputs)
     description.outputs[i] = describeValue(outputs[i], output.shape)
   end
