@@ -182,6 +182,31 @@ describe('every norm', function()
     for seed = 101, 139 do assertFusionAgrees(randomCase(seed)) end
   end)
 
+  it('gives the same gradients when they are recorded, and moves the statistics once', function()
+    local function slopes(model, x, records)
+      x = x:clone():requiresGrad()
+      local loss = gann.sin(model(x)):sum()
+      gann.noGrad(model.forward, model:training(), x * 2) -- which moves the statistics that the first one read
+      local results = gann.grad(loss, { x, unpack(model:trainable()) }, { create_graph = records })
+      return results, model:get(1).running_mean
+    end
+    for seed = 201, 239 do
+      local model, x, tolerance = randomCase(seed)
+      local expected, mean = slopes(model:clone(), x, false)
+      local recorded, recordedMean = slopes(model:clone(), x, true)
+      support.assertAllClose(expected, recorded, tolerance, seed)
+      assertClose(mean, recordedMean, 0)
+    end
+  end)
+
+  it('records the gradient of proportional blades, and of an empty batch', function()
+    for _, x in ipairs { gann.randn(6, 3):mul(100):repeatTensor(4, 1), gann.zeros(0, 3) } do
+      local y = quaternion.Whitening()(x:requiresGrad())
+      local slope = gann.grad(gann.sin(y):sum(), x, { create_graph = true })
+      assert.is_true(slope:isSameSizeAs(x) and slope:isfinite():all())
+    end
+  end)
+
   it('breaks ties the same way fused as unfused, whatever the sign of gamma', function()
     gann.manualSeed(1)
     local x = gann.zeros(4, 3, 6, 6):random(0, 2)

@@ -1,5 +1,7 @@
 // Batch normalisation and whitening, with a rectifier fused in, and then max pooling, or a
 // residual sum and an activation. norm_math.h has the formulae.
+#include "nn/norm.h"
+
 #include "core/node.h"
 #include "gann/ops.h"
 #include "nn/image.h"
@@ -9,15 +11,6 @@
 
 static const char *const NAME = "batch norm";
 
-typedef struct normalizing {
-  gann_normalization options;
-  bool pools; // max pooling is fused in, over windows that lie side by side
-  int64_t pool_height, pool_width;
-  bool activates;
-  gann_unary_function function;
-} normalizing;
-
-enum { INPUT, GAMMA, BETA, RUNNING_MEAN, RUNNING_SPREAD, RESIDUAL };
 enum { IMAGE, RECORDS, PICKED, ADDEND, OUTPUT, WORKSPACE_COUNT };
 
 static gann_norm_call kernel_call(const normalizing *norm, const gann_tensor *workspace) {
@@ -68,11 +61,14 @@ static gann_status forward(const gann_call *call) {
     GANN_TRY(gann_begin_write(NAME, running_mean));
     GANN_TRY(gann_begin_write(NAME, running_spread));
   }
-  if (gann_numel(x) == 0) return GANN_OK;
   gann_norm_call shared = kernel_call(norm, workspace);
   gann_norm_affine affine = {gann_or_null(&gamma), gann_or_null(&beta)};
-  GANN_TRY(GANN_RUN(x->device, gann_norm_kernel, &result, &shared, affine, running_mean,
-                    running_spread));
+  if (gann_numel(x) > 0)
+    GANN_TRY(GANN_RUN(x->device, gann_norm_kernel, &result, &shared, affine, running_mean,
+                      running_spread));
+  // Later calls move the running statistics, so the composed form gets the records instead.
+  gann_save_input_as(call, RUNNING_MEAN, &workspace[RECORDS]);
+  gann_save_input_as(call, RUNNING_SPREAD, &workspace[RECORDS]);
   bool uses_output = norm->activates && gann_slope_uses_output(norm->function);
   if (uses_output) gann_move(&workspace[OUTPUT], &result);
   if (uses_output || !norm->activates) gann_release(&workspace[ADDEND]);
@@ -119,7 +115,8 @@ GANN_OP(BATCH_NORM) = {
     .workspace_count = WORKSPACE_COUNT,
     .infer = infer,
     .forward = forward,
-    .backward = backward};
+    .backward = backward,
+    .compose = gann_compose_batch_norm};
 
 static gann_status check_options(const gann_normalization *options) {
   GANN_CHECK(options->momentum >= 0 && options->momentum <= 1,

@@ -98,6 +98,17 @@ function exact.batchNorm()
   return fit(normalized(), gann.randn(ROWS, 4) + 100, labels(), { sample_weights = weights })
 end
 
+function exact.gradientPenalty()
+  local model = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.BatchNormalization(6), nn.Tanh()):double()
+  for _, rows in ipairs { 7, 2 } do -- with two rows, a third rank stands in
+    distributed.backward(model, gann.randn(rows, 4):double(), function(part)
+      local input = part:clone():requiresGrad()
+      return gann.pow(gann.grad(model(input):sum(), input, { create_graph = true }), 2):mean()
+    end)
+  end
+  return model:gradients()
+end
+
 function exact.whitening()
   local model = nn.Sequential(layers.TF2Upstride('stack'), layers.Conv2D(2, 2, { use_bias = false }),
     layers.BatchNormalizationH(), layers.Activation('tanh'), layers.BatchNormalization(), layers.Activation('relu'),

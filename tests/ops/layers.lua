@@ -5,11 +5,6 @@ local upstride = require 'gann.upstride'
 local complex, quaternion = upstride.type1, upstride.type2
 local layer, normal = cases.layer, cases.normal
 
-local function refusing(name, case)
-  case.refuses = name
-  return case
-end
-
 return {
   MaxPooling = layer(normal(2, 'a', 4, 5), nn.SpatialMaxPooling, 2, 2),
   AveragePooling = layer(normal(2, 'a', 4, 5), nn.SpatialAveragePooling, 3, 3, 2, 2, 1, 1),
@@ -23,5 +18,5 @@ return {
   UpSampling = layer(normal(2, 2, 'a', 'b'), complex.UpSampling2D, { 2, 3 }, { interpolation = 'bilinear' }),
   Dropout = layer(normal(4, 'a', 'b'), complex.Dropout, 0.3),
   ModReLU = layer(normal(8, 'a', 'b'), quaternion.ModReLU, { bias = -1.5 }),
-  BatchNormalization = refusing('batch_norm', layer(normal(6, 3, 'a', 'b'), complex.BatchNormalization)),
+  BatchNormalization = layer(normal(6, 3, 'a', 'b'), complex.BatchNormalization),
 }

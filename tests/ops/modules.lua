@@ -7,19 +7,26 @@ local upstride = require 'gann.upstride'
 local complex = upstride.type1
 local normal, positive = cases.normal, cases.positive
 
+-- A norm whose running statistics are those of one correlated batch.
+local function evaluating(norm)
+  norm.momentum = 0
+  norm(gann.range(1, 96):pow(2):sin():view(48, 2):cumsum(1))
+  return norm:evaluate()
+end
+
 -- `make` returns layers that run one after another.
-local function chain(input, make, refuses)
-  return { false, input, layer = function() return nn.Sequential(make()) end, refuses = refuses }
+local function chain(input, make)
+  return { false, input, layer = function() return nn.Sequential(make()) end }
 end
 
 -- `make` returns layers that all get the input. Their results are joined into one row.
-local function sideBySide(input, make, refuses)
+local function sideBySide(input, make)
   local function joined(layers, x)
     local rows = {}
     for i, output in ipairs(layers(x)) do rows[i] = output:contiguous():view(-1) end
     return gann.cat(rows, 1)
   end
-  return { joined, input, layer = function() return nn.ConcatTable(make()) end, refuses = refuses }
+  return { joined, input, layer = function() return nn.ConcatTable(make()) end }
 end
 
 local function ofPair(layer) return nn.Sequential(nn.ConcatTable(nn.Identity(), nn.Sigmoid()), layer) end
@@ -65,10 +72,18 @@ return {
   end),
   ['real norms'] = sideBySide(normal(4, 2, 'a', 2), function()
     return nn.SpatialBatchNormalization(2), nn.Sequential(nn.Mean(4), nn.Mean(3), nn.BatchNormalization(2))
-  end, 'batch_norm'),
+  end),
   whitening = sideBySide(normal(8, 2, 'a', 3), function()
     return complex.Whitening(), complex.BatchNormalizationC(), upstride.type2.BatchNormalizationH()
-  end, 'batch_norm'),
+  end),
+  ['norms of running statistics'] = sideBySide(normal(8, 2, 'a', 3), function()
+    return evaluating(complex.BatchNormalization()), evaluating(complex.Whitening()),
+      evaluating(upstride.type2.Whitening())
+  end),
+  ['norms with fused steps'] = sideBySide(normal(4, 2, 4, 5), function()
+    return nn.Sequential(complex.BatchNormalization(), nn.LeakyReLU(0.2), complex.MaxPooling2D { 2, 1 }),
+      nn.Sequential(nn.ConcatTable(nn.Sigmoid(), nn.SpatialBatchNormalization(2)), nn.CAddTable(), nn.Tanh())
+  end),
   ['pools of one axis'] = sideBySide(normal(2, 'a', 5), function() return pools(1) end),
   ['pools of two axes'] = sideBySide(normal(2, 'a', 3, 4), function() return pools(2) end),
   ['pools of three axes'] = sideBySide(normal(2, 1, 2, 3, 4), function() return pools(3) end),

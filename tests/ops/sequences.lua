@@ -50,7 +50,7 @@ local Q, K, V = normal(2, 3, 'q', 'w'), normal(2, 3, 'k', 'w'), normal(2, 3, 'k'
 local STATE, SEQUENCES = { return_state = true, return_sequences = true }, { return_sequences = true }
 
 local function throughBatchNorm(case)
-  case.refuses, case.tolerance = 'batch_norm', 10
+  case.tolerance = 10
   return case
 end
 
