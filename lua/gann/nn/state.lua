@@ -1,12 +1,14 @@
 -- The state of a module: its parameters and buffers, their gradients, and their dtype and device.
 -- Adds those methods to nn.Module; nn/loading.lua adds loadState.
 local check = require 'gann.check'
+local claimed = require 'gann.tensor.claimed'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local fields = require 'gann.fields'
 local flat = require 'gann.nn.flat'
 local gann = require 'gann.namespace'
 local handles = require 'gann.handles'
+local undeclared = require 'gann.nn.undeclared'
 
 ---@class nn.Module
 ---@field unbuilt? boolean it is waiting to learn its size
@@ -55,7 +57,7 @@ local function addSlot(self, name, tensor, isParameter)
   local shared = isParameter and (core.requires_grad(tensor) or stopped[tensor])
   if isParameter then checkNoView(self, name, tensor) end
   tensor = handles.keep(shared and tensor or placed(tensor:detach(), self._dtype, self._device))
-  if isParameter then tensor:requiresGrad(learns(self, tensor)) end
+  if isParameter then claimed[tensor:requiresGrad(learns(self, tensor))] = true end
   self._slots = self._slots or {}
   local position = 1
   while self._slots[position] and self._slots[position].name ~= name do position = position + 1 end
@@ -164,8 +166,9 @@ end
 
 -- The parameters that learn, each once. Layers with their own `method` are left out, and returned as a second list.
 local function learning(root, method, skipUnbuilt)
-  local parameters, others, seen, served = {}, {}, {}, nil
+  local parameters, others, users, seen, served = {}, {}, {}, {}, nil
   local function add(tensor)
+    claimed[tensor] = true
     if not seen[tensor] and core.requires_grad(tensor) then seen[tensor], parameters[#parameters + 1] = true, tensor end
   end
   root:apply(function(module, prefix)
@@ -176,6 +179,7 @@ local function learning(root, method, skipUnbuilt)
       return
     end
     if module.unbuilt and not skipUnbuilt then refuseUnbuilt(module, prefix) end
+    if module.isUsers and not module.unbuilt then users[#users + 1] = module end
     local slots, listed = slotsOf(module), module._overrides and module:isBuilt() and listedBy(module)
     for _, tensor in ipairs(listed or NONE) do add(tensor) end
     if listed and method ~= 'zeroGradParameters' then
@@ -186,6 +190,7 @@ local function learning(root, method, skipUnbuilt)
       if slot.isParameter and module[slot.name] then add(slot.tensor) end
     end
   end)
+  for _, layer in ipairs(users) do undeclared.watch(layer, parameters) end
   return parameters, others
 end
 

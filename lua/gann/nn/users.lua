@@ -5,6 +5,7 @@ local fields = require 'gann.fields'
 local handles = require 'gann.handles'
 local Module = require 'gann.nn.module'
 local state = require 'gann.nn.state'
+local undeclared = require 'gann.nn.undeclared'
 
 ---@class nn
 local nn = {}
@@ -21,6 +22,7 @@ local function settle(layer, ...)
     local tensor = layer[slot.name]
     if not slot.isParameter and tensor and core.has_history(tensor) then layer[slot.name] = tensor:detach() end
   end
+  undeclared.check(layer)
   return ...
 end
 

@@ -1,5 +1,6 @@
 -- What an optimizer is given to train: models and tensors, some of them in groups with options of their own.
 local check = require 'gann.check'
+local claimed = require 'gann.tensor.claimed'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
@@ -30,6 +31,7 @@ end
 local function addMembers(owner, members, value, depth)
   if handles.isTensor(value) then
     errors.check(core.requires_grad(value), '%s: a tensor collects no gradient; call :requiresGrad() on it', owner)
+    claimed[value] = true
   elseif isList(value) and depth == 0 then
     local listed, named = split(owner, value)
     errors.check(not next(named), '%s: a group cannot hold another', owner)

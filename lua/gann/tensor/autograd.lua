@@ -2,6 +2,7 @@
 local ffi = require 'ffi'
 local base = require 'gann.tensor.base'
 local check = require 'gann.check'
+local claimed = require 'gann.tensor.claimed'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
@@ -25,7 +26,11 @@ end
 
 --- The collected gradient, zeros at first; nil unless the tensor requires one.
 ---@return gann.Tensor?
-function Tensor:grad() return core.requires_grad(self) and core.grad(self) or nil end
+function Tensor:grad()
+  if not core.requires_grad(self) then return nil end
+  claimed[self] = true
+  return core.grad(self)
+end
 
 --- The same elements, cut off from their history.
 ---@return gann.Tensor
@@ -72,7 +77,9 @@ function gann.grad(y, x, settings)
     'gann.grad: grad_output has %d tensors, for %d outputs', #seeds, #outputs)
   for i = #seeds + 1, #outputs do seeds[i] = false end
   local flags = (retains and passes.RETAINS or 0) + (chosen.create_graph and passes.RECORDS or 0)
-  local gradients = passes.run(outputs, seeds, asList('gann.grad: the input', x), flags)
+  local inputs = asList('gann.grad: the input', x)
+  for _, input in ipairs(inputs) do claimed[input] = true end
+  local gradients = passes.run(outputs, seeds, inputs, flags)
   return handles.isTensor(x) and gradients[1] or gradients
 end
 

@@ -20,6 +20,7 @@ local ranks = require 'gann.train.ranks'
 local scores = require 'gann.train.scores'
 local snapshot = require 'gann.train.snapshot'
 local stopping = require 'gann.train.stopping'
+local undeclared = require 'gann.nn.undeclared'
 
 local OWNER = 'gann.fit'
 local BAD_LOSS = OWNER .. ': the loss is %s, so no step was taken'
@@ -77,24 +78,6 @@ function Run:canRunAhead()
   return self.ledger.defers and optimizer._skipsBadSteps ~= nil and optimizer:_skipsBadSteps()
 end
 
--- A tensor that `init` marked with requiresGrad and never declared would silently keep its first values.
-local function checkDeclared(model, trained)
-  local declared = {}
-  for _, tensor in pairs(model:state()) do declared[tensor] = true end
-  ---@param module any
-  model:apply(function(module)
-    for _, key in ipairs(module.isUsers and module._initialFields or {}) do
-      local value = module[key]
-      for _, item in pairs(type(value) == 'table' and not getmetatable(value) and value or { value }) do
-        if handles.isTensor(item) and core.C.gann_requires_grad(item) and not (declared[item] or trained[item]) then
-          errors.raise('%s: %s: a tensor in its field %s would not learn; declare it with self:addParameter', OWNER,
-            module.className, key)
-        end
-      end
-    end
-  end)
-end
-
 -- Builds the model on its first batch, and looks at what it then holds.
 function Run:prepare(batch)
   if not self.model:isBuilt() then borrow.tryOut(self.model, { batch.inputs }) end
@@ -106,7 +89,8 @@ function Run:prepare(batch)
   local trained, overlaps = {}, false
   for _, parameter in ipairs(self.optimizer:parameters()) do trained[parameter] = true end
   for _, parameter in ipairs(self.model:trainable()) do overlaps = overlaps or trained[parameter] end
-  checkDeclared(self.model, trained)
+  for _, tensor in pairs(self.model:state()) do trained[tensor] = true end
+  undeclared.refuseAllBut(OWNER, self.model, trained)
   errors.check(overlaps, "%s: the optimizer holds none of this model's parameters, or all are frozen", OWNER)
   self.statistics, self.runsAhead = handles.keep(newStatistics(self.model)), self:canRunAhead()
 end
