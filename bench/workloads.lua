@@ -12,6 +12,7 @@ parser:option('--precision', 'Of float32 products', 'float32'):choices { 'float3
 parser:option('--threads', nil, '2'):convert(tonumber)
 parser:option('--seconds', 'How long to time each workload', '2'):convert(tonumber)
 parser:option('--scale', 'Multiplies the batch size', '1'):convert(tonumber)
+parser:flag('--serve', 'Time the compiled model, and not a training step')
 local args = parser:parse()
 local scale = args.scale
 
@@ -249,11 +250,13 @@ local function measure(name)
     model:cuda()
     input, target = input:cuda(), target and target:cuda()
   end
+  if args.serve then criterion = nil end
   if not criterion then model:evaluate() end
+  local served = args.serve and gann.compile(model, input) or model
   local optimizer = criterion and optim.Adam(model, { lr = 1e-4 })
 
   local result
-  local function score() result = model(input):sum():item() end
+  local function score() result = served(input):sum():item() end
   local function train()
     optimizer:zeroGrad()
     local loss = criterion(model(input), target)
