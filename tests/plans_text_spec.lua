@@ -62,6 +62,10 @@ describe("EXPLAIN's text", function()
       eachLine('-[ RECORD 1 ]--\nQUERY PLAN | %1'), eachLine('%1\r'), eachLine('%1\n'), eachLine('\t%1'),
       eachLine(function(line) return '"' .. line:gsub('"', '""') .. '"' end), (eachLine(' %1'):sub(2)),
       'EXPLAIN SELECT * FROM a WHERE j @> \'{"k": 1}\';\n' .. ANALYZED, (ANALYZED:gsub(' ', '\194\160')),
+      eachLine('> %1'), eachLine('> > | %1 |'), eachLine('-- %1'), eachLine('# %1'), eachLine('// %1'),
+      '/*\n' .. eachLine(' * %1') .. ' */', eachLine('db-1  | %1'), eachLine('%1\t'), eachLine('\27[32m%1\27[0m'),
+      '```' .. ANALYZED:sub(1, -2) .. '```', (ANALYZED:gsub(' = \'{"x ', '\n= \'{"x\n')),
+      eachLine(function(line) return "('" .. line:gsub("'", "\\'") .. "',)" end),
       (ANALYZED:gsub(' rows=2', '\nrows=2'):gsub(' %(actual', '\n(actual'):gsub(' on b', '\non b')),
     } do
       local runs = plans.parse(saved)
@@ -69,6 +73,21 @@ describe("EXPLAIN's text", function()
     end
     local mixed = plans.parse(ANALYZED .. fixture('plain.json') .. ANALYZED:match('^(.*)Settings'):rep(2))
     assert.same({ 4, 'Hash Join', 0.021 }, { #mixed, mixed[2].plan['Node Type'], mixed[4].milliseconds })
+  end)
+
+  it('keeps every plan and condition through tabs, quoting and wrapping', function()
+    local original = fixture('operators.txt.gz')
+    local runs = plans.parse(original)
+    for _, saved in ipairs {
+      original:gsub((' '):rep(8), '\t'), original:gsub('[^\n]+', '> %0'),
+      (original:gsub('Filter: %([^\n]*', function(line) return (line:gsub(' ([>*A])', '\n%1')) end)),
+    } do
+      for i, run in ipairs(plans.parse(saved)) do assert.same(runs[i].plan, run.plan) end
+    end
+    local json = fixture('plain.json')
+    assert.same(plans.parse(json)[1].plan, plans.parse((json:gsub('[^\n]+', '> %0')))[1].plan)
+    local logged = 'LOG:  duration: 7.5 ms  plan:\n' .. ANALYZED:match('^(.*)Settings'):gsub('[^\n]+', '\t%0')
+    assert.same(expected.plan, plans.parse((logged:gsub('[^\n]+', 'db-1  | %0')))[1].plan)
   end)
 
   it('names the line and the cause of damage', function()

@@ -124,6 +124,7 @@ function forms.eachResult(text, name, visit)
   local function fail(line, cause) errors.raise('%s, line %d: %s', name, line, cause) end
   if text:find('\0', 1, true) then fail(1, 'the file is UTF-16 or binary; save it as UTF-8') end
   text = text:gsub('^\239\187\191', ''):gsub('\r\r?\n?', '\n'):gsub('\194\160', ' ') -- web pages indent with the last
+  text = frames.removeMargins((text:gsub('\27%[[%d;]*m', ''):gsub('```', ''))) -- colours, and Markdown's fences
   local lineOf, position = lineCounter(text, 1), 1
   while true do
     local first, _, duration, body = text:find(LOGGED, position)

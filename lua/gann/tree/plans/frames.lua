@@ -1,9 +1,11 @@
--- Takes psql's tables off a text: ASCII or Unicode, with any border, expanded or wrapped. Every line keeps its
--- number and its indentation beside the others.
+-- Takes psql's tables off a text: ASCII or Unicode, with any border, expanded or wrapped; and the margins of quoted
+-- text. Every line keeps its number and its indentation beside the others.
 local frames = {}
 
 local SIDES, LINE_BREAKS, WRAPS = { '|', '│', '║' }, { '+', '↵' }, { '.', '…' }
-local SPACE = (' '):byte()
+local SPACE, TAB = (' \t'):byte(1, 2)
+-- What starts each line of a quoted mail, of a comment in code, and of a service's output in `docker compose logs`.
+local MARGINS = { '^[ >]*>', '^ *%-%-%f[ ]', '^ *#+', '^ *//+', '^ *%*%f[ ]', '^%w[%w_.-]* +|' }
 
 -- The length of the mark that starts at `position`, if one does.
 local function markAt(line, position, marks)
@@ -14,7 +16,7 @@ end
 
 -- Moves `last` back over any spaces, and then over one of the marks. Also returns whether there was a mark.
 local function endBefore(line, last, marks)
-  while line:byte(last) == SPACE do last = last - 1 end
+  while line:byte(last) == SPACE or line:byte(last) == TAB do last = last - 1 end
   for _, mark in ipairs(marks) do
     if last >= #mark and markAt(line, last - #mark + 1, { mark }) then return last - #mark, true end
   end
@@ -54,6 +56,29 @@ function frames.remove(text)
     pieces[#pieces + 1] = line:sub(first, beforeWrap or last)
   end
   return table.concat(pieces)
+end
+
+local function marginOf(line)
+  for _, pattern in ipairs(MARGINS) do
+    local margin = line:match(pattern)
+    if margin then return margin end
+  end
+end
+
+--- The text without the margins that its operators have. Elsewhere the same marks may be part of a condition.
+---@param text string
+---@return string
+function frames.removeMargins(text)
+  local found = {}
+  for line in text:gmatch('[^\n]+') do
+    local margin = marginOf(line)
+    if margin and (line:find('(cost=', 1, true) or line:find('"Node Type"', 1, true)) then found[margin] = true end
+  end
+  if not next(found) then return text end
+  return (text:gsub('[^\n]+', function(line)
+    local margin = marginOf(line)
+    return found[margin] and line:match('^ ?(.*)', #margin + 1)
+  end))
 end
 
 return frames

@@ -8,6 +8,7 @@
 local text = {}
 
 local MAX_DEPTH = 1000
+local TAB_WIDTH = 8
 local MOST_WRAPS = 4 -- of an operator's line, as mail programs break it
 
 local function setOf(list)
@@ -132,12 +133,14 @@ local function readOperator(line)
   return line:find('^"?$', position) and operator or nil
 end
 
+local function isCondition(key) return (key:find('Filter$') or key:find(' Cond$')) and not key:find('^Rows ') end
+
 local function readDetail(operator, key, value)
   if key:find('^Rows Removed by') or key:find('^Workers ') then
     operator[key] = tonumber(value)
   elseif key == 'Inner Unique' or key == 'Disabled' then
     operator[key] = value == 'true'
-  elseif key:find('Filter$') or key:find(' Cond$') then
+  elseif isCondition(key) then
     operator[key] = value
   end
 end
@@ -184,12 +187,19 @@ local function addChild(parent, operator)
     or parent.inputs == 1 and 'Outer' or 'Inner'
 end
 
--- The line at a position without the quotes of a CSV cell or its indentation; its column; and the next position.
+-- The line at a position, without its indentation and the quotes of a CSV cell or of a row that Python printed; its
+-- column; and the next position.
 local function lineAt(source, position)
   local line, after = source:match('([^\n]*)\n?()', position)
   if line:find('^"') then line = line:sub(2):gsub('"$', ''):gsub('""', '"') end
-  local column = line:match('^%s*()')
-  return line:sub(column), column, after
+  local _, row = line:match('^%[? ?%(([\'"])(.*)%1,%)[],]?$')
+  if row then line = row:gsub('\\([\\\'])', '%1') end
+  local indentation, column = line:match('^%s*'), 0
+  for spaces, tab in indentation:gmatch('([^\t]*)(\t?)') do
+    column = column + #spaces
+    if tab ~= '' then column = column + TAB_WIDTH - column % TAB_WIDTH end
+  end
+  return line:sub(#indentation + 1), column + 1, after
 end
 
 -- The operator that starts in `line` and may go on from `position`, and the position after it.
@@ -200,6 +210,27 @@ local function readWrapped(source, line, position)
     if operator or following:find('^%->') then return operator, position end
     line, position = line .. ' ' .. following, after
   end
+end
+
+-- The condition that starts in `line` and goes on from `position` until its brackets close, and the position after it.
+local function readCondition(source, line, position)
+  local parts, depth, quote, after = {}, 0, nil, position
+  repeat
+    parts[#parts + 1] = line ~= '' and line or nil
+    for mark in line:gmatch('[()\'"]') do
+      if quote then
+        quote = mark ~= quote and quote or nil
+      elseif mark == '(' or mark == ')' then
+        depth = depth + (mark == '(' and 1 or -1)
+      else
+        quote = mark
+      end
+    end
+    if depth <= 0 then return table.concat(parts, ' '), after end
+    local start, _ = after, nil
+    line, _, after = lineAt(source, start)
+  until start > #source or line:find('^%u[%a -]*: ') or text.findMeasures(line)
+  return parts[1], position -- it was cut short
 end
 
 --- Reads the plan whose root is on the line that starts at `position`. Returns it as the fields of a JSON result,
@@ -230,6 +261,7 @@ function text.read(source, position, lineOf, fail)
       closeUpTo(open, column, fail)
       open[#open].subplan = line
     elseif key then
+      if isCondition(key) then value, after = readCondition(source, value, after) end
       readDetail(open[#open].operator, key, value)
       readFooter(fields, key, value)
     end
