@@ -9,6 +9,8 @@ local parser = argparse('spn_table', 'Fills in a table, finds its outliers, and 
 parser:argument('csv', 'A table of numbers, words and dates. Empty and NA cells are missing values.')
 parser:option('--output', "What the three files' paths start with; by default the table's name, in this folder.")
 parser:option('--columns', 'The names of the columns to read; by default, all.'):args('+')
+parser:option('--words', 'Columns to read as words, such as postal codes.'):args('+')
+parser:option('--numbers', 'Columns of numbers in which any word is a missing value.'):args('+')
 parser:option('--outliers', 'How many of the least likely rows to write.', '20'):convert(tonumber)
 parser:option('--rows', 'How many new rows to draw.', '1000'):convert(tonumber)
 parser:option('--decimal', 'The decimal mark, where the file leaves it in doubt.'):choices { '.', ',' }
@@ -20,8 +22,12 @@ parser:option('--device', 'Where to compute.', 'cpu'):choices { 'cpu', 'cuda' }
 local args = parser:parse()
 gann.manualSeed(args.seed)
 
-local rows = data.table(args.csv, { columns = args.columns, decimal = args.decimal, day_first = args.dates
-  and args.dates == 'day' })
+local kinds = {}
+for _, name in ipairs(args.words or {}) do kinds[name] = 'word' end
+for _, name in ipairs(args.numbers or {}) do kinds[name] = 'number' end
+local rows = data.table(args.csv, {
+  columns = args.columns, kinds = kinds, decimal = args.decimal, day_first = args.dates and args.dates == 'day',
+})
 print(rows)
 
 local start, model = gann.clock(), spn.TableModel { hidden = args.hidden }:to(nil, args.device)

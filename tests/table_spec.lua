@@ -63,10 +63,42 @@ describe('data.table', function()
   it('takes a word among many numbers for a missing value, but no misspelt number', function()
     local lines = { 'a,b' }
     for i = 1, 30 do lines[i + 1] = i .. ',' .. i end
-    local rows = read(table.concat(lines, '\n') .. '\nunknown,3o\n')
+    local text = table.concat(lines, '\n') .. '\nunknown,3o\n'
+    refuses(text, "'b' holds numbers, but '3o'", "kinds = {['b'] = 'word'}")
+    local rows = read(text, { kinds = { b = 'word' } })
     assert.same({ 'number', 'word' }, { rows:kind('a'), rows:kind('b'), rows:get(31, 'a') })
     assert.equal('word', read('zip,n\n02134,1\n', { kinds = { zip = 'word' } }):kind('zip'))
     support.assertRaises(function() read('a\nx\n', { kinds = { a = 'date' } }) end, 'other than dates')
+  end)
+
+  it('names the few cells that would turn numbers or dates into words', function()
+    local function column(format, rest)
+      local lines = { 'a' }
+      for i = 1, 100 do lines[i + 1] = format:format(1900 + i) end
+      return table.concat(lines, '\n') .. '\n' .. rest
+    end
+    refuses(column('%d-03-01', '2024-02-30\n'), "holds dates, but '2024-02-30'")
+    refuses(column('%d.5', 'lost\nrefused\nunknown\n'), "'lost'", "'number' if its words are missing")
+    assert.equal('word', read(column('%d', 'A1\nA2\nA3\nB1\nB2\nB3\n')):kind('a'))
+    local declared = { kinds = { a = 'number' } }
+    assertClose({ 1, NAN, NAN, NAN }, read('a\n1\nlost\nrefused\nunknown\n', declared):column('a'))
+    support.assertRaises(function() read('a\n1\nlost\n<5\n', declared) end, "'<5'")
+  end)
+
+  it('reads the negative numbers of accounts', function()
+    local text = 'a,b,c,d\n(300.5),"($1,200.50)",(5%),(-2)\n2.5-,$(3.00),(6)%,(-1)\n1,$-4.00,7%,-1-\n'
+    local rows = read(text)
+    assertClose({ -300.5, -2.5, 1 }, rows:column('a'))
+    assertClose({ -1200.5, -3, -4 }, rows:column('b'))
+    assertClose({ -5, -6, 7 }, rows:column('c'))
+    assert.equal('word', rows:kind('d'))
+    assert.equal(text, saved(rows))
+  end)
+
+  it('writes a vector with the digits of its dtype', function()
+    local ids = gann.LongTensor { 2 ^ 53, 3, -2 ^ 62 } + gann.LongTensor { 1, 1, 1 }
+    local rows = data.table { a = gann.Tensor { 0.1, NAN, 2 ^ 30 }, b = ids, c = gann.ByteTensor { 1, 0, 1 } }
+    assert.equal('a,b,c\n0.1,9007199254740993,1\n,4,0\n1073741824,-4611686018427387903,1\n', saved(rows))
   end)
 
   it('finds the header among words, years and titles', function()
@@ -101,6 +133,8 @@ describe('data.table', function()
     local rows = data.table({ b = { 'x', false, 'y' }, a = { 1, 2.5, false } }, { columns = { 'b', 'a' } })
     assert.equal('a,c\n,0.1\n1,3\n', saved(rows:rows { 3, 1 }:with('c', gann.DoubleTensor { 0.1, 3 }):select { 'a',
       'c' }))
+    assert.equal('b,a\n7,4\n8,5\n9,6\n', saved(rows:with('A', { 4, 5, 6 }):with(1, { 7, 8, 9 })))
+    support.assertRaises(function() data.table { { a = 1 } } end, 'not a list of rows')
     assert.equal(1, rows:rows(rows:column('a'):gt(2)):size())
     assert.matches('b +a\n%(word%) +%(number%)\nx +1\n.*3 rows and 2 columns', tostring(rows))
     support.assertRaises(function() rows:column('z') end, 'one of b, a')

@@ -1,5 +1,6 @@
 // Numbers and dates from texts, and back.
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -20,14 +21,29 @@ typedef struct reading {
 
 static const reading UNREAD = {NAN, GANN_TEXT_UNREAD, 0};
 
+// Takes the marks of a negative number off a text: -5, or as accounts have it, (5) and 5-.
+static bool take_minus(const char **text, size_t *length) {
+  if (*length < 2) return false;
+  const char first = **text, last = (*text)[*length - 1];
+  const bool has_brackets = first == '(' && last == ')';
+  const bool is_ahead = has_brackets || first == '-';
+  const bool is_behind = has_brackets || (!is_ahead && last == '-');
+  *text += is_ahead;
+  *length -= (size_t)is_ahead + is_behind;
+  return is_ahead || is_behind;
+}
+
 static reading read_number(const char *text, const gann_spelling *spelling) {
   const size_t prefix = strlen(spelling->prefix), suffix = strlen(spelling->suffix);
   size_t length = strlen(text);
   if (length >= LONGEST) return UNREAD;
   char cell[LONGEST + 16], *to = cell; // numbers are read past their ends
-  if (*text == '-') *to++ = *text++, length--;
-  if (strncmp(text, spelling->prefix, prefix) == 0) text += prefix, length -= prefix;
-  if (length > suffix && strcmp(text + length - suffix, spelling->suffix) == 0) length -= suffix;
+  if (take_minus(&text, &length)) *to++ = '-';
+  if (length >= prefix && strncmp(text, spelling->prefix, prefix) == 0)
+    text += prefix, length -= prefix;
+  if (length > suffix && strncmp(text + length - suffix, spelling->suffix, suffix) == 0)
+    length -= suffix;
+  if (take_minus(&text, &length)) *to++ = '-'; // within the units, as in $(5)
   memcpy(to, text, length);
   memset(to + length, 0, 9);
 
@@ -176,16 +192,33 @@ static void spell_date(char *out, size_t room, double value, const gann_spelling
   snprintf(out, room, "%s%s%s%s", day, clock, fraction, spelling->suffix);
 }
 
+// The number of the fewest digits that float32 rounds to `value`: 0.1, not 0.10000000149011612.
+static double shortest_single(double value) {
+  char digits[32];
+  for (int count = 6; count <= 9 && value != floor(value); count++) {
+    snprintf(digits, sizeof digits, "%.*g", count, value);
+    if (strtof(digits, NULL) == (float)value) return strtod(digits, NULL);
+  }
+  return value;
+}
+
 gann_status gann_spell_values(gann_tensor *texts, const gann_tensor *values,
                               const gann_spelling *spelling) {
   GANN_TRY(check_spelling(spelling));
   GANN_AUTO_FREE double *numbers = NULL;
   GANN_ALLOC(numbers, gann_numel(values));
   GANN_TRY(gann_to_doubles(values, numbers));
+  const bool has_wholes =
+      values->dtype == GANN_INT64 && values->device == GANN_CPU && gann_is_contiguous(values);
+  const int64_t *wholes =
+      has_wholes ? gann_data(values) : NULL; // with the digits that doubles lack
   GANN_AUTO_BUFFER gann_buffer all = {0};
   for (int64_t i = 0; i < gann_numel(values); i++) {
     char text[2 * LONGEST] = "";
-    if (!isnan(numbers[i]))
+    if (values->dtype == GANN_FLOAT32) numbers[i] = shortest_single(numbers[i]);
+    if (wholes && !spelling->date && fabs(numbers[i]) >= 1e15)
+      snprintf(text, sizeof text, "%s%" PRId64 "%s", spelling->prefix, wholes[i], spelling->suffix);
+    else if (!isnan(numbers[i]))
       (spelling->date ? spell_date : spell_number)(text, sizeof text, numbers[i], spelling);
     GANN_TRY(gann_append_text(&all, text));
   }

@@ -55,7 +55,7 @@ end
 
 --- A column of numbers or dates, as their spelling rounds them. NaN is a missing value.
 ---@param name string
----@param values gann.Tensor float64 (rows)
+---@param values gann.Tensor (rows)
 ---@param spelling data.Spelling
 ---@return data.Column
 function Column.ofValues(name, values, spelling)
@@ -128,8 +128,9 @@ end
 ---@param count integer
 ---@return string[]
 function Column:head(count)
-  local strings, cells = spellings.unpack(self.texts), {}
-  for row = 1, math.min(count, self.codes:nElement()) do cells[row] = strings[self.codes[row]] or '' end
+  local cells = self.codes:narrow(1, 1, math.min(count, self.codes:nElement())):totable()
+  local strings = spellings.unpack(self.texts, nil, math.max(0, unpack(cells)))
+  for row, code in ipairs(cells) do cells[row] = strings[code] or '' end
   return cells
 end
 

@@ -68,7 +68,7 @@ function frame.columnOf(name, cells)
   local what = ("data.table: the column '%s'"):format(check.type('data.table: a name', name, 'string'))
   if gann.isTensor(cells) then
     errors.check(cells:dim() == 1, '%s must be a vector, not a tensor of %s', what, cells:size())
-    return Column.ofValues(name, cells:detach():to('float64', 'cpu'), spellings.with {})
+    return Column.ofValues(name, cells:detach():to(nil, 'cpu'), spellings.with {})
   end
   local strings, places, codes = {}, {}, {}
   for row, cell in ipairs(check.list(what, cells)) do
@@ -160,13 +160,14 @@ function Table:select(names)
 end
 
 --- The table with one more column, or with new cells in the column of that name.
----@param name string
+---@param name string|integer
 ---@param cells gann.Tensor|(number|string|false)[]
 ---@return data.Table
 function Table:with(name, cells)
-  local columns, added = {}, frame.columnOf(name, cells)
-  for i, column in ipairs(self._columns) do columns[i] = column.name == name and added or column end
-  if not self._byName[name] then columns[#columns + 1] = added end
+  local columns, former = {}, type(name) == 'number' and find(self, name) or frame.lookUp(self._byName, name)
+  local added = frame.columnOf(former and former.name or name, cells)
+  for i, column in ipairs(self._columns) do columns[i] = column == former and added or column end
+  if not former then columns[#columns + 1] = added end
   return frame.new(columns, self._layout)
 end
 

@@ -20,6 +20,7 @@ local spellings = {}
 
 local SAMPLE_BYTES = 2048
 local FEWEST_AROUND_A_GAP = 21 -- distinct numbers or dates, among which a word or two stand for missing values
+local STRAY_SHARE = 0.05 -- of a column's distinct texts: if no more are unread, it may be meant as numbers or dates
 
 --- A list of strings as a list of texts: a byte vector in which a zero ends each.
 ---@param strings string[]
@@ -31,14 +32,15 @@ function spellings.pack(strings)
   return texts
 end
 
---- The texts of such a list, or those in its first bytes.
+--- The texts of such a list, or those in its first bytes, or the first `most`.
 ---@param texts gann.Tensor
 ---@param bytes? integer
+---@param most? integer
 ---@return string[]
-function spellings.unpack(texts, bytes)
+function spellings.unpack(texts, bytes, most)
   local strings, joined, at = {}, ffi.string(core.data(texts), math.min(texts:nElement(), bytes or math.huge)), 1
   local stop = joined:find('\0', at, true)
-  while stop do
+  while stop and #strings ~= most do
     strings[#strings + 1], at = joined:sub(at, stop - 1), stop + 1
     stop = joined:find('\0', at, true)
   end
@@ -96,15 +98,48 @@ end
 
 local function count(forms, form) return forms:eq(form):sum():item() end
 
--- The reading of all texts, if a spelling fits them. Words such as "unknown" fit among many values.
+--- The texts that the closest spelling leaves unread.
+---@class data.Misfit
+---@field kind 'number'|'date'
+---@field count integer
+---@field text string the first with a digit, or else the first
+---@field hasDigit boolean
+
+---@class data.Search
+---@field texts gann.Tensor
+---@field strings string[] the first of them
+---@field sample gann.Tensor the same, packed
+---@field isDeclared boolean the user has named their kind
+---@field misfit? data.Misfit
+
+local function misfitOf(texts, forms, spelling)
+  local unread = spellings.ofForm(texts, forms, C.GANN_TEXT_UNREAD)
+  local misfit = { kind = spelling.date and 'date' or 'number', count = #unread, text = unread[1], hasDigit = false }
+  for i = #unread, 1, -1 do
+    if unread[i]:find('%d') then misfit.text, misfit.hasDigit = unread[i], true end
+  end
+  return misfit
+end
+
+-- The reading of all texts, if a spelling fits them. Words such as "unknown" fit among many values, or in a column of a
+-- declared kind. A spelling that nearly fits leaves its misfit in the search.
+---@param search data.Search
 ---@return data.Reading?
-local function attempt(texts, sample, spelling)
-  local _, sampled = spellings.read(sample, spelling)
-  if count(sampled, C.GANN_TEXT_UNREAD) > 2 then return nil end
-  local values, forms, decimals = spellings.read(texts, spelling)
+local function attempt(search, spelling)
+  local _, sampled = spellings.read(search.sample, spelling)
+  if not search.isDeclared and count(sampled, C.GANN_TEXT_UNREAD) > math.max(2, #search.strings / 2) then return nil end
+  local values, forms, decimals = spellings.read(search.texts, spelling)
   local unread, known = count(forms, C.GANN_TEXT_UNREAD), values:eq(values)
-  if unread > (known:sum():item() >= FEWEST_AROUND_A_GAP and 2 or 0) then return nil end
-  if table.concat(spellings.ofForm(texts, forms, C.GANN_TEXT_UNREAD)):find('%d') then return nil end
+  if unread > 0 then
+    local read = known:sum():item()
+    local isNear = read >= FEWEST_AROUND_A_GAP and unread <= math.max(2, STRAY_SHARE * values:nElement())
+    if not (isNear or search.isDeclared and read > 0) then return nil end
+    local misfit = misfitOf(search.texts, forms, spelling)
+    if misfit.hasDigit or unread > 2 and not search.isDeclared then
+      search.misfit = search.misfit and search.misfit.count <= unread and search.misfit or misfit
+      return nil
+    end
+  end
   decimals = decimals:maskedSelect(known)
   local isEmpty = decimals:nElement() == 0
   spelling.least_decimals = isEmpty and 0 or decimals:min():item()
@@ -118,17 +153,17 @@ for unit in ('% $ US$ R$ € £ ¥ ₹'):gmatch('[^ ]+') do UNITS[unit] = true e
 local function findUnits(strings)
   local function unit(text) return UNITS[text:gsub('\194\160', ''):gsub(' ', '')] and text or '' end
   for _, text in ipairs(strings) do
-    local prefix, suffix = unit(text:match('^%-?([^%d.,-]*)')), unit(text:match('%d(%D*)$') or '')
+    local prefix, suffix = unit(text:match('^[(-]?([^%d.,(-]*)')), unit(text:match('%d[)-]?([^%d)-]*)[)-]?$') or '')
     if prefix .. suffix ~= '' then return prefix, suffix end
   end
   return '', ''
 end
 
 -- Where semicolons separate, decimal commas are usual; elsewhere 1.234 is a little over one.
-local function findNumbers(texts, sample, strings, hints)
-  local prefix, suffix = findUnits(strings)
+local function findNumbers(search, hints)
+  local texts, prefix, suffix = search.texts, findUnits(search.strings)
   local function try(mark)
-    return attempt(texts, sample, spellings.with { decimal = mark, prefix = prefix, suffix = suffix })
+    return attempt(search, spellings.with { decimal = mark, prefix = prefix, suffix = suffix })
   end
   local first = hints.decimal or hints.usualDecimal or '.'
   local reading = try(first)
@@ -168,9 +203,9 @@ local function imitate(spelling, strings, hasClock)
   if hasHalves then spelling.most_decimals = 0 end
 end
 
-local function findDates(texts, sample, strings, hints)
+local function findDates(search, hints)
   local function try(format, day, month)
-    return attempt(texts, sample, spellings.with { date = format:gsub('[DM]', { D = day, M = month }), clock = '' })
+    return attempt(search, spellings.with { date = format:gsub('[DM]', { D = day, M = month }), clock = '' })
   end
   for _, format in ipairs(DATES) do
     local hasOrder = format:find('^D')
@@ -180,13 +215,13 @@ local function findDates(texts, sample, strings, hints)
     if differing and differing:sum():item() > 0 then
       reading = hints.usualDayFirst == false and other or reading
       reading.doubt = hints.usualDayFirst == nil and {
-        text = spellings.ofForm(texts, differing, 1)[1],
+        text = spellings.ofForm(search.texts, differing, 1)[1],
         option = 'may start with the day or the month; give day_first = true or false',
       } or nil
     end
     reading = reading or other
     if reading then
-      imitate(reading.spelling, strings, count(reading.forms, C.GANN_TEXT_MARKED) > 0)
+      imitate(reading.spelling, search.strings, count(reading.forms, C.GANN_TEXT_MARKED) > 0)
       return reading
     end
   end
@@ -200,16 +235,18 @@ end
 ---@field usualDecimal? string
 ---@field usualDayFirst? boolean
 
---- The reading of a column of numbers or of dates, if that is what some texts are.
+--- The reading of a column of numbers or of dates, if that is what some texts are; or else what keeps them from it,
+--- if that is little.
 ---@param texts gann.Tensor
 ---@param hints data.Hints
 ---@param kind? 'number'|'date' the only one to try
----@return data.Reading?
+---@return data.Reading?, data.Misfit?
 function spellings.find(texts, hints, kind)
   local strings = spellings.unpack(texts, SAMPLE_BYTES)
-  local sample = spellings.pack(strings)
-  return kind ~= 'date' and findNumbers(texts, sample, strings, hints)
-    or kind ~= 'number' and findDates(texts, sample, strings, hints) or nil
+  local search = { texts = texts, strings = strings, sample = spellings.pack(strings), isDeclared = kind ~= nil }
+  local reading = kind ~= 'date' and findNumbers(search, hints) or kind ~= 'number' and findDates(search, hints)
+  if reading then return reading end
+  return nil, search.misfit
 end
 
 --- Adds to the hints what a reading shows beyond doubt.

@@ -129,17 +129,27 @@ local function readKinds(given, names)
   return kinds
 end
 
+-- A few stray cells must not turn a column of numbers or dates into words.
+local function refuseMisfit(place, name, misfit)
+  local other = misfit.hasDigit and '' or (", or '%s' if its words are missing values"):format(misfit.kind)
+  errors.raise("%s holds %ss, but '%s' is none; correct it, or give kinds = {[%s] = 'word'}%s", place, misfit.kind,
+    misfit.text, check.show(name), other)
+end
+
 -- A column whose spelling is in doubt follows the others.
 local function readColumns(path, sheet, names, chosen)
   local kinds, readings, columns = readKinds(chosen.kinds, names), {}, {}
   local hints = { separator = sheet.separator, decimal = chosen.decimal, day_first = chosen.day_first }
   local own = { separator = sheet.separator, decimal = chosen.decimal, day_first = chosen.day_first }
+  local function placeOf(i) return ("%s: the column '%s'"):format(path, names[i]) end
   for i, texts in ipairs(sheet.texts) do
-    readings[i] = kinds[i] ~= 'word' and spellings.find(texts, own, kinds[i]) or nil
+    local misfit
+    if kinds[i] ~= 'word' then readings[i], misfit = spellings.find(texts, own, kinds[i]) end
+    if misfit then refuseMisfit(placeOf(i), names[i], misfit) end
     if readings[i] then spellings.learn(hints, readings[i]) end
   end
   for i, texts in ipairs(sheet.texts) do
-    local reading, place = readings[i], ("%s: the column '%s'"):format(path, names[i])
+    local reading, place = readings[i], placeOf(i)
     if reading and spellings.needsHints(reading) then
       reading = spellings.find(texts, hints, kinds[i])
       spellings.refuseDoubt(place, reading)
@@ -171,6 +181,7 @@ end
 
 local function tableOfLists(lists, settings)
   local names, columns = options.read('data.table', settings, { columns = NONE }).columns, {}
+  errors.check(#lists == 0, 'data.table: takes a list for each column, as in {age = {31, 45}}, not a list of rows')
   if not names then
     names = {}
     for name in pairs(lists) do names[#names + 1] = check.type('data.table: a name', name, 'string') end
