@@ -1,3 +1,4 @@
+local core = require 'gann.core'
 local gann = require 'gann'
 local support = require 'tests.support'
 
@@ -138,5 +139,16 @@ describe('topk, kthvalue and median', function()
     assertRaises(function() return gann.zeros(3):topk(4) end, 'topk: k', 'from 0 to 3')
     assertRaises(function() return gann.zeros(3):kthvalue(0) end, 'kthvalue: k', 'from 1 to 3')
     assertRaises(function() return gann.zeros(0):median() end, 'median: there are no elements')
+  end)
+end)
+
+describe('gann_var', function()
+  it('divides by one less than the count, unless it is biased', function()
+    local x = gann.DoubleTensor { { 1, 2, 6 }, { 3, 6, 6 } }
+    assertClose({ { 7 }, { 3 } }, core.var(x, 1, false))
+    assertClose({ { 1, 4, 0 } }, core.var(x, 0, true))
+    assertClose(26 / 5, core.var(x, core.C.GANN_ALL_AXES, false))
+    assertClose({ -2, -1, 3 }, gradientOf(function(v) return core.var(v, 0, false) end, { 1, 2, 6 }))
+    assertRaises(function() core.var(x, 2, false) end, 'axis')
   end)
 end)

@@ -1,3 +1,4 @@
+local core = require 'gann.core'
 local gann = require 'gann'
 local support = require 'tests.support'
 local tree = require 'gann.tree'
@@ -99,5 +100,25 @@ describe('padded edges', function()
     local edges = gann.LongTensor { { { { 1, 0, 0 }, { 0, 0, 0 }, { 3, 0, 1 } } } }
     local conv = tree.BinaryTreeConv(1, 1, { bias = false }):loadState { weight = gann.Tensor { { { 1, 10, 100 } } } }
     assertClose({ { { 2, 0, 205 } } }, conv(vertices, edges))
+  end)
+end)
+
+describe('gann_forest_from_children', function()
+  local function forest(sizes, children)
+    return core.forest_from_children(gann.LongTensor(sizes), gann.LongTensor(children))
+  end
+
+  it('counts the children within each tree', function()
+    local sizes, lineage = core.forest_lineage(forest({ 2, 3 }, { { 0, 2 }, { 0, 0 }, { 3, 2 }, { 0, 0 }, { 0, 0 } }))
+    assert.same({ 2, 3 }, sizes:totable())
+    assert.same({ { 0, 0, 0 }, { 1, 2, 2 }, { 0, 0, 0 }, { 1, 2, 2 }, { 1, 1, 2 } }, lineage:totable())
+  end)
+
+  it('refuses what is no forest', function()
+    assertRaises(function() forest({ 1, 1 }, { { 2, 0 }, { 0, 0 } }) end, 'its left child is 2, outside 0 to 1')
+    assertRaises(function() forest({ 2 }, { { 2, 2 }, { 0, 0 } }) end, 'already a child')
+    assertRaises(function() forest({ 2 }, { { 2, 0 }, { 1, 0 } }) end, 'cycle')
+    assertRaises(function() forest({ 1 }, { { 0, 0 }, { 0, 0 } }) end, 'the sizes add up to 1 of 2 nodes')
+    assertRaises(function() forest({ 1 }, { { 0, 0, 0 } }) end, 'children (nodes, 2)')
   end)
 end)

@@ -44,33 +44,32 @@ static gann_status over_ranks(gann_tensor *out, const gann_tensor *x) {
 // The batch's mean, from the sum over this rank's pixels.
 static gann_status batch_mean(gann_tensor *out, const gann_tensor *sum, int64_t pixels) {
   GANN_EXPRESSION(e);
-  gann_term count = EX(e, gann_full, GANN_SHAPE(1), (double)pixels, sum->dtype, sum->device);
+  gann_term count = ex_shift(e, EX(e, gann_new_zeros, sum, GANN_SHAPE(1)), (double)pixels);
   count = EX(e, over_ranks, count);
   return ex_result(out, e, ex_div(e, EX(e, over_ranks, sum), count));
 }
 
-// `like` is a stack of matrices.
-static gann_status identity(gann_tensor *out, const gann_tensor *like) {
-  const int64_t n = like->shape.sizes[3];
+static gann_status identity(gann_tensor *out, int64_t n, gann_device device) {
   double entries[GANN_MAX_BLADES * GANN_MAX_BLADES] = {0};
   for (int64_t i = 0; i < n; i++) entries[i * n + i] = 1;
   GANN_EXPRESSION(e);
-  gann_term eye = EX(e, gann_from_doubles, entries, GANN_SHAPE(n, n), like->dtype);
-  return ex_result(out, e, EX(e, gann_convert, eye, like->dtype, like->device));
+  gann_term eye = EX(e, gann_from_doubles, entries, GANN_SHAPE(n, n), GANN_FLOAT64);
+  return ex_result(out, e, EX(e, gann_convert, eye, GANN_FLOAT64, device));
 }
 
-// W, from the covariance without epsilon: as gann_inverse_root for two blades, and else L^-1.
-static gann_status whitener(gann_tensor *out, const gann_tensor *covariance, double epsilon) {
-  const int64_t *sizes = covariance->shape.sizes, n = sizes[3];
+// W, from x's covariance without epsilon: as gann_inverse_root for two blades, and else L^-1.
+static gann_status whitener(gann_tensor *out, const gann_tensor *covariance, const gann_tensor *x,
+                            double epsilon) {
+  const int64_t *sizes = x->shape.sizes, n = sizes[1];
   GANN_EXPRESSION(e);
-  gann_term eye = EX(e, identity, covariance);
+  gann_term eye = EX(e, identity, n, x->device);
   gann_term v = ex_add(e, covariance, ex_scale(e, eye, epsilon));
   if (n == 1) return ex_result(out, e, ex_unary(e, GANN_RSQRT, v));
   if (n > 2) {
     gann_term lower = EX(e, gann_cholesky, v);
     return ex_result(out, e, EX(e, gann_inverse, lower));
   }
-  gann_term det = ex_reshape(e, EX(e, gann_det, v), GANN_SHAPE(sizes[0], sizes[1], 1, 1));
+  gann_term det = ex_reshape(e, EX(e, gann_det, v), GANN_SHAPE(sizes[0], sizes[3], 1, 1));
   gann_term s = ex_unary(e, GANN_SQRT, det);
   gann_term trace = ex_sum(e, ex_sum(e, ex_mul(e, v, eye), 3), 2);
   gann_term t = ex_unary(e, GANN_SQRT, ex_add(e, trace, ex_scale(e, s, 2)));
@@ -103,7 +102,7 @@ static gann_status measure(gann_tensor *centred, gann_tensor *w, const gann_tens
     outer = ex_matmul(e, rows, ex_transpose(e, rows));
   }
   gann_term covariance = EX(e, batch_mean, outer, pixels);
-  GANN_TRY(ex_result(w, e, EX(e, whitener, covariance, epsilon)));
+  GANN_TRY(ex_result(w, e, EX(e, whitener, covariance, x, epsilon)));
   return ex_result(centred, e, rest);
 }
 

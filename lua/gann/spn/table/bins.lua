@@ -89,6 +89,8 @@ function bins.fit(coding, column, distinct, counts, wanted)
 end
 
 -- A floor on a logistic's scale keeps it from learning single rows, but would blur a common value into its neighbours.
+---@param coding spn.BinCoding
+---@return spn.LeafChoice
 function bins.leaf(coding)
   if coding.leaf ~= 'DiscreteLogistic' then return { 'Categorical', categories = coding.categories } end
   return { coding.leaf, categories = coding.categories, min_scale = coding.isSpiky and SHARP_SCALE or SMOOTH_SCALE }
@@ -100,6 +102,9 @@ local function place(coding, cells)
   return found, cells:eq(coding.leaf == 'Categorical' and coding.means:index(1, found) or cells)
 end
 
+---@param coding spn.BinCoding
+---@param column data.Column
+---@return gann.Tensor
 function bins.encode(coding, column)
   local found, seen = place(coding, grid.cells(column))
   return gann.where(seen, found:double() - 1, 0 / 0)
@@ -107,6 +112,9 @@ end
 
 -- A bin's probability is spread over its span. Outside it, about one row's worth falls off with the square of the
 -- distance.
+---@param coding spn.BinCoding
+---@param column data.Column
+---@return gann.Tensor
 function bins.logDensities(coding, column)
   local cells = grid.cells(column)
   if coding.leaf == 'Categorical' then return cells:zero() end
@@ -118,11 +126,17 @@ function bins.logDensities(coding, column)
   return gann.where(seen, logs, 0)
 end
 
+---@param coding spn.BinCoding
+---@param means gann.Tensor
+---@return data.Column
 function bins.estimate(coding, means)
   if coding.leaf == 'Categorical' then return bins.decode(coding, means:argmax(2):view(-1):double() - 1) end
   return grid.columnOfMeans(coding, means:view(-1):clamp(coding.lows[1], coding.highs[coding.categories]))
 end
 
+---@param coding spn.BinCoding
+---@param draws gann.Tensor
+---@return data.Column
 function bins.decode(coding, draws)
   local found = draws:long() + 1
   if coding.labels then
@@ -134,6 +148,9 @@ function bins.decode(coding, draws)
   return Column.ofValues(coding.name, grid.snap(coding, values):cmax(lows):cmin(highs), coding.spelling)
 end
 
+---@param coding spn.BinCoding
+---@param wanted spn.Interval[]
+---@return spn.Interval[]
 function bins.intervals(coding, wanted)
   local starts, ends = coding.lows - coding.step / 2, coding.highs + coding.step / 2
   local widths, shares = ends - starts, starts:clone():zero()

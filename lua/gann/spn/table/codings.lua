@@ -29,6 +29,7 @@ local codings = {}
 ---@field origin? number this and the next: see grid.lua
 ---@field step? number
 
+---@type table<string, table<string, function>>
 codings.METHODS = {
   words = require 'gann.spn.table.words', bins = require 'gann.spn.table.bins',
   direct = require 'gann.spn.table.direct',

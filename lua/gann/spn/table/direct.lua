@@ -29,18 +29,34 @@ function direct.fit(coding, column, distinct)
   coding.least = distinct[1] >= 0 and 0 or -math.huge
 end
 
+---@param coding spn.DirectCoding
+---@return spn.LeafChoice
 function direct.leaf(coding) return coding.choice end
 
+---@param coding spn.DirectCoding
+---@param column data.Column
+---@return gann.Tensor
 function direct.encode(coding, column) return grid.cells(column) - coding.centre end
 
+---@param column data.Column
+---@return gann.Tensor
 function direct.logDensities(_, column) return column:cells():zero() end
 
+---@param coding spn.DirectCoding
+---@param means gann.Tensor
+---@return data.Column
 function direct.estimate(coding, means) return grid.columnOfMeans(coding, means:view(-1)) end
 
+---@param coding spn.DirectCoding
+---@param draws gann.Tensor
+---@return data.Column
 function direct.decode(coding, draws)
   return Column.ofValues(coding.name, grid.snap(coding, draws + coding.centre):cmax(coding.least), coding.spelling)
 end
 
+---@param coding spn.DirectCoding
+---@param wanted spn.Interval[]
+---@return spn.Interval[]
 function direct.intervals(coding, wanted)
   local intervals = {}
   for i, interval in ipairs(wanted) do

@@ -22,7 +22,7 @@ local function commonDivisor(wholes)
 end
 
 --- Gives a coding its `spelling`, `origin` and `step`.
----@param coding table
+---@param coding spn.Coding
 ---@param column data.Column
 ---@param distinct gann.Tensor its values, in order
 function grid.fit(coding, column, distinct)
@@ -36,7 +36,7 @@ function grid.fit(coding, column, distinct)
 end
 
 --- The nearest values on the grid, or with `round`, such as gann.floor, those on one side.
----@param coding table
+---@param coding spn.Coding
 ---@param values gann.Tensor
 ---@param round? fun(x: gann.Tensor): gann.Tensor
 ---@return gann.Tensor
@@ -47,7 +47,7 @@ function grid.snap(coding, values, round)
 end
 
 --- The span of the grid's cells whose points lie in an interval.
----@param coding table
+---@param coding spn.Coding
 ---@param interval spn.Interval
 ---@return number low, number high
 function grid.widen(coding, interval)
@@ -57,6 +57,10 @@ function grid.widen(coding, interval)
     origin + step * (math.floor((interval[2] - origin) / step + SLACK) + 0.5)
 end
 
+---@param coding spn.Coding
+---@param owner string
+---@param column data.Column
+---@return data.Column
 function grid.view(coding, owner, column) return column:asValues(owner, coding.spelling) end
 
 --- A column's cells, with NaN for the infinite ones too.
@@ -68,7 +72,7 @@ function grid.cells(column)
 end
 
 --- A column of means. They may lie between the points of the grid, unless they are dates.
----@param coding table
+---@param coding spn.Coding
 ---@param means gann.Tensor
 ---@return data.Column
 function grid.columnOfMeans(coding, means)
@@ -78,6 +82,10 @@ function grid.columnOfMeans(coding, means)
 end
 
 -- A string is spelt as the column has it, or else plainly: as 1.5 or 2024-02-01.
+---@param coding spn.Coding
+---@param what string
+---@param value any
+---@return number
 function grid.toNumber(coding, what, value)
   if type(value) ~= 'string' then return conditions.number(what, value) end
   local texts = spellings.pack { value:match('^%s*(.-)%s*$') }

@@ -37,8 +37,12 @@ function words.fit(coding, column, present, counts)
   coding.categories = math.min(#coding.words, repeated + 1, MOST_CATEGORIES)
 end
 
+---@param coding spn.WordCoding
+---@return spn.LeafChoice
 function words.leaf(coding) return { 'Categorical', categories = coding.categories } end
 
+---@param column data.Column
+---@return data.Column
 function words.view(_, _, column) return column:asWords() end
 
 -- The place of each cell's word in the coding's list, or NaN.
@@ -48,6 +52,9 @@ local function placeCells(coding, column)
   return column:spread(gann.DoubleTensor(byText))
 end
 
+---@param coding spn.WordCoding
+---@param column data.Column
+---@return gann.Tensor
 function words.encode(coding, column)
   local cells = placeCells(coding, column)
   return gann.where(cells:gt(coding.categories), coding.categories, cells) - 1
@@ -61,22 +68,36 @@ local function shares(coding)
   return all
 end
 
+---@param coding spn.WordCoding
+---@param column data.Column
+---@return gann.Tensor
 function words.logDensities(coding, column)
   local cells = placeCells(coding, column)
   return gann.log(shares(coding)):index(1, gann.where(cells:eq(cells), cells, 1):long()):cmul(cells:eq(cells):double())
 end
 
+---@param coding spn.WordCoding
+---@param posterior gann.Tensor
+---@return data.Column
 function words.estimate(coding, posterior)
   local likeliest = gann.cmul(posterior, shares(coding):narrow(1, 1, coding.categories)):argmax(2)
   return Column.ofWords(coding.name, likeliest:view(-1):double(), coding.words)
 end
 
+---@param coding spn.WordCoding
+---@param draws gann.Tensor
+---@return data.Column
 function words.decode(coding, draws)
   local rare = coding.counts:narrow(1, coding.categories, #coding.words - coding.categories + 1)
   local within = rare:multinomial(draws:size(1), true):double()
   return Column.ofWords(coding.name, draws + gann.where(draws:eq(coding.categories - 1), within, 1), coding.words)
 end
 
+---@param coding spn.WordCoding
+---@param what string
+---@param value any
+---@param isBound boolean
+---@return number?
 function words.toNumber(coding, what, value, isBound)
   errors.check(not isBound, '%s: a column of words takes no range', what)
   if type(value) ~= 'string' and type(value) ~= 'number' and type(value) ~= 'boolean' then
@@ -87,6 +108,9 @@ function words.toNumber(coding, what, value, isBound)
   return places(coding)[word] or places(coding)[word:upper()] or places(coding)[word:gsub('^.', string.upper)]
 end
 
+---@param coding spn.WordCoding
+---@param wanted spn.Interval[]
+---@return spn.Interval[]
 function words.intervals(coding, wanted)
   local intervals, share, pooled = {}, shares(coding), 0
   for _, interval in ipairs(wanted) do
