@@ -19,7 +19,7 @@ local estimates = {}
 ---@param codings spn.Coding[]
 ---@return integer
 function estimates.rowsAtOnce(circuit, codings)
-  local leaves = (circuit.modules[1] --[[@as any]]).leaves
+  local leaves = (circuit.modules[1] --[[@as spn.Circuit]]).leaves
   local perRow = leaves.in_features * leaves.multiplicity
   for _, coding in ipairs(codings) do perRow = math.max(perRow, #codings * (coding.categories or 1)) end
   return math.ceil(CHUNK_ELEMENTS / perRow)
