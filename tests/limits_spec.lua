@@ -1,4 +1,4 @@
--- Input past the limits in docs/file-format.md is refused quickly, in a process that may take 1 GB.
+-- Input past the limits in docs/limits.md is refused quickly, in a process that may take 1 GB.
 local file = require 'gann.io.file'
 local gann = require 'gann'
 local scratch = require 'tests.scratch'
