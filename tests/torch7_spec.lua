@@ -186,6 +186,25 @@ describe('gann.image', function()
     end
   end)
 
+  it('resizes alike with and without its kernel', function()
+    math.randomseed(1)
+    for trial = 1, 90 do
+      local function side() return math.random(trial % 5 == 0 and 3 or trial % 7 == 0 and 300 or 50) end
+      local mode = ({ 'simple', 'bilinear', 'bicubic' })[trial % 3 + 1]
+      local dtype = ({ 'float32', 'float64', 'uint8' })[math.random(3)]
+      local x = (gann.rand(2, side(), side(), math.random(3)) * 255):to(dtype):permute(1, 4, 2, 3)
+      local width, height = side(), trial % 4 == 0 and x:size(3) or side()
+      local exact = image.scale(x:double():requiresGrad(true), width, height, mode):detach()
+      for _, level in ipairs((select(2, gann.getKernels()))) do
+        local scaled = support.with({ kernels = level }, function() return image.scale(x, width, height, mode) end)
+        assert.same({ dtype, tostring(exact:size()) }, { scaled:dtype(), tostring(scaled:size()) })
+        local expected = dtype == 'uint8' and gann.clamp(exact, 0, 255) or exact
+        local tolerance = ({ float32 = 1e-3, float64 = 1e-10, uint8 = 0.501 })[dtype]
+        assert((scaled:double() - expected):abs():max():item() <= tolerance, trial)
+      end
+    end
+  end)
+
   it('crops and flips', function()
     local x = gann.range(1, 12):view(1, 3, 4)
     assertClose({ { { 6, 7 }, { 10, 11 } } }, image.crop(x, 1, 1, 3, 3))

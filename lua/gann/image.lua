@@ -5,6 +5,7 @@ local core = require 'gann.core'
 local data = require 'gann.data'
 local errors = require 'gann.errors'
 local gann = require 'gann.namespace'
+local resizing = require 'gann.data.resizing'
 
 ---@class image
 local image = {}
@@ -45,56 +46,6 @@ function image.save(path, x)
   core[writer](path, x:dim() == 2 and x:unsqueeze(3) or x:permute(2, 3, 1))
 end
 
--- Each filter gives the cells that make up each of `count` new ones, from 0, and their weights. Both are float64
--- (count, taps).
-
-local function sequence(count) return gann.range(0, count - 1, 1, 'float64') end
-
--- Where the new cells lie, with the first and the last on the old ones.
-local function positions(size, count)
-  return count > 1 and (sequence(count) * (size - 1) / (count - 1)):view(count, 1) or gann.DoubleTensor { { size - 1 } }
-end
-
-local function nearest(size, count) return (sequence(count) * size / count):floor():view(count, 1) end
-
--- Enlarging interpolates. Shrinking takes the mean of the stretch that each new cell covers.
-local function linear(size, count)
-  if count > size then
-    local cells = positions(size, count):floor() + sequence(2)
-    return cells, 1 - (cells - positions(size, count)):abs()
-  end
-  local span = size / count
-  local starts = (sequence(count) * span):view(count, 1)
-  local cells = gann.floor(starts) + sequence(math.ceil(span) + (span % 1 > 0 and 1 or 0))
-  return cells, (gann.cmin(cells + 1, starts + span) - gann.cmax(cells, starts)):cmax(0) / span
-end
-
--- Catmull and Rom's spline. A cell past an end is extrapolated from the two before it, which take over its weight.
-local function cubic(size, count)
-  local first = positions(size, count):floor():cmin(size - 2)
-  local powers = gann.cpow(positions(size, count) - first, sequence(4))
-  local weights = powers * gann.DoubleTensor { { 0, 2, 0, 0 }, { -1, 0, 1, 0 }, { 2, -5, 4, -1 }, { -1, 3, -3, 1 } } / 2
-  local before = gann.cmul(weights:narrow(2, 1, 1), first:eq(0)) * gann.DoubleTensor { { -1, 2, -1, 0 } }
-  local after = gann.cmul(weights:narrow(2, 4, 1), first:eq(size - 2)) * gann.DoubleTensor { { 0, -1, 2, -1 } }
-  return first - 1 + sequence(4), weights + before + after
-end
-
-local FILTERS = { simple = nearest, bilinear = linear, bicubic = cubic }
-
--- Gives the next-to-last axis `count` cells, and swaps it with the last.
-local function resample(x, count, filter)
-  local axis, size = x:dim() - 1, x:size(-2)
-  if size == count then return x:transpose(axis, axis + 1) end
-  local cells, weights = (size > 1 and filter or nearest)(size, count)
-  local taps = x:contiguous():index(axis, (cells:clamp(0, size - 1) + 1):long():view(-1))
-  if weights then
-    local shape = x:size()
-    shape[axis], shape[axis + 1], shape[axis + 2] = count, cells:size(2), x:size(-1)
-    taps = gann.cmul(taps:view(shape), weights:unsqueeze(3):typeAs(x)):sum(axis + 1):squeeze(axis + 1)
-  end
-  return taps:transpose(axis, axis + 1)
-end
-
 -- The width and the height that a single size stands for.
 local function sidesFor(x, size)
   local width, height = x:size(-1), x:size(-2)
@@ -121,14 +72,7 @@ function image.scale(x, width, height, mode)
     mode, width, height = height or mode, sidesFor(x, width)
   end
   width, height = check.integer('image.scale: the width', width, 1), check.integer('image.scale: the height', height, 1)
-  local filter = check.choice('image.scale: the mode', mode or 'bilinear', FILTERS)
-  return gann.scope(function()
-    local keepsDtype = x:isFloating() or filter == nearest
-    local values = keepsDtype and x or x:to(x:dtype() == 'uint8' and 'float32' or 'float64')
-    values = resample(resample(values, height, filter), width, filter):clone()
-    if keepsDtype then return values end
-    return (x:dtype() == 'uint8' and values:clamp(0, 255) or values):round():typeAs(x)
-  end)
+  return resizing.apply(x, width, height, check.choice('image.scale: the mode', mode or 'bilinear', resizing.FILTERS))
 end
 
 -- The share of the spare columns and rows that lies before the window.

@@ -55,6 +55,12 @@ gann_status gann_load_image(gann_tensor *out, const char *path, const gann_image
 // From uint8 (height, width, channels).
 gann_status gann_save_png(const char *path, const gann_tensor *image);
 gann_status gann_save_jpeg(const char *path, const gann_tensor *image); // at a quality of 90
+// Resizes the last two axes, on the CPU and without a gradient. New row i is the sum over t of
+// row_weights[i][t] times the old row rows[i][t], from 0, and likewise for columns. The weights are
+// float64 if x is, and otherwise float32. Bytes are rounded.
+gann_status gann_scale_image(gann_tensor *out, const gann_tensor *x, const gann_tensor *rows,
+                             const gann_tensor *row_weights, const gann_tensor *columns,
+                             const gann_tensor *column_weights);
 
 typedef enum gann_csv_header { GANN_FIND_HEADER, GANN_HAS_HEADER, GANN_NO_HEADER } gann_csv_header;
 
