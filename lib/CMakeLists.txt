@@ -51,7 +51,7 @@ target_link_options(gann PRIVATE
 set_target_properties(gann PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${exports})
 set_property(SOURCE core/runtime.c PROPERTY COMPILE_DEFINITIONS GANN_VERSION="${PROJECT_VERSION}")
 
-# Compiles every *_simd.c for one instruction set and precision; further arguments are flags.
+# Compiles `simd_sources` for one instruction set and precision; further arguments are flags.
 function(add_variant suffix vector_bytes real_bytes)
   add_library(gann_${suffix} OBJECT ${simd_sources})
   target_link_libraries(gann_${suffix} PRIVATE gann_options)
@@ -71,6 +71,8 @@ function(add_variant suffix vector_bytes real_bytes)
   endif()
 endfunction()
 
+add_variant(portable_f32 16 4)
+add_variant(portable_f64 16 8)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Under generic tuning gcc clears each gann_tensor with `rep stos`, which is slow to start.
   target_compile_options(gann_common PRIVATE -mtune=skylake)
@@ -83,9 +85,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_variant(avx2_f32 32 4 ${avx2})
   add_variant(avx2_f64 32 8 ${avx2})
   add_variant(avx512_f32 64 4 ${avx512})
+  # Only the elementwise loops have this variant.
+  list(FILTER simd_sources INCLUDE REGEX "/cpu/tensor/(unary|binary|typed)_simd.c$")
+  add_variant(avx512_f64 64 8 ${avx512})
 endif()
-add_variant(portable_f32 16 4)
-add_variant(portable_f64 16 8)
 
 # The public headers, preprocessed, as the Lua module gann.declarations.
 set(declarations ${PROJECT_BINARY_DIR}/lua/gann/declarations.lua)

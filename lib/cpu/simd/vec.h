@@ -35,17 +35,17 @@ typedef real vec __attribute__((vector_size(GANN_VECTOR_BYTES)));
 typedef real_bits vec_mask __attribute__((vector_size(GANN_VECTOR_BYTES)));
 typedef vec unaligned_vec __attribute__((aligned(GANN_REAL_BYTES), may_alias));
 
+#define VEC_SUFFIX_4 ps
+#define VEC_SUFFIX_8 pd
+#define VEC_TYPED(name) GANN_JOIN(name, GANN_JOIN(VEC_SUFFIX, GANN_REAL_BYTES))
+
 // Names the x86 instruction for what vector extensions cannot say in one step.
-#if GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
-#define VEC_NATIVE(op) _mm512_##op##_ps
-#elif GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 32
-#define VEC_NATIVE(op) _mm256_##op##_ps
-#elif GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 16 && defined(__x86_64__)
-#define VEC_NATIVE(op) _mm_##op##_ps
-#elif GANN_REAL_BYTES == 8 && GANN_VECTOR_BYTES == 32
-#define VEC_NATIVE(op) _mm256_##op##_pd
-#elif GANN_REAL_BYTES == 8 && GANN_VECTOR_BYTES == 16 && defined(__x86_64__)
-#define VEC_NATIVE(op) _mm_##op##_pd
+#if GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define VEC_NATIVE(op) VEC_TYPED(_mm512_##op)
+#elif GANN_VECTOR_BYTES == 32
+#define VEC_NATIVE(op) VEC_TYPED(_mm256_##op)
+#elif GANN_VECTOR_BYTES == 16 && defined(__x86_64__)
+#define VEC_NATIVE(op) VEC_TYPED(_mm_##op)
 #endif
 
 GANN_INLINE vec vec_splat(real value) { return value - (vec){0}; }
@@ -67,8 +67,8 @@ GANN_INLINE vec_mask vec_first_lanes(int64_t count) {
 // The first min(count, LANES) elements, then zeros. Touches no memory past them.
 GANN_INLINE vec vec_load_up_to(const real *from, int64_t count) {
   if (count >= LANES) return vec_load(from);
-#if GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
-  return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#if GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return VEC_NATIVE(maskz_loadu)((__mmask16)((1U << count) - 1), from);
 #elif GANN_VECTOR_BYTES == 32
   return VEC_NATIVE(maskload)(from, (__m256i)vec_first_lanes(count));
 #else
@@ -83,8 +83,8 @@ GANN_INLINE void vec_store_up_to(real *to, vec v, int64_t count) {
     vec_store(to, v);
     return;
   }
-#if GANN_REAL_BYTES == 4 && GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
-  _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
+#if GANN_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  VEC_NATIVE(mask_storeu)(to, (__mmask16)((1U << count) - 1), v);
 #elif GANN_VECTOR_BYTES == 32
   VEC_NATIVE(maskstore)(to, (__m256i)vec_first_lanes(count), v);
 #else

@@ -50,7 +50,7 @@ static bool is_plain(void) { return gann_kernel_level() == GANN_PLAIN; }
 
 gann_visitor *gann_unary_visitor(gann_dtype dtype) {
   if (is_plain()) return plain_unary;
-  return gann_is_floating(dtype) ? GANN_PICK(gann_unary_loops, dtype)->value
+  return gann_is_floating(dtype) ? GANN_PICK_LOOPS(gann_unary_loops, dtype)->value
                                  : gann_typed_loops_for(dtype)->integer_unary;
 }
 
@@ -58,7 +58,7 @@ gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype) {
   bool floating = gann_is_floating(dtype);
   if (is_plain()) return floating ? plain_binary : integer_binary;
   if (op >= GANN_EQ) return gann_typed_loops_for(dtype)->compare;
-  if (floating) return GANN_PICK(gann_binary_loops, dtype)->value;
+  if (floating) return GANN_PICK_LOOPS(gann_binary_loops, dtype)->value;
   bool divides = op == GANN_DIV || op == GANN_MOD; // which no vector instruction does
   return divides ? integer_binary : gann_typed_loops_for(dtype)->integer_binary;
 }
@@ -81,7 +81,8 @@ static gann_status unary_backward(const gann_tensor *out, const gann_unary_funct
                                   const gann_tensor *grad, const gann_tensor *point) {
   gann_unary_function function = rounded_for(out->dtype, *f);
   gann_map(unary_cost(f->op),
-           is_plain() ? plain_unary_backward : GANN_PICK(gann_unary_loops, out->dtype)->gradient,
+           is_plain() ? plain_unary_backward
+                      : GANN_PICK_LOOPS(gann_unary_loops, out->dtype)->gradient,
            &function, GANN_OPERANDS(out, grad, point));
   return GANN_OK;
 }
@@ -108,7 +109,8 @@ static gann_status binary_backward(const gann_tensor *out, gann_slope slope,
                                    const gann_tensor *grad, const gann_tensor *a,
                                    const gann_tensor *b) {
   gann_map(TRANSCENDENTAL,
-           is_plain() ? plain_binary_backward : GANN_PICK(gann_binary_loops, out->dtype)->gradient,
+           is_plain() ? plain_binary_backward
+                      : GANN_PICK_LOOPS(gann_binary_loops, out->dtype)->gradient,
            &slope, GANN_OPERANDS(out, grad, a, b));
   return GANN_OK;
 }

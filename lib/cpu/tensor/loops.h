@@ -38,8 +38,21 @@ GANN_DECLARE_VARIANTS(gann_unary_loops, gann_unary_loops);
 GANN_DECLARE_VARIANTS(gann_binary_loops, gann_binary_loops);
 GANN_DECLARE_VARIANTS(gann_typed_loops, gann_typed_loops);
 
+// GANN_PICK_BY_SIZE for these loops, which also have an AVX-512 variant for elements of 8 bytes.
+#ifdef __x86_64__
+extern const gann_unary_loops gann_unary_loops_avx512_f64;
+extern const gann_binary_loops gann_binary_loops_avx512_f64;
+extern const gann_typed_loops gann_typed_loops_avx512_f64;
+#define GANN_PICK_LOOPS(name, dtype)                                                               \
+  (gann_dtype_size(dtype) == 8 && gann_kernel_level() == GANN_AVX512                               \
+       ? &name##_avx512_f64                                                                        \
+       : GANN_PICK_BY_SIZE(name, gann_dtype_size(dtype)))
+#else
+#define GANN_PICK_LOOPS(name, dtype) GANN_PICK_BY_SIZE(name, gann_dtype_size(dtype))
+#endif
+
 static inline const gann_typed_loops *gann_typed_loops_for(gann_dtype dtype) {
-  return GANN_PICK_BY_SIZE(gann_typed_loops, gann_dtype_size(dtype));
+  return GANN_PICK_LOOPS(gann_typed_loops, dtype);
 }
 
 // Writes elements `first` onwards of a contiguous tensor.
