@@ -5,6 +5,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local newTable = require 'table.new'
 local views = require 'gann.tensor.views'
 
 local C = core.C
@@ -276,14 +277,13 @@ function Tensor:item() return core.item(self) end
 local MOST_TABLE_ENTRIES = 2 ^ 27
 
 local function unflatten(values, shape, depth, count)
-  local rows = {}
-  for i = 1, shape[depth] do
-    if depth < #shape then
-      rows[i], count = unflatten(values, shape, depth + 1, count)
-    else
-      rows[i], count = values[count], count + 1
-    end
+  local size = shape[depth]
+  local rows = newTable(size, 0)
+  if depth == #shape then
+    for i = 1, size do rows[i] = values[count + i - 1] end
+    return rows, count + size
   end
+  for i = 1, size do rows[i], count = unflatten(values, shape, depth + 1, count) end
   return rows, count
 end
 
