@@ -135,10 +135,16 @@ static gann_status class_loss(const gann_tensor *loss, const gann_tensor *grad,
   const char *rows = gann_data(scores);
   const int64_t row_bytes = classes * (int64_t)gann_dtype_size(scores->dtype);
   const bool reads_rows = grad || problem->options.normalizes || problem->options.smoothing > 0;
-  GANN_PARALLEL_FOR(gann_threads_for(4 * count * (reads_rows ? classes + 32 : 1)), i, count,
-                    terms[i].loss = term_loss(runs, problem, address(grad, i * classes),
-                                              rows + i * row_bytes, terms[i]));
-  for (int64_t i = 0; i < count; i++) sum += terms[i].loss;
+  if (reads_rows) {
+    GANN_PARALLEL_FOR(gann_threads_for(4 * count * (classes + 32)), i, count,
+                      terms[i].loss = term_loss(runs, problem, address(grad, i * classes),
+                                                rows + i * row_bytes, terms[i]));
+    for (int64_t i = 0; i < count; i++) sum += terms[i].loss;
+  } else { // a loop this short lets the cache misses overlap
+    for (int64_t i = 0; i < count; i++)
+      if (terms[i].weight != 0)
+        sum -= terms[i].weight * gann_load(rows + i * row_bytes, scores->dtype, terms[i].label);
+  }
   gann_store(gann_data(loss), loss->dtype, 0, sum);
   return GANN_OK;
 }
