@@ -19,7 +19,7 @@ local estimates = {}
 ---@param codings spn.Coding[]
 ---@return integer
 function estimates.rowsAtOnce(circuit, codings)
-  local leaves = (circuit.modules[1] --[[@as spn.Circuit]]).leaves
+  local leaves = (circuit.modules[1] --[[@as any]]).leaves
   local perRow = leaves.in_features * leaves.multiplicity
   for _, coding in ipairs(codings) do perRow = math.max(perRow, #codings * (coding.categories or 1)) end
   return math.ceil(CHUNK_ELEMENTS / perRow)
@@ -62,17 +62,17 @@ local function fill(found, circuit, codings, x, first, count)
     end
   end
   local evidence, wanted = x:narrow(1, first, count), { values = gann.range(0, most - 1), columns = binned }
-  local posteriors = #binned > 0 and average(circuit, queries.posterior, evidence, wanted)
-  local means = hasDirect and average(circuit, queries.moments, evidence)
+  local posteriors = (#binned > 0 and average(circuit, queries.posterior, evidence, wanted)) --[[@as gann.Tensor]]
+  local means = (hasDirect and average(circuit, queries.moments, evidence)) --[[@as gann.Tensor]]
   for i, rows in pairs(holes) do
     local coding, mean, variance = codings[i], found[i].mean:narrow(1, first, count), found[i].variance
     if coding.categories then
-      local posterior = assert(posteriors):select(2, places[i]):narrow(2, 1, coding.categories)
+      local posterior = posteriors:select(2, places[i]):narrow(2, 1, coding.categories)
       local ownMean, ownVariance = ofPosterior(coding, posterior:index(1, rows))
       mean:indexCopy(1, rows, ownMean)
       variance:narrow(1, first, count):indexCopy(1, rows, ownVariance)
     else
-      mean:indexCopy(1, rows, assert(means):narrow(2, coding.feature, 1):index(1, rows) + coding.centre)
+      mean:indexCopy(1, rows, means:narrow(2, coding.feature, 1):index(1, rows) + coding.centre)
     end
   end
 end
