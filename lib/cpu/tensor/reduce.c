@@ -69,24 +69,41 @@ static void plain_fold(const gann_run *run, void *context) {
   }
 }
 
+// Whether the job sums products of rows that lie alike, which are then made in registers.
+static bool folds_products(const reduction *job, const gann_walk_axis *axes) {
+  const gann_terms *terms = job->terms;
+  if (job->combiner != GANN_COMBINE_SUM || !terms->other || terms->op != GANN_MUL ||
+      terms->function || !gann_is_floating(job->dtype))
+    return false;
+  for (int d = 0; d < GANN_BOX_DIMS; d++)
+    if (axes[d].stride[X] != axes[d].stride[OTHER]) return false;
+  return axes[0].stride[X] == 1;
+}
+
 static void tuned_fold(const reduction *job,
                        const gann_tensor *const operands[GANN_WALK_OPERANDS]) {
   gann_blocks blocks;
   const gann_layout *layout = &blocks.layout;
   gann_merge_axes(&blocks.layout, operands, X);
   const gann_walk_axis *axes = layout->axes;
-  bool buffered = has_steps(job->terms) || axes[0].stride[X] != 1;
+  const bool multiplies = folds_products(job, axes);
+  bool buffered = !multiplies && (has_steps(job->terms) || axes[0].stride[X] != 1);
   // Columns are folded down several rows before their totals are touched.
   bool by_columns = axes[0].stride[TOTALS] != 0 && axes[1].stride[TOTALS] == 0;
   gann_cut_blocks(&blocks, buffered ? GANN_BLOCK_BYTES / layout->item_size[X] : 2 * CACHED_TOTALS,
                   by_columns ? 4 : 1);
   const int64_t term_size = (int64_t)gann_dtype_size(job->dtype);
+  const gann_reduce_loops *loops = GANN_PICK_BY_SIZE(gann_reduce_loops, term_size);
   gann_buffers buffers;
   gann_reset_buffers(&buffers);
   for (int64_t index = 0; index < blocks.count; index++) {
     gann_block block;
     gann_block_at(&block, &blocks, index);
     const gann_box totals = block.boxes[TOTALS], *terms = &block.boxes[X];
+    if (multiplies) {
+      loops->fold_products(&totals, terms, &block.boxes[OTHER], block.size);
+      continue;
+    }
     if (has_steps(job->terms)) {
       block.boxes[0] = gann_dense_box(buffers.bytes[0], block.size, term_size);
       gann_visit_block(&block, layout, &buffers, make_terms, (void *)job);
@@ -94,8 +111,7 @@ static void tuned_fold(const reduction *job,
     } else if (buffered) {
       gann_pack_operand(&block, X, &buffers);
     }
-    GANN_PICK_BY_SIZE(gann_reduce_loops, term_size)
-        ->fold(job->combiner, &totals, terms, gann_is_floating(job->dtype), block.size);
+    loops->fold(job->combiner, &totals, terms, gann_is_floating(job->dtype), block.size);
   }
 }
 

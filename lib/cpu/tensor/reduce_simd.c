@@ -4,10 +4,12 @@
 #include "cpu/simd/vec_wide.h"
 #include "cpu/tensor/reduce.h"
 
-// Constant in each copy of the loops below.
+// Constant in each copy of the loops below, but for the distance.
 typedef struct method {
   gann_combiner combiner;
   bool floating;
+  bool has_factors;
+  intptr_t distance; // from a term to its factor, in bytes
 } method;
 
 typedef struct plane {
@@ -42,8 +44,18 @@ GANN_INLINE wide load_bytes(const uint8_t *from, int64_t count) {
 #endif
 }
 
+GANN_INLINE wide load_products(const real *a, const real *b, int64_t count) {
+  if (count < WIDE_LANES) return vec_widen(vec_load_up_to(a, count) * vec_load_up_to(b, count), 0);
+  narrow left, right;
+  memcpy(&left, a, sizeof left);
+  memcpy(&right, b, sizeof right);
+  return widened(left * right);
+}
+
 // Up to WIDE_LANES terms, and then lanes that change no total.
 GANN_INLINE wide load(method m, const char *from, int64_t count) {
+  if (m.has_factors)
+    return load_products((const real *)from, (const real *)(from + m.distance), count);
   if (term_size(m) == 1) return load_bytes((const uint8_t *)from, count);
   wide v = m.floating ? wide_from_reals((const real *)from, count) : wide_load_up_to(from, count);
   if (m.combiner == GANN_COMBINE_SQUARES) return v * v;
@@ -181,7 +193,8 @@ GANN_INLINE void fold_box(method m, const gann_box *totals, const gann_box *term
 
 static void fold(gann_combiner kind, const gann_box *totals, const gann_box *terms, bool floating,
                  const int64_t size[GANN_BOX_DIMS]) {
-#define FOLD(constant, is_floating) fold_box((method){constant, is_floating}, totals, terms, size)
+#define FOLD(constant, is_floating)                                                                \
+  fold_box((method){constant, .floating = is_floating}, totals, terms, size)
   switch (kind) {
   case GANN_COMBINE_SUM:
     floating ? FOLD(GANN_COMBINE_SUM, true) : FOLD(GANN_COMBINE_SUM, false);
@@ -195,4 +208,10 @@ static void fold(gann_combiner kind, const gann_box *totals, const gann_box *ter
   }
 }
 
-const gann_reduce_loops GANN_VARIANT(gann_reduce_loops) = {fold};
+static void fold_products(const gann_box *totals, const gann_box *terms, const gann_box *factors,
+                          const int64_t size[GANN_BOX_DIMS]) {
+  const intptr_t distance = (intptr_t)factors->data - (intptr_t)terms->data;
+  fold_box((method){GANN_COMBINE_SUM, true, true, distance}, totals, terms, size);
+}
+
+const gann_reduce_loops GANN_VARIANT(gann_reduce_loops) = {fold, fold_products};
