@@ -102,6 +102,36 @@ describe('the tuned tensor kernels', function()
     end)
   end)
 
+  it('divide integers of any size and sign', function()
+    sweep(24, { 'uint8', 'int64', 'int64' }, 0, function(shape, dtype)
+      local function drawn(x)
+        local most = dtype == 'uint8' and 255 or pick { 9, 2 ^ 30 - 1, 2 ^ 30, 2 ^ 31, 2 ^ 45 }
+        x:random(dtype == 'uint8' and 0 or -most, most):view(-1)[1] = pick { most, dtype == 'uint8' and 1 or -most }
+        return x
+      end
+      local a = randomView(shape, dtype, drawn, true)
+      local b = randomView(shape, dtype, function(x) return drawn(x):maskedFill(x:eq(0), 1) end, true)
+      return function()
+        support.assertRaises(function() return gann.cdiv(a, b * 0) end, 'division by zero')
+        return { quotient = gann.cdiv(a, b), rest = gann.remainder(a, b), inPlace = a:clone():cdiv(b) }
+      end
+    end)
+  end)
+
+  it('sum products over any set of axes', function()
+    sweep(40, { 'float32', 'float64' }, 0, function(shape, dtype)
+      local thinner = {}
+      for axis, size in ipairs(shape) do thinner[axis] = pick { 1, size } end
+      local a, factor = randomView(shape, dtype, whole), randomView(thinner, dtype, whole)
+      local seed = pick { a, a + 1, randomView(shape, dtype, whole) }
+      return function()
+        local b = factor:detach():requiresGrad()
+        gann.cmul(a, b):backward(seed)
+        return { gradient = b:grad(), dot = a:dot(seed) }
+      end
+    end)
+  end)
+
   it('give the gradients of functions whose operands broadcast', function()
     local names = { 'cmul', 'cdiv', 'remainder', 'cmax', 'cmin', 'cpow', 'atan2' }
     sweep(42, { 'float32', 'float64' }, 1e-5, function(shape, dtype)
@@ -204,6 +234,20 @@ describe('the tuned tensor kernels', function()
         }
       end
     end)
+  end)
+
+  it('find the first extreme at every place of a long line', function()
+    for _, dtype in ipairs { 'float32', 'float64' } do
+      local ties = gann.ones(301, 301):triu():to(dtype)
+      support.assertTunedMatchesPlain(function()
+        return {
+          ties = ties:argmax(2),
+          least = (-ties):argmin(2),
+          nan = gann.cdiv(ties - 1, ties - 1):argmax(2),
+          infinite = gann.where(ties:gt(0), (ties * INF), -INF):argmax(2),
+        }
+      end, 0, 1)
+    end
   end)
 
   it('draw the same numbers', function()

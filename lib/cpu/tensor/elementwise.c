@@ -29,7 +29,7 @@ static void plain_binary(const gann_run *run, void *context) {
   }
 }
 
-static void integer_binary(const gann_run *run, void *context) {
+void gann_plain_integer_binary(const gann_run *run, void *context) {
   gann_binary_function *f = context;
   for (int64_t i = 0; i < run->count; i++) {
     int64_t a = gann_run_load_integer(run, 1, i), b = gann_run_load_integer(run, 2, i);
@@ -56,11 +56,10 @@ gann_visitor *gann_unary_visitor(gann_dtype dtype) {
 
 gann_visitor *gann_binary_visitor(gann_binary_op op, gann_dtype dtype) {
   bool floating = gann_is_floating(dtype);
-  if (is_plain()) return floating ? plain_binary : integer_binary;
+  if (is_plain()) return floating ? plain_binary : gann_plain_integer_binary;
   if (op >= GANN_EQ) return gann_typed_loops_for(dtype)->compare;
   if (floating) return GANN_PICK_LOOPS(gann_binary_loops, dtype)->value;
-  bool divides = op == GANN_DIV || op == GANN_MOD; // which no vector instruction does
-  return divides ? integer_binary : gann_typed_loops_for(dtype)->integer_binary;
+  return gann_typed_loops_for(dtype)->integer_binary;
 }
 
 // The work for an element of a function that is a polynomial or more, over that of a sum.

@@ -11,6 +11,9 @@ typedef struct gann_binary_function {
   bool divided_by_zero; // set by the integer visitor
 } gann_binary_function;
 
+// Takes any steps, and any operands.
+gann_visitor gann_plain_integer_binary;
+
 // For a floating dtype. The context is a gann_unary_function.
 typedef struct gann_unary_loops {
   gann_visitor *value;    // out, x
@@ -31,7 +34,7 @@ typedef struct gann_typed_loops {
   gann_visitor *compare;        // mask, a, b; the context is a gann_binary_function
   gann_visitor *where;          // out, mask, a, b
   gann_visitor *integer_unary;  // as for floats
-  gann_visitor *integer_binary; // the same, without the two divisions
+  gann_visitor *integer_binary; // the same
 } gann_typed_loops;
 
 GANN_DECLARE_VARIANTS(gann_unary_loops, gann_unary_loops);

@@ -119,14 +119,43 @@ static void integer_unary(const gann_run *run, void *context) {
 #undef APPLY
 }
 
+// Whether float64 divides a run exactly, by way of int32 as in fits_int32. No divisor may be 0.
+static bool divides_as_reals(const gann_run *run) {
+  const integer *a = run->data[1], *b = run->data[2];
+  integer outside = 0;
+  for (int64_t i = 0; i < run->count; i++) {
+    const uint64_t half = 1 << 30, sizes = ((uint64_t)a[i] + half) | ((uint64_t)b[i] + half);
+    outside |= (sizes >= 2 * half) | (b[i] == 0);
+  }
+  return !outside;
+}
+
+GANN_INLINE int32_t quotient(int32_t a, int32_t b) { return (int32_t)((double)a / b); }
+
+GANN_INLINE int32_t modulo(int32_t a, int32_t b) {
+  const int32_t rest = a - quotient(a, b) * b;
+  return rest + (((rest != 0) & ((rest ^ b) < 0)) ? b : 0);
+}
+
+static void divide(const gann_run *run, gann_binary_function *f) {
+  if (!divides_as_reals(run))
+    gann_plain_integer_binary(run, f);
+  else if (f->op == GANN_DIV)
+    STORE_EACH_AS(integer, quotient((int32_t)AT(integer, 1), (int32_t)AT(integer, 2)));
+  else
+    STORE_EACH_AS(integer, modulo((int32_t)AT(integer, 1), (int32_t)AT(integer, 2)));
+}
+
 static void integer_binary(const gann_run *run, void *context) {
-  const gann_binary_function *f = context;
+  gann_binary_function *f = context;
   const integer alpha = (integer)(int64_t)f->alpha;
 #define APPLY(op, factor)                                                                          \
   STORE_EACH_AS(integer, gann_binary_integer(op, AT(integer, 1), AT(integer, 2), factor))
   switch (f->op) {
   case GANN_ADD: APPLY(GANN_ADD, alpha); break;
   case GANN_MUL: APPLY(GANN_MUL, 1); break;
+  case GANN_DIV:
+  case GANN_MOD: divide(run, f); break;
   case GANN_MAXIMUM: APPLY(GANN_MAXIMUM, 1); break;
   case GANN_MINIMUM: APPLY(GANN_MINIMUM, 1); break;
   default: APPLY(GANN_MASK, 1);
