@@ -20,6 +20,8 @@ local list = {
     function(x, y) return x:clone():cmul(y):exp():add(2, y):tanh():addcmul(x, y) end, normal('a', 'b'),
     normal('a', 'b'),
   },
+  addcmul = { gann.addcmul, normal('a', 'b'), normal('a', 'b'), normal('b') },
+  addcdiv = { gann.addcdiv, normal(1, 'b'), normal('a', 'b'), positive('a', 'b') },
   ['squaring in place'] = { function(x) local z = x:clone() return z:cmul(z) end, normal('a', 'b') },
 }
 

@@ -4,6 +4,7 @@ local check = require 'gann.check'
 local core = require 'gann.core'
 local errors = require 'gann.errors'
 local handles = require 'gann.handles'
+local recording = require 'gann.recording'
 local views = require 'gann.tensor.views'
 
 local C, isScalar, operand, setTo, written = core.C, check.isScalar, base.operand, base.setTo, base.written
@@ -283,6 +284,12 @@ function Tensor:clamp(low, high)
   return written(self)
 end
 
+-- Whether x + term may overwrite the term. A program's calls must not depend on sizes and strides.
+local function canHoldSum(term, x)
+  return not recording.observer and handles.isTensor(x) and x:isFloating() and x:dtype() == term:dtype()
+    and x:isSameSizeAs(term) and x:isContiguous() and term:isContiguous()
+end
+
 ---@return fun(x: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
 ---@return fun(self: gann.Tensor, factor: gann.Operand, a: gann.Tensor, b?: gann.Tensor): gann.Tensor
 local function addingResultOf(fn)
@@ -290,7 +297,10 @@ local function addingResultOf(fn)
     if not b then factor, a, b = 1, factor, a end
     return factor, fn(apartFrom(x, a), apartFrom(x, b))
   end
-  local function new(x, factor, a, b) return gann.add(x, term(nil, factor, a, b)) end
+  local function new(x, factor, a, b)
+    factor, a = term(nil, factor, a, b)
+    return rawequal(factor, 1) and canHoldSum(a, x) and a:add(x) or gann.add(x, factor, a)
+  end
   return new, function(self, factor, a, b)
     factor, a = term(self, factor, a, b)
     return self:add(isScalar(factor) and factor or check.type('the factor', factor, 'number'), a)
