@@ -76,10 +76,12 @@ static gann_status surviving_writes(gann_tensor *out, const gann_tensor *like, i
       places.sizes[i] = indices.shape.sizes[i] = gann_min(places.sizes[i], 1);
   }
   GANN_AUTO gann_tensor ones = {0}, counted = {0}, winner = {0}, seen = {0}, same = {0};
-  GANN_TRY(gann_full(&ones, &line, 1, GANN_INT64, like->device));
+  // The smaller dtype, if it holds every position, halves the table that is written at random.
+  const gann_dtype dtype = line.sizes[axis] <= 1 << 24 ? GANN_FLOAT32 : GANN_INT64;
+  GANN_TRY(gann_full(&ones, &line, 1, dtype, like->device));
   GANN_TRY(gann_cumsum(&counted, &ones, axis, false));
   gann_tensor position = gann_borrow_expanded(&counted, &indices.shape);
-  GANN_TRY(gann_new(&winner, &indices, &places));
+  GANN_TRY(gann_new(&winner, &ones, &places));
   GANN_TRY(GANN_RUN(like->device, gann_scatter_kernel, &winner, &position, axis, &indices, false));
   GANN_TRY(gann_gather(&seen, &winner, axis, &indices));
   GANN_TRY(gann_binary(&same, GANN_EQ, &seen, &position, 1));
