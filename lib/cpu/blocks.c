@@ -5,6 +5,7 @@
 
 enum {
   LONG_ROW = 96,        // from this length, a call for each row costs less than packing the rows
+  LONG_ROW_BYTES = 512, // the same for elements of 8 bytes
   TRANSPOSED_ROWS = 16, // so that a transposed operand is read in whole cache lines
   UNBUFFERED_BYTES = 32768,
   SMALL_TENSOR = 8192, // elements
@@ -63,7 +64,8 @@ static bool is_dense(const gann_box *box, const int64_t size[GANN_BOX_DIMS]) {
 }
 
 static bool needs_buffer(const gann_box *box, const int64_t size[GANN_BOX_DIMS]) {
-  return size[0] >= LONG_ROW ? box->stride[0] != 1 : !is_dense(box, size);
+  const bool is_long = size[0] >= LONG_ROW || size[0] * box->item_size >= LONG_ROW_BYTES;
+  return is_long ? box->stride[0] != 1 : !is_dense(box, size);
 }
 
 void gann_pack_operand(gann_block *block, int operand, gann_buffers *buffers) {

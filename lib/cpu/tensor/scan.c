@@ -20,13 +20,15 @@ static void plain_scan(const gann_panel *panel, const void *context) {
 static void integer_scan(const gann_panel *shared, const void *context) {
   const gann_panel panel = *shared;
   const gann_scan scan = *(const gann_scan *)context;
+  const int64_t first = scan.reverse ? panel.length - 1 : 0, sign = scan.reverse ? -1 : 1;
+  const int64_t step = sign * panel.boxes[1].stride[0], out_step = sign * panel.boxes[0].stride[0];
   for (int64_t line = 0; line < panel.width; line++) {
     uint64_t total = scan.multiplies;
-    for (int64_t n = 0; n < panel.length; n++) {
-      int64_t i = scan.reverse ? panel.length - 1 - n : n;
-      uint64_t value = *(const uint64_t *)gann_panel_at(&panel, 1, line, i);
-      total = scan.multiplies ? total * value : total + value;
-      *(uint64_t *)gann_panel_at(&panel, 0, line, i) = total;
+    const uint64_t *x = gann_panel_at(&panel, 1, line, first);
+    uint64_t *out = gann_panel_at(&panel, 0, line, first);
+    _Pragma("GCC unroll 4") for (int64_t n = 0; n < panel.length; n++) {
+      total = scan.multiplies ? total * x[n * step] : total + x[n * step];
+      out[n * out_step] = total;
     }
   }
 }

@@ -37,6 +37,7 @@ GANN_INLINE vec softsign(vec x) {
 
 // Where the sigmoid is subnormal, it has too few digits for the product.
 GANN_INLINE vec silu(vec x) {
+  if (__builtin_expect(!vec_any(vec_abs(x) > -EXP_LEAST), true)) return x / (1 + vec_exp(-x));
   return VEC_PATCHED(vec_keep(x != -INFINITY, x * vec_sigmoid(x)),
                      (x < EXP_LEAST) & (x > EXP_UNDERFLOW - 8), x[lane] * gann_sigmoid(x[lane]));
 }
