@@ -75,6 +75,22 @@ describe('the tuned kernels of circuits', function()
     end)
   end
 
+  for seed = 1, 8 do
+    it('match the plain ones where few columns or none have missing values, in circuit ' .. seed, function()
+      gann.manualSeed(seed)
+      local features = 12 + helpers.pick(30)
+      local model = helpers.perturb(spn.RatSpn { in_features = features, depth = 2, repetitions = helpers.pick(2),
+        sums = 2 * seed + helpers.pick(3), leaves = 5 * seed - helpers.pick(4), classes = 1 + helpers.pick(17),
+        leaf = 'Normal' }:double(), 0.2)
+      local x = support.randn(30 + helpers.pick(50), features)
+      if seed % 2 == 0 then x[helpers.pick(30)][helpers.pick(features)] = helpers.NAN end
+      for dtype, tolerance in pairs { float64 = 1e-10, float32 = 2e-4 } do
+        support.assertTunedMatchesPlain(function() return support.passThrough(model:clone():to(dtype), x:to(dtype)) end,
+          tolerance, seed)
+      end
+    end)
+  end
+
   it('match the plain ones on sums of more inputs than one chunk', function()
     gann.manualSeed(1)
     local model = helpers.stack(normal(4, 37), { { 'cross' }, { 'sum', 35 }, { 'product', 2 }, { 'sum', 5 } }):float()

@@ -44,12 +44,13 @@ typedef struct block {
   vec *stored, *temporary;     // values: the channels of a node, and then their offset
   vec *flows;                  // by `stack_index`
   vec *sides;                  // of one term of a sum, as scaled probabilities
-  vec *pairs;                  // a chunk of their cross product
+  vec *pairs;                  // a sum's channels times one channel of a left side
   vec *shifts;                 // (terms, 2): what scales each side of a sum's terms
   vec *factors;                // the exp of `shifts`, for the sides that are linear
   vec *term_tops;              // the log of each term's largest input
   vec *channels;               // scratch for the channels of two nodes
 
+  bool *finite;     // for each column: whether it is so in all of the rows
   bool *linear;     // for each node
   vec *logs;        // one vector for each input of a sum
   real *by_row;     // a node's channels, transposed and padded to whole vectors
@@ -126,6 +127,10 @@ void GANN_VARIANT(gann_spn_read_rows)(const block *b, vec *entries, const real *
 // Writes `count` entries as columns of rows that lie `stride` apart.
 void GANN_VARIANT(gann_spn_write_rows)(const block *b, real *to, int64_t stride, const vec *entries,
                                        int64_t count);
+
+GANN_INLINE void arrange_by_row(const block *b, const vec *entries, int64_t count) {
+  GANN_VARIANT(gann_spn_write_rows)(b, b->by_row, gann_round_up(count, LANES), entries, count);
+}
 
 // Where the block's rows start in a contiguous tensor with `stride` elements in each.
 GANN_INLINE real *rows_of(const block *b, const gann_tensor *matrix, int64_t stride) {

@@ -73,6 +73,7 @@ static int64_t lay_out_stored(block *b, vec *memory, const task *t) {
   b->observation_entries = t->most.observation_entries;
   b->observations = take(memory, &used, graph->reading_count * b->observation_entries * t->width);
   b->stored = take(memory, &used, t->layout.stored * t->width);
+  b->finite = (bool *)take(memory, &used, gann_ceil_div(graph->columns, sizeof(vec)));
   b->linear = (bool *)take(memory, &used, gann_ceil_div(graph->node_count, sizeof(vec)));
   return gann_round_up(used, 8); // no two threads write to one cache line
 }
@@ -103,7 +104,7 @@ static int64_t lay_out(block *b, vec *memory, const task *t) {
   // Enough for both sides of a term, or for dropout's draws, which come in fours.
   b->channels = take(memory, &used, (2 * most.channels + 2) * width);
   b->sides = take(memory, &used, 2 * most.channels * width);
-  b->pairs = take(memory, &used, gann_max(CHUNK, most.channels) * width);
+  b->pairs = take(memory, &used, most.channels * width);
   b->by_row = (real *)take(memory, &used, gann_round_up(most.channels, LANES) * width);
   b->logs = take(memory, &used, most.inputs);
   if (t->completion)

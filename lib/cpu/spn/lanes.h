@@ -6,6 +6,10 @@
 
 GANN_INLINE vec masked(vec_mask mask, vec v) { return (vec)(mask & (vec_mask)v); }
 
+GANN_INLINE void add_up_to(real *to, vec v, int64_t count) {
+  vec_store_up_to(to, vec_load_up_to(to, count) + v, count);
+}
+
 // Within each run of four lanes, alternates those of a and b from the run's first or second half.
 GANN_INLINE vec interleave(vec a, vec b, int half) {
   return VEC_SHUFFLE(vec_mask, a, b, lane / 4 * 4 + 2 * half + lane % 4 / 2 + lane % 2 * LANES);

@@ -1,5 +1,4 @@
-// A block's pass through a product of leaves. No leaf's own values are stored, and a distance from
-// a mean is taken before it is squared, so data far from zero keeps its precision.
+// A block's pass through a product of leaves. No leaf's own values are stored.
 #include "cpu/spn/matrices.h"
 #include "cpu/spn/tuned.h"
 
@@ -50,59 +49,6 @@ void GANN_VARIANT(gann_spn_observe_columns)(const block *b) {
     else
       observe_choices(b, leaf, spn_has_bins(leaf->family) ? (real)(leaf->size - 1) : 1);
   }
-}
-
-// log(1 + z^2).
-GANN_INLINE vec cauchy_penalty(vec z) {
-  vec_mask vast = vec_abs(z) > (real)1e18; // z^2 would overflow, and the 1 beside it is nothing
-  if (!vec_any(vast)) return vec_log(1 + z * z);
-  vec logs = vec_log(vec_select(vast, vec_abs(z), 1 + z * z));
-  return logs + masked(vast, logs);
-}
-
-// One leaf's `count` channels, on two vectors of rows. A missing value gets z = 0, and no c0.
-GANN_INLINE void add_located_leaf(tile *t, const vec x[2], const real *table, int64_t channels,
-                                  gann_spn_family family, int count, bool has_holes) {
-  GANN_UNROLL for (int k = 0; k < 2; k++) {
-    const vec present = has_holes ? masked(x[k] == x[k], vec_splat(1)) : vec_splat(1);
-    const vec value = has_holes ? masked(x[k] == x[k], x[k]) : x[k];
-    GANN_UNROLL for (int i = 0; i < count; i++) {
-      vec z = (value - present * table[channels + i]) * table[2 * channels + i];
-      t->sums[i][k] += present * table[i];
-      t->sums[i][k] -= family == GANN_SPN_NORMAL ? z * z : cauchy_penalty(z);
-    }
-  }
-}
-
-// For `count` channels from c on, which stay in registers while the leaves go by.
-GANN_INLINE void add_located_channels(const block *b, const spn_leaf *first, const spn_leaf *end,
-                                      gann_spn_family family, bool starts, vec *restrict out,
-                                      int64_t c, int count) {
-  const int64_t width = b->width, channels = first->channels;
-  for (int64_t v = 0; v < width; v += 2) {
-    tile t;
-    tile_clear(&t, count, 2);
-    for (const spn_leaf *leaf = first; leaf < end; leaf++) {
-      const real *table = b->tables + leaf->table + c;
-      const vec *x = b->columns + leaf->column * width + v;
-      if (vec_any((x[0] != x[0]) | (x[1] != x[1])))
-        add_located_leaf(&t, x, table, channels, family, count, true);
-      else
-        add_located_leaf(&t, x, table, channels, family, count, false);
-    }
-    real *at = (real *)(out + c * width + v);
-    if (!starts) tile_add(&t, count, 2, at, width * LANES);
-    tile_store(&t, count, 2, at, width * LANES);
-  }
-}
-
-// Adds a run of Normal or Cauchy leaves to `out`, or starts it with them.
-GANN_INLINE void add_located_leaves(const block *b, const spn_leaf *first, const spn_leaf *end,
-                                    gann_spn_family family, bool starts, vec *out) {
-  int64_t c = 0;
-  for (; family == GANN_SPN_NORMAL && c + 4 <= first->channels; c += 4)
-    add_located_channels(b, first, end, family, starts, out, c, 4);
-  for (; c < first->channels; c++) add_located_channels(b, first, end, family, starts, out, c, 1);
 }
 
 static void add_bernoulli_leaf(const block *b, const spn_leaf *leaf, vec *restrict out) {
@@ -157,7 +103,7 @@ static void add_leaf(const block *b, const spn_leaf *leaf, vec *out, vec *offset
   }
   switch (leaf->family) {
   case GANN_SPN_MULTIVARIATE_NORMAL: add_multivariate_leaf(b, leaf, out); break;
-  case GANN_SPN_CAUCHY: add_located_leaves(b, leaf, leaf + 1, GANN_SPN_CAUCHY, false, out); break;
+  case GANN_SPN_CAUCHY: GANN_VARIANT(gann_spn_add_cauchy_leaf)(b, leaf, out); break;
   case GANN_SPN_HISTOGRAM:
   case GANN_SPN_DISCRETE_LOGISTIC:
   case GANN_SPN_CATEGORICAL: add_categorical_leaf(b, leaf, out); break;
@@ -188,17 +134,6 @@ static bool try_linear(const block *b, const spn_node *node) {
   return true;
 }
 
-// The columns and tables of a node's leaves lie too scattered for the hardware's prefetcher.
-GANN_INLINE void prefetch_leaves(const block *b, int64_t first, int64_t count) {
-  enum { MOST = 64 };
-  const int64_t end = gann_min(first + gann_min(count, MOST), b->graph->leaf_count);
-  for (int64_t i = gann_max(first, 0); i < end; i++) {
-    const spn_leaf *leaf = &b->graph->leaves[i];
-    prefetch_run((const real *)(b->columns + leaf->column * b->width), lanes_of(b));
-    prefetch_run(b->tables + leaf->table, 3L * leaf->channels);
-  }
-}
-
 void GANN_VARIANT(gann_spn_leaves_forward)(const block *b, const spn_node *node) {
   enum { LONGEST_RUN = 64 }; // whose tables and columns stay in the cache
   const spn_leaf *first = b->graph->leaves + node->first, *end = first + node->count;
@@ -213,71 +148,10 @@ void GANN_VARIANT(gann_spn_leaves_forward)(const block *b, const spn_node *node)
       continue;
     }
     while (next < end && next - leaf < LONGEST_RUN && next->family == GANN_SPN_NORMAL) next++;
-    add_located_leaves(b, leaf, next, GANN_SPN_NORMAL, leaf == first, out);
+    GANN_VARIANT(gann_spn_add_normal_leaves)(b, leaf, next, leaf == first, out);
   }
   for (const spn_leaf *leaf = first; b->peaks && leaf < end; leaf++) add_peaks(b, leaf, out);
   set_linear(b, node, node->root < 0 && !b->peaks && try_linear(b, node));
-}
-
-// Adds the three statistics of four channels, from c on.
-GANN_INLINE void accumulate_located(const block *b, const spn_leaf *leaf, gann_spn_family family,
-                                    const vec *all_flows, int64_t c, bool has_holes) {
-  const int64_t width = b->width, count = leaf->channels;
-  const real *table = b->tables + leaf->table;
-  const vec *flows[4];
-  four_entries(flows, all_flows, c, count, width);
-  vec sums[3][4] = {0};
-  for (int64_t v = 0; v < width; v++) {
-    vec x = b->columns[leaf->column * width + v];
-    vec_mask finite = vec_abs(x) < (real)INFINITY;
-    vec present = has_holes ? masked(finite, vec_splat(1)) : vec_splat(1);
-    if (has_holes) x = masked(finite, x);
-    GANN_UNROLL for (int k = 0; k < 4; k++) {
-      const int64_t channel = gann_min(c + k, count - 1);
-      const real scale = table[2 * count + channel];
-      vec flow = flows[k][v], d = x - present * table[count + channel];
-      sums[0][k] += flow * present;
-      if (family == GANN_SPN_NORMAL) {
-        vec weighted = flow * scale * d; // the flow comes first: where z would overflow, it is 0
-        sums[1][k] += weighted;
-        sums[2][k] += weighted * d;
-      } else {
-        vec z = d * scale, share = flow / (1 + z * z);
-        sums[1][k] += share * scale * d;
-        sums[2][k] += share * present;
-      }
-    }
-  }
-  GANN_UNROLL for (int s = 0; s < 3; s++) {
-    const real *scales = family == GANN_SPN_NORMAL && s == 2 ? table + 2 * count + c : NULL;
-    add_quad(b->statistics + leaf->table + s * count + c, sum_four(sums[s]), scales, count - c);
-  }
-}
-
-GANN_INLINE void located_backward(const block *b, const spn_leaf *leaf, gann_spn_family family,
-                                  const vec *flows) {
-  const int64_t width = b->width, count = leaf->channels;
-  vec_mask holes = {0};
-  for (int64_t v = 0; v < width; v++)
-    holes |= ~(vec_abs(b->columns[leaf->column * width + v]) < (real)INFINITY);
-  for (int64_t c = 0; c < count; c += 4) {
-    if (vec_any(holes))
-      accumulate_located(b, leaf, family, flows, c, true);
-    else
-      accumulate_located(b, leaf, family, flows, c, false);
-  }
-
-  const real *table = b->tables + leaf->table;
-  for (int64_t v = 0; b->column_grads && v < width; v++) {
-    vec x = b->columns[leaf->column * width + v], slope = {0};
-    for (int64_t c = 0; c < count; c++) {
-      vec flow = flows[c * width + v], d = x - table[count + c];
-      real c2 = table[2 * count + c];
-      if (family == GANN_SPN_CAUCHY) flow /= 1 + (d * c2) * (d * c2);
-      slope -= flow * c2 * d * c2;
-    }
-    b->column_grads[leaf->column * width + v] += masked(vec_abs(x) < (real)INFINITY, 2 * slope);
-  }
 }
 
 static void bernoulli_backward(const block *b, const spn_leaf *leaf, const vec *flows) {
@@ -326,17 +200,15 @@ void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node
   bool arranged = false;
   for (int i = 0; i < node->count; i++) {
     const spn_leaf *leaf = &b->graph->leaves[node->first + i];
+    if (is_located(leaf)) continue;
     prefetch_leaves(b, node->first + i - node->count, 1);
     open_statistics(b, leaf->table, (int64_t)spn_table_rows(leaf) * leaf->channels);
     switch (leaf->family) {
-    case GANN_SPN_NORMAL: located_backward(b, leaf, GANN_SPN_NORMAL, flows); break;
-    case GANN_SPN_CAUCHY: located_backward(b, leaf, GANN_SPN_CAUCHY, flows); break;
     case GANN_SPN_MULTIVARIATE_NORMAL: multivariate_backward(b, leaf, flows); break;
     case GANN_SPN_HISTOGRAM:
     case GANN_SPN_DISCRETE_LOGISTIC:
     case GANN_SPN_CATEGORICAL:
-      if (!arranged) GANN_VARIANT(gann_spn_write_rows)
-      (b, b->by_row, gann_round_up(node->channels, LANES), flows, node->channels);
+      if (!arranged) arrange_by_row(b, flows, node->channels);
       arranged = true;
       categorical_backward(b, leaf);
       break;
@@ -347,4 +219,5 @@ void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node
         bernoulli_backward(b, leaf, flows);
     }
   }
+  GANN_VARIANT(gann_spn_located_leaves_backward)(b, node);
 }

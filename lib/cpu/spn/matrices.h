@@ -3,13 +3,14 @@
 
 #include "cpu/spn/block.h"
 
-// out (rows) = weights (rows, depth) in (depth), on entries of `width` vectors. The result is added
-// to `out` if it is to `accumulate`, and multiplied by `factors` (rows) if there are any.
+// out (rows) = weights (rows, depth) in (depth), on entries of `width` vectors. The result is
+// multiplied by `factors` if there are any, and added to `out` if it is to `accumulate`.
 typedef struct weighing {
   vec *out;
   const vec *in, *factors;
   const real *weights;
   int64_t rows, depth, row_stride, depth_stride, width;
+  int64_t factor_stride; // in vectors, from row to row
   bool accumulate;
 } weighing;
 
@@ -22,23 +23,28 @@ GANN_INLINE void weigh_rows(weighing w, int64_t first, int rows) {
     tile_clear(&t, rows, 2);
     tile_add_product(&t, rows, 2, w.depth, w.weights + first * w.row_stride, w.row_stride,
                      w.depth_stride, (const real *)(w.in + v), lanes);
-    if (w.accumulate) tile_add(&t, rows, 2, (const real *)(w.out + at), lanes);
     GANN_UNROLL for (int i = 0; i < rows; i++) {
-      for (int k = 0; w.factors && k < 2; k++) t.sums[i][k] *= w.factors[at + i * w.width + k];
+      for (int k = 0; w.factors && k < 2; k++)
+        t.sums[i][k] *= w.factors[(first + i) * w.factor_stride + v + k];
     }
+    if (w.accumulate) tile_add(&t, rows, 2, (const real *)(w.out + at), lanes);
     tile_store(&t, rows, 2, (real *)(w.out + at), lanes);
   }
 }
 
+// Calls step(..., first, rows) on tiles that cover `count` rows, with a constant for `rows`.
+#define FOR_EACH_TILE(count, step, ...)                                                            \
+  do {                                                                                             \
+    int64_t row = 0;                                                                               \
+    for (; MANY_REGISTERS && (count)-row >= 8; row += 8) step(__VA_ARGS__, row, 8);                \
+    for (; (count)-row >= 6 && (count)-row != 8; row += 6) step(__VA_ARGS__, row, 6);              \
+    for (; (count)-row >= 4; row += 4) step(__VA_ARGS__, row, 4);                                  \
+    for (; (count)-row >= 2; row += 2) step(__VA_ARGS__, row, 2);                                  \
+    if (row < (count)) step(__VA_ARGS__, row, 1);                                                  \
+  } while (0)
+
 // With few channels a call of tile_multiply would cost as much as its arithmetic.
-GANN_INLINE void weigh(weighing w) {
-  int64_t row = 0;
-  for (; MANY_REGISTERS && w.rows - row >= 8; row += 8) weigh_rows(w, row, 8);
-  for (; w.rows - row >= 6 && w.rows - row != 8; row += 6) weigh_rows(w, row, 6);
-  for (; w.rows - row >= 4; row += 4) weigh_rows(w, row, 4);
-  for (; w.rows - row >= 2; row += 2) weigh_rows(w, row, 2);
-  if (row < w.rows) weigh_rows(w, row, 1);
-}
+GANN_INLINE void weigh(weighing w) { FOR_EACH_TILE(w.rows, weigh_rows, w); }
 
 // Adds left right^T, which sums over the block's rows, to `counts` (lefts, rights). Each element is
 // first multiplied by its weight, if there are `weights`.

@@ -204,10 +204,22 @@ static bool is_bernoulli(const spn_leaf *leaf) {
   return leaf->family == GANN_SPN_BINOMIAL && !spn_needs_doubles(leaf);
 }
 
+// Leaves take their columns in any order, so their parameters lie too scattered for the hardware's
+// prefetcher.
+GANN_INLINE void prefetch_parameters(const gann_spn_job *job, const spn_leaf *leaf) {
+  enum { AHEAD = 8 };
+  const spn_graph *graph = &job->model->graph;
+  if (leaf - graph->leaves + AHEAD >= graph->leaf_count) return;
+  for (int k = 0; k < 2; k++)
+    prefetch_run((const real *)job->model->parameters.data + leaf[AHEAD].parameters[k],
+                 leaf[AHEAD].channels);
+}
+
 static void prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
   if (spn_has_bin_logits(leaf->family)) {
     prepare_bins(job, leaf);
   } else if (leaf->family == GANN_SPN_NORMAL) {
+    prefetch_parameters(job, leaf);
     const real log_floor = (real)log(spn_floor(job->model, leaf, 0));
     for (int c = 0; c < leaf->channels; c += LANES)
       prepare_normal(view_leaf(job, leaf, c), log_floor);
@@ -240,6 +252,7 @@ static void leaf_gradient(const gann_spn_job *job, const spn_leaf *leaf) {
     gann_spn_leaf_gradient(job, leaf);
     return;
   }
+  prefetch_parameters(job, leaf);
   const real *log_stds = (const real *)job->model->parameters.data + leaf->parameters[1];
   const real least = (real)log(spn_floor(job->model, leaf, 0));
   for (int64_t c = 0, count = leaf->channels; c < count; c += LANES) {

@@ -76,12 +76,14 @@ void GANN_VARIANT(gann_spn_cross_forward)(const block *b, const spn_node *node) 
   set_linear(b, node, false);
 }
 
-void GANN_VARIANT(gann_spn_split_cross_flows)(const block *b, const vec *restrict flows,
-                                              spn_term sides, int64_t first, int64_t count) {
+// Each channel of a side gets the flows of all the pairs that it is in.
+void GANN_VARIANT(gann_spn_cross_backward)(const block *b, const spn_node *node) {
+  const spn_term sides = {spn_child(b->graph, node, 0), spn_child(b->graph, node, 1)};
+  const vec *restrict flows = flows_of(b, node);
   const int64_t width = b->width, run = sides.right->channels * width;
   vec *restrict left_flows = flows_of(b, sides.left), *restrict right_flows =
                                                           flows_of(b, sides.right);
-  for (int64_t i = first; i < first + count; i++, flows += run) {
+  for (int64_t i = 0; i < sides.left->channels; i++, flows += run) {
     for (int64_t v = 0; v < width; v += 2) {
       vec total[2] = {0};
       for (int64_t j = v; j < run; j += width) {

@@ -73,18 +73,15 @@ static void scale_side(const block *b, vec *restrict out, const spn_node *side, 
   for (int64_t i = 0; !linear && i < end; i++) out[i] = vec_exp_bounded(out[i]);
 }
 
-// One term's part of p: `left`, or its cross product with `right`, which is made a chunk at a
-// time.
-typedef struct scaled_term {
-  const vec *left, *right;
-  int64_t lefts, rights; // without `right`, there is one
-  int64_t step;          // how many of `left` go into a chunk
-} scaled_term;
-
 // Sets `top` as find_scales does if t is 0. A cross product scales each side, and not each pair.
 GANN_INLINE scaled_term scale_term(const block *b, const spn_node *sum, int64_t t, vec *top) {
   spn_term term = spn_term_of(b->graph, sum, t);
-  scaled_term scaled = {.left = b->sides, .lefts = term.left->channels, .rights = 1, .step = CHUNK};
+  scaled_term scaled = {.left = b->sides,
+                        .lefts = term.left->channels,
+                        .rights = 1,
+                        .weights = b->tables + sum->table +
+                                   t * (sum->inputs / spn_term_count(sum)) * sum->channels,
+                        .channels = sum->channels};
   if (sum->count == 1 && is_scaled(b, term.left)) {
     const vec *offset = offset_of(b, term.left);
     for (int64_t v = 0, width = b->width; v < width; v += 2) {
@@ -103,24 +100,7 @@ GANN_INLINE scaled_term scale_term(const block *b, const spn_node *sum, int64_t 
   scale_side(b, right, term.right, 2 * t + 1);
   scaled.right = right;
   scaled.rights = term.right->channels;
-  scaled.step = gann_max(1, CHUNK / scaled.rights);
   return scaled;
-}
-
-// The inputs that `count` channels of the left side take part in, from `first` on.
-GANN_INLINE const vec *chunk_of(const block *b, scaled_term term, int64_t first, int64_t count) {
-  const int64_t width = b->width, run = term.rights * width;
-  const vec *left = term.left + first * width;
-  if (!term.right) return left;
-  vec *restrict pairs = b->pairs;
-  for (int64_t i = 0; i < count; i++) {
-    for (int64_t v = 0; v < width; v += 2) {
-      vec factor[2] = {left[i * width + v], left[i * width + v + 1]};
-      for (int64_t j = v; j < run; j += width)
-        for (int k = 0; k < 2; k++) pairs[i * run + j + k] = factor[k] * term.right[j + k];
-    }
-  }
-  return pairs;
 }
 
 // Fills `logs` with the logs of vector v of the scaled inputs.
@@ -187,6 +167,19 @@ static void take_logs_with_care(const block *b, const spn_node *sum) {
   }
 }
 
+GANN_INLINE void weigh_child(const block *b, scaled_term term, bool starts, vec *out) {
+  for (int64_t i = 0; i < term.lefts; i += CHUNK)
+    weigh((weighing){.out = out,
+                     .in = term.left + i * b->width,
+                     .weights = term.weights + i * term.channels,
+                     .rows = term.channels,
+                     .depth = gann_min(CHUNK, term.lefts - i),
+                     .row_stride = 1,
+                     .depth_stride = term.channels,
+                     .width = b->width,
+                     .accumulate = !starts || i > 0});
+}
+
 void GANN_VARIANT(gann_spn_sum_forward)(const block *b, const spn_node *sum) {
   if (b->peaks) {
     max_product_forward(b, sum);
@@ -194,22 +187,12 @@ void GANN_VARIANT(gann_spn_sum_forward)(const block *b, const spn_node *sum) {
   }
   const int64_t count = sum->channels * b->width;
   vec *out = values_of(b, sum);
-  const real *weights = b->tables + sum->table;
   for (int64_t t = 0; t < spn_term_count(sum); t++) {
     scaled_term term = scale_term(b, sum, t, offset_of(b, sum));
-    for (int64_t i = 0; i < term.lefts; i += term.step) {
-      const int64_t lefts = gann_min(term.step, term.lefts - i), inputs = lefts * term.rights;
-      weigh((weighing){.out = out,
-                       .in = chunk_of(b, term, i, lefts),
-                       .weights = weights,
-                       .rows = sum->channels,
-                       .depth = inputs,
-                       .row_stride = 1,
-                       .depth_stride = sum->channels,
-                       .width = b->width,
-                       .accumulate = t > 0 || i > 0});
-      weights += inputs * sum->channels;
-    }
+    if (term.right)
+      GANN_VARIANT(gann_spn_weigh_pairs)(b, &term, t == 0, out);
+    else
+      weigh_child(b, term, t == 0, out);
   }
 
   vec least = out[0], total = {0}; // the total shows a NaN
@@ -268,38 +251,45 @@ static bool find_ratios(const block *b, const spn_node *sum) {
   return vec_any(any_tiny);
 }
 
+GANN_INLINE void child_backward(const block *b, scaled_term term, vec *flows, const vec *ratios,
+                                real *counts) {
+  const int64_t width = b->width, channels = term.channels;
+  for (int64_t i = 0; i < term.lefts; i += CHUNK) {
+    const int64_t count = gann_min(CHUNK, term.lefts - i);
+    const vec *inputs = term.left + i * width;
+    const real *weights = term.weights + i * channels;
+    count_pairs((counting){.counts = counts + i * channels,
+                           .weights = weights,
+                           .left = inputs,
+                           .right = ratios,
+                           .lefts = count,
+                           .rights = channels,
+                           .width = width});
+    weigh((weighing){.out = flows + i * width,
+                     .in = ratios,
+                     .factors = inputs,
+                     .factor_stride = width,
+                     .weights = weights,
+                     .rows = count,
+                     .depth = channels,
+                     .row_stride = channels,
+                     .depth_stride = 1,
+                     .width = width});
+  }
+}
+
 void GANN_VARIANT(gann_spn_sum_backward)(const block *b, const spn_node *sum) {
   vec top[MAX_WIDTH];
-  const int64_t width = b->width, channels = sum->channels;
   const bool any_tiny = find_ratios(b, sum);
-  const real *weights = b->tables + sum->table;
-  real *counts = open_statistics(b, sum->table, (sum->inputs + 1L) * channels);
+  real *counts = open_statistics(b, sum->table, (sum->inputs + 1L) * sum->channels);
   for (int64_t t = 0; t < spn_term_count(sum); t++) {
     spn_term sides = spn_term_of(b->graph, sum, t);
     scaled_term term = scale_term(b, sum, t, top);
-    for (int64_t i = 0; i < term.lefts; i += term.step) {
-      const int64_t lefts = gann_min(term.step, term.lefts - i), count = lefts * term.rights;
-      const vec *inputs = chunk_of(b, term, i, lefts);
-      count_pairs((counting){.counts = counts,
-                             .weights = weights,
-                             .left = inputs,
-                             .right = b->channels,
-                             .lefts = count,
-                             .rights = channels,
-                             .width = width});
-      weigh((weighing){.out = term.right ? b->pairs : flows_of(b, sides.left) + i * width,
-                       .in = b->channels,
-                       .factors = inputs,
-                       .weights = weights,
-                       .rows = count,
-                       .depth = channels,
-                       .row_stride = channels,
-                       .depth_stride = 1,
-                       .width = width});
-      if (term.right) GANN_VARIANT(gann_spn_split_cross_flows)(b, b->pairs, sides, i, lefts);
-      weights += count * channels;
-      counts += count * channels;
-    }
+    if (term.right)
+      GANN_VARIANT(gann_spn_pairs_backward)(b, &term, sides, b->channels, counts);
+    else
+      child_backward(b, term, flows_of(b, sides.left), b->channels, counts);
+    counts += term.lefts * term.rights * term.channels;
   }
   if (any_tiny) send_exactly(b, sum);
 }

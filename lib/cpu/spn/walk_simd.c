@@ -26,11 +26,7 @@ static void node_backward(const block *b, const spn_node *node) {
     if (b->column_grads) memcpy(b->column_grads + node->first * b->width, flows, bytes);
     break;
   case SPN_LEAVES: GANN_VARIANT(gann_spn_leaves_backward)(b, node); break;
-  case SPN_CROSS: {
-    spn_term sides = {spn_child(b->graph, node, 0), spn_child(b->graph, node, 1)};
-    GANN_VARIANT(gann_spn_split_cross_flows)(b, flows, sides, 0, sides.left->channels);
-    break;
-  }
+  case SPN_CROSS: GANN_VARIANT(gann_spn_cross_backward)(b, node); break;
   case SPN_SUM: GANN_VARIANT(gann_spn_sum_backward)(b, node); break;
   default:
     for (int i = 0; i < node->count; i++)
@@ -47,10 +43,19 @@ static const vec *add_offset(const block *b, const spn_node *root) {
   return b->channels;
 }
 
+GANN_INLINE bool is_finite(const real *x, int64_t count) {
+  vec_mask holes = {0};
+  for (int64_t r = 0; r < count; r += LANES)
+    holes |= ~(vec_abs(vec_load_up_to(x + r, count - r)) < (real)INFINITY);
+  return !vec_any(holes);
+}
+
 void GANN_VARIANT(gann_spn_load_block)(const block *b) {
   const int64_t count = b->graph->columns;
   GANN_VARIANT(gann_spn_read_rows)
   (b, b->columns, rows_of(b, b->pass->x, count), count, count, b->graph->leaf_count ? NAN : 0);
+  for (int64_t c = 0; b->graph->leaf_count && c < count; c++)
+    b->finite[c] = is_finite((const real *)(b->columns + c * b->width), b->rows);
   if (b->observation_entries) GANN_VARIANT(gann_spn_observe_columns)(b);
 }
 
