@@ -92,6 +92,16 @@ for name, make in pairs(LAYERS) do
       end
     end)
 
+    it('matches its plain kernel on many channels, in few trees and in many', function()
+      for seed, count in ipairs { 1, 7, 30 } do
+        support.assertTunedMatchesPlain(function()
+          local inputs, outputs = unpack(gann.LongTensor(2):random(129, 200):totable())
+          local sizes = gann.LongTensor(count):random(5, 50):totable()
+          return passThrough(randomised(make(inputs, outputs)), tree.batch(trees.ofSizes(sizes, inputs)))
+        end, 1e-4, seed)
+      end
+    end)
+
     it('leaves the gradient that it is given as it was', function()
       local batch = tree.batch(trees.ofSizes({ 4, 3 }, 3))
       local output = randomised(make(3, 2))(batch:withFeatures(batch.features:requiresGrad()))

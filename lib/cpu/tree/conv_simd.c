@@ -7,27 +7,20 @@
 #include "cpu/tree/pairs.h"
 
 enum {
-  HEIGHT = GANN_VECTOR_BYTES == 64 ? TILE_NARROW_ROWS : TILE_ROWS,
-  VECTORS = 2,
-  PANEL = VECTORS * LANES, // a tile's columns
+  DEPTH = 128,                     // inputs that are packed together
+  FILTER = GANN_TREE_TAPS * PANEL, // elements that a panel has for each input
 };
 
-// tile_add_product for rows of A that lie anywhere, and a B of shape (depth, PANEL).
+// tile_add_product for rows of A that lie anywhere, and one tap of a packed B.
 GANN_INLINE void add_gathered_product(tile *t, const real *const a[HEIGHT], const real *b,
                                       int64_t depth) {
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; k++) {
     GANN_UNROLL for (int r = 0; r < HEIGHT; r++) {
       for (int64_t v = 0; v < VECTORS; v++)
-        t->sums[r][v] += a[r][k] * vec_load(b + k * PANEL + v * LANES);
+        t->sums[r][v] += a[r][k] * vec_load(b + k * FILTER + v * LANES);
     }
   }
-}
-
-// The first min(count, PANEL) elements, and zeros after them.
-GANN_INLINE void load_panel_row(vec *row, const real *from, int64_t count) {
-  for (int64_t v = 0; v < VECTORS; v++)
-    row[v] = count > v * LANES ? vec_load_up_to(from + v * LANES, count - v * LANES) : (vec){0};
 }
 
 GANN_INLINE void store_panel_row(real *to, const vec *row, int64_t count) {
@@ -41,110 +34,132 @@ typedef struct convolution {
   const int64_t *links;
   const real *x, *weight, *bias;
   real *out;
-  real *panels; // the weight as (panel, tap, inputs, PANEL), from the first panel on
-  int64_t first_panel;
+  real *panels; // the weight as (panel, inputs, tap, PANEL), or NULL if each task packs its own
+  int64_t ranges, groups; // a task has one range of the nodes and one group of the panels
 } convolution;
 
-static real *panel_of(const convolution *c, int64_t panel, int tap) {
-  return c->panels + ((panel - c->first_panel) * GANN_TREE_TAPS + tap) * c->inputs * PANEL;
+// `depth` inputs, from `first` on, of one panel of the outputs.
+typedef struct slice {
+  int64_t panel, first, depth;
+} slice;
+
+// Transposes `rows` filters' next `count` elements.
+GANN_INLINE void pack_square(real *packed, const real *filters, int64_t length, int64_t rows,
+                             int64_t count) {
+  vec square[LANES];
+  GANN_UNROLL for (int o = 0; o < LANES; o++) square[o] =
+      o < rows ? vec_load_up_to(filters + o * length, count) : (vec){0};
+  vec_transpose(square);
+  GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
+    if (k < count) vec_store(packed + k * PANEL, square[k]);
+  }
 }
 
 // The weight is (outputs, inputs, tap), so a panel is the transpose of its filters' rows.
-static void pack_filters(const convolution *c, int64_t panel) {
-  const int64_t length = GANN_TREE_TAPS * c->inputs, tap_size = c->inputs * PANEL;
+static void pack_filters(real *packed, const convolution *c, slice s) {
+  const int64_t length = GANN_TREE_TAPS * c->inputs, count = GANN_TREE_TAPS * s.depth;
   for (int64_t column = 0; column < PANEL; column += LANES) {
-    const int64_t first = panel * PANEL + column;
-    real *packed = panel_of(c, panel, 0) + column;
-    for (int64_t k = 0; k < length; k += LANES) {
-      vec rows[LANES];
-      GANN_UNROLL for (int o = 0; o < LANES; o++) {
-        rows[o] = first + o < c->outputs
-                      ? vec_load_up_to(c->weight + (first + o) * length + k, length - k)
-                      : (vec){0};
-      }
-      vec_transpose(rows);
-      for (int64_t j = k; j < gann_min(k + LANES, length); j++)
-        vec_store(packed + j % GANN_TREE_TAPS * tap_size + j / GANN_TREE_TAPS * PANEL, rows[j - k]);
-    }
+    const int64_t first = s.panel * PANEL + column, rows = c->outputs - first;
+    const real *filters = c->weight + (rows > 0 ? first * length : 0) + GANN_TREE_TAPS * s.first;
+    int64_t k = 0;
+    for (; rows >= LANES && k + LANES <= count; k += LANES)
+      pack_square(packed + k * PANEL + column, filters + k, length, LANES, LANES);
+    for (; k < count; k += LANES)
+      pack_square(packed + k * PANEL + column, filters + k, length, rows, count - k);
   }
 }
 
 // Here the weight is (inputs, outputs, tap).
-static void pack_transposed(const convolution *c, int64_t panel) {
-  int64_t columns = gann_min(PANEL, c->outputs - panel * PANEL), tap_size = c->inputs * PANEL;
-  real *packed = panel_of(c, panel, 0);
-  if (columns < PANEL) memset(packed, 0, GANN_TREE_TAPS * tap_size * sizeof(real));
-  for (int64_t i = 0; i < c->inputs; i++)
-    for (int64_t o = 0; o < columns; o++) {
-      const real *filter = c->weight + (i * c->outputs + panel * PANEL + o) * GANN_TREE_TAPS;
-      for (int tap = 0; tap < GANN_TREE_TAPS; tap++)
-        packed[tap * tap_size + i * PANEL + o] = filter[tap];
-    }
-}
-
-static void pack_panel(const convolution *c, int64_t panel) {
-  if (c->transposed)
-    pack_transposed(c, panel);
-  else
-    pack_filters(c, panel);
-}
-
-// Adds one tap's products to `columns` of a panel's outputs. The first tap starts from the bias.
-GANN_INLINE void apply_tap(const convolution *c, const pairs *list, int64_t panel, int tap,
-                           int64_t columns) {
-  static const real zeros[PANEL];
-  const real *bias = c->bias ? c->bias + panel * PANEL : zeros;
-  real *out = c->out + panel * PANEL;
-  for (int64_t first = 0; first < list->count; first += HEIGHT) {
-    const real *sources[HEIGHT];
-    real *targets[HEIGHT];
-    tile t;
-    GANN_UNROLL for (int r = 0; r < HEIGHT; r++) {
-      int64_t pair = gann_min(first + r, list->count - 1); // the last one fills a short tile
-      sources[r] = c->x + list->neighbours[pair] * c->inputs;
-      targets[r] = out + list->nodes[pair] * c->outputs;
-      load_panel_row(t.sums[r], tap == 0 ? bias : targets[r], columns);
-    }
-    add_gathered_product(&t, sources, panel_of(c, panel, tap), c->inputs);
-    GANN_UNROLL for (int r = 0; r < HEIGHT; r++) store_panel_row(targets[r], t.sums[r], columns);
+static void pack_transposed(real *restrict packed, const convolution *c, slice s) {
+  const int64_t columns = gann_min(PANEL, c->outputs - s.panel * PANEL);
+  if (columns < PANEL) memset(packed, 0, s.depth * FILTER * sizeof(real));
+  for (int64_t i = 0; i < s.depth; i++) {
+    const real *row = c->weight + ((s.first + i) * c->outputs + s.panel * PANEL) * GANN_TREE_TAPS;
+    for (int64_t o = 0; o < columns; o++)
+      for (int64_t tap = 0; tap < GANN_TREE_TAPS; tap++)
+        packed[i * FILTER + tap * PANEL + o] = row[o * GANN_TREE_TAPS + tap];
   }
 }
 
-static void convolve_block(const convolution *c, int64_t block, int64_t first_panel,
-                           int64_t end_panel) {
-  pairs lists[GANN_TREE_TAPS];
-  int64_t first = block * BLOCK, end = gann_min(first + BLOCK, c->nodes);
-  for (int tap = 0; tap < GANN_TREE_TAPS; tap++)
-    list_pairs(&lists[tap], c->links, first, end, tap, c->transposed);
-  for (int64_t panel = first_panel; panel < end_panel; panel++)
-    for (int tap = 0; tap < GANN_TREE_TAPS; tap++) {
-      int64_t columns = c->outputs - panel * PANEL;
-      if (columns >= PANEL)
-        apply_tap(c, &lists[tap], panel, tap, PANEL);
-      else
-        apply_tap(c, &lists[tap], panel, tap, columns);
-    }
-}
-
-// For few nodes: a thread packs a panel in its own buffer, and uses it at once.
-static void pack_and_convolve(convolution c, real *buffer, int64_t panel, int64_t blocks) {
-  c.panels = buffer;
-  c.first_panel = panel;
-  pack_panel(&c, panel);
-  for (int64_t block = 0; block < blocks; block++) convolve_block(&c, block, panel, panel + 1);
-}
-
-// The first `whole` tasks are blocks, and the others are single panels of the later blocks.
-static void convolve_task(const convolution *c, int64_t task, int64_t whole, int64_t panels) {
-  int64_t later = task - whole;
-  if (later < 0)
-    convolve_block(c, task, 0, panels);
+static void pack(real *packed, const convolution *c, slice s) {
+  if (c->transposed)
+    pack_transposed(packed, c, s);
   else
-    convolve_block(c, whole + later / panels, later % panels, later % panels + 1);
+    pack_filters(packed, c, s);
+}
+
+static real *packed_slice(const convolution *c, slice s) {
+  return c->panels + (s.panel * c->inputs + s.first) * FILTER;
+}
+
+static void pack_panel(const convolution *c, int64_t panel) {
+  const slice whole = {panel, 0, c->inputs};
+  pack(packed_slice(c, whole), c, whole);
+}
+
+// Adds one tap's products to `columns` of a panel's outputs. The first ones start from the bias.
+GANN_INLINE void apply_tap(const convolution *c, const pairs *list, const real *packed, slice s,
+                           int64_t tap, int64_t columns) {
+  static const real zeros[PANEL];
+  const real *bias = c->bias ? c->bias + s.panel * PANEL : zeros, *x = c->x + s.first;
+  const bool starts = tap == 0 && s.first == 0;
+  const int64_t count = list->count, inputs = c->inputs, outputs = c->outputs;
+  real *out = c->out + s.panel * PANEL;
+  for (int64_t first = 0; first < count; first += HEIGHT) {
+    const int64_t *nodes = list->nodes + first;
+    const real *sources[HEIGHT];
+    tile t;
+    GANN_UNROLL for (int r = 0; r < HEIGHT; r++) {
+      sources[r] = x + list->neighbours[first + r] * inputs;
+      load_panel_row(t.sums[r], starts ? bias : out + nodes[r] * outputs, columns);
+    }
+    add_gathered_product(&t, sources, packed + tap * PANEL, s.depth);
+    GANN_UNROLL for (int r = 0; r < HEIGHT; r++)
+        store_panel_row(out + nodes[r] * outputs, t.sums[r], columns);
+  }
+}
+
+static void apply_slice(const convolution *c, const pairs *lists, const real *packed, slice s) {
+  const int64_t columns = c->outputs - s.panel * PANEL;
+  for (int tap = 0; tap < GANN_TREE_TAPS; tap++) {
+    if (columns >= PANEL)
+      apply_tap(c, &lists[tap], packed, s, tap, PANEL);
+    else
+      apply_tap(c, &lists[tap], packed, s, tap, columns);
+  }
+}
+
+// Repeats the last pair to fill a short tile.
+static void pad_pairs(pairs *list) {
+  for (int64_t k = list->count; k % HEIGHT != 0; k++) {
+    list->nodes[k] = list->nodes[k - 1];
+    list->neighbours[k] = list->neighbours[k - 1];
+  }
+}
+
+static void convolve(void *context, int64_t task) {
+  const convolution *c = context;
+  const int64_t range = task / c->groups, group = task % c->groups;
+  const int64_t panels = gann_ceil_div(c->outputs, PANEL);
+  pairs lists[GANN_TREE_TAPS];
+  for (int tap = 0; tap < GANN_TREE_TAPS; tap++) {
+    list_pairs(&lists[tap], c->links, range * c->nodes / c->ranges,
+               (range + 1) * c->nodes / c->ranges, tap, c->transposed);
+    pad_pairs(&lists[tap]);
+  }
+  _Alignas(64) real own[DEPTH * FILTER];
+  for (int64_t panel = group * panels / c->groups; panel < (group + 1) * panels / c->groups;
+       panel++)
+    for (int64_t first = 0; first < c->inputs; first += DEPTH) {
+      const slice s = {panel, first, gann_min(DEPTH, c->inputs - first)};
+      if (!c->panels) pack(own, c, s);
+      apply_slice(c, lists, c->panels ? packed_slice(c, s) : own, s);
+    }
 }
 
 static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann_tensor *links,
                         const gann_tensor *weight, const gann_tensor *bias, bool transposed) {
+  enum { FEWEST_NODES = 64, TASK_INPUTS = 256 }; // that repay packing, and listing the pairs
   convolution c = {.nodes = gann_size(x, 0),
                    .inputs = gann_size(x, 1),
                    .outputs = gann_size(out, 1),
@@ -154,24 +169,21 @@ static gann_status conv(const gann_tensor *out, const gann_tensor *x, const gann
                    .weight = gann_data(weight),
                    .bias = bias ? gann_data(bias) : NULL,
                    .out = gann_data(out)};
-  int64_t panels = gann_ceil_div(c.outputs, PANEL), blocks = gann_ceil_div(c.nodes, BLOCK);
-  int threads = convolution_threads(c.nodes, c.inputs, c.outputs);
-  const int64_t panel_size = GANN_TREE_TAPS * c.inputs * PANEL;
+  const int threads = convolution_threads(c.nodes, c.inputs, c.outputs);
+  const int64_t panels = gann_ceil_div(c.outputs, PANEL);
+  // Threads divide the nodes before the panels, so that a row stays on one core from layer to
+  // layer.
+  c.ranges = gann_max(gann_ceil_div(c.nodes, BLOCK), gann_min(threads, c.nodes / FEWEST_NODES));
+  c.groups = gann_max(panels * c.inputs / TASK_INPUTS, gann_ceil_div(threads, c.ranges));
+  c.groups = gann_min(c.groups, panels);
+
   GANN_AUTO_FREE real *packed = NULL;
-  GANN_ALLOC(packed, (blocks <= 2 ? threads : panels) * panel_size);
-  c.panels = packed;
-
-  if (blocks <= 2) {
-    GANN_DEAL_OUT(threads, member, gann_ceil_div(panels, threads), panel, panels,
-                  pack_and_convolve(c, packed + member * panel_size, panel, blocks));
-    return GANN_OK;
+  if (c.ranges > gann_max(2, threads)) {
+    GANN_ALLOC(packed, panels * c.inputs * FILTER);
+    c.panels = packed;
+    GANN_PARALLEL_FOR(threads, panel, panels, pack_panel(&c, panel));
   }
-
-  // The last blocks are handed out a panel at a time, so that the threads finish together.
-  int64_t whole = gann_max(0, blocks - threads);
-  GANN_PARALLEL_FOR(threads, panel, panels, pack_panel(&c, panel));
-  GANN_DEAL_OUT(threads, member, 1, task, whole + (blocks - whole) * panels,
-                convolve_task(&c, task, whole, panels));
+  gann_run_tasks(threads, c.ranges * c.groups, convolve, &c);
   return GANN_OK;
 }
 

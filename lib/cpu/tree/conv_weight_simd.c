@@ -1,14 +1,17 @@
 // The gradient of the convolution's weight: for each tap, grad^T x over the pairs that the tap
-// links. Rows are read where they lie. The sum is cut into parts by range of nodes, which are added
-// in a fixed order, so the result does not depend on which thread took which.
+// links. A panel of x is gathered at a time. The sum is cut into parts by range of nodes, which are
+// added in a fixed order, so the result does not depend on which thread took which.
 #include "core/memory.h"
+#include "cpu/tasks.h"
 #include "cpu/tree/pairs.h"
 
 typedef struct weight_gradient {
   int64_t inputs, outputs;
-  int64_t width; // of a row of x: `inputs` rounded up to whole vectors
+  int64_t width; // of a row of sums: `inputs` rounded up to whole vectors
   const int64_t *links;
   const real *x, *grad;
+  int64_t nodes, ranges, slab; // a task sums `slab` outputs over one range of the nodes
+  real *parts;                 // one for each range
 } weight_gradient;
 
 // A part holds (tap, outputs, width) sums for the weight, then those for the bias.
@@ -17,33 +20,29 @@ static int64_t part_size(const weight_gradient *w) {
   return GANN_TREE_TAPS * tap_size(w) + gann_round_up(w->outputs, LANES);
 }
 
-// Where a list's rows start in grad and in x.
-typedef struct row_offsets {
-  int64_t count;
-  tile_term of[BLOCK];
-} row_offsets;
+// One panel of the rows of x that a tap reads, and where their nodes' rows start in grad.
+typedef struct gathered {
+  int64_t count, offsets[BLOCK];
+  vec rows[BLOCK][VECTORS];
+} gathered;
 
-GANN_INLINE void add_tile(real *sums, const weight_gradient *w, const row_offsets *list, int64_t o,
-                          int64_t i, int rows, int vectors) {
-  const real *grad = w->grad + o, *x = w->x + i;
+GANN_INLINE void add_tile(real *sums, int64_t stride, const real *grad, const gathered *x, int rows,
+                          int vectors) {
   tile t;
   tile_clear(&t, rows, vectors);
-  for (const tile_term *row = list->of; row < list->of + list->count; row++)
-    tile_add_product(&t, rows, vectors, 1, grad + row->a, 1, 0, x + row->b, 0);
-  tile_add(&t, rows, vectors, sums + o * w->width + i, w->width);
-  tile_store(&t, rows, vectors, sums + o * w->width + i, w->width);
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < x->count; k++)
+    tile_add_product(&t, rows, vectors, 1, grad + x->offsets[k], 1, 0, (const real *)x->rows[k], 0);
+  tile_add(&t, rows, vectors, sums, stride);
+  tile_store(&t, rows, vectors, sums, stride);
 }
 
-// Adds the products for `rows` outputs from o on.
-GANN_INLINE void add_outputs(real *sums, const weight_gradient *w, const row_offsets *list,
-                             int64_t o, int rows) {
-  const int64_t pair = 2L * LANES;
-  int64_t i = 0;
-  for (; i + TILE_COLUMNS <= w->width; i += TILE_COLUMNS)
-    add_tile(sums, w, list, o, i, rows, TILE_VECTORS);
-  for (; TILE_VECTORS > 2 && i + pair <= w->width; i += pair)
-    add_tile(sums, w, list, o, i, rows, 2);
-  if (i < w->width) add_tile(sums, w, list, o, i, rows, 1);
+GANN_INLINE void add_outputs(real *sums, const weight_gradient *w, const gathered *x, int64_t o,
+                             int64_t i, int rows) {
+  if (i + PANEL <= w->width)
+    add_tile(sums + o * w->width + i, w->width, w->grad + o, x, rows, VECTORS);
+  else
+    add_tile(sums + o * w->width + i, w->width, w->grad + o, x, rows, 1);
 }
 
 // Some outputs of some nodes.
@@ -53,28 +52,32 @@ typedef struct piece {
 
 // Prefetches the nodes of `ahead` as it goes.
 static void add_tap(real *sums, const weight_gradient *w, int tap, piece block, piece ahead) {
-  pairs nodes;
-  list_pairs(&nodes, w->links, block.first, block.end, tap, false);
-  row_offsets list;
-  list.count = nodes.count;
-  for (int64_t k = 0; k < list.count; k++)
-    list.of[k] = (tile_term){nodes.nodes[k] * w->outputs, nodes.neighbours[k] * w->width};
+  pairs list;
+  list_pairs(&list, w->links, block.first, block.end, tap, false);
+  gathered x;
+  x.count = list.count;
+  for (int64_t k = 0; k < x.count; k++) x.offsets[k] = list.nodes[k] * w->outputs;
 
-  int64_t outputs = block.end_output - block.first_output;
-  int64_t fetch = gann_ceil_div(TILE_ROWS * (ahead.end - ahead.first), outputs);
-  for (int64_t o = block.first_output, rows = 0; o < block.end_output; o += rows) {
-    int64_t left = block.end_output - o;
-    rows = left >= TILE_ROWS && left != 8 ? TILE_ROWS : left >= 4 ? 4 : 1;
-    if (rows == TILE_ROWS)
-      add_outputs(sums, w, &list, o, TILE_ROWS);
-    else if (rows == 4)
-      add_outputs(sums, w, &list, o, 4);
-    else
-      add_outputs(sums, w, &list, o, 1);
-    int64_t count = gann_min(fetch, ahead.end - ahead.first);
-    prefetch_run(w->x + ahead.first * w->width, count * w->width);
-    prefetch_run(w->grad + ahead.first * w->outputs, count * w->outputs);
-    ahead.first += count;
+  const int64_t tiles = gann_ceil_div(block.end_output - block.first_output, HEIGHT) *
+                        gann_ceil_div(w->inputs, PANEL);
+  const int64_t fetch = gann_ceil_div(ahead.end - ahead.first, tiles);
+  for (int64_t i = 0; i < w->inputs; i += PANEL) {
+    for (int64_t k = 0; k < x.count; k++)
+      load_panel_row(x.rows[k], w->x + list.neighbours[k] * w->inputs + i, w->inputs - i);
+    for (int64_t o = block.first_output, rows = 0; o < block.end_output; o += rows) {
+      const int64_t left = block.end_output - o;
+      rows = left >= HEIGHT && (left != 8 || HEIGHT == 8) ? HEIGHT : left >= 4 ? 4 : 1;
+      if (rows == HEIGHT)
+        add_outputs(sums, w, &x, o, i, HEIGHT);
+      else if (rows == 4)
+        add_outputs(sums, w, &x, o, i, 4);
+      else
+        add_outputs(sums, w, &x, o, i, 1);
+      const int64_t count = gann_min(fetch, ahead.end - ahead.first);
+      prefetch_run(w->x + ahead.first * w->inputs, count * w->inputs);
+      prefetch_run(w->grad + ahead.first * w->outputs, count * w->outputs);
+      ahead.first += count;
+    }
   }
 }
 
@@ -88,7 +91,13 @@ static void add_bias(real *sums, const weight_gradient *w, piece block) {
 }
 
 // A piece's outputs start at a whole vector.
-static void sum_piece(real *part, const weight_gradient *w, piece p) {
+static void sum_piece(void *context, int64_t task) {
+  const weight_gradient *w = context;
+  const int64_t slabs = gann_ceil_div(w->outputs, w->slab);
+  const int64_t range = task / slabs, first_output = task % slabs * w->slab;
+  const piece p = {range * w->nodes / w->ranges, (range + 1) * w->nodes / w->ranges, first_output,
+                   gann_min(first_output + w->slab, w->outputs)};
+  real *part = w->parts + range * part_size(w);
   int64_t outputs = p.end_output - p.first_output;
   real *bias = part + GANN_TREE_TAPS * tap_size(w);
   memset(bias + p.first_output, 0, gann_round_up(outputs, LANES) * sizeof(real));
@@ -108,8 +117,9 @@ static void sum_piece(real *part, const weight_gradient *w, piece p) {
 }
 
 // Adds up output o's row of the parts, and interleaves the taps.
-static void merge_row(real *grad_weight, real *grad_bias, const weight_gradient *w, real *parts,
-                      int64_t ranges, int64_t o) {
+static void merge_row(real *grad_weight, real *grad_bias, const weight_gradient *w, int64_t o) {
+  const int64_t ranges = w->ranges;
+  real *parts = w->parts;
   real *rows[GANN_TREE_TAPS];
   for (int tap = 0; tap < GANN_TREE_TAPS; tap++) {
     real *row = rows[tap] = parts + tap * tap_size(w) + o * w->width;
@@ -127,14 +137,6 @@ static void merge_row(real *grad_weight, real *grad_bias, const weight_gradient 
     grad_bias[o] += parts[range * part_size(w) + GANN_TREE_TAPS * tap_size(w) + o];
 }
 
-static void pad_rows(real *padded, const weight_gradient *w, int64_t nodes) {
-#pragma omp parallel for num_threads(gann_team_for(nodes * w->width))
-  for (int64_t node = 0; node < nodes; node++)
-    for (int64_t i = 0; i < w->inputs; i += LANES)
-      vec_store(padded + node * w->width + i,
-                vec_load_up_to(w->x + node * w->inputs + i, w->inputs - i));
-}
-
 static gann_status conv_weight_backward(const gann_tensor *grad_weight,
                                         const gann_tensor *grad_bias, const gann_tensor *grad,
                                         const gann_tensor *x, const gann_tensor *links) {
@@ -144,34 +146,20 @@ static gann_status conv_weight_backward(const gann_tensor *grad_weight,
                        .width = gann_round_up(inputs, LANES),
                        .links = gann_data(links),
                        .x = gann_data(x),
-                       .grad = gann_data(grad)};
-  GANN_AUTO_FREE real *padded = NULL;
-  if (w.width != inputs) {
-    GANN_ALLOC(padded, nodes * w.width);
-    pad_rows(padded, &w, nodes);
-    w.x = padded;
-  }
+                       .grad = gann_data(grad),
+                       .nodes = nodes};
 
   // Each thread has two pieces or more. Where nodes are few, the outputs are divided as well.
   int threads = convolution_threads(nodes, inputs, outputs);
   int64_t pieces = threads > 1 ? 2L * threads : 1;
-  int64_t ranges = gann_max(1, gann_min(pieces, nodes / (2L * BLOCK)));
-  int64_t slab = gann_round_up(gann_ceil_div(outputs, gann_ceil_div(pieces, ranges)), LANES);
+  w.ranges = gann_max(1, gann_min(pieces, nodes / (2L * BLOCK)));
+  w.slab = gann_round_up(gann_ceil_div(outputs, gann_ceil_div(pieces, w.ranges)), LANES);
   GANN_AUTO_FREE real *parts = NULL;
-  GANN_ALLOC(parts, ranges * part_size(&w));
-
-#pragma omp parallel num_threads(gann_team(threads))
-  {
-#pragma omp for schedule(dynamic) collapse(2)
-    for (int64_t o = 0; o < outputs; o += slab)
-      for (int64_t range = 0; range < ranges; range++)
-        sum_piece(parts + range * part_size(&w), &w,
-                  (piece){range * nodes / ranges, (range + 1) * nodes / ranges, o,
-                          gann_min(o + slab, outputs)});
-#pragma omp for schedule(guided) nowait
-    for (int64_t o = 0; o < outputs; o++)
-      merge_row(gann_data(grad_weight), gann_data(grad_bias), &w, parts, ranges, o);
-  }
+  GANN_ALLOC(parts, w.ranges * part_size(&w));
+  w.parts = parts;
+  gann_run_tasks(threads, w.ranges * gann_ceil_div(outputs, w.slab), sum_piece, &w);
+  GANN_PARALLEL_FOR(gann_threads_for(w.ranges * part_size(&w)), o, outputs,
+                    merge_row(gann_data(grad_weight), gann_data(grad_bias), &w, o));
   return GANN_OK;
 }
 

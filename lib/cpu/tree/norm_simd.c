@@ -3,8 +3,8 @@
 // exact as a small one. The mean is summed about the first row, so a constant channel centres to
 // zero however large it is.
 #include "core/memory.h"
-#include "cpu/simd/vec.h"
-#include "cpu/tasks.h"
+#include "cpu/simd/tile.h"
+#include "cpu/tree/sharing.h"
 #include "cpu/tree/variants.h"
 
 // One tree's part of a call.
@@ -18,7 +18,7 @@ typedef struct tree_view {
   real *scale, *offset, *tilt;
 } tree_view;
 
-enum { SCRATCH_ARRAYS = 5, PATCH_ROWS = 8 };
+enum { SCRATCH_ARRAYS = 5, PATCH_ROWS = 32, PATCH_VECTORS = GANN_VECTOR_BYTES == 64 ? 4 : 2 };
 
 static int64_t scratch_size(int64_t channels) {
   return SCRATCH_ARRAYS * gann_round_up(channels, 16);
@@ -65,46 +65,72 @@ GANN_INLINE void add_wide(double *total, vec v) {
   *(wide *)total += __builtin_convertvector(v, wide);
 }
 
-// Runs a pass over `count` channels from c on, in a few rows. `out` is the tree's output, or its
-// gradient. Passes that work in cache prefetch what a later one needs: the output, or the next
-// tree.
-GANN_INLINE void visit_patch(pass kind, tree_view t, real *out, int64_t row, int64_t c,
-                             int64_t count) {
-  vec centre = vec_load_up_to((kind == SUM ? t.x : t.mean) + c, count), sum = {0}, second = {0};
-  vec scale = vec_load(t.scale + c), beta = vec_load_up_to(t.beta + c, count);
-  real slope = (real)t.options.negative_slope;
-  int64_t size = t.rows * t.channels, end = gann_min(size, (row + PATCH_ROWS) * t.channels);
-  for (int64_t at = row * t.channels + c; at < end; at += t.channels) {
-    vec centred = vec_load_up_to(t.x + at, count) - centre, affine = centred * scale + beta;
-    if (kind == SUM) sum += centred;
-    if (kind == SQUARE) {
-      second += centred * centred;
-      prefetch_run(out + at, 1);
-    }
-    if (kind == NORMALISE) vec_store_up_to(out + at, vec_rectify(affine, affine, slope), count);
-    if (kind == CORRELATE) {
-      vec g = vec_rectify(affine, vec_load_up_to(out + at, count), slope);
-      sum += g;
-      second += g * centred;
-      // Rounded here, so that a tree of one node cancels its offset exactly.
-      vec_store_up_to(out + at, g * scale, count);
-    }
-    if (kind == PROPAGATE) {
-      vec g = vec_load_up_to(out + at, count) - vec_load(t.offset + c);
-      vec_store_up_to(out + at, g - vec_load(t.tilt + c) * centred, count);
-      prefetch_run(out + size + at, 1);
-    }
-    if (kind == NORMALISE || kind == PROPAGATE) prefetch_run(t.x + size + at, 1);
+// What a pass holds in registers for one vector of channels.
+typedef struct channel_terms {
+  vec centre, scale, beta, offset, tilt, sum, second_sum;
+} channel_terms;
+
+// Runs a pass over `count` elements from `at` on. `out` is the tree's output, or its gradient.
+// Passes that work in cache prefetch what a later one needs: the output, or the next tree.
+GANN_INLINE void visit(pass kind, tree_view t, channel_terms *terms, real *out, int64_t at,
+                       int64_t count) {
+  const real slope = (real)t.options.negative_slope;
+  const int64_t size = t.rows * t.channels;
+  vec centred = vec_load_up_to(t.x + at, count) - terms->centre;
+  vec affine = centred * terms->scale + terms->beta;
+  if (kind == SUM) terms->sum += centred;
+  if (kind == SQUARE) {
+    terms->second_sum += centred * centred;
+    prefetch_run(out + at, 1);
   }
-  if (kind == SUM || kind == CORRELATE) add_wide(t.sum + c, sum);
-  if (kind == SQUARE || kind == CORRELATE) add_wide(t.second_sum + c, second);
+  if (kind == NORMALISE) vec_store_up_to(out + at, vec_rectify(affine, affine, slope), count);
+  if (kind == CORRELATE) {
+    vec g = vec_rectify(affine, vec_load_up_to(out + at, count), slope);
+    terms->sum += g;
+    terms->second_sum += g * centred;
+    // Rounded here, so that a tree of one node cancels its offset exactly.
+    vec_store_up_to(out + at, g * terms->scale, count);
+  }
+  if (kind == PROPAGATE) {
+    vec g = vec_load_up_to(out + at, count) - terms->offset;
+    vec_store_up_to(out + at, g - terms->tilt * centred, count);
+    prefetch_run(out + size + at, 1);
+  }
+  if (kind == NORMALISE || kind == PROPAGATE) prefetch_run(t.x + size + at, 1);
+}
+
+// A few rows of `vectors` vectors from channel `first` on, each with `count` channels.
+GANN_INLINE void visit_patch(pass kind, tree_view t, real *out, int64_t row, int64_t first,
+                             int vectors, int64_t count) {
+  channel_terms terms[PATCH_VECTORS];
+  GANN_UNROLL for (int64_t v = 0; v < vectors; v++) {
+    const int64_t c = first + v * LANES;
+    terms[v] = (channel_terms){.centre = vec_load_up_to((kind == SUM ? t.x : t.mean) + c, count),
+                               .scale = vec_load(t.scale + c),
+                               .beta = vec_load_up_to(t.beta + c, count),
+                               .offset = vec_load(t.offset + c),
+                               .tilt = vec_load(t.tilt + c)};
+  }
+  const int64_t end = gann_min(t.rows, row + PATCH_ROWS) * t.channels;
+  for (int64_t at = row * t.channels + first; at < end; at += t.channels) {
+    GANN_UNROLL for (int64_t v = 0; v < vectors; v++)
+        visit(kind, t, &terms[v], out, at + v * LANES, count);
+  }
+  GANN_UNROLL for (int64_t v = 0; v < vectors; v++) {
+    const int64_t c = first + v * LANES;
+    if (kind == SUM || kind == CORRELATE) add_wide(t.sum + c, terms[v].sum);
+    if (kind == SQUARE || kind == CORRELATE) add_wide(t.second_sum + c, terms[v].second_sum);
+  }
 }
 
 GANN_INLINE void run_pass(pass kind, tree_view t, real *out) {
+  enum { WIDE = PATCH_VECTORS * LANES };
   for (int64_t row = 0; row < t.rows; row += PATCH_ROWS) {
     int64_t c = 0;
-    for (; c + LANES <= t.channels; c += LANES) visit_patch(kind, t, out, row, c, LANES);
-    if (c < t.channels) visit_patch(kind, t, out, row, c, t.channels - c);
+    for (; c + WIDE <= t.channels; c += WIDE)
+      visit_patch(kind, t, out, row, c, PATCH_VECTORS, LANES);
+    for (; c + LANES <= t.channels; c += LANES) visit_patch(kind, t, out, row, c, 1, LANES);
+    if (c < t.channels) visit_patch(kind, t, out, row, c, 1, t.channels - c);
   }
 }
 
@@ -174,45 +200,41 @@ static void differentiate_tree(real *grad, real *sums, const tree_view *view) {
   run_pass(PROPAGATE, t, grad);
 }
 
-static int threads_for(const gann_tensor *x) { return gann_threads_for(3 * gann_numel(x)); }
+// One call of either kernel. Only the backward one has `sums`.
+typedef struct job {
+  const gann_tree_norm_call *call;
+  const gann_tensor *out, *sums;
+  double *scratch; // for each range of trees
+} job;
 
-// Trees are handed out in runs, about 16 to a thread.
-static int64_t run_length(int64_t trees, int64_t threads) {
-  return gann_ceil_div(trees, 16 * threads);
+static void run_tree(void *context, int64_t range, int64_t tree) {
+  const job *j = context;
+  const int64_t channels = gann_size(j->out, 1);
+  double *scratch = j->scratch + range * scratch_size(channels);
+  const tree_view view = view_tree(j->call, tree, scratch);
+  real *out = (real *)gann_data(j->out) + view.first;
+  if (j->sums)
+    differentiate_tree(out, (real *)gann_data(j->sums) + 2 * tree * channels, &view);
+  else
+    normalise_tree(out, &view);
 }
 
-static void normalise(const gann_tensor *out, const gann_tree_norm_call *call, int64_t tree,
-                      double *scratch) {
-  tree_view view = view_tree(call, tree, scratch);
-  normalise_tree((real *)gann_data(out) + view.first, &view);
-}
-
-static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call) {
-  int64_t trees = gann_size(call->moments, 0), size = scratch_size(gann_size(out, 1));
-  int threads = threads_for(out);
+static gann_status run(job j) {
+  const gann_tree_shares shares = gann_share_trees(j.call->starts, 8 * gann_numel(j.out));
   GANN_AUTO_FREE double *scratch = NULL;
-  GANN_ALLOC(scratch, threads * size);
-  GANN_DEAL_OUT(threads, member, run_length(trees, threads), tree, trees,
-                normalise(out, call, tree, scratch + member * size));
+  GANN_ALLOC(scratch, shares.ranges * scratch_size(gann_size(j.out, 1)));
+  j.scratch = scratch;
+  gann_for_each_tree(shares, run_tree, &j);
   return GANN_OK;
-}
-
-static void differentiate(const gann_tensor *grad, const gann_tensor *sums,
-                          const gann_tree_norm_call *call, int64_t tree, double *scratch) {
-  tree_view view = view_tree(call, tree, scratch);
-  real *tree_sums = (real *)gann_data(sums) + 2 * tree * gann_size(grad, 1);
-  differentiate_tree((real *)gann_data(grad) + view.first, tree_sums, &view);
 }
 
 static gann_status norm_backward(const gann_tensor *grad, const gann_tensor *sums,
                                  const gann_tree_norm_call *call) {
-  int64_t trees = gann_size(sums, 0), size = scratch_size(gann_size(grad, 1));
-  int threads = threads_for(grad);
-  GANN_AUTO_FREE double *scratch = NULL;
-  GANN_ALLOC(scratch, threads * size);
-  GANN_DEAL_OUT(threads, member, run_length(trees, threads), tree, trees,
-                differentiate(grad, sums, call, tree, scratch + member * size));
-  return GANN_OK;
+  return run((job){.call = call, .out = grad, .sums = sums});
+}
+
+static gann_status norm(const gann_tensor *out, const gann_tree_norm_call *call) {
+  return run((job){.call = call, .out = out});
 }
 
 const gann_tree_kernels GANN_VARIANT(gann_tree_norm) = {.norm = norm,

@@ -4,7 +4,20 @@
 #include "cpu/simd/tile.h"
 #include "cpu/tree/variants.h"
 
-enum { BLOCK = 192 }; // nodes that are worked on together, in cache
+enum {
+  BLOCK = 192, // nodes that are worked on together, in cache
+  HEIGHT = GANN_VECTOR_BYTES == 64 ? TILE_NARROW_ROWS : TILE_ROWS,
+  VECTORS = 2,
+  PANEL = VECTORS * LANES, // a tile's columns
+};
+
+_Static_assert(BLOCK % HEIGHT == 0, "a list of pairs has room for whole tiles");
+
+// The first min(count, PANEL) elements, and zeros after them.
+GANN_INLINE void load_panel_row(vec *row, const real *from, int64_t count) {
+  for (int64_t v = 0; v < VECTORS; v++)
+    row[v] = count > v * LANES ? vec_load_up_to(from + v * LANES, count - v * LANES) : (vec){0};
+}
 
 // The nodes that have a neighbour at one tap.
 typedef struct pairs {

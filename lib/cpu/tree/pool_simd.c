@@ -1,6 +1,6 @@
 // Pooling, down one vector of a tree's channels at a time.
 #include "cpu/simd/vec.h"
-#include "cpu/tasks.h"
+#include "cpu/tree/sharing.h"
 #include "cpu/tree/variants.h"
 
 // `count` channels of a tree's rows, which lie `stride` elements apart from element `first` on.
@@ -36,25 +36,31 @@ GANN_INLINE vec strip_sum(const real *x, strip s, int64_t divisor) {
   return __builtin_convertvector(sum / (double)divisor, vec);
 }
 
-static void pool_tree(real *pooled, const real *rows, const int64_t *start, int64_t channels,
-                      gann_tree_pool_kind kind) {
-  for (int64_t c = 0; c < channels; c += LANES) {
-    strip s = strip_of(start, channels, c);
-    vec result = kind == GANN_TREE_MAX_POOL ? strip_max(rows, s)
-                                            : strip_sum(rows, s, divisor_of(start, kind));
-    vec_store_up_to(pooled + c, result, s.count);
+// One call of either kernel. `pooled` is the forward one's output, and the backward one's input.
+typedef struct job {
+  gann_tree_pool_kind kind;
+  int64_t channels;
+  const int64_t *starts;
+  const real *x, *grad;
+  real *pooled, *grad_x;
+} job;
+
+static void pool_tree(void *context, int64_t range, int64_t tree) {
+  (void)range;
+  const job j = *(const job *)context;
+  const int64_t *start = j.starts + tree;
+  for (int64_t c = 0; c < j.channels; c += LANES) {
+    strip s = strip_of(start, j.channels, c);
+    vec result = j.kind == GANN_TREE_MAX_POOL ? strip_max(j.x, s)
+                                              : strip_sum(j.x, s, divisor_of(start, j.kind));
+    vec_store_up_to(j.pooled + tree * j.channels + c, result, s.count);
   }
 }
 
 static gann_status pool(const gann_tensor *out, const gann_tensor *x, const gann_tensor *starts,
                         gann_tree_pool_kind kind) {
-  int64_t trees = gann_size(out, 0), channels = gann_size(out, 1);
-  const int64_t *start = gann_data(starts);
-  const real *rows = gann_data(x);
-  real *pooled = gann_data(out);
-  int threads = gann_threads_for(gann_numel(x));
-  GANN_DEAL_OUT(threads, member, trees / (8L * threads), tree, trees,
-                pool_tree(pooled + tree * channels, rows, start + tree, channels, kind));
+  job j = {kind, gann_size(out, 1), gann_data(starts), .x = gann_data(x), .pooled = gann_data(out)};
+  gann_for_each_tree(gann_share_trees(starts, gann_numel(x)), pool_tree, &j);
   return GANN_OK;
 }
 
@@ -69,27 +75,33 @@ GANN_INLINE void share_among_largest(real *grad_x, vec grad, const real *x, vec 
   }
 }
 
+static void unpool_tree(void *context, int64_t range, int64_t tree) {
+  (void)range;
+  const job j = *(const job *)context;
+  for (int64_t c = 0; c < j.channels; c += LANES) {
+    strip s = strip_of(j.starts + tree, j.channels, c);
+    vec g = vec_load_up_to(j.grad + tree * j.channels + c, s.count);
+    if (j.kind == GANN_TREE_MAX_POOL) {
+      vec largest = vec_load_up_to(j.pooled + tree * j.channels + c, s.count);
+      share_among_largest(j.grad_x, g, j.x, largest, s);
+    } else {
+      vec share = g / (real)divisor_of(j.starts + tree, j.kind);
+      for (int64_t at = s.first; at < s.end; at += s.stride)
+        vec_store_up_to(j.grad_x + at, share, s.count);
+    }
+  }
+}
+
 static gann_status pool_backward(const gann_tensor *grad_x, const gann_tensor *grad,
                                  const gann_tensor *x, const gann_tensor *pooled,
                                  const gann_tensor *starts, gann_tree_pool_kind kind) {
-  int64_t trees = gann_size(grad, 0), channels = gann_size(grad, 1);
-  const int64_t *start = gann_data(starts);
-  const real *grads = gann_data(grad);
-  real *out = gann_data(grad_x);
-#pragma omp parallel for num_threads(gann_team_for(gann_numel(grad_x))) schedule(guided)
-  for (int64_t tree = 0; tree < trees; tree++)
-    for (int64_t c = 0; c < channels; c += LANES) {
-      strip s = strip_of(start + tree, channels, c);
-      vec g = vec_load_up_to(grads + tree * channels + c, s.count);
-      if (kind == GANN_TREE_MAX_POOL) {
-        const real *largest = (const real *)gann_data(pooled) + tree * channels + c;
-        share_among_largest(out, g, gann_data(x), vec_load_up_to(largest, s.count), s);
-      } else {
-        vec share = g / (real)divisor_of(start + tree, kind);
-        for (int64_t at = s.first; at < s.end; at += s.stride)
-          vec_store_up_to(out + at, share, s.count);
-      }
-    }
+  job j = {kind, gann_size(grad, 1), gann_data(starts), .grad = gann_data(grad),
+           .grad_x = gann_data(grad_x)};
+  if (kind == GANN_TREE_MAX_POOL) {
+    j.x = gann_data(x);
+    j.pooled = gann_data(pooled);
+  }
+  gann_for_each_tree(gann_share_trees(starts, gann_numel(grad_x)), unpool_tree, &j);
   return GANN_OK;
 }
 

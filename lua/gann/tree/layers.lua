@@ -37,7 +37,8 @@ end
 -- A batch's rows, for a layer whose channels are an axis of `parameter`. An empty list of trees had
 -- no node to learn its own from.
 local function rowsOf(trees, parameter, axis)
-  errors.check(not trees.tokens or trees.features:nElement() > 0 or trees:size() == 0,
+  if trees.features:nElement() > 0 then return trees.features end
+  errors.check(not trees.tokens or trees:size() == 0,
     'the nodes have tokens and no features; start with a tree.Embedding')
   if trees:size() > 0 then return trees.features end
   return trees.features:view(0, parameter:size(axis))
