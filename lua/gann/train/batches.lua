@@ -54,8 +54,9 @@ function batches.gather(owner, inputs, targets, weights, stacking)
   local inputRows = counts.inputs[#counts.inputs]
   for name, own in pairs(counts) do
     for _, count in ipairs(own) do
-      local mayBeStacked = count ~= least and stacking and count % least == 0
-      if count ~= least and not (mayBeStacked and stacking.blades(inputs, targets, least) % (count / least) == 0) then
+      local fits = count == least
+        or stacking and count % least == 0 and stacking.blades(inputs, targets, least) % (count / least) == 0
+      if not fits then
         errors.check(own[1] == own[#own], '%s: the %s have both %d and %d rows', owner, name, own[1], own[#own])
         local other = counts.targets and counts.targets[1] ~= inputRows and 'targets' or 'sample weights'
         errors.check(counts[other], '%s: the inputs have both %d and %d rows', owner, least, inputRows)
