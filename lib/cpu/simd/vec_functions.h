@@ -60,7 +60,20 @@ GANN_INLINE vec vec_sign(vec x) {
   return vec_select((x > 0) | (x < 0), vec_copysign(vec_splat(1), x), x);
 }
 
-// The nearest whole number, with halves going to the even one.
+// vec_nearest takes halves to the even whole number.
+#if defined(VEC_NATIVE) && GANN_VECTOR_BYTES >= 32
+
+#if GANN_VECTOR_BYTES == 64
+#define VEC_ROUNDED(x, direction) VEC_NATIVE(roundscale)(x, (direction) | _MM_FROUND_NO_EXC)
+#else
+#define VEC_ROUNDED(x, direction) VEC_NATIVE(round)(x, (direction) | _MM_FROUND_NO_EXC)
+#endif
+
+GANN_INLINE vec vec_nearest(vec x) { return VEC_ROUNDED(x, _MM_FROUND_TO_NEAREST_INT); }
+GANN_INLINE vec vec_floor(vec x) { return VEC_ROUNDED(x, _MM_FROUND_TO_NEG_INF); }
+
+#else
+
 GANN_INLINE vec vec_nearest(vec x) {
   vec size = vec_abs(x);
   return vec_select(size < REAL_WHOLE, vec_copysign(size + REAL_WHOLE - REAL_WHOLE, x), x);
@@ -70,6 +83,8 @@ GANN_INLINE vec vec_floor(vec x) {
   vec nearest = vec_nearest(x);
   return nearest - vec_one_if(nearest > x);
 }
+
+#endif
 
 GANN_INLINE vec vec_ceil(vec x) { return -vec_floor(-x); }
 GANN_INLINE vec vec_trunc(vec x) { return vec_copysign(vec_floor(vec_abs(x)), x); }
