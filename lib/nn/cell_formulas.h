@@ -9,10 +9,10 @@
 
 #include "nn/recurrent_kernels.h"
 
-// Turns p into the gates' values, and advances the state. Returns the `memory` that the gradient
-// needs beside them: an LSTM's c before the step, or the q of a GRU's n.
-GANN_CELL_FORMULA gann_unit gann_cell_step(gann_cell cell, gann_unit *p, const gann_unit *q,
-                                           gann_unit *h, gann_unit *c) {
+// Turns p into the gates' values, and advances a GRU's h or an LSTM's c. Returns the `memory` that
+// the gradient needs beside them: an LSTM's c before the step, or the q of a GRU's n.
+GANN_CELL_FORMULA gann_unit gann_cell_update(gann_cell cell, gann_unit *p, const gann_unit *q,
+                                             gann_unit *h, gann_unit *c) {
   p[0] = gann_cell_sigmoid(p[0] + q[0]);
   p[1] = gann_cell_sigmoid(p[1] + q[1]);
   if (cell == GANN_GRU) {
@@ -24,8 +24,19 @@ GANN_CELL_FORMULA gann_unit gann_cell_step(gann_cell cell, gann_unit *p, const g
   p[2] = gann_cell_tanh(p[2] + q[2]);
   p[3] = gann_cell_sigmoid(p[3] + q[3]);
   *c = p[1] * before + p[0] * p[2];
-  *h = p[3] * gann_cell_tanh(*c);
   return before;
+}
+
+GANN_CELL_FORMULA gann_unit gann_lstm_output(gann_unit o, gann_unit c) {
+  return o * gann_cell_tanh(c);
+}
+
+// gann_cell_update, and then an LSTM's h.
+GANN_CELL_FORMULA gann_unit gann_cell_step(gann_cell cell, gann_unit *p, const gann_unit *q,
+                                           gann_unit *h, gann_unit *c) {
+  gann_unit memory = gann_cell_update(cell, p, q, h, c);
+  if (cell == GANN_LSTM) *h = gann_lstm_output(p[3], *c);
+  return memory;
 }
 
 // Gives the gradients of p and q, and moves those of the state back over the step. What remains in

@@ -193,43 +193,66 @@ GANN_INLINE places places_of(const job *j, const patch *p, int64_t blade, int64_
 // Steps read each array in short runs, which the hardware does not foresee.
 GANN_INLINE void fetch(const real *address) { __builtin_prefetch(address, 0, 2); }
 
-GANN_INLINE void advance(const job *j, const patch *p, gann_cell cell) {
+GANN_INLINE bool is_active(const job *j, const patch *p, int64_t row) {
+  return !j->lengths || p->step < j->lengths[row];
+}
+
+GANN_INLINE real *products_of(const job *j, const patch *p, int64_t blade, int64_t row) {
+  return p->products + (blade * ROWS + row - p->rows.first) * j->columns;
+}
+
+// Leaves an LSTM's output gate in place of the row's products.
+GANN_INLINE void update(const job *j, const patch *p, gann_cell cell, int64_t blade, int64_t row) {
   const int64_t units = j->call.units, gates = gann_gate_count(cell), v = p->panel;
+  const places at = places_of(j, p, blade, row, v);
+  real *products = products_of(j, p, blade, row);
+  vec h = vec_load_up_to(j->h + at.state, at.lanes), c = {0};
+  if (j->previous) vec_store_up_to(j->previous + at.saved, h, at.lanes);
+  if (!is_active(j, p, row)) return;
+  vec values[GANN_MAX_GATES], hidden[GANN_MAX_GATES];
+  GANN_UNROLL for (int64_t g = 0; g < gates; g++) {
+    fetch(j->gate_values + at.gate + g * units + at.ahead * gates);
+    values[g] = vec_load_up_to(j->gate_values + at.gate + g * units, at.lanes);
+    hidden[g] = vec_load(products + g * LANES);
+    if (j->bias)
+      hidden[g] += vec_load_up_to(j->bias + (blade * gates + g) * units + v * LANES, at.lanes);
+  }
+  if (cell == GANN_LSTM) c = vec_load_up_to(j->c + at.state, at.lanes);
+  const vec memory = gann_cell_update(cell, values, hidden, &h, &c);
+  vec_store_up_to((cell == GANN_LSTM ? j->c : j->h) + at.state, cell == GANN_LSTM ? c : h,
+                  at.lanes);
+  if (cell == GANN_LSTM) vec_store(products, values[3]);
+  if (!j->memory) return;
+  fetch(j->memory + at.saved + at.ahead);
+  fetch(j->previous + at.saved + at.ahead);
+  vec_store_up_to(j->memory + at.saved, memory, at.lanes);
+  GANN_UNROLL for (int64_t g = 0; g < gates; g++) {
+    vec_store_up_to(j->gate_values + at.gate + g * units, values[g], at.lanes);
+  }
+}
+
+// Writes h to the output and to the next operand.
+GANN_INLINE void emit(const job *j, const patch *p, gann_cell cell, int64_t blade, int64_t row) {
+  const places at = places_of(j, p, blade, row, p->panel);
+  const bool active = is_active(j, p, row);
+  vec h = vec_load_up_to(j->h + at.state, at.lanes);
+  if (cell == GANN_LSTM && active) {
+    h = gann_lstm_output(vec_load(products_of(j, p, blade, row)),
+                         vec_load_up_to(j->c + at.state, at.lanes));
+    vec_store_up_to(j->h + at.state, h, at.lanes);
+  }
+  fetch(j->y + at.output + (p->next_step - p->step) * j->call.units);
+  vec_store_up_to(j->y + at.output, active ? h : (vec){0}, at.lanes);
+  vec_store(operand_at(j, p, blade, row * j->pitch + p->panel * LANES, LANES), h);
+}
+
+// Two passes, since an LSTM's whole chain of functions is too long for rows to overlap in time.
+GANN_INLINE void advance(const job *j, const patch *p, gann_cell cell) {
+  for (int64_t blade = 0; blade < j->blades; blade++)
+    for (int64_t row = p->rows.first; row < p->rows.end; row++) update(j, p, cell, blade, row);
   for (int64_t row = p->rows.first; row < p->rows.end; row++) {
-    const bool active = !j->lengths || p->step < j->lengths[row];
-    for (int64_t blade = 0; blade < j->blades; blade++) {
-      const places at = places_of(j, p, blade, row, v);
-      const real *products = p->products + (blade * ROWS + row - p->rows.first) * j->columns;
-      vec h = vec_load_up_to(j->h + at.state, at.lanes), c = {0};
-      if (j->previous) vec_store_up_to(j->previous + at.saved, h, at.lanes);
-      if (active) {
-        vec values[GANN_MAX_GATES], hidden[GANN_MAX_GATES];
-        GANN_UNROLL for (int64_t g = 0; g < gates; g++) {
-          fetch(j->gate_values + at.gate + g * units + at.ahead * gates);
-          values[g] = vec_load_up_to(j->gate_values + at.gate + g * units, at.lanes);
-          hidden[g] = vec_load(products + g * LANES);
-          if (j->bias)
-            hidden[g] +=
-                vec_load_up_to(j->bias + (blade * gates + g) * units + v * LANES, at.lanes);
-        }
-        if (cell == GANN_LSTM) c = vec_load_up_to(j->c + at.state, at.lanes);
-        vec memory = gann_cell_step(cell, values, hidden, &h, &c);
-        if (cell == GANN_LSTM) vec_store_up_to(j->c + at.state, c, at.lanes);
-        vec_store_up_to(j->h + at.state, h, at.lanes);
-        if (j->memory) {
-          fetch(j->memory + at.saved + at.ahead);
-          fetch(j->previous + at.saved + at.ahead);
-          vec_store_up_to(j->memory + at.saved, memory, at.lanes);
-          GANN_UNROLL for (int64_t g = 0; g < gates; g++) {
-            vec_store_up_to(j->gate_values + at.gate + g * units, values[g], at.lanes);
-          }
-        }
-      }
-      fetch(j->y + at.output + (p->next_step - p->step) * units);
-      vec_store_up_to(j->y + at.output, active ? h : (vec){0}, at.lanes);
-      vec_store(operand_at(j, p, blade, row * j->pitch + v * LANES, LANES), h);
-    }
-    publish(j, p, row * j->pitch + v * LANES, LANES);
+    for (int64_t blade = 0; blade < j->blades; blade++) emit(j, p, cell, blade, row);
+    publish(j, p, row * j->pitch + p->panel * LANES, LANES);
   }
 }
 
@@ -237,10 +260,10 @@ GANN_INLINE void advance(const job *j, const patch *p, gann_cell cell) {
 GANN_INLINE void retreat(const job *j, const patch *p, gann_cell cell, int64_t row, int64_t v) {
   const int64_t units = j->call.units, gates = gann_gate_count(cell);
   const int64_t place = row * j->pitch + v * gates * LANES;
-  const bool active = p->step >= 0 && (!j->lengths || p->step < j->lengths[row]);
+  const bool active = p->step >= 0 && is_active(j, p, row);
   for (int64_t blade = 0; blade < j->blades; blade++) {
     const places at = places_of(j, p, blade, row, v);
-    const real *products = p->products + (blade * ROWS + row - p->rows.first) * j->columns;
+    const real *products = products_of(j, p, blade, row);
     vec dh = vec_load_up_to(j->h + at.state, at.lanes), dc = {0}, previous = {0};
     dh += vec_load(products + (v - p->panel * j->panel_vectors) * LANES);
     vec input[GANN_MAX_GATES] = {0}, hidden[GANN_MAX_GATES] = {0}, values[GANN_MAX_GATES];
