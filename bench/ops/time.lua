@@ -87,8 +87,10 @@ local function measure(job)
     return gann.clock() - start
   end
   -- Memory is then in gann's cache, and LuaJIT has compiled what a quick case runs.
-  if math.min(seconds(), seconds()) < QUICK then repeats = REPEATS end
-  for _ = 1, repeats > 1 and 15 or 0 do seconds() end
+  local least = math.min(seconds(), seconds())
+  for _ = 1, least < 10 * QUICK and 30 or 0 do least = math.min(least, seconds()) end
+  if least < QUICK then repeats = REPEATS end
+  for _ = 1, repeats > 1 and 100 or 0 do seconds() end
   return { ms = 1e3 * median(seconds) / repeats, fingerprints = fingerprints }
 end
 
