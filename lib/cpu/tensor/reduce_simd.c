@@ -194,7 +194,7 @@ GANN_INLINE void fold_box(method m, const gann_box *totals, const gann_box *term
 static void fold(gann_combiner kind, const gann_box *totals, const gann_box *terms, bool floating,
                  const int64_t size[GANN_BOX_DIMS]) {
 #define FOLD(constant, is_floating)                                                                \
-  fold_box((method){constant, .floating = is_floating}, totals, terms, size)
+  fold_box((method){constant, .floating = (is_floating)}, totals, terms, size)
   switch (kind) {
   case GANN_COMBINE_SUM:
     floating ? FOLD(GANN_COMBINE_SUM, true) : FOLD(GANN_COMBINE_SUM, false);
