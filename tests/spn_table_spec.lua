@@ -161,6 +161,22 @@ describe('spn.TableModel', function()
     assert.near(share(small:column('hours'):eq(40)), fitted:probability { hours = 40, at = '09:30' }, 0.02)
   end)
 
+  it('fills in numbers of any scale', function()
+    for _, exponent in ipairs { -300, -200, -30, 30, 200, 300 } do
+      local lines = { 'a,b' }
+      for i = 1, 80 do lines[i + 1] = ('%d,%s'):format(i, i == 40 and '' or i .. 'e' .. exponent) end
+      local small = read(table.concat(lines, '\n'))
+      local fitted = spn.TableModel { trees = 2 }:fit(small)
+      assert.near(40, fitted:impute(small):get(40, 'b') / 10 ^ exponent, 8, exponent)
+      assert.near(40, (fitted:sample(400):column('b') / 10 ^ exponent):mean():item(), 8, exponent)
+    end
+  end)
+
+  it('fills in a column whose leaf has no mean', function()
+    local fitted = spn.TableModel { trees = 2, leaves = { age = 'Cauchy' } }:fit(rows:select { 'job', 'age' })
+    assert.near(60, fitted:impute(data.table { job = { 'pilot' }, age = { false } }):get(1, 'age'), 4)
+  end)
+
   it('names what it cannot do', function()
     support.assertRaises(function() spn.TableModel():sample(1) end, 'fit first', 'spn_table_spec.lua')
     support.assertRaises(function() model:impute(rows:select { 'job' }) end, "no column 'age'")

@@ -78,6 +78,7 @@ describe('data.table', function()
       return table.concat(lines, '\n') .. '\n' .. rest
     end
     refuses(column('%d-03-01', '2024-02-30\n'), "holds dates, but '2024-02-30'")
+    refuses(column('%d', '５２\n'), "'５２'")
     refuses(column('%d.5', 'lost\nrefused\nunknown\n'), "'lost'", "'number' if its words are missing")
     assert.equal('word', read(column('%d', 'A1\nA2\nA3\nB1\nB2\nB3\n')):kind('a'))
     local declared = { kinds = { a = 'number' } }

@@ -93,7 +93,7 @@ function Column:asValues(owner, spelling)
   if self.kind == kind then return self end
   local values, forms = spellings.read(self.texts, spelling)
   for _, text in ipairs(spellings.ofForm(self.texts, forms, core.C.GANN_TEXT_UNREAD)) do
-    errors.check(not text:find('%d'), "%s: '%s' in the column '%s' is not a %s", owner, text, self.name, kind)
+    errors.check(not spellings.hasDigit(text), "%s: '%s' in the column '%s' is not a %s", owner, text, self.name, kind)
   end
   return Column.new(self.name, self.texts, self.codes, { spelling = spelling, values = values })
 end

@@ -98,6 +98,11 @@ end
 
 local function count(forms, form) return forms:eq(form):sum():item() end
 
+--- Whether a text has a digit, if only a full-width one. Such a text never stands for a missing value.
+---@param text string
+---@return boolean
+function spellings.hasDigit(text) return (text:find('%d') or text:find('\239\188[\144-\153]')) ~= nil end
+
 --- The texts that the closest spelling leaves unread.
 ---@class data.Misfit
 ---@field kind 'number'|'date'
@@ -116,7 +121,7 @@ local function misfitOf(texts, forms, spelling)
   local unread = spellings.ofForm(texts, forms, C.GANN_TEXT_UNREAD)
   local misfit = { kind = spelling.date and 'date' or 'number', count = #unread, text = unread[1], hasDigit = false }
   for i = #unread, 1, -1 do
-    if unread[i]:find('%d') then misfit.text, misfit.hasDigit = unread[i], true end
+    if spellings.hasDigit(unread[i]) then misfit.text, misfit.hasDigit = unread[i], true end
   end
   return misfit
 end

@@ -64,6 +64,9 @@ local function fill(found, circuit, codings, x, first, count)
   local evidence, wanted = x:narrow(1, first, count), { values = gann.range(0, most - 1), columns = binned }
   local posteriors = (#binned > 0 and average(circuit, queries.posterior, evidence, wanted)) --[[@as gann.Tensor]]
   local means = (hasDirect and average(circuit, queries.moments, evidence)) --[[@as gann.Tensor]]
+  if means and means:isnan():any() then -- a Cauchy has no mean
+    means = gann.where(means:isnan(), average(circuit, queries.mpe, evidence), means)
+  end
   for i, rows in pairs(holes) do
     local coding, mean, variance = codings[i], found[i].mean:narrow(1, first, count), found[i].variance
     if coding.categories then

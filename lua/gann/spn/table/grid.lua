@@ -9,6 +9,7 @@ local spellings = require 'gann.data.spellings'
 local grid = {}
 
 local SLACK = 1e-4 -- of a step, for rounding errors
+local FINEST = 1e254 -- decimals are counted up to 255, so values on a finer grid would round together
 local EXTRA_DECIMALS = 3 -- that a mean is written with
 
 local function commonDivisor(wholes)
@@ -29,7 +30,8 @@ function grid.fit(coding, column, distinct)
   local scale, count = 10 ^ column.spelling.most_decimals, distinct:size(1)
   coding.spelling, coding.origin, coding.step = column.spelling, distinct[1], 0
   if gann.floor(distinct):equal(distinct) then scale = 1 end
-  if math.max(-distinct[1], distinct[count]) * scale >= (scale == 1 and 2 ^ 53 or 1e11) then return end
+  local largest = math.max(-distinct[1], distinct[count])
+  if largest * scale >= (scale == 1 and 2 ^ 53 or 1e11) or scale >= FINEST then return end
   local wholes = (distinct * scale):round()
   local gaps = count > 1 and wholes:narrow(1, 2, count - 1) - wholes:narrow(1, 1, count - 1)
   coding.step = (gaps and commonDivisor(gaps) or 1) / scale
