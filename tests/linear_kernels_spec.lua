@@ -189,6 +189,10 @@ describe('the tuned linear kernels', function()
       local dense = upstride.type0.Dense(either(128, random(100, 260)), { bias_initializer = normal })
       return upstride.type0, { nn.Threshold(0.8, 0), dense }, { random(64, 300), either(128, random(16, 150)) }
     end,
+    ['rectified inputs and narrow panels'] = function()
+      local dense = upstride.type0.Dense(either(32 * random(2, 3), random(33, 96)), { bias_initializer = normal })
+      return upstride.type0, { nn.Threshold(0.8, 0), dense }, { random(64, 300), either(64, random(40, 150)) }
+    end,
   }
   for subject, draw in pairs(FORWARD_DRAWS) do
     it('match the plain ones on ' .. subject, function()
@@ -205,13 +209,15 @@ describe('the tuned linear kernels', function()
   end
 
   it('skip no zero that meets an infinite weight, and no NaN', function()
-    local layer, x = nn.Linear(64, 128), gann.zeros(80, 64)
-    x[{ 7, 3 }] = 0 / 0
-    local y = gann.predict(layer, x)
-    assert.equal(128, y:ne(y):long():sum():item())
-    gann.noGrad(function() layer.weight[{ 5, 9 }] = math.huge end)
-    y = gann.predict(layer, x)
-    assert.equal(128 + 79, y:ne(y):long():sum():item())
+    for _, outputs in ipairs { 64, 96, 128 } do
+      local layer, x = nn.Linear(64, outputs), gann.zeros(80, 64)
+      x[{ 7, 3 }] = 0 / 0
+      local y = gann.predict(layer, x)
+      assert.equal(outputs, y:ne(y):long():sum():item())
+      gann.noGrad(function() layer.weight[{ 5, 9 }] = math.huge end)
+      y = gann.predict(layer, x)
+      assert.equal(outputs + 79, y:ne(y):long():sum():item())
+    end
   end)
 
   it('give the same bits each time', function()

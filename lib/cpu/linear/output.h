@@ -79,6 +79,9 @@ GANN_INLINE channel_ending ending_at(const ending *end, int64_t blade, int64_t c
   return pair_ending_at(end, blade, 0, channel, (lane_map){count, 0});
 }
 
+// Code that is written out again under this condition has no branch for each vector.
+GANN_INLINE bool is_branchless(channel_ending end) { return !end.residual && !end.leaks; }
+
 // What y holds at `at`, given the product there.
 GANN_INLINE vec end_vector(channel_ending end, vec v, int64_t at, int64_t count) {
   v = v * end.scale + end.shift;

@@ -27,10 +27,21 @@ typedef struct patch {
 
 GANN_INLINE int span_of(int cells, int taps, int stride) { return (cells - 1) * stride + taps; }
 
+GANN_INLINE void store_patch(const job *j, vec sums[][PATCH_COLUMNS], channel_ending end,
+                             int64_t at, int64_t rows, int64_t columns, int64_t lanes) {
+  const int64_t channels = j->conv->groups, line = j->conv->columns.output * channels;
+  real *const y = j->y;
+  GANN_UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+    GANN_UNROLL for (int k = 0; k < PATCH_COLUMNS; k++) {
+      if (i < rows && k < columns)
+        store_ended(y, end, sums[i][k], at + i * line + k * channels, lanes);
+    }
+  }
+}
+
 GANN_INLINE void sum_patch(const job *j, const patch *p, int64_t channel, int64_t lanes, int taps,
                            int stride) {
   const int64_t channels = j->conv->groups, pitch = gann_round_up(channels, LANES);
-  const int64_t line = j->conv->columns.output * channels;
   const real *weights = j->weights + pitch + channel * taps * taps;
   const int64_t from = p->shift + channel;
   vec sums[PATCH_ROWS][PATCH_COLUMNS] = {0};
@@ -47,14 +58,10 @@ GANN_INLINE void sum_patch(const job *j, const patch *p, int64_t channel, int64_
     }
   }
   const channel_ending end = ending_at(&j->end, 0, channel, lanes);
-  real *const y = j->y;
-  GANN_UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
-    GANN_UNROLL for (int k = 0; k < PATCH_COLUMNS; k++) {
-      int64_t at = p->at + i * line + k * channels + channel;
-      if (i >= p->rows || k >= p->columns) continue;
-      store_ended(y, end, sums[i][k], at, lanes);
-    }
-  }
+  if (p->rows == PATCH_ROWS && p->columns >= PATCH_COLUMNS && is_branchless(end))
+    store_patch(j, sums, end, p->at + channel, PATCH_ROWS, PATCH_COLUMNS, lanes);
+  else
+    store_patch(j, sums, end, p->at + channel, p->rows, p->columns, lanes);
 }
 
 // Computes `count` lines of one image of y, from `line` on, which is counted through the batch.
