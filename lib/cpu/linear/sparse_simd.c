@@ -196,7 +196,7 @@ static double cycles_at(const gann_convolution *conv, double density) {
   double row = element_cycles(conv, vectors) * density * inputs +
                (0.5 * fmax(inputs, MOST_DEPTH) + 8) * panels;
   return (double)conv->batch * row + 5 * vectors * panels * inputs +
-         (double)(conv->outputs * (conv->inputs / 2 + 2 * conv->batch / LANES));
+         (double)conv->outputs * (inputs / 2 + 2 * (double)conv->batch / LANES);
 }
 
 static double cycles(const gann_convolution *conv, const real *x) {
