@@ -1,4 +1,6 @@
 // The cross product.
+#include <inttypes.h>
+
 #include "core/op.h"
 #include "ops/kernels.h"
 
@@ -19,8 +21,8 @@ static gann_status infer(const gann_call *call) {
   GANN_TRY(gann_broadcast_shapes(&shape, "cross", &a->shape, &b->shape));
   GANN_CHECK(axis >= 0 && axis < shape.ndim && has_three(a, shape.ndim - axis) &&
                  has_three(b, shape.ndim - axis),
-             "cross: %s and %s must both have the size 3 on axis %d", GANN_SIZES(a), GANN_SIZES(b),
-             axis + 1);
+             "cross: %s and %s must both have the size 3 on axis %" PRId64, GANN_SIZES(a),
+             GANN_SIZES(b), (int64_t)axis + 1);
   gann_tensor like = gann_borrow_expanded(a, &shape);
   return gann_lay_out_like(call->outputs[0], &like);
 }

@@ -89,8 +89,8 @@ static windowing windowing_of(const void *attributes, const gann_tensor *windows
 static gann_status infer_fold(const gann_call *call) {
   const gann_tensor *windows = call->inputs[0];
   int axis = ((const windowing *)call->attributes)->axis;
-  GANN_CHECK(axis >= 0 && axis < windows->shape.ndim - 1, "fold: %s has no windows along axis %d",
-             GANN_SIZES(windows), axis + 1);
+  GANN_CHECK(axis >= 0 && axis < windows->shape.ndim - 1,
+             "fold: %s has no windows along axis %" PRId64, GANN_SIZES(windows), (int64_t)axis + 1);
   windowing by = windowing_of(call->attributes, windows);
   GANN_TRY(check_windows("fold", by));
   GANN_CHECK(windows->shape.sizes[axis] == window_count(by),
