@@ -53,7 +53,7 @@ typedef struct block {
   bool *finite;     // for each column: whether it is so in all of the rows
   bool *linear;     // for each node
   vec *logs;        // one vector for each input of a sum
-  real *by_row;     // a node's channels, transposed and padded to whole vectors
+  real *by_row;     // a node's channels, transposed and padded to whole vectors; a row to spare
   real *statistics; // shared by the blocks of one shard
   int32_t *choices; // for spn_descend
 } block;
@@ -128,9 +128,8 @@ void GANN_VARIANT(gann_spn_read_rows)(const block *b, vec *entries, const real *
 void GANN_VARIANT(gann_spn_write_rows)(const block *b, real *to, int64_t stride, const vec *entries,
                                        int64_t count);
 
-GANN_INLINE void arrange_by_row(const block *b, const vec *entries, int64_t count) {
-  GANN_VARIANT(gann_spn_write_rows)(b, b->by_row, gann_round_up(count, LANES), entries, count);
-}
+// Writes `count` entries to `by_row`, with zeros after them in each row.
+void GANN_VARIANT(gann_spn_arrange_by_row)(const block *b, const vec *entries, int64_t count);
 
 // Where the block's rows start in a contiguous tensor with `stride` elements in each.
 GANN_INLINE real *rows_of(const block *b, const gann_tensor *matrix, int64_t stride) {

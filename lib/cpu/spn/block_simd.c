@@ -7,20 +7,31 @@ typedef struct transposition {
   real padding;
 } transposition;
 
+// One square, with its own sizes in `t`.
+GANN_INLINE void transpose_square(real *to, const real *from, transposition t) {
+  vec square[LANES];
+  GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
+    square[k] =
+        k < t.rows ? vec_load_up_to(from + k * t.from_stride, t.columns) : vec_splat(t.padding);
+  }
+  vec_transpose(square);
+  GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
+    if (k < t.columns) vec_store_up_to(to + k * t.to_stride, square[k], t.length);
+  }
+}
+
 static void transpose(real *to, const real *from, transposition t) {
+  const transposition whole = {LANES, LANES, LANES, t.to_stride, t.from_stride, 0};
   for (int64_t i = 0; i < t.length; i += LANES) {
     for (int64_t j = 0; j < t.columns; j += LANES) {
-      vec square[LANES];
-      GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
-        square[k] = i + k < t.rows
-                        ? vec_load_up_to(from + (i + k) * t.from_stride + j, t.columns - j)
-                        : vec_splat(t.padding);
-      }
-      vec_transpose(square);
-      GANN_UNROLL for (int64_t k = 0; k < LANES; k++) {
-        if (j + k < t.columns)
-          vec_store_up_to(to + (j + k) * t.to_stride + i, square[k], t.length - i);
-      }
+      real *target = to + j * t.to_stride + i;
+      const real *source = i < t.rows ? from + i * t.from_stride + j : from;
+      if (i + LANES <= t.rows && j + LANES <= t.columns)
+        transpose_square(target, source, whole);
+      else
+        transpose_square(target, source,
+                         (transposition){t.rows - i, t.columns - j, t.length - i, t.to_stride,
+                                         t.from_stride, t.padding});
     }
   }
 }
@@ -42,6 +53,16 @@ void GANN_VARIANT(gann_spn_write_rows)(const block *b, real *to, int64_t stride,
             (transposition){.rows = count,
                             .columns = b->rows,
                             .length = count,
+                            .to_stride = stride,
+                            .from_stride = lanes_of(b)});
+}
+
+void GANN_VARIANT(gann_spn_arrange_by_row)(const block *b, const vec *entries, int64_t count) {
+  const int64_t stride = gann_round_up(count, LANES);
+  transpose(b->by_row, (const real *)entries,
+            (transposition){.rows = count,
+                            .columns = b->rows,
+                            .length = stride,
                             .to_stride = stride,
                             .from_stride = lanes_of(b)});
 }

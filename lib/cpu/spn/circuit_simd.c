@@ -105,7 +105,8 @@ static int64_t lay_out(block *b, vec *memory, const task *t) {
   b->channels = take(memory, &used, (2 * most.channels + 2) * width);
   b->sides = take(memory, &used, 2 * most.channels * width);
   b->pairs = take(memory, &used, most.channels * width);
-  b->by_row = (real *)take(memory, &used, gann_round_up(most.channels, LANES) * width);
+  b->by_row =
+      (real *)take(memory, &used, gann_ceil_div(most.channels, LANES) * (width * LANES + 1));
   b->logs = take(memory, &used, most.inputs);
   if (t->completion)
     b->choices = (int32_t *)take(memory, &used, gann_ceil_div(graph->node_count, LANES));

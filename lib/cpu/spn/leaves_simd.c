@@ -208,7 +208,7 @@ void GANN_VARIANT(gann_spn_leaves_backward)(const block *b, const spn_node *node
     case GANN_SPN_HISTOGRAM:
     case GANN_SPN_DISCRETE_LOGISTIC:
     case GANN_SPN_CATEGORICAL:
-      if (!arranged) arrange_by_row(b, flows, node->channels);
+      if (!arranged) GANN_VARIANT(gann_spn_arrange_by_row)(b, flows, node->channels);
       arranged = true;
       categorical_backward(b, leaf);
       break;

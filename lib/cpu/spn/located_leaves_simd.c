@@ -168,35 +168,69 @@ static void add_column_grads(const block *b, const spn_leaf *leaf, const vec *fl
 
 enum { GROUP = MANY_REGISTERS ? 4 : 3 };
 
+// A vector of channels of a few Normal leaves. With d = x - mean, the sums over the rows are those
+// of scale flow d and of scale flow d^2.
+typedef struct leaf_group {
+  const real *x[GROUP];
+  vec means[GROUP], scales[GROUP], firsts[GROUP], seconds[GROUP];
+} leaf_group;
+
+// The scale is applied to each term, or else to the sums. Returns whether they are finite.
+GANN_INLINE bool sum_rows(leaf_group *g, const real *flows, int64_t rows, int64_t stride,
+                          bool scales_terms) {
+  vec firsts[GROUP] = {0}, seconds[GROUP] = {0};
+  for (int64_t r = 0; r < rows; r++) {
+    const vec flow = vec_load(flows + r * stride);
+    GANN_UNROLL for (int k = 0; k < GROUP; k++) {
+      vec d = g->means[k] - g->x[k][r], weighted = (scales_terms ? flow * g->scales[k] : flow) * d;
+      firsts[k] -= weighted;
+      seconds[k] += weighted * d;
+    }
+  }
+  vec_mask finite = ~(vec_mask){0};
+  GANN_UNROLL for (int k = 0; k < GROUP; k++) {
+    g->firsts[k] = scales_terms ? firsts[k] : firsts[k] * g->scales[k];
+    g->seconds[k] = scales_terms ? seconds[k] : seconds[k] * g->scales[k];
+    finite &= vec_abs(g->seconds[k]) < (real)INFINITY;
+  }
+  return !vec_any(~finite);
+}
+
 // accumulate_located for a group of Normal leaves whose values are all finite. The flows are
-// `by_row` and the channels lie in the lanes, so no sum crosses a vector.
+// `by_row`, with their totals in a further row. The channels lie in the lanes, so no sum crosses a
+// vector.
 static void accumulate_group(const block *b, const spn_leaf *const *leaves, int count) {
+  const real most_scale = 4096; // beyond which an unscaled flow d^2 underflows too soon
   const int64_t channels = leaves[0]->channels, stride = gann_round_up(channels, LANES);
   for (int64_t c = 0; c < channels; c += LANES) {
-    const real *x[GROUP];
-    vec means[GROUP], scales[GROUP], total = {0}, firsts[GROUP] = {0}, seconds[GROUP] = {0};
+    leaf_group g;
+    vec_mask narrow = {0};
     GANN_UNROLL for (int k = 0; k < GROUP; k++) {
       const spn_leaf *leaf = leaves[gann_min(k, count - 1)]; // the last one fills a short group
-      x[k] = (const real *)column_of(b, leaf);
-      means[k] = vec_load_up_to(b->tables + leaf->table + channels + c, channels - c);
-      scales[k] = vec_load_up_to(b->tables + leaf->table + 2 * channels + c, channels - c);
+      g.x[k] = (const real *)column_of(b, leaf);
+      g.means[k] = vec_load_up_to(b->tables + leaf->table + channels + c, channels - c);
+      g.scales[k] = vec_load_up_to(b->tables + leaf->table + 2 * channels + c, channels - c);
+      narrow |= g.scales[k] > most_scale;
     }
-    for (int64_t r = 0; r < b->rows; r++) {
-      const vec flow = vec_load(b->by_row + r * stride + c);
-      total += flow;
-      GANN_UNROLL for (int k = 0; k < GROUP; k++) {
-        vec d = means[k] - x[k][r], weighted = flow * scales[k] * d;
-        firsts[k] -= weighted;
-        seconds[k] += weighted * d;
-      }
-    }
+    if (vec_any(narrow) || !sum_rows(&g, b->by_row + c, b->rows, stride, false))
+      sum_rows(&g, b->by_row + c, b->rows, stride, true);
     GANN_UNROLL for (int k = 0; k < GROUP; k++) {
       if (k >= count) continue;
       real *sums = b->statistics + leaves[k]->table + c;
-      add_up_to(sums, total, channels - c);
-      add_up_to(sums + channels, firsts[k], channels - c);
-      add_up_to(sums + 2 * channels, seconds[k] * scales[k], channels - c);
+      add_up_to(sums, vec_load(b->by_row + b->rows * stride + c), channels - c);
+      add_up_to(sums + channels, g.firsts[k], channels - c);
+      add_up_to(sums + 2 * channels, g.seconds[k] * g.scales[k], channels - c);
     }
+  }
+}
+
+static void arrange_with_totals(const block *b, const vec *flows, int64_t channels) {
+  const int64_t stride = gann_round_up(channels, LANES);
+  GANN_VARIANT(gann_spn_arrange_by_row)(b, flows, channels);
+  for (int64_t c = 0; c < channels; c += LANES) {
+    vec total = {0};
+    for (int64_t r = 0; r < b->rows; r++) total += vec_load(b->by_row + r * stride + c);
+    vec_store(b->by_row + b->rows * stride + c, total);
   }
 }
 
@@ -218,7 +252,7 @@ void GANN_VARIANT(gann_spn_located_leaves_backward)(const block *b, const spn_no
     } else if (!groups || !b->finite[leaf->column]) {
       accumulate_leaf(b, leaf, GANN_SPN_NORMAL, flows);
     } else {
-      if (!arranged) arrange_by_row(b, flows, node->channels);
+      if (!arranged) arrange_with_totals(b, flows, node->channels);
       arranged = true;
       group[waiting++] = leaf;
       if (waiting == GROUP) accumulate_group(b, group, GROUP);

@@ -50,6 +50,17 @@ GANN_INLINE void split_flows(splitting s, int64_t first, int rows) {
   }
 }
 
+// Prefetches one of `parts` parts of the values that a side's own backward step will read.
+GANN_INLINE void prefetch_children(const block *b, const spn_node *side, int64_t part,
+                                   int64_t parts) {
+  for (int n = 0; side->kind > SPN_LEAVES && n < gann_min(side->count, 2); n++) {
+    const spn_node *child = spn_child(b->graph, side, n);
+    const int64_t size = gann_ceil_div(child->channels + 1, parts) * lanes_of(b);
+    if (part * size > child->channels * lanes_of(b)) return;
+    prefetch_run((const real *)values_of(b, child) + part * size, size);
+  }
+}
+
 static void send_flows(const block *b, const scaled_term *term, spn_term sides, const vec *ratios) {
   const int64_t width = b->width;
   vec *left_flows = flows_of(b, sides.left), *right_flows = flows_of(b, sides.right);
@@ -66,6 +77,8 @@ static void send_flows(const block *b, const scaled_term *term, spn_term sides, 
                          .channels = term->channels,
                          .width = width};
     FOR_EACH_TILE(s.rights, split_flows, s);
+    prefetch_children(b, sides.left, i, term->lefts);
+    prefetch_children(b, sides.right, i, term->lefts);
   }
   for (int64_t i = 0; i < term->lefts * width; i++) left_flows[i] *= term->left[i];
   for (int64_t j = 0; j < term->rights * width; j++) right_flows[j] *= term->right[j];
@@ -99,7 +112,7 @@ GANN_INLINE void count_by_row(const block *b, const scaled_term *term, real *cou
 
 static void count_many_channels(const block *b, const scaled_term *term, const vec *ratios,
                                 real *counts) {
-  arrange_by_row(b, ratios, term->channels);
+  GANN_VARIANT(gann_spn_arrange_by_row)(b, ratios, term->channels);
   for (int64_t i = 0; i < term->lefts; i += 2)
     for (int64_t c = 0; c < term->channels; c += LANES)
       FOR_EACH_TILE(term->rights, count_by_row, b, term, counts, i, c);

@@ -55,7 +55,8 @@ GANN_INLINE vec fit_weights(blend by, vec old, vec seen) {
 
 // From a sum's counts, the gradient of its logits, or if `fits`, their new values and weights.
 GANN_INLINE void use_counts(const gann_spn_job *job, const spn_node *sum, bool fits) {
-  enum { GROUP = 16 }; // vectors of channels, so that most sums are read straight through
+  enum { AHEAD = 512 }; // elements
+  enum { GROUP = 16 };  // vectors of channels, so that most sums are read straight through
   const int64_t count = sum->channels, size = sum->inputs * count;
   real *weights = (real *)job->model->tables.data + sum->table;
   const real *counts = (const real *)job->statistics.data + sum->table;
@@ -66,9 +67,14 @@ GANN_INLINE void use_counts(const gann_spn_job *job, const spn_node *sum, bool f
     blend blends[GROUP];
     for (int64_t c = first, v = 0; c < end; c += LANES, v++)
       totals[v] = vec_load_up_to(counts + c, end - c);
-    for (int64_t i = count; i < size; i += count)
-      for (int64_t c = first, v = 0; c < end; c += LANES, v++)
+    for (int64_t i = count; i < size; i += count) {
+      for (int64_t c = first, v = 0; c < end; c += LANES, v++) {
         totals[v] += vec_load_up_to(counts + i + c, end - c);
+        prefetch_run(counts + i + c + AHEAD, 1);
+        prefetch_run(weights + i + c, 1);
+        prefetch_run(out + i + c, 1);
+      }
+    }
     for (int64_t c = first, v = 0; fits && c < end; c += LANES, v++)
       blends[v] = blend_for(job, totals[v] + (real)(sum->inputs * job->smoothing));
     for (int64_t i = 0; i < size; i += count) {
@@ -206,20 +212,23 @@ static bool is_bernoulli(const spn_leaf *leaf) {
 
 // Leaves take their columns in any order, so their parameters lie too scattered for the hardware's
 // prefetcher.
-GANN_INLINE void prefetch_parameters(const gann_spn_job *job, const spn_leaf *leaf) {
-  enum { AHEAD = 8 };
+GANN_INLINE void prefetch_ahead(const gann_spn_job *job, const spn_leaf *leaf) {
+  enum { AHEAD = 16 };
   const spn_graph *graph = &job->model->graph;
   if (leaf - graph->leaves + AHEAD >= graph->leaf_count) return;
   for (int k = 0; k < 2; k++)
     prefetch_run((const real *)job->model->parameters.data + leaf[AHEAD].parameters[k],
                  leaf[AHEAD].channels);
+  const int64_t table = leaf[AHEAD].table, size = 3L * leaf[AHEAD].channels;
+  prefetch_run((const real *)job->model->tables.data + table, size);
+  if (job->statistics.data) prefetch_run((const real *)job->statistics.data + table, size);
 }
 
 static void prepare_leaf(const gann_spn_job *job, const spn_leaf *leaf) {
   if (spn_has_bin_logits(leaf->family)) {
     prepare_bins(job, leaf);
   } else if (leaf->family == GANN_SPN_NORMAL) {
-    prefetch_parameters(job, leaf);
+    prefetch_ahead(job, leaf);
     const real log_floor = (real)log(spn_floor(job->model, leaf, 0));
     for (int c = 0; c < leaf->channels; c += LANES)
       prepare_normal(view_leaf(job, leaf, c), log_floor);
@@ -252,7 +261,7 @@ static void leaf_gradient(const gann_spn_job *job, const spn_leaf *leaf) {
     gann_spn_leaf_gradient(job, leaf);
     return;
   }
-  prefetch_parameters(job, leaf);
+  prefetch_ahead(job, leaf);
   const real *log_stds = (const real *)job->model->parameters.data + leaf->parameters[1];
   const real least = (real)log(spn_floor(job->model, leaf, 0));
   for (int64_t c = 0, count = leaf->channels; c < count; c += LANES) {

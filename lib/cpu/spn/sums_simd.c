@@ -20,10 +20,12 @@ GANN_INLINE bool is_scaled(const block *b, const spn_node *node) {
 GANN_INLINE void measure_side(const block *b, const spn_node *side, int64_t index, vec *top) {
   const int64_t width = b->width, count = side->channels;
   const vec *values = values_of(b, side);
+  const bool scaled = is_scaled(b, side);
   vec *shift = b->shifts + index * width, *factor = b->factors + index * width;
   for (int64_t v = 0; v < width; v += 2) {
     vec peak[2] = {values[v], values[v + 1]};
-    for (int64_t c = 1; c < count; c++)
+    if (scaled) peak[0] = peak[1] = vec_splat((real)0.5); // gives a factor of 1
+    for (int64_t c = 1; !scaled && c < count; c++)
       for (int k = 0; k < 2; k++) peak[k] = vec_max(peak[k], values[c * width + v + k]);
     for (int k = 0; k < 2; k++) {
       if (is_linear(b, side)) {
@@ -59,7 +61,10 @@ static void find_scales(const block *b, const spn_node *sum, vec *top) {
   }
 }
 
-static void scale_side(const block *b, vec *restrict out, const spn_node *side, int64_t index) {
+// Returns `out`, or the side's own values if they need no scaling.
+static const vec *scale_side(const block *b, vec *restrict out, const spn_node *sum,
+                             const spn_node *side, int64_t index) {
+  if (is_scaled(b, side) && (index % 2 || spn_term_count(sum) == 1)) return values_of(b, side);
   const int64_t width = b->width, end = side->channels * width;
   const bool linear = is_linear(b, side);
   const vec *values = values_of(b, side),
@@ -71,13 +76,13 @@ static void scale_side(const block *b, vec *restrict out, const spn_node *side, 
         out[i + k] = linear ? values[i + k] * by[k] : values[i + k] + by[k];
   }
   for (int64_t i = 0; !linear && i < end; i++) out[i] = vec_exp_bounded(out[i]);
+  return out;
 }
 
 // Sets `top` as find_scales does if t is 0. A cross product scales each side, and not each pair.
 GANN_INLINE scaled_term scale_term(const block *b, const spn_node *sum, int64_t t, vec *top) {
   spn_term term = spn_term_of(b->graph, sum, t);
-  scaled_term scaled = {.left = b->sides,
-                        .lefts = term.left->channels,
+  scaled_term scaled = {.lefts = term.left->channels,
                         .rights = 1,
                         .weights = b->tables + sum->table +
                                    t * (sum->inputs / spn_term_count(sum)) * sum->channels,
@@ -94,11 +99,9 @@ GANN_INLINE scaled_term scale_term(const block *b, const spn_node *sum, int64_t 
     return scaled;
   }
   if (t == 0) find_scales(b, sum, top);
-  scale_side(b, b->sides, term.left, 2 * t);
+  scaled.left = scale_side(b, b->sides, sum, term.left, 2 * t);
   if (!term.right) return scaled;
-  vec *right = b->sides + scaled.lefts * b->width;
-  scale_side(b, right, term.right, 2 * t + 1);
-  scaled.right = right;
+  scaled.right = scale_side(b, b->sides + scaled.lefts * b->width, sum, term.right, 2 * t + 1);
   scaled.rights = term.right->channels;
   return scaled;
 }
