@@ -91,6 +91,24 @@ describe('the tuned kernels of circuits', function()
     end)
   end
 
+  it('match the plain ones on Normal leaves that are very narrow or very wide', function()
+    for _, scale in ipairs { 1e-22, 1e-4, 1e22 } do
+      gann.manualSeed(1)
+      local layer = spn.Normal { in_features = 8, multiplicity = 16, min_std = 1e-30 }
+      local model = helpers.stack(layer, { { 'product', 8 }, { 'sum', 2 } }):float()
+      gann.noGrad(function()
+        layer.mean:mul(scale)
+        layer.log_std:add(math.log(scale))
+      end)
+      local x = gann.randn(40, 8):mul(scale)
+      support.assertTunedMatchesPlain(function()
+        model:zeroGradParameters()
+        model(x):sum():backward()
+        return { means = layer.mean:grad() * scale, spreads = layer.log_std:grad():clone() }
+      end, 1e-3)
+    end
+  end)
+
   it('match the plain ones on sums of more inputs than one chunk', function()
     gann.manualSeed(1)
     local model = helpers.stack(normal(4, 37), { { 'cross' }, { 'sum', 35 }, { 'product', 2 }, { 'sum', 5 } }):float()

@@ -128,6 +128,11 @@ void GANN_VARIANT(gann_spn_read_rows)(const block *b, vec *entries, const real *
 void GANN_VARIANT(gann_spn_write_rows)(const block *b, real *to, int64_t stride, const vec *entries,
                                        int64_t count);
 
+// Whether so many channels fill enough of the lanes to be worth arranging by row.
+GANN_INLINE bool fills_lanes(int64_t channels) {
+  return 5 * channels >= 3 * gann_round_up(channels, LANES);
+}
+
 // Writes `count` entries to `by_row`, with zeros after them in each row.
 void GANN_VARIANT(gann_spn_arrange_by_row)(const block *b, const vec *entries, int64_t count);
 

@@ -4,6 +4,7 @@
 
 #include "core/memory.h"
 #include "cpu/spn/tuned.h"
+#include "cpu/tasks.h"
 
 // The largest sizes among a graph's nodes.
 typedef struct extents {
@@ -126,9 +127,9 @@ static unsigned flush_to_zero(unsigned mode) {
 
 enum { FLUSH_ON = 0x8000 };
 
-// A stage has a job for each part of the circuit and each shard, a range of blocks. Threads take
-// jobs as they come free, so that a slow core holds up no other; the shards' statistics are added
-// in a fixed order, so that the result does not depend on it.
+// A stage has a job for each part of the circuit and each shard, a range of blocks. A thread starts
+// on the same parts in each stage, and then helps the others; the shards' statistics are added in
+// a fixed order, so that the result does not depend on it.
 typedef struct stage {
   void (*run)(const task *t, const block *b, int64_t part);
   int64_t parts, shards;
@@ -147,20 +148,21 @@ static void run_job(const task *t, const stage *s, block *b, int64_t part, int64
   }
 }
 
-// Run by each thread of a team, or else by one `alone`, outside OpenMP.
-static void share_stages(const task *t, const stage *stages, int count, vec *memory, bool alone) {
+typedef struct staging {
+  const task *task;
+  const stage *stage;
+  vec *memory; // (threads, size)
+  int64_t size;
+  int level; // of OpenMP's nesting, outside the stage's own team
+} staging;
+
+static void start_job(void *context, int64_t job) {
+  const staging *s = context;
+  const int member = omp_get_level() > s->level ? omp_get_thread_num() : 0;
   block b;
-  lay_out(&b, memory, t);
+  lay_out(&b, s->memory + member * s->size, s->task);
   unsigned former_mode = flush_to_zero(FLUSH_ON);
-  for (const stage *s = stages; s < stages + count; s++) {
-    const int64_t jobs = s->parts * s->shards;
-    if (alone) {
-      for (int64_t job = 0; job < jobs; job++) run_job(t, s, &b, job / s->shards, job % s->shards);
-      continue;
-    }
-#pragma omp for schedule(dynamic)
-    for (int64_t job = 0; job < jobs; job++) run_job(t, s, &b, job / s->shards, job % s->shards);
-  }
+  run_job(s->task, s->stage, &b, job / s->stage->shards, job % s->stage->shards);
   flush_to_zero(former_mode);
 }
 
@@ -171,13 +173,9 @@ static gann_status run_stages(const task *t, const stage *stages, int count) {
   const int threads = (int)gann_min(t->threads, most_jobs);
   GANN_AUTO_FREE vec *memory = NULL;
   GANN_ALLOC(memory, threads * size);
-  const int team = gann_team(threads);
-  if (team == 1) {
-    share_stages(t, stages, count, memory, true);
-    return GANN_OK;
-  }
-#pragma omp parallel num_threads(team)
-  share_stages(t, stages, count, memory + omp_get_thread_num() * size, false);
+  for (const stage *s = stages; s < stages + count; s++)
+    gann_run_tasks(threads, s->parts * s->shards, start_job,
+                   &(staging){t, s, memory, size, omp_get_level()});
   return GANN_OK;
 }
 

@@ -1,34 +1,32 @@
 // The CPU's table of kernels for circuits, and those that need no tuned twin.
-#include <omp.h>
-
 #include "core/memory.h"
 #include "cpu/spn/variants.h"
+#include "cpu/tasks.h"
 #include "spn/descent.h"
 #include "spn/ranges.h"
 
-static void do_sum(const gann_spn_job *job, const spn_node *node) {
-  if (job->sum && node->kind == SPN_SUM) job->sum(job, node);
+typedef struct division {
+  const gann_spn_job *job;
+  int64_t parts;
+} division;
+
+// The same fraction of the leaves and of the nodes, which thus go to the core that evaluates them.
+static void do_part(void *context, int64_t part) {
+  const gann_spn_job *job = ((const division *)context)->job;
+  const spn_graph *graph = &job->model->graph;
+  const int64_t parts = ((const division *)context)->parts;
+  const int64_t leaves = graph->leaf_count, nodes = job->sum ? graph->node_count : 0;
+  for (int64_t i = part * leaves / parts, end = (part + 1) * leaves / parts; i < end; i++)
+    job->leaf(job, &graph->leaves[i]);
+  for (int64_t n = part * nodes / parts, end = (part + 1) * nodes / parts; n < end; n++)
+    if (graph->nodes[n].kind == SPN_SUM) job->sum(job, &graph->nodes[n]);
 }
 
 gann_status gann_spn_do(const gann_spn_job *job) {
-  const spn_graph *graph = &job->model->graph;
-  const int team = gann_team_for(4 * graph->table_size);
-  if (team == 1) {
-    for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
-    for (int n = graph->node_count - 1; n >= 0; n--) do_sum(job, &graph->nodes[n]);
-    return GANN_OK;
-  }
-#pragma omp parallel num_threads(team)
-  {
-    // Many leaves even out, and a core then keeps the same ones in its cache. A few may differ much
-    // in size, and are dealt in turn.
-    int64_t run =
-        graph->leaf_count < 256 ? 1 : gann_ceil_div(graph->leaf_count, omp_get_num_threads());
-#pragma omp for schedule(static, run) nowait
-    for (int i = 0; i < graph->leaf_count; i++) job->leaf(job, &graph->leaves[i]);
-#pragma omp for schedule(dynamic, 16) nowait
-    for (int n = graph->node_count - 1; n >= 0; n--) do_sum(job, &graph->nodes[n]);
-  }
+  enum { PARTS_EACH = 32 };
+  const int threads = gann_threads_for(4 * job->model->graph.table_size);
+  division d = {job, threads > 1 ? (int64_t)PARTS_EACH * threads : 1};
+  gann_run_tasks(threads, d.parts, do_part, &d);
   return GANN_OK;
 }
 

@@ -236,8 +236,7 @@ static void arrange_with_totals(const block *b, const vec *flows, int64_t channe
 
 void GANN_VARIANT(gann_spn_located_leaves_backward)(const block *b, const spn_node *node) {
   const vec *flows = flows_of(b, node);
-  const bool groups =
-      node->count >= GROUP && 2L * node->channels >= gann_round_up(node->channels, LANES);
+  const bool groups = node->count >= GROUP && fills_lanes(node->channels);
   const spn_leaf *group[GROUP];
   int waiting = 0;
   bool arranged = false;

@@ -140,7 +140,7 @@ static void count_few_channels(const block *b, const scaled_term *term, const ve
 void GANN_VARIANT(gann_spn_pairs_backward)(const block *b, const scaled_term *term, spn_term sides,
                                            const vec *ratios, real *counts) {
   send_flows(b, term, sides, ratios);
-  if (5 * term->channels >= 3 * gann_round_up(term->channels, LANES))
+  if (fills_lanes(term->channels))
     count_many_channels(b, term, ratios, counts);
   else
     count_few_channels(b, term, ratios, counts);
