@@ -30,6 +30,30 @@ describe('LatencyModel', function()
     assert.is_true(learned.median < line.median and learned.p90 < line.p90)
   end)
 
+  it('learns a filter that the planner always misjudges, and keeps no constant', function()
+    local function filtered(word, query)
+      local outer = operator('Seq Scan', 100, 10)
+      outer['Relation Name'], outer.Filter = 'tags', ("((word)::text = '%s'::text)"):format(word)
+      local loop = operator('Nested Loop', 500, 10, { { 'Outer', outer }, { 'Inner', operator('Index Scan', 8, 1) } })
+      return run(loop, { Query = query, ['Execution Time'] = word == 'frequent' and 1000 or 10 })
+    end
+    local learner, list = plans.LatencyModel { networks = 1 }, {}
+    for query = 1, 40 do list[query] = filtered(query % 2 == 0 and 'frequent' or 'seldom', query) end
+    learner:fit(list)
+    local times = learner:predict { filtered('frequent', 41), filtered('seldom', 42) }
+    assert.is_true(times[1] > 1.5 * times[2])
+    assert.is_nil(json.encode(learner:describe()):find('frequent'))
+
+    -- The column and the constant each mark the scan, the loop, and the scan that the loop repeats.
+    local function marks(sample)
+      local features = learner:encode({ sample }).features
+      return features:narrow(2, features:size(2) - 2, 3):gt(0):sum():item()
+    end
+    assert.equal(2 * 3, marks(list[1]))
+    list[1].plan.Plans[2]['Relation Name'] = 'others'
+    assert.equal(0, marks(list[1]))
+  end)
+
   it('gives intervals that hold about as many times as they should', function()
     local predictions = model:predict(test)
     for _, coverage in ipairs { 0.5, 0.9 } do

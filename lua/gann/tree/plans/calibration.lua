@@ -18,20 +18,6 @@ local QUANTILES = 201
 -- Where every default plan may turn out twice as fast as predicted, a saving must be this many typical queries.
 local STAKE = 21
 
-local function eachOperator(operator, visit)
-  visit(operator)
-  for _, child in ipairs(runs.childrenOf(operator)) do eachOperator(child, visit) end
-end
-
-local function tablesOf(run)
-  local names = {}
-  eachOperator(run.plan, function(operator)
-    if type(operator['Relation Name']) == 'string' then table.insert(names, operator['Relation Name']) end
-  end)
-  table.sort(names)
-  return table.concat(names, '\0')
-end
-
 -- Deals queries with equal keys together, each time to the smallest fold. Also returns the largest fold's size.
 local function deal(groups, keyOf)
   local families, familyOf, sizes, folds = {}, {}, {}, {}
@@ -61,7 +47,7 @@ end
 ---@param networks integer
 ---@return {groups: integer[][], heldOut: integer[]}[]
 function calibration.split(list, groups, networks)
-  local folds, largest = deal(groups, function(group) return tablesOf(list[group[1]]) end)
+  local folds, largest = deal(groups, function(group) return runs.tablesOf(list[group[1]]) end)
   if largest > 2 * #groups / FOLDS then folds = deal(groups, function(group) return group end) end
   local splits = {}
   for i = 1, networks do
@@ -80,7 +66,9 @@ end
 -- A nested loop multiplies any error in its outer rows, so plans with many are the hardest to predict.
 local function logLoops(run)
   local count = 0
-  eachOperator(run.plan, function(operator) count = count + (operator['Node Type'] == 'Nested Loop' and 1 or 0) end)
+  runs.eachOperator(run.plan, function(operator)
+    if operator['Node Type'] == 'Nested Loop' then count = count + 1 end
+  end)
   return math.log(1 + count)
 end
 

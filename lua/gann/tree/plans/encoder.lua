@@ -1,15 +1,19 @@
 -- Turns plans into a batch of trees. A node's features are the logarithms of its work, its scaled
--- estimates, and a 1 for each word of the vocabulary that describes it. Only what the planner knows
--- in advance is read, so ANALYZE changes nothing.
+-- estimates, a 1 for each word of the vocabulary that describes it, and its filters. Only what the
+-- planner knows in advance is read, so ANALYZE changes nothing.
 local binary = require 'gann.tree.plans.binary'
 local check = require 'gann.check'
+local filters = require 'gann.tree.plans.filters'
 local interrupt = require 'gann.interrupt'
 local pack = require('gann.tree.nodes').pack
+local tablesOf = require('gann.tree.plans.runs').tablesOf
 
 local encoder = {}
 
 ---@class plans.Encoder
 ---@field words string[] the vocabulary
+---@field filters string[] the keys of the filters that it knows
+---@field joins table<string, boolean> the sets of tables that it has seen together
 ---@field means number[] of each estimate's logarithm
 ---@field factors number[] 1 / deviation, or 0 for what was constant
 ---@field sizes? table<string, number> the cost of scanning each table; absent from the files of version 0.1.0
@@ -20,7 +24,7 @@ local FLAGS = { 'Parallel Aware', 'Inner Unique', 'Filter', 'Index Cond', 'Join 
 
 local NOT_IN_TEXT = { ['Inner Unique'] = true } -- and so in no new vocabulary
 
-local MOST_WORDS = 256
+local MOST_WORDS, MOST_FILTERS = 256, 192
 -- Scaled estimates are limited to this, since a network's guesses far from its data are arbitrary.
 local MOST_DEVIATIONS = 8
 
@@ -103,16 +107,16 @@ local function addSizes(sizes, nodes)
   end
 end
 
-local function commonestWords(nodes)
+local function commonest(nodes, wordsOfNode, most)
   local words, counts = {}, {}
   for _, node in ipairs(nodes) do
-    for _, word in ipairs(wordsOf(node)) do
+    for _, word in ipairs(wordsOfNode(node)) do
       if not (counts[word] or NOT_IN_TEXT[word]) then words[#words + 1] = word end
       counts[word] = (counts[word] or 0) + 1
     end
   end
   table.sort(words, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
-  return { unpack(words, 1, math.min(#words, MOST_WORDS)) }
+  return { unpack(words, 1, math.min(#words, most)) }
 end
 
 --- Learns the vocabulary and the scalers from some runs.
@@ -120,7 +124,8 @@ end
 ---@return plans.Encoder
 function encoder.fit(runs)
   local _, nodes = binarize(runs)
-  local means, squares, factors, sizes = {}, {}, {}, {}
+  local means, squares, factors, sizes, joins = {}, {}, {}, {}, {}
+  for _, run in ipairs(runs) do joins[tablesOf(run)] = true end
   for _, node in ipairs(nodes) do
     if scanCost(node) > 0 then sizes[tableOf(node)] = math.max(sizes[tableOf(node)] or 0, scanCost(node)) end
   end
@@ -133,7 +138,10 @@ function encoder.fit(runs)
     end
   end
   for i, sum in ipairs(squares) do factors[i] = sum > 0 and math.sqrt(#nodes / sum) or 0 end
-  return { words = commonestWords(nodes), means = means, factors = factors, sizes = sizes }
+  return {
+    words = commonest(nodes, wordsOf, MOST_WORDS), filters = commonest(nodes, filters.keysOf, MOST_FILTERS),
+    joins = joins, means = means, factors = factors, sizes = sizes,
+  }
 end
 
 --- Checks an encoder that came from a file, and returns it.
@@ -142,6 +150,9 @@ end
 function encoder.check(self)
   check.type('the encoder', self, 'table')
   for _, word in ipairs(check.type('the vocabulary', self.words, 'table')) do check.type('a word', word, 'string') end
+  self.filters, self.joins = self.filters or {}, self.joins or {} -- the files of version 0.1.0 have neither
+  check.type('the joins', self.joins, 'table')
+  for _, key in ipairs(check.type('the filters', self.filters, 'table')) do check.type('a filter', key, 'string') end
   for _, size in pairs(check.type('the sizes', self.sizes or {}, 'table')) do check.number('a size', size, 0) end
   local _, estimates = encoder.widths(self)
   for _, scalers in ipairs { 'means', 'factors' } do
@@ -155,7 +166,7 @@ end
 ---@return integer
 function encoder.channels(self)
   local work, estimates = encoder.widths(self)
-  return work + estimates + #self.words
+  return work + estimates + #self.words + #self.filters
 end
 
 --- The runs' plans as a batch. Words outside the vocabulary are left out.
@@ -166,6 +177,7 @@ end
 function encoder.encode(self, runs, dtype)
   local columns, channels, work, estimates = {}, encoder.channels(self), encoder.widths(self)
   for i, word in ipairs(self.words) do columns[word] = work + estimates + i end
+  for i, key in ipairs(self.filters) do columns[key] = work + estimates + #self.words + i end
   local roots, nodes = binarize(runs)
   if self.sizes then addSizes(self.sizes, nodes) end
   for _, node in ipairs(nodes) do
@@ -179,6 +191,9 @@ function encoder.encode(self, runs, dtype)
       if columns[word] then features[columns[word]] = 1 end
     end
     node.features = features
+  end
+  for i, root in ipairs(roots) do -- what a filter did in one join misleads about another
+    if self.joins[tablesOf(runs[i])] then filters.mark(root, columns) end
   end
   return pack(roots, dtype)
 end

@@ -2,6 +2,7 @@
 -- so the model's file holds no query text.
 local binary = require 'gann.tree.plans.binary'
 local check = require 'gann.check'
+local hash = require 'gann.tree.plans.hash'
 local runs = require 'gann.tree.plans.runs'
 
 local history = {}
@@ -17,13 +18,7 @@ local SHAPE = {
   'Node Type', 'Strategy', 'Join Type', 'Relation Name', 'Index Name', 'Parallel Aware',
   'Filter', 'Index Cond', 'Join Filter', 'Hash Cond', 'Merge Cond',
 }
-local MODULUS = 2 ^ 44 - 17 -- a prime, whose products below stay exact
 local MOST_DRIFT = math.log(2) -- of a plan's cost, beyond which the data has changed and its times are stale
-
-local function hash(value, text)
-  for i = 1, #text do value = (value * 257 + text:byte(i)) % MODULUS end
-  return (value * 257 + 256) % MODULUS
-end
 
 local function hashOperator(value, operator)
   for _, key in ipairs(SHAPE) do

@@ -7,6 +7,7 @@ local choice = require 'gann.tree.plans.choice'
 local costLine = require 'gann.tree.plans.cost_line'
 local encoder = require 'gann.tree.plans.encoder'
 local errors = require 'gann.errors'
+local filters = require 'gann.tree.plans.filters'
 local gann = require 'gann'
 local history = require 'gann.tree.plans.history'
 local Module = require 'gann.nn.module'
@@ -61,7 +62,8 @@ local function withCost(logTime, byCost) return (1 - COST_SHARE) * logTime + COS
 function LatencyModel:fit(list, settings)
   local chosen = training.readSettings(settings, #runs.check('LatencyModel:fit', list, true))
   local fitted, line, groups = encoder.fit(list), costLine.fit(list), runs.byQuery(list)
-  local data = training.prepare(list, groups, encoder.encode(fitted, list, self._dtype):to(nil, self._device))
+  local encoded = encoder.encode(fitted, list, self._dtype):to(nil, self._device)
+  local data = training.prepare(list, groups, encoded, #fitted.filters)
   local logRates = Network.typicalRates(data.trees, data.logTimes, (encoder.widths(fitted)))
   local networks, losses, heldOut, votes = {}, {}, {}, {}
   for i, split in ipairs(calibration.split(list, groups, self.networks)) do
@@ -70,6 +72,7 @@ function LatencyModel:fit(list, settings)
       losses[epoch] = (losses[epoch] or 0) + loss / self.networks
     end
     local trees = split.heldOut[1] and data.trees:index(1, split.heldOut)
+    if trees then filters.hide(trees.features, data.filters) end -- as for joins that the model has not seen
     local outputs = trees and gann.noGrad(networks[i].forward, networks[i], trees):view(-1):totable()
     for k, position in ipairs(split.heldOut) do
       local mean, count = heldOut[position] or 0, (votes[position] or 0) + 1

@@ -1,6 +1,7 @@
 -- Runs: a plan, with the other fields of its EXPLAIN result.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local hash = require 'gann.tree.plans.hash'
 local file = require 'gann.io.file'
 local forms = require 'gann.tree.plans.forms'
 local interrupt = require 'gann.interrupt'
@@ -163,5 +164,25 @@ local SHORTEST = 0.001
 ---@param milliseconds number
 ---@return number
 function runs.logTime(milliseconds) return math.log(math.max(milliseconds, SHORTEST)) end
+
+--- Visits an operator and all those below it.
+---@param operator table
+---@param visit fun(operator: table)
+function runs.eachOperator(operator, visit)
+  visit(operator)
+  for _, child in ipairs(runs.childrenOf(operator)) do runs.eachOperator(child, visit) end
+end
+
+--- A key that the plans on the same tables share.
+---@param run plans.Run
+---@return string
+function runs.tablesOf(run)
+  local names = {}
+  runs.eachOperator(run.plan, function(operator)
+    if type(operator['Relation Name']) == 'string' then table.insert(names, operator['Relation Name']) end
+  end)
+  table.sort(names)
+  return ('%x'):format(hash(0, table.concat(names, '\0')))
+end
 
 return runs

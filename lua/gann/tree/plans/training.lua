@@ -1,6 +1,7 @@
 -- Trains one network of a latency model.
 local check = require 'gann.check'
 local errors = require 'gann.errors'
+local filters = require 'gann.tree.plans.filters'
 local gann = require 'gann'
 local interrupt = require 'gann.interrupt'
 local nn = require 'gann.nn'
@@ -45,7 +46,9 @@ function training.run(network, data, groups, settings)
   local optimizer = optim.AdamW(network, { lr = settings.lr, schedule = optim.oneCycle { steps = steps } })
   local huber = nn.SmoothL1Criterion()
   local function step(positions)
-    local predicted, logTimes = network(data.trees:index(1, positions)), data.logTimes:index(1, positions)
+    local trees, logTimes = data.trees:index(1, positions), data.logTimes:index(1, positions)
+    filters.drop(trees.features, data.filters)
+    local predicted = network(trees)
     local loss = huber(predicted / HUBER_WIDTH, logTimes / HUBER_WIDTH) * HUBER_WIDTH
     if settings.ranking > 0 then
       loss = loss + rankingLoss(predicted, logTimes, data.queries:index(1, positions)) * settings.ranking
@@ -86,6 +89,7 @@ end
 
 ---@class plans.TrainingData
 ---@field trees tree.Batch
+---@field filters integer how many of the trees' channels stand for filters
 ---@field logTimes gann.Tensor (plans, 1)
 ---@field queries gann.Tensor (plans, 1)
 
@@ -93,14 +97,16 @@ end
 ---@param list plans.Run[]
 ---@param groups integer[][]
 ---@param trees tree.Batch
+---@param filterCount integer
 ---@return plans.TrainingData
-function training.prepare(list, groups, trees)
+function training.prepare(list, groups, trees, filterCount)
   local logTimes, queries, like = {}, {}, trees.features
   for query, group in ipairs(groups) do
     for _, i in ipairs(group) do logTimes[i], queries[i] = { runs.logTime(list[i].milliseconds) }, { query } end
   end
   return {
     trees = trees,
+    filters = filterCount,
     logTimes = gann.DoubleTensor(logTimes):to(like:dtype(), like:device()),
     queries = gann.LongTensor(queries):to(nil, like:device()),
   }
