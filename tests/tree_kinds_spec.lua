@@ -64,6 +64,8 @@ describe('trees', function()
     local embedding = tree.Embedding(2, 1):loadState { weight = gann.Tensor { { 10 }, { 20 } } }
     assertClose({ { 20 }, { 10 } }, embedding(tree.batch { { token = 2, { token = 1 } } }).features)
     assertClose({ { 20, 5 } }, embedding(tree.batch { { token = 2, features = { 5 } } }).features)
+    local none = tree.batch { { token = 2, features = { 5 } } }:index(1, gann.LongTensor(0))
+    assert.same({ 1, 2 }, { embedding(tree.batch {}).features:size(2), embedding(none).features:size(2) })
     assertRaises(function() embedding(tree.batch { { token = 3 } }) end, '3', '2')
     assertRaises(function() embedding(tree.batch { node(1) }) end, 'no token')
     assertRaises(function() tree.BinaryTreeConv(1, 1)(tree.batch { { token = 1 } }) end, 'tree.Embedding')

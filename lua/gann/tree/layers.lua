@@ -90,9 +90,9 @@ end
 
 function Embedding:compute(trees)
   self:buildFor(trees)
-  if trees:size() == 0 then return trees end
-  local rows = self.weight:index(1, errors.check(trees.tokens, 'tree.Embedding: the nodes have no token'))
-  return trees:withFeatures(trees.features:nElement() == 0 and rows or gann.cat({ rows, trees.features }, 2))
+  local tokens = trees.tokens or trees:size() == 0 and gann.LongTensor(0):to(nil, self.weight:device())
+  local rows = self.weight:index(1, errors.check(tokens, 'tree.Embedding: the nodes have no token'))
+  return trees:withFeatures(trees.features:size(2) == 0 and rows or gann.cat({ rows, trees.features }, 2))
 end
 
 --- Applies a module to every node, as rows of (nodes, channels): BinaryTreeActivation(nn.LeakyReLU()).
