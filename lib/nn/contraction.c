@@ -199,7 +199,7 @@ static gann_status apply(gann_tensor *out, contraction *c, const gann_tensor *co
   int count = c->conv.step_count;
   __attribute__((cleanup(release_tensors))) tensors packed, saved;
   packed.count = saved.count = 0;
-  const gann_tensor *inputs[OPERANDS + GANN_MAX_CONV_STEPS];
+  const gann_tensor *inputs[OPERANDS + GANN_MAX_CONV_STEPS] = {0};
   for (int i = 0; i < OPERANDS + count; i++) {
     inputs[i] = given[i];
     if (!inputs[i] || gann_is_contiguous(inputs[i])) continue;

@@ -17,9 +17,9 @@ GANN_INLINE doubles widen(const real *from) {
 
 // In the first lanes of a vector; any others are 0.
 GANN_INLINE vec narrow(doubles x) {
-  vec v = {0};
-  GANN_UNROLL for (int i = 0; i < DOUBLES; i++) v[i] = (real)x[i];
-  return v;
+  real lanes[LANES] = {0};
+  GANN_UNROLL for (int i = 0; i < DOUBLES; i++) lanes[i] = (real)x[i];
+  return vec_load(lanes);
 }
 
 // A column's observations, each with a double for every lane. All are 0 for a missing value, and
