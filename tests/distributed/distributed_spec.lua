@@ -180,7 +180,10 @@ describe('several ranks #slow', function()
           checkpoint = name .. '.checkpoint', checkpoint_every = 2, resume = true,
           on_batch = function(news)
             steps = steps + 1
-            if rank == 1 and news.step == lastStep then ffi.C.raise(9) end
+            if rank == 1 and news.step == lastStep then
+              assert(io.open('killed', 'w')):close()
+              ffi.C.raise(9)
+            end
           end,
         })
         distributed.once(gann.saveTensors, name, model:state())
@@ -188,10 +191,10 @@ describe('several ranks #slow', function()
       ]]):format(name, lastStep))
     end
     assert.equal('15\n', (train('whole', 0)))
-    local _, complaints, status = train('broken', 9)
+    local _, _, status = train('broken', 9)
     assert.not_equal(0, status)
     assert.not_equal(124, status, 'the job hung')
-    assert.matches('signal 9', complaints)
+    assert.equal('', folder:read('killed')) -- mpirun reports either the signal or the other rank's lost socket
     assert.equal('7\n', (train('broken', 0)))
     assert.is_true(folder:read('whole') == folder:read('broken'))
   end)
