@@ -68,11 +68,7 @@ local function failEach(step, original, input)
   end
 end
 
-local function settledBytes()
-  jit.flush() -- traces hold on to closures
-  for _ = 1, 3 do collectgarbage() end
-  return gann.memoryInUse()
-end
+local settledBytes = require('tests.support').settledBytes
 
 local function assertSurvives(step, make)
   local model, input = make()

@@ -28,11 +28,7 @@ local WRITES = {
   end,
 }
 
-local function settledBytes()
-  jit.flush()
-  for _ = 1, 3 do collectgarbage() end
-  return gann.memoryInUse()
-end
+local settledBytes = require('tests.support').settledBytes
 
 describe('the cache of packed weights', function()
   for name, make in pairs(LAYERS) do

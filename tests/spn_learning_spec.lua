@@ -278,9 +278,7 @@ describe('built circuits', function()
         regions.dropout, layered.modules[3].dropout = 1 / step, 1 / step
         gann.scope(function() return regions(x):sum():item() + layered(x):sum():item() end)
       end
-      collectgarbage()
-      collectgarbage()
-      return gann.memoryInUse()
+      return support.settledBytes()
     end
     local before = heldAfter(2, 10)
     assert.is_true(heldAfter(11, 60) - before < 1e5)

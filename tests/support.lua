@@ -52,6 +52,13 @@ function support.assertAllClose(expected, actual, tolerance)
   end
 end
 
+--- The bytes in use once all garbage is gone. Traces hold on to closures, and each finaliser may free more.
+function support.settledBytes()
+  jit.flush()
+  for _ = 1, 6 do collectgarbage() end
+  return gann.memoryInUse()
+end
+
 --- A copy of x that lies in memory in a random order of axes, often with gaps and an odd offset.
 function support.scattered(x)
   local order, sizes = {}, {}
