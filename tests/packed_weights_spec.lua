@@ -43,6 +43,7 @@ describe('the cache of packed weights', function()
   end
 
   it('holds memory only between a second forward and the end of the layer', function()
+    require('tests.support').emptyCache()
     local start = settledBytes()
     local function serve()
       local layer, x = LAYERS['Winograd tiles']()

@@ -271,6 +271,7 @@ describe('built circuits', function()
   end)
 
   it('keep no circuit for a rate of dropout that has gone', function()
+    support.emptyCache()
     local regions, x = rat(200), gann.randn(2, 200)
     local layered = helpers.randomStack(spn.Normal { in_features = 200, multiplicity = 2 }, 2):float()
     local function heldAfter(first, last)

@@ -59,6 +59,12 @@ function support.settledBytes()
   return gann.memoryInUse()
 end
 
+--- A cached block may serve a request of half its size, so what earlier tests freed would change the bytes in use.
+function support.emptyCache()
+  support.settledBytes()
+  require('gann.core').trim_cache()
+end
+
 --- A copy of x that lies in memory in a random order of axes, often with gaps and an odd offset.
 function support.scattered(x)
   local order, sizes = {}, {}
