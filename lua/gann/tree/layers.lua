@@ -90,7 +90,7 @@ end
 
 function Embedding:compute(trees)
   self:buildFor(trees)
-  local tokens = trees.tokens or trees:size() == 0 and gann.LongTensor(0):to(nil, self.weight:device())
+  local tokens = trees:size() == 0 and gann.LongTensor(0):to(nil, self.weight:device()) or trees.tokens
   local rows = self.weight:index(1, errors.check(tokens, 'tree.Embedding: the nodes have no token'))
   return trees:withFeatures(trees.features:size(2) == 0 and rows or gann.cat({ rows, trees.features }, 2))
 end
