@@ -15,19 +15,13 @@ local function requestsOf(program, input)
 end
 
 local cold = 0
-local function warmRequests(program, input)
+local function count(name, program, input)
   collectgarbage()
   core.trim_cache()
-  local first = requestsOf(program, input)
+  cold = cold + math.min(requestsOf(program, input), 1)
   requestsOf(program, input) -- replaces the blocks that the first call's packed weights took
-  return requestsOf(program, input) + requestsOf(program, input), first
-end
-
--- The count is the whole process's, so the requests are the program's only if they come again from an empty cache.
-local function count(name, program, input)
-  local warm, first = warmRequests(program, input)
-  cold = cold + math.min(first, 1)
-  if warm > 0 and warmRequests(program, input) > 0 then print(name, warm) end
+  local warm = requestsOf(program, input) + requestsOf(program, input)
+  if warm > 0 then print(name, warm) end
 end
 
 gann.setNumThreads(tonumber(arg[1]))
