@@ -69,6 +69,15 @@ local function sweep(seeds, dtypes, tolerance, setup)
 end
 
 describe('the tuned tensor kernels', function()
+  it("put an image's few channels last", function()
+    for channels = 2, 5 do
+      support.assertTunedMatchesPlain(function()
+        local x = gann.randn(2, channels, 7, 5 + channels):permute(1, 3, 4, 2)
+        return { x:contiguous(), x:double():contiguous() }
+      end, 0, channels)
+    end
+  end)
+
   it('copy, convert and fill in any layout', function()
     sweep(60, DTYPES, 0, function(shape, dtype)
       local x, other = randomView(shape, dtype, withSpecialValues, true), pick(DTYPES)

@@ -69,9 +69,32 @@ GANN_INLINE void transpose_tile(plane p, int64_t row, int64_t column, int64_t ro
   }
 }
 
+// Transposes whole vectors of rows into a dense target of 3 or 4 `columns`, such as an image's
+// colours. Returns the number of rows done.
+GANN_INLINE int64_t interleave(plane p, int columns) {
+  const int64_t done = p.rows / LANES * LANES;
+  for (int64_t row = 0; row < done; row += LANES) {
+    vec v[4] = {0};
+    VEC_UNROLLED for (int64_t i = 0; i < columns; i++) v[i] =
+        vec_load((const real *)(p.from + i * p.from_step) + row);
+    VEC_UNROLLED for (int k = 0; k < columns; k++) {
+#define PLACE (k * LANES + lane)
+      vec front = VEC_SHUFFLE(vec_mask, v[0], v[1], PLACE / columns + PLACE % columns % 2 * LANES);
+      vec back = VEC_SHUFFLE(vec_mask, v[2], v[3], PLACE / columns + PLACE % columns % 2 * LANES);
+      vec_store((real *)p.to + row * columns + (int64_t)k * LANES,
+                VEC_SHUFFLE(vec_mask, front, back, lane + PLACE % columns / 2 * LANES));
+#undef PLACE
+    }
+  }
+  return done;
+}
+
 // For a target with contiguous rows and a source with contiguous columns.
 static void transpose(plane p) {
-  for (int64_t row = 0; row < p.rows; row += LANES) {
+  int64_t row = 0;
+  if (p.columns == 3 && p.to_stride == 3 * p.item_size) row = interleave(p, 3);
+  if (p.columns == 4 && p.to_stride == 4 * p.item_size) row = interleave(p, 4);
+  for (; row < p.rows; row += LANES) {
     int64_t column = 0;
     for (; row + LANES <= p.rows && column + LANES <= p.columns; column += LANES)
       transpose_tile(p, row, column, LANES, LANES);

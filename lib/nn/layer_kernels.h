@@ -26,6 +26,7 @@ typedef struct gann_pool_window {
 typedef struct gann_pool_call {
   gann_pool_kind kind;
   gann_slide rows, columns;
+  int blades; // stacked in the samples; a hint for sharing them among threads, or 0
 } gann_pool_call;
 
 GANN_FORMULA bool gann_pool_selects(gann_pool_kind kind) {

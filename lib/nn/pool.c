@@ -43,8 +43,10 @@ static gann_status pool(const gann_call *call) {
   if (gann_numel(&image) == 0) return GANN_OK;
   if (plan->call.kind == GANN_POOL_MODULUS)
     GANN_TRY(gann_modulus(&keys, &image, plan->blades, true));
-  return GANN_RUN(image.device, gann_pool_kernel, &result, gann_or_null(call->workspace),
-                  &plan->call, &image, gann_or_null(&keys));
+  gann_pool_call windows = plan->call;
+  windows.blades = plan->blades;
+  return GANN_RUN(image.device, gann_pool_kernel, &result, gann_or_null(call->workspace), &windows,
+                  &image, gann_or_null(&keys));
 }
 
 // Once its winners are known, a pool is a linear map: an average, or `pick`. That map and its
@@ -207,7 +209,8 @@ static gann_status pool_volume(gann_tensor *out, const gann_tensor *x, const gan
   const int64_t *in = volume.shape.sizes,
                 *windows = plan->shape.sizes + sliding_axis(pooling, DEPTH);
   int64_t samples = in[0], channels = in[4], cells = windows[ROWS] * windows[COLUMNS];
-  gann_pool_call across = {plan->call.kind, depth, {.extent = cells, .size = 1, .stride = 1}};
+  gann_pool_call across = {plan->call.kind, depth,
+                           .columns = {.extent = cells, .size = 1, .stride = 1}};
   GANN_TRY(pool_as(&planes, &volume, GANN_SHAPE(samples * in[1], in[2], in[3], channels),
                    plan->call, windows[ROWS], windows[COLUMNS], plan->blades));
   GANN_TRY(pool_as(&result, &planes, GANN_SHAPE(samples, in[1], cells, channels), across,

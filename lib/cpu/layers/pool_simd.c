@@ -135,15 +135,22 @@ static pool_images images_of(const gann_pool_call *call, const gann_tensor *smal
                        .large = gann_data(large)};
 }
 
+static void pool_rows(const pool_images *images, int64_t rows, int64_t part, int64_t parts) {
+  for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; row++)
+    pool_row(images, row / images->small_height, row % images->small_height);
+}
+
+// A thread takes the same rows of each blade, as it does in a convolution.
 static gann_status forward(const gann_tensor *out, const gann_tensor *winners,
                            const gann_pool_call *call, const gann_tensor *x,
                            const gann_tensor *keys) {
   pool_images images = images_of(call, out, winners, x);
   images.keys = keys ? gann_data(keys) : NULL;
   images.key_samples = keys ? keys->shape.sizes[0] : 0;
-  int64_t height = images.small_height, rows = out->shape.sizes[0] * height;
-  GANN_PARALLEL_FOR(gann_threads_for(gann_numel(x)), row, rows,
-                    pool_row(&images, row / height, row % height));
+  int64_t rows = out->shape.sizes[0] * images.small_height, blades = gann_max(call->blades, 1);
+  int threads = gann_threads_for(gann_numel(x));
+  GANN_PARALLEL_FOR(threads, n, threads * blades,
+                    pool_rows(&images, rows, n % blades * threads + n / blades, threads * blades));
   return GANN_OK;
 }
 

@@ -25,9 +25,12 @@ GANN_INLINE vec sum_each(vec v[LANES]) {
   return v[0];
 }
 
+enum { AHEAD = 4096 / sizeof(real) }; // rows are read out of order, which defeats the prefetcher
+
 GANN_INLINE void add_products(vec sums[LANES], const real *x, int64_t inputs, vec weight,
                               int64_t lanes) {
   VEC_UNROLLED for (int64_t i = 0; i < LANES; i++, x += inputs) {
+    __builtin_prefetch(x + AHEAD);
     sums[i] += weight * vec_load_up_to(x, lanes);
   }
 }

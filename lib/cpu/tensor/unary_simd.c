@@ -74,12 +74,14 @@ GANN_INLINE vec look_up(const gann_pieces *table, int count, vec x) {
 // f(x) for f(-x) = 1 - f(x), from the table of f(-s).
 GANN_INLINE vec look_up_step(const gann_pieces *table, vec x) {
   vec tail = look_up(table, GANN_PIECE_TERMS, x);
-  return vec_select(x > 0, 1 - tail, tail);
+  return _mm512_mask_sub_ps(tail, _mm512_cmp_ps_mask(x, (vec){0}, _CMP_GT_OQ), vec_splat(1), tail);
 }
 
 // Below this, the normal distribution is too steep for the tables to keep its last digits.
 #define WITH_FAR_TAIL(x, near, far)                                                                \
-  (__builtin_expect(vec_any((x) < -4.375F), false) ? vec_select((x) < -4.375F, far, near) : (near))
+  (__builtin_expect(_mm512_cmp_ps_mask(x, vec_splat(-4.375F), _CMP_LT_OQ), 0)                      \
+       ? vec_select((x) < -4.375F, far, near)                                                      \
+       : (near))
 
 GANN_INLINE vec gelu(vec x) {
   vec near = x * look_up_step(&gann_normal_tail_pieces, x);
