@@ -312,6 +312,14 @@ describe('the passes', function()
       (assertCompiles(trained(nn.gModule({ input }, { y }), 3, 6, 6), 3, 6, 6)))
   end)
 
+  it('give a convolution the two parts of a cat along its channels', function()
+    local first, second = nn.SpatialConvolution(16, 32, 1, 1), nn.SpatialConvolution(48, 16, 3, 3)
+    local function rise(x) return nn.ReLU()(second(gann.cat(first(x), x, 2))) end
+    assert.equal('conv; conv, joined input, relu', (assertCompiles(rise, 16, 9, 10)))
+    assert.equal('cat; conv', (assertCompiles(function(x) return first(gann.cat(x, x, 3)) end, 16, 2, 3)))
+    assert.equal('cat; conv', (assertCompiles(function(x) return second(gann.cat({ x, x, x }, 2)) end, 16, 3, 3)))
+  end)
+
   it('leave a norm whose channels are not the outputs of the product', function()
     local model = nn.Sequential(nn.Linear(3, 4), upstride.type0.BatchNormalization(), nn.ReLU())
     assert.equal('dense; batch_norm', (assertCompiles(trained(model, 4, 3), 4, 3)))

@@ -81,3 +81,56 @@ describe('steps after a product', function()
     refuses({ { core.C.GANN_SOFTPLUS, 0 } }, nil, 'beta cannot be 0')
   end)
 end)
+
+describe('an input joined to that of a convolution', function()
+  local function product(layer, x, joined)
+    local fusion = steps.fusion({ slope = 0.25 })
+    fusion.joined = joined
+    return layer:product(x, fusion)
+  end
+
+  local function draw(seed)
+    math.randomseed(seed)
+    local random, layers = math.random, ({ upstride.type0, upstride.type1, upstride.type2 })[seed % 3 + 1]
+    local function channels() return random(4) > 1 and 16 * random(2) or random(20) end
+    local options = { padding = 'same', strides = random(4) == 1 and 2 or 1 }
+    local batch, height, width = layers.algebra.size * random(2), random(12, 20), random(12, 20)
+    return layers.Conv2D(random(12, 33), random(3), options), gann.randn(batch, channels(), height, width),
+      gann.randn(batch, channels(), height, width)
+  end
+
+  it('gives the values of gann.cat, with or without a no-data value in it', function()
+    for seed = 1, 18 do
+      local layer, x, joined = draw(seed)
+      if seed % 2 == 0 then joined[{ 1, 1, 5, 6 }] = -9999 end
+      layer(gann.cat(x, joined, 2))
+      local expected = support.with({ kernels = 'plain' }, gann.noGrad, product, layer, gann.cat(x, joined, 2))
+      for i, level in ipairs(select(2, gann.getKernels())) do
+        local actual = support.with({ kernels = level, threads = (seed + i) % 3 + 1 }, gann.noGrad, product, layer, x, joined)
+        assert.is_true(gann.cdiv(actual - expected, gann.abs(expected):cmax(1)):abs():max():item() < 5e-5)
+      end
+    end
+  end)
+
+  it('gets its gradient', function()
+    local layer, x, joined = draw(1)
+    local whole = gann.cat(x, joined, 2):requiresGrad()
+    layer(whole)
+    product(layer, whole):sum():backward()
+    product(layer, x, joined:requiresGrad()):sum():backward()
+    support.assertClose(whole:grad():narrow(2, x:size(2) + 1, joined:size(2)), joined:grad(), 1e-5)
+  end)
+
+  it('is refused if it does not fit, and by other products', function()
+    local layer, dense, x = upstride.type0.Conv2D(4, 1), upstride.type0.Dense(4), gann.ones(1, 16, 3, 3)
+    layer(gann.ones(1, 32, 3, 3))
+    dense(x)
+    local function refuses(module, joined, ...)
+      support.assertRaises(function() gann.noGrad(product, module, x, joined) end, ...)
+    end
+    refuses(layer, gann.ones(1, 16, 3, 4), 'cannot join')
+    refuses(layer, x:double(), 'float64')
+    refuses(layer, gann.ones(1, 17, 3, 3), '33 channels')
+    refuses(dense, x, 'cannot take a joined input')
+  end)
+end)

@@ -1,5 +1,6 @@
 -- gann.setPrecision on the CPU.
 local gann = require 'gann'
+local nn = require 'gann.nn'
 local support = require 'tests.support'
 local upstride = require 'gann.upstride'
 
@@ -41,6 +42,7 @@ local CASES = {
   ['deep tiles'] = { upstride.type0, 'Conv2D', { 64, 3, SAME }, { 2, 600, 12, 12 } },
   ['quaternion tiles'] = { upstride.type2, 'Conv2D', { 64, 3, SAME }, { 2, 64, 12, 12 } },
   ['tiles in Cl(3,0)'] = { upstride.type3, 'Conv2D', { 64, 3, SAME }, { 1, 64, 12, 12 } },
+  ['small tiles'] = { upstride.type0, 'Conv2D', { 200, 3, SAME }, { 4, 200, 6, 6 } },
   ['paired windows'] = { upstride.type3, 'Conv2D', { 16, 3, { strides = 2 } }, { 4, 8, 19, 19 } },
   ['tiles of a 5x5 kernel'] = { upstride.type1, 'Conv2D', { 64, 5, SAME }, { 2, 64, 10, 10 } },
   ['a halved kernel'] = { upstride.type0, 'Conv2D', { 64, 7, SAME }, { 2, 32, 16, 16 } },
@@ -76,6 +78,15 @@ describe('gann.setPrecision', function()
     for _, input in ipairs { x * 1e-25, x * 1e25, gann.cmul(x, uneven) } do
       local exact, actual = pass(layer, input, seed), inBf16(pass, layer, input, seed)
       assert.is_true(distance(actual.y[1], exact.y[1]) < 5e-3 and distance(actual.weight, exact.weight) < 5e-3)
+    end
+  end)
+
+  it('gives no gradient to the blades that a real output does not read', function()
+    local layers = upstride.layers(upstride.Algebra { signature = { 1, 0, 1 } })
+    for _, size in ipairs { 1, 3 } do
+      local model, x = nn.Sequential(layers.Conv2D(64, size), layers.Upstride2TF()), gann.randn(4 * 3, 64, 14, 14)
+      local exact = support.passThrough(model, x).gradInput
+      assert.is_true(distance(inBf16(support.passThrough, model, x).gradInput, exact) < 1e-2)
     end
   end)
 

@@ -10,8 +10,9 @@
 #include "ops/formulas.h"
 
 // The inputs are x, the weight and y's gradient, by role, with none for the role of the result. A
-// convolution has its bias in y's place, and then an operand or none for each step.
-enum { BIAS = GANN_ROLE_Y, OPERANDS = GANN_ROLES };
+// convolution has its bias in y's place, then its joined input, and an operand or none for each
+// step.
+enum { BIAS = GANN_ROLE_Y, JOINED = GANN_ROLES, OPERANDS };
 
 typedef struct contraction {
   gann_convolution conv; // `conv.steps` is NULL: see with_steps
@@ -64,6 +65,7 @@ static gann_status convolve(const gann_call *call) {
     steps[n].result = gann_data(call->outputs[c->outputs[n + 1]]);
   }
   gann_convolution conv = with_steps(c, steps, count);
+  conv.joined = inputs[JOINED];
   conv.kept = call->node ? call->workspace : NULL;
   GANN_TRY(gann_run_convolution(call->outputs[c->outputs[0]], &conv, inputs[GANN_ROLE_X],
                                 inputs[GANN_ROLE_W], inputs[BIAS]));
@@ -230,7 +232,7 @@ gann_status gann_contract(gann_tensor *out, const gann_shape *shape, const gann_
                           gann_role role, const gann_tensor *const factors[GANN_ROLES]) {
   contraction c = {.conv = *conv, .shape = *shape, .role = role};
   c.conv.steps = NULL;
-  const gann_tensor *inputs[] = {factors[0], factors[1], factors[2]};
+  const gann_tensor *inputs[] = {factors[0], factors[1], factors[2], NULL};
   inputs[role] = NULL;
   return apply(out, &c, inputs);
 }
@@ -239,7 +241,8 @@ gann_status gann_convolve_with_steps(gann_tensor *out, const gann_linear_call *c
                                      const gann_step *steps, int step_count) {
   contraction c = {.conv = call->conv, .shape = call->shape, .role = GANN_ROLE_Y};
   c.conv.step_count = step_count;
-  const gann_tensor *inputs[OPERANDS + GANN_MAX_CONV_STEPS] = {call->x, call->weight, call->bias};
+  const gann_tensor *inputs[OPERANDS + GANN_MAX_CONV_STEPS] = {call->x, call->weight, call->bias,
+                                                               call->joined};
   for (int n = 0; n < step_count; n++) {
     c.steps[n] = (gann_conv_step){.kind = steps[n].kind,
                                   .function = {steps[n].op, steps[n].alpha, steps[n].beta}};

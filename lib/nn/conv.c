@@ -13,12 +13,15 @@ static const int64_t MAX_STEP = 1 << 24, MAX_CELLS = 1LL << 36;
 // convolution, `conv` and `axes` describe the convolution that takes the result back to x.
 typedef struct conv_call {
   gann_linear_call linear;
-  gann_tensor images; // x as (N B, ..., channels)
+  gann_tensor images, joined; // x, and any input joined to it, as (N B, ..., channels)
   const gann_conv_options *options;
   gann_conv_axis axes[GANN_MAX_SPATIAL_AXES];
 } conv_call;
 
-static void end_call(conv_call *call) { gann_release(&call->images); }
+static void end_call(conv_call *call) {
+  gann_release(&call->images);
+  gann_release(&call->joined);
+}
 
 static bool within(int64_t value, int64_t least, int64_t most) {
   return value >= least && value <= most;
@@ -90,7 +93,7 @@ static gann_status begin_conv(conv_call *call) {
                                      options->padding[a][0]};
   }
 
-  int64_t channels = call->images.shape.sizes[axes + 1];
+  int64_t channels = call->images.shape.sizes[axes + 1] + conv->joined_inputs;
   int64_t per_group = conv->adjoint ? conv->outputs : conv->inputs;
   GANN_CHECK(channels % options->groups == 0 && channels / options->groups == per_group,
              "%s: the input is %s, with %" PRId64 " channels %s, but the weight is %s and takes "
@@ -190,12 +193,48 @@ static gann_status repeat_channels(gann_tensor *images, gann_convolution *conv) 
   return gann_reshape(images, &repeated, &shape);
 }
 
+// Whether the kernels can read x and the joined input where they lie.
+static bool reads_apart(const conv_call *call, int axis) {
+  const gann_tensor *x = call->linear.x, *joined = call->linear.joined;
+  const gann_conv_options *options = call->options;
+  if (options->axes > 2 || options->groups != 1 || options->padding_mode != GANN_PAD_ZEROS ||
+      x->shape.ndim != options->axes + 2 || gann_numel(x) == 0 || gann_numel(joined) == 0)
+    return false;
+  gann_shape expected = x->shape;
+  expected.sizes[axis] = joined->shape.sizes[axis];
+  return gann_same_shape(&joined->shape, &expected) && joined->dtype == x->dtype &&
+         joined->device == x->device && gann_infers_on_cpu(&call->linear);
+}
+
+// Leaves the joined input to the kernels, or else makes x the `whole` of the two.
+static gann_status join(gann_tensor *whole, conv_call *call, const gann_tensor *joined) {
+  const gann_conv_options *options = call->options;
+  GANN_TRY(check_options(call->linear.op, options));
+  GANN_CHECK(joined->storage, "%s: the joined input is not a tensor", call->linear.op);
+  int axis = options->channels_last ? options->axes + 1 : 1;
+  call->linear.joined = joined;
+  if (reads_apart(call, axis)) {
+    call->linear.conv.joined_inputs = joined->shape.sizes[axis];
+    call->linear.joined = &call->joined;
+    return gann_to_channels_last(&call->joined, joined, options->channels_last);
+  }
+  GANN_TRY(gann_cat(whole, GANN_LIST(call->linear.x, joined), 2, axis));
+  call->linear.x = whole;
+  call->linear.joined = NULL;
+  return GANN_OK;
+}
+
 gann_status gann_conv(gann_tensor *out, const gann_algebra *algebra, const gann_tensor *x,
                       const gann_tensor *weight, const gann_tensor *bias_or_null,
                       const gann_conv_options *options, const gann_linear_fusion *fusion_or_null) {
   __attribute__((cleanup(end_call))) conv_call call = {.options = options};
-  GANN_TRY(gann_begin_linear(&call.linear, "convolution", algebra, x, weight, bias_or_null,
-                             fusion_or_null));
+  GANN_AUTO gann_tensor whole = {0};
+  gann_linear_fusion fusion = fusion_or_null ? *fusion_or_null : (gann_linear_fusion){0};
+  const gann_tensor *joined = fusion.joined;
+  fusion.joined = NULL;
+  GANN_TRY(
+      gann_begin_linear(&call.linear, "convolution", algebra, x, weight, bias_or_null, &fusion));
+  if (joined) GANN_TRY(join(&whole, &call, joined));
   GANN_TRY(begin_conv(&call));
   for (int a = 0; a < options->axes; a++) GANN_TRY(size_output(&call, a));
   GANN_TRY(extend_input(&call));
@@ -204,13 +243,22 @@ gann_status gann_conv(gann_tensor *out, const gann_algebra *algebra, const gann_
   return gann_convolve(out, &call.linear);
 }
 
-// images (N B, ..., channels) + bias (N, channels).
-static gann_status add_bias(gann_tensor *images, const gann_tensor *bias, int blades) {
+// Adds the call's bias (N, channels) to its product (N B, ..., channels).
+static gann_status add_bias(gann_tensor *images, const gann_linear_call *call) {
   gann_shape shape = images->shape;
+  int blades = call->conv.algebra->blades;
   int64_t channels = shape.sizes[shape.ndim - 1], cells = gann_numel(images) / blades / channels;
   GANN_AUTO gann_tensor stacked = {0}, offsets = {0}, sum = {0};
   GANN_TRY(gann_reshape(&stacked, images, GANN_SHAPE(blades, cells, channels)));
-  GANN_TRY(gann_reshape(&offsets, bias, GANN_SHAPE(blades, 1, channels)));
+  GANN_TRY(gann_reshape(&offsets, call->bias, GANN_SHAPE(blades, 1, channels)));
+  if (gann_infers_on_cpu(call)) { // a blade at a time, so each thread keeps the cells that it wrote
+    for (int blade = 0; blade < blades; blade++) {
+      gann_tensor plane = gann_borrow_narrowed(&stacked, 0, blade, 1);
+      gann_tensor offset = gann_borrow_narrowed(&offsets, 0, blade, 1);
+      GANN_TRY(gann_binary_in_place(&plane, GANN_ADD, &offset, 1));
+    }
+    return GANN_OK;
+  }
   GANN_TRY(gann_add(&sum, &stacked, &offsets));
   gann_release(images);
   return gann_reshape(images, &sum, &shape);
@@ -234,6 +282,6 @@ gann_status gann_conv_transpose(gann_tensor *out, const gann_algebra *algebra, c
   GANN_AUTO gann_tensor result = {0};
   GANN_TRY(gann_contract(&result, &call.linear.shape, conv, GANN_ROLE_X,
                          GANN_LIST(NULL, weight, &call.images)));
-  if (bias_or_null) GANN_TRY(add_bias(&result, bias_or_null, algebra->blades));
+  if (bias_or_null) GANN_TRY(add_bias(&result, &call.linear));
   return gann_finish_linear(out, &call.linear, &result, 0);
 }

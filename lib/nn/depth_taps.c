@@ -1,9 +1,11 @@
-// Runs the linear kernels, and where they decline a 3-D convolution, runs it as a 2-D one.
+// Runs the linear kernels, and what they decline in another form: a joined input as one tensor, and
+// a 3-D convolution as a 2-D one.
 //
 // Each output plane becomes an image of the batch, whose channels hold the input planes that its
 // depth taps read. Unfolding makes that input, and folding, its transpose, adds its gradient up:
 //   planes    (samples, depth.input, cells and groups, inputs)
 //   unfolded  (samples, depth.output, cells and groups, depth.taps, inputs)
+#include "core/op.h"
 #include "gann/ops.h"
 #include "nn/linear.h"
 
@@ -78,10 +80,23 @@ static gann_tensor taps_first(const gann_convolution *conv, const gann_tensor *w
   return view;
 }
 
+static gann_status run_joined(const gann_tensor *y, const gann_convolution *conv,
+                              const gann_tensor *x, const gann_tensor *weight,
+                              const gann_tensor *bias_or_null) {
+  GANN_AUTO gann_tensor strided = {0}, input = {0};
+  GANN_TRY(gann_cat(&strided, GANN_LIST(x, conv->joined), 2, x->shape.ndim - 1));
+  GANN_TRY(gann_packed(&input, &strided));
+  gann_convolution whole = *conv;
+  whole.joined = NULL;
+  return gann_run_convolution(y, &whole, &input, weight, bias_or_null);
+}
+
 gann_status gann_run_convolution(const gann_tensor *y, const gann_convolution *conv,
                                  const gann_tensor *x, const gann_tensor *weight,
                                  const gann_tensor *bias_or_null) {
   gann_status status = GANN_RUN(y->device, gann_convolve_kernel, y, conv, x, weight, bias_or_null);
+  if (status == GANN_UNSUPPORTED && conv->joined)
+    return run_joined(y, conv, x, weight, bias_or_null);
   if (status != GANN_UNSUPPORTED || !gann_has_depth(conv)) return status;
   GANN_AUTO gann_tensor input = {0}, filters = {0};
   gann_tensor reordered = taps_first(conv, weight);

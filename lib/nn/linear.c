@@ -34,6 +34,7 @@ gann_status gann_begin_linear(gann_linear_call *call, const char *op, const gann
   const gann_linear_fusion *fusion = fusion_or_null ? fusion_or_null : &NO_FUSION;
   gann_conv_axis single = gann_single_cell();
   *call = (gann_linear_call){.op = op, .x = x, .weight = weight, .bias = bias_or_null};
+  GANN_CHECK(!fusion->joined, "%s: cannot take a joined input", op);
   call->conv = (gann_convolution){.algebra = algebra,
                                   .x_blades = fusion->real_input ? 1 : algebra->blades,
                                   .y_blades = fusion->real_output ? 1 : algebra->blades,
@@ -92,12 +93,12 @@ static gann_status check_affine(const gann_linear_call *call, const gann_tensor 
                           GANN_SHAPE(blades, mixes ? blades + 1 : 2, channels));
 }
 
-// The kernels take no gradient through an affine step.
-static bool takes_affine(const gann_linear_call *call) {
-  const gann_tensor *inputs[3 + GANN_MAX_CONV_STEPS] = {call->x, call->weight, call->bias};
+bool gann_infers_on_cpu(const gann_linear_call *call) {
+  const gann_tensor *inputs[4 + GANN_MAX_CONV_STEPS] = {call->x, call->weight, call->bias,
+                                                        call->joined};
   for (int n = 0; n < call->step_count; n++)
-    if (call->steps[n].kind != GANN_STEP_ACTIVATE) inputs[3 + n] = call->steps[n].operand;
-  return call->x->device == GANN_CPU && !gann_will_record(inputs, 3 + call->step_count);
+    if (call->steps[n].kind != GANN_STEP_ACTIVATE) inputs[4 + n] = call->steps[n].operand;
+  return call->x->device == GANN_CPU && !gann_will_record(inputs, 4 + call->step_count);
 }
 
 // An affine step as other operations, on y in the caller's order.
@@ -131,7 +132,7 @@ static gann_status convolve_from(gann_tensor *out, const gann_linear_call *call,
   for (; count < call->step_count && call->steps[count].kind != GANN_STEP_ADD; count++) {
     fused[count] = call->steps[count];
     if (fused[count].kind != GANN_STEP_AFFINE) continue;
-    if (!takes_affine(call)) break;
+    if (!gann_infers_on_cpu(call)) break;
     GANN_TRY(check_affine(call, fused[count].operand, call->conv.groups * call->conv.outputs));
   }
   GANN_AUTO gann_tensor operand = {0}, y = {0};

@@ -8,6 +8,7 @@ typedef struct gann_linear_call {
   const char *op;                       // for messages
   gann_convolution conv;                // without steps
   const gann_tensor *x, *weight, *bias; // in the kernels' order of axes, with any strides
+  const gann_tensor *joined;            // likewise, or NULL: see gann_convolution
   gann_shape shape;                     // of the result, likewise
   bool channels_first; // the caller sees the result, and gives the steps' operands, in that order
   gann_step steps[GANN_MAX_CONV_STEPS];
@@ -24,6 +25,10 @@ gann_status gann_begin_linear(gann_linear_call *call, const char *op, const gann
 // The `axes` sizes of one blade of the weight.
 gann_status gann_weight_sizes(const int64_t **sizes, const gann_linear_call *call, int axes);
 gann_status gann_check_bias(const gann_linear_call *call, int64_t outputs);
+
+// Whether the call runs on the CPU and records no gradient. Only then do the kernels take an affine
+// step or a joined input.
+bool gann_infers_on_cpu(const gann_linear_call *call);
 
 // Runs and records a checked call, with as many of its steps in the kernel as that can take.
 gann_status gann_convolve(gann_tensor *out, const gann_linear_call *call);

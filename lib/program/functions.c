@@ -75,7 +75,8 @@ static const gann_type STEP =
 TYPE(FUSION, const OWNER *, POINTER, .optional = true,
      .item = STRUCT(OWNER, FIELD(real_input, &FLAG), FIELD(real_output, &FLAG),
                     FIELD(rectify, &FLAG), FIELD(negative_slope, &NUMBER),
-                    FIELD(after, ARRAY(&STEP, gann_step, GANN_MAX_STEPS))));
+                    FIELD(after, ARRAY(&STEP, gann_step, GANN_MAX_STEPS)),
+                    FIELD(joined, &OPTIONAL)));
 #undef OWNER
 #define OWNER gann_conv_options
 typedef int64_t margins[2];

@@ -107,14 +107,18 @@ static const gann_linear_kernels *forward_path_within(double cycles, const gann_
   return best;
 }
 
-// Also writes a pointwise convolution as a dense layer, whose cells are all alike.
+// Writes a pointwise convolution as a dense layer, whose cells are all alike.
+static void flatten_pointwise(gann_convolution *conv) {
+  if (gann_is_depthwise(conv) || !gann_is_pointwise(&conv->rows) ||
+      !gann_is_pointwise(&conv->columns))
+    return;
+  conv->batch = gann_output_cells(conv);
+  conv->rows = conv->columns = gann_single_cell();
+}
+
 static const gann_linear_kernels *choose(gann_convolution *conv, factors f) {
   int64_t width = gann_max(conv->inputs, conv->outputs);
-  if (!gann_is_depthwise(conv) && gann_is_pointwise(&conv->rows) &&
-      gann_is_pointwise(&conv->columns)) {
-    conv->batch = gann_output_cells(conv);
-    conv->rows = conv->columns = gann_single_cell();
-  }
+  flatten_pointwise(conv);
   if (pays_to_pair(conv)) return &GANN_VARIANT(gann_paired_linear);
   if (pays_to_fold(conv) &&
       (!lacks_terms(conv, conv->x_blades * conv->y_blades) || are_finite(f))) {
@@ -199,9 +203,21 @@ static gann_status widen(gann_tensor *wide, const gann_convolution *merged, int6
   return GANN_VARIANT(gann_packed_weight)(wide, weight, &how, &how);
 }
 
+// The engine alone reads a joined input, in whole vectors.
+static gann_status convolve_joined(const gann_tensor *y, gann_convolution conv,
+                                   const gann_tensor *x, const gann_tensor *weight,
+                                   const gann_tensor *bias_or_null) {
+  flatten_pointwise(&conv);
+  if (conv.inputs % LANES != 0 || conv.joined_inputs % LANES != 0 || pays_to_pair(&conv) ||
+      pays_to_fold(&conv) || least_cycles(&conv) < gann_plan_cycles(&conv, MACHINE))
+    return GANN_UNSUPPORTED;
+  return GANN_VARIANT(gann_scheme_linear).convolve(y, &conv, x, weight, bias_or_null);
+}
+
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
+  if (conv->joined) return convolve_joined(y, *conv, x, weight, bias_or_null);
   if (gann_has_depth(conv)) {
     if (!takes_volume(conv)) return GANN_UNSUPPORTED;
     return VARIANT_FOR(gann_scheme_linear, gann_max(conv->inputs, conv->outputs))

@@ -160,7 +160,7 @@ static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
   GANN_TRY(GANN_VARIANT(gann_packed_weight)(&weights, weight, &(packing){make_weights, conv, {0}},
                                             conv));
   int64_t work = (int64_t)cycles(conv, NULL);
-  int threads = gann_threads_for(work);
+  int threads = gann_conv_threads(conv, (double)work);
   job j = {conv,
            gann_data(x),
            gann_data(&weights),

@@ -52,10 +52,10 @@ extern const tiling GANN_VARIANT(gann_window_tiling), GANN_VARIANT(gann_winograd
 
 // Winograd's transform of weights, from (taps, length) to the points, `point_stride` apart, and its
 // transpose. The length is in whole vectors.
-void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const real *taps,
-                                       int64_t length, int64_t kernel_size);
-void GANN_VARIANT(gann_points_to_taps)(real *taps, const real *points, int64_t point_stride,
-                                       int64_t length, int64_t kernel_size);
+void GANN_VARIANT(gann_taps_to_points)(const gann_plan *plan, real *points, int64_t point_stride,
+                                       const real *taps, int64_t length);
+void GANN_VARIANT(gann_points_to_taps)(const gann_plan *plan, real *taps, const real *points,
+                                       int64_t point_stride, int64_t length);
 
 // Mix blades into forms, and forms into blades. Each is a run of `length` elements in whole
 // vectors, a stride after the one before.
@@ -85,15 +85,26 @@ gann_status GANN_VARIANT(gann_pack_weights)(gann_tensor *out, const gann_plan *p
 // The transposed step, from the ranges' sums, each of which is laid out as `plan->weights`.
 gann_status GANN_VARIANT(gann_unpack_weights)(real *weight, const gann_plan *plan, real *sums);
 
+// Rounding a small form is one long chain of steps, so several are rounded before any is used.
+enum { MOST_ROUNDED_AT_ONCE = 8 };
+
+// The elements that a rounded form may take, with its scales.
+static inline int64_t rounded_size(const tile_rows *rows) {
+  return rows->blade_stride + rows->stride;
+}
+
 // A block of tiles in one slice, between its transforms.
 typedef struct block {
   const gann_plan *plan;
   tile_rows x, y;
   real *x_spare, *y_spare;     // rows for one slot's mixes, with the blades' strides
-  real *x_rounded, *y_rounded; // and for one form in 16 bits
-  real *weight_forms;          // NULL if only the weight's gradient is wanted
-  real *weight_sums;           // NULL if that is not
-  bool first;                  // the sums are still to be set
+  real *x_rounded, *y_rounded; // and for `rounded_at_once` forms in 16 bits
+  int rounded_at_once;
+  real *weight_forms; // NULL if only the weight's gradient is wanted
+  real *weight_sums;  // NULL if that is not
+  matrix_sum *sums;   // room to list the products of one slot
+  matrix_term *terms;
+  bool first; // the weight's sums are still to be set
   lookahead *ahead;
   int64_t ahead_bytes; // of the images, to prefetch during the products
 } block;

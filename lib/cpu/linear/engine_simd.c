@@ -18,7 +18,7 @@ typedef struct job {
   const gann_plan *plan;
   const tiling *tiling;
   const gann_tensor *weight;
-  const real *x;
+  const real *x, *joined;
   real *y;
   ending end;
   output_gradient gradient;
@@ -41,7 +41,7 @@ typedef struct worker {
   report report;
 } worker;
 
-enum { LINE = 64 / sizeof(real) };
+enum { LINE = 64 / sizeof(real), ROUNDED_BYTES = 64 << 10 };
 
 // Arrays that are a round number of cache lines apart crowd into the same cache sets.
 static tile_rows lay_out_rows(gann_span tiles, int64_t count, int64_t vectors, int blades) {
@@ -83,24 +83,34 @@ static bool take_buffers(worker *w) {
   const gann_plan *plan = w->job->plan;
   const gann_plan_role *x = &plan->roles[GANN_ROLE_X], *y = &plan->roles[GANN_ROLE_Y];
   block *b = &w->block;
-  int64_t rows = lay_out_block(w, (gann_span){0, plan->block}), total = 0;
-  bool rounds = plan->factors != GANN_EXACT;
+  int64_t rows = lay_out_block(w, (gann_span){0, plan->block});
+  int64_t fit =
+      ROUNDED_BYTES / ((rounded_size(&b->x) + rounded_size(&b->y)) * (int64_t)sizeof(real));
+  b->rounded_at_once =
+      plan->factors == GANN_EXACT ? 0 : (int)gann_max(1, gann_min(fit, MOST_ROUNDED_AT_ONCE));
+  int64_t lists = (plan->backward ? 2 : 1) * plan->conv->depth.taps;
+  int64_t most_forms = gann_max(gann_max(x->forms, y->forms), plan->roles[GANN_ROLE_W].forms);
   const struct {
-    real **buffer;
-    int64_t size;
+    void *buffer; // the address of a pointer
+    int64_t count, item_size;
   } regions[] = {
-      {&b->x_spare, x->spare_rows * b->x.blade_stride},
-      {&b->y_spare, y->spare_rows * b->y.blade_stride},
-      {&b->x_rounded, rounds ? b->x.blade_stride + b->x.stride : 0},
-      {&b->y_rounded, rounds ? b->y.blade_stride + b->y.stride : 0},
-      {&w->bias_sums, gann_round_up(bias_size(plan), LINE)},
-      {&w->rows, rows},
+      {&b->sums, lists * (most_forms + plan->scheme->product_count), sizeof(matrix_sum)},
+      {&b->terms, lists * plan->scheme->product_count, sizeof(matrix_term)},
+      {&b->x_spare, x->spare_rows * b->x.blade_stride, sizeof(real)},
+      {&b->y_spare, y->spare_rows * b->y.blade_stride, sizeof(real)},
+      {&b->x_rounded, b->rounded_at_once * rounded_size(&b->x), sizeof(real)},
+      {&b->y_rounded, b->rounded_at_once * rounded_size(&b->y), sizeof(real)},
+      {&w->bias_sums, bias_size(plan), sizeof(real)},
+      {&w->rows, rows, sizeof(real)},
   };
-  const size_t count = sizeof regions / sizeof *regions;
-  for (size_t n = 0; n < count; n++) total += regions[n].size;
-  real *next = gann_begin_scratch(total * (int64_t)sizeof(real));
-  for (size_t n = 0; next && n < count; next += regions[n++].size) *regions[n].buffer = next;
-  return next != NULL;
+  enum { COUNT = sizeof regions / sizeof *regions };
+  int64_t starts[COUNT + 1] = {0};
+  for (int n = 0; n < COUNT; n++)
+    starts[n + 1] = starts[n] + gann_round_up(regions[n].count * regions[n].item_size, 64);
+  char *scratch = gann_begin_scratch(starts[COUNT]);
+  for (int n = 0; scratch && n < COUNT; n++)
+    memcpy(regions[n].buffer, &(char *){scratch + starts[n]}, sizeof scratch);
+  return scratch != NULL;
 }
 
 // Queues a prefetch of the elements of a tensor that some tiles touch, estimated as an even share
@@ -118,10 +128,9 @@ static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann
   // Lines that another task writes to are best left in its cache.
   bool shared = plan->shares > 1 && (conv->groups > 1 || (role == GANN_ROLE_X) == plan->backward);
   if (!data_or_null || tiles.first >= tiles.end || gann_has_depth(conv) || shared) return;
-  int64_t size = role == GANN_ROLE_X
-                     ? conv->batch * conv->rows.input * conv->columns.input * conv->inputs
-                     : gann_output_cells(conv) * conv->outputs;
-  size *= conv->groups;
+  int64_t inputs = data_or_null == w->job->joined ? conv->joined_inputs : gann_own_inputs(conv);
+  int64_t size = role == GANN_ROLE_X ? conv->batch * conv->rows.input * conv->columns.input * inputs
+                                     : gann_output_cells(conv) * conv->groups * conv->outputs;
   double per_tile = (double)size / (double)plan->tiles;
   int64_t first = (int64_t)(per_tile * (double)tiles.first);
   int64_t end = (int64_t)(per_tile * (double)tiles.end);
@@ -149,11 +158,31 @@ static gann_span begin_block(worker *w, int64_t first) {
   look_ahead(w, j->end.residual, GANN_ROLE_Y, written);
   look_ahead(w, j->y, GANN_ROLE_Y, written);
   look_ahead(w, j->grad_x, GANN_ROLE_X, written);
+  look_ahead(w, j->joined, GANN_ROLE_X, read);
   look_ahead(w, j->x, GANN_ROLE_X, read);
   look_ahead(w, j->gradient.grad, GANN_ROLE_Y, read);
   look_ahead(w, j->gradient.y, GANN_ROLE_Y, read);
   w->block.ahead_bytes /= w->slices.end - w->slices.first;
   return (gann_span){first, first + count};
+}
+
+// Reads a tensor that holds the `count` channels of the input from `first` on.
+static magnitude read_channels(const worker *w, const real *data, int64_t first, int64_t count) {
+  gann_convolution images = *w->job->images;
+  gann_plan plan = *w->job->plan;
+  tile_rows rows = w->block.x;
+  images.inputs = plan.x.channels = plan.x.width = count;
+  plan.images = &images;
+  rows.data += first / LANES * rows.stride;
+  return w->job->tiling->read_input(&plan, &rows, data);
+}
+
+static magnitude read_input(const worker *w) {
+  const job *j = w->job;
+  if (!j->joined) return j->tiling->read_input(j->plan, &w->block.x, j->x);
+  int64_t own = gann_own_inputs(j->images);
+  magnitude peak = read_channels(w, j->x, 0, own);
+  return (magnitude)gann_max(peak, read_channels(w, j->joined, own, j->images->joined_inputs));
 }
 
 static void begin_slice(worker *w, int64_t slice) {
@@ -166,9 +195,7 @@ static void begin_slice(worker *w, int64_t slice) {
   if (j->weight_sums)
     b->weight_sums =
         j->weight_sums + w->range * plan->weights.size + slice * plan->weights.slice_stride;
-  if (j->x)
-    w->report.x_peak =
-        (magnitude)gann_max(w->report.x_peak, j->tiling->read_input(plan, &b->x, j->x));
+  if (j->x) w->report.x_peak = (magnitude)gann_max(w->report.x_peak, read_input(w));
 }
 
 static void run_forward(worker *w) {
@@ -365,6 +392,7 @@ gann_status GANN_VARIANT(gann_run_engine)(const gann_tensor *y, const gann_convo
   job j = {conv,
            images,
            .x = gann_data(x),
+           .joined = gann_data_or_null(images->joined),
            .weight = weight,
            .y = gann_data(y),
            .end = ending_of(images, gann_data(y), gann_data_or_null(bias_or_null))};

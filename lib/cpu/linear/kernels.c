@@ -9,6 +9,7 @@ static const gann_linear_kernels *path_for(gann_dtype dtype) {
 static gann_status convolve(const gann_tensor *y, const gann_convolution *conv,
                             const gann_tensor *x, const gann_tensor *weight,
                             const gann_tensor *bias_or_null) {
+  if (conv->joined && gann_kernel_level() == GANN_PLAIN) return GANN_UNSUPPORTED;
   return path_for(y->dtype)->convolve(y, conv, x, weight, bias_or_null);
 }
 

@@ -33,9 +33,26 @@ typedef struct lookahead {
   int64_t step; // bytes, for two steps along the depth
 } lookahead;
 
+// A matrix for each slot, `step` elements apart.
+typedef struct matrix_series {
+  real *first;
+  int64_t step;
+} matrix_series;
+
+static inline real *matrix_at(matrix_series series, int64_t slot) {
+  return series.first + slot * series.step;
+}
+
 typedef struct matrix_term {
-  const real *a, *b;
+  matrix_series a, b;
 } matrix_term;
+
+typedef struct matrix_sum {
+  matrix_series c;
+  const matrix_term *terms;
+  int term_count;
+  bool accumulates; // adds to C
+} matrix_sum;
 
 // C (rows, vectors * LANES) = the sum over some terms of A (rows, depth) B (depth, vectors *
 // LANES).
@@ -61,9 +78,10 @@ static inline int64_t prefetches_per_panel(const matrix_product *p) {
                          (p->vectors == 1 ? 2 : 1));
 }
 
-// 16-bit factors take one term.
-void GANN_VARIANT(gann_multiply_matrices)(const matrix_product *p, real *c,
-                                          const matrix_term *terms, int count, bool accumulate);
+// Computes `count` sums in one slot. With 16-bit factors, each has at most one term.
+typedef void matrix_kernel(const matrix_product *p, const matrix_sum *sums, int count,
+                           int64_t slot);
+matrix_kernel *GANN_VARIANT(gann_matrix_kernel)(const matrix_product *p);
 
 static inline bool may_round_factors(void) {
 #if HAS_ROUNDED_PRODUCTS

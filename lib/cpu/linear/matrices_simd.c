@@ -12,6 +12,7 @@ enum {
 typedef struct tile_kind {
   gann_factors factors;
   bool transposes;
+  bool small; // the product is one panel, and its depth is one part, in whole vectors
   int rows, vectors;
 } tile_kind;
 
@@ -24,8 +25,8 @@ typedef struct fetches {
 // A part of the depth, in one panel.
 typedef struct panel {
   const matrix_product *p;
-  const matrix_term *terms;
-  int term_count;
+  const matrix_sum *sum;
+  int64_t slot;
   bool accumulate;
   real *c;
   int64_t b_offset, first, depth;
@@ -88,9 +89,10 @@ GANN_INLINE int64_t row_offset(tile_kind t, const matrix_product *p, int64_t row
 
 GANN_INLINE void scale_sums(tile_kind t, vec sums[][PANEL], const panel *s, int64_t row) {
   const matrix_product *p = s->p;
-  const real *b_scales = s->terms->b + s->b_offset + p->depth * LANES;
-  const real *a_scales = s->terms->a + (t.transposes ? row_offset(t, p, row) + p->depth * LANES
-                                                     : p->depth / LANES * p->a_stride + row);
+  const real *a = matrix_at(s->sum->terms->a, s->slot), *b = matrix_at(s->sum->terms->b, s->slot);
+  const real *b_scales = b + s->b_offset + p->depth * LANES;
+  const real *a_scales = a + (t.transposes ? row_offset(t, p, row) + p->depth * LANES
+                                           : p->depth / LANES * p->a_stride + row);
   GANN_UNROLL for (int i = 0; i < t.rows; i++) {
     GANN_UNROLL for (int v = 0; v < t.vectors; v++) {
       sums[i][v] = __builtin_convertvector((vec_mask)sums[i][v], vec) * a_scales[i] *
@@ -106,19 +108,22 @@ GANN_INLINE void multiply_tile(tile_kind t, const panel *s, int64_t row, fetches
   GANN_UNROLL for (int i = 0; i < t.rows; i++) {
     GANN_UNROLL for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
   }
-  for (const matrix_term *term = s->terms; term < s->terms + s->term_count; term++) {
-    const real *a = term->a + row_offset(t, p, row), *b = term->b + s->b_offset + s->first * LANES;
+  for (const matrix_term *term = s->sum->terms, *end = term + s->sum->term_count; term < end;
+       term++) {
+    const real *a = matrix_at(term->a, s->slot) + row_offset(t, p, row);
+    const real *b = matrix_at(term->b, s->slot) + s->b_offset + s->first * LANES;
     if (t.transposes) {
       add_steps(t, sums, a + s->first * LANES, b, b_stride, s->depth, f);
       continue;
     }
     a += s->first / LANES * a_stride;
     for (int64_t k = 0, left = s->vectors_left; k < s->depth; k += LANES, a += a_stride) {
-      add_steps(t, sums, a, b + k * LANES, b_stride, left == 1 ? p->last_lanes : LANES, f);
+      add_steps(t, sums, a, b + k * LANES, b_stride, !t.small && left == 1 ? p->last_lanes : LANES,
+                f);
       left = left == 1 ? p->segment_vectors : left - 1;
     }
   }
-  if (t.factors == GANN_INT16) scale_sums(t, sums, s, row);
+  if (t.factors == GANN_INT16 && s->sum->term_count > 0) scale_sums(t, sums, s, row);
   real *c = s->c + row * LANES;
   if (s->accumulate) {
     GANN_UNROLL for (int64_t i = 0; i < t.rows; i++) {
@@ -164,16 +169,24 @@ GANN_INLINE void multiply_panel(tile_kind t, int vectors, const panel *s, fetche
   multiply_tiles(t, grain, s, row, end, f);
 }
 
-GANN_INLINE void multiply(tile_kind t, const matrix_product *p, real *c, const matrix_term *terms,
-                          int count, bool accumulate) {
+GANN_INLINE fetches first_fetches(tile_kind t, const panel *s) {
+  const real *stream = t.transposes || s->sum->term_count == 0
+                           ? s->c
+                           : matrix_at(s->sum->terms->b, s->slot) + s->b_offset;
+  return (fetches){.stream = (const char *)stream + s->p->stream_lead,
+                   .stream_step = s->p->stream_step};
+}
+
+GANN_INLINE void multiply_sum(tile_kind t, const matrix_product *p, const matrix_sum *sum,
+                              int64_t slot) {
   for (int64_t v = 0; v < p->vectors; v += PANEL) {
     int64_t vectors = gann_min(PANEL, p->vectors - v);
-    panel s = {p, terms, count, .c = c + v * p->c_stride, .b_offset = v * p->b_stride};
-    const char *stream = (const char *)(t.transposes ? s.c : terms->b + s.b_offset);
-    fetches f = {.stream = stream + p->stream_lead, .stream_step = p->stream_step};
+    panel s = {p, sum, slot, .c = matrix_at(sum->c, slot) + v * p->c_stride,
+               .b_offset = v * p->b_stride};
+    fetches f = first_fetches(t, &s);
     for (; s.first < p->depth; s.first += MAX_DEPTH) {
       s.depth = gann_min(MAX_DEPTH, p->depth - s.first);
-      s.accumulate = accumulate || s.first > 0;
+      s.accumulate = sum->accumulates || s.first > 0;
       s.vectors_left = p->segment_vectors;
       if (!t.transposes && s.first > 0) s.vectors_left -= s.first / LANES % p->segment_vectors;
       if (vectors == PANEL)
@@ -186,30 +199,49 @@ GANN_INLINE void multiply(tile_kind t, const matrix_product *p, real *c, const m
   }
 }
 
+// A narrow layer's products take about a hundred cycles each, so they skip the outer loops.
+GANN_INLINE void multiply_small(gann_factors factors, int vectors, const matrix_product *product,
+                                const matrix_sum *sums, int count, int64_t slot) {
+  const matrix_product p = *product; // which the stores cannot change
+  const tile_kind t = {factors, .small = true};
+  for (const matrix_sum *sum = sums; sum < sums + count; sum++) {
+    panel s = {&p, sum, slot, sum->accumulates, .c = matrix_at(sum->c, slot), .depth = p.depth};
+    fetches f = first_fetches(t, &s);
+    multiply_panel(t, vectors, &s, &f);
+  }
+}
+
 #define DEFINE_PRODUCT(name, factors, transposes)                                                  \
-  __attribute__((noinline)) static void name(const matrix_product *p, real *c,                     \
-                                             const matrix_term *terms, int count, bool adds) {     \
-    multiply((tile_kind){factors, transposes, 0, 0}, p, c, terms, count, adds);                    \
+  static void name(const matrix_product *p, const matrix_sum *sums, int count, int64_t slot) {     \
+    for (int n = 0; n < count; n++)                                                                \
+      multiply_sum((tile_kind){factors, transposes, .small = false}, p, sums + n, slot);           \
+  }
+
+#define DEFINE_SMALL_PRODUCT(name, factors, vectors)                                               \
+  static void name(const matrix_product *p, const matrix_sum *sums, int count, int64_t slot) {     \
+    multiply_small(factors, vectors, p, sums, count, slot);                                        \
   }
 
 DEFINE_PRODUCT(exact, GANN_EXACT, false)
 DEFINE_PRODUCT(exact_transposed, GANN_EXACT, true)
+DEFINE_SMALL_PRODUCT(exact_vector, GANN_EXACT, 1)
+DEFINE_SMALL_PRODUCT(exact_panel, GANN_EXACT, PANEL)
 #if HAS_ROUNDED_PRODUCTS
 DEFINE_PRODUCT(bfloat16, GANN_BFLOAT16, false)
 DEFINE_PRODUCT(bfloat16_transposed, GANN_BFLOAT16, true)
 DEFINE_PRODUCT(int16, GANN_INT16, false)
 DEFINE_PRODUCT(int16_transposed, GANN_INT16, true)
+DEFINE_SMALL_PRODUCT(int16_panel, GANN_INT16, PANEL)
 #endif
 
-void GANN_VARIANT(gann_multiply_matrices)(const matrix_product *p, real *c,
-                                          const matrix_term *terms, int count, bool accumulate) {
-  static __typeof__(exact) *const PRODUCTS[][2] = {
-    {exact, exact_transposed},
+matrix_kernel *GANN_VARIANT(gann_matrix_kernel)(const matrix_product *p) {
+  bool small = !p->transposes && p->depth <= MAX_DEPTH && p->last_lanes == LANES;
 #if HAS_ROUNDED_PRODUCTS
-    {bfloat16, bfloat16_transposed},
-    {int16, int16_transposed},
+  if (p->factors == GANN_BFLOAT16) return p->transposes ? bfloat16_transposed : bfloat16;
+  if (p->factors == GANN_INT16 && small && p->vectors == PANEL) return int16_panel;
+  if (p->factors == GANN_INT16) return p->transposes ? int16_transposed : int16;
 #endif
-  };
-  PRODUCTS[HAS_ROUNDED_PRODUCTS ? p->factors : GANN_EXACT][p->transposes](p, c, terms, count,
-                                                                          accumulate);
+  if (small && p->vectors == 1) return exact_vector;
+  if (small && p->vectors == PANEL) return exact_panel;
+  return p->transposes ? exact_transposed : exact;
 }

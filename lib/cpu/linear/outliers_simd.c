@@ -67,45 +67,72 @@ static bool stands_clear(const histogram *h) {
   return false;
 }
 
-// Looks at runs that the golden ratio spreads over the tensor, in step with no axis.
-static bool looks_ordinary(const real *data, int64_t size, int top) {
+// A factor of a convolution: one tensor, or x and its joined input.
+typedef struct factor {
+  struct part {
+    const real *data; // (blades, batch, size)
+    int64_t size;
+  } parts[2];
+  int count, blades;
+  int64_t batch;
+} factor;
+
+// Looks at runs that the golden ratio spreads over each tensor, in step with no axis.
+static bool looks_ordinary(const factor *f, int top) {
   histogram h = {.top = top};
-  int64_t runs = gann_ceil_div(size, RUN);
-  int64_t starts[PROBES], count = gann_min(PROBES, runs);
-  for (uint32_t probe = 0; probe < count; probe++) {
-    starts[probe] = RUN * (int64_t)((double)runs * 0x1p-32 * (probe * 0x9E3779B9U));
-    __builtin_prefetch(data + starts[probe]);
+  for (const struct part *part = f->parts; part < f->parts + f->count; part++) {
+    int64_t size = f->blades * f->batch * part->size, runs = gann_ceil_div(size, RUN);
+    int64_t starts[PROBES], count = gann_min(PROBES, runs);
+    for (uint32_t probe = 0; probe < count; probe++) {
+      starts[probe] = RUN * (int64_t)((double)runs * 0x1p-32 * (probe * 0x9E3779B9U));
+      __builtin_prefetch(part->data + starts[probe]);
+    }
+    for (int probe = 0; probe < count; probe++)
+      count_run(&h, part->data + starts[probe], size - starts[probe]);
   }
-  for (int probe = 0; probe < count; probe++)
-    count_run(&h, data + starts[probe], size - starts[probe]);
   return top < LARGE && h.nonzero > 0 && !stands_clear(&h);
 }
 
-static bool sample_has_outlier(const real *sample, int64_t size, int blades, int64_t blade_stride) {
-  histogram h = {.top = exponent_of(GANN_VARIANT(gann_peak)(sample, blades, blade_stride, size))};
-  for (int blade = 0; blade < blades; blade++, sample += blade_stride) {
-    for (int64_t i = 0; i < size; i += RUN) count_run(&h, sample + i, size - i);
+static bool sample_has_outlier(const factor *f, int64_t sample) {
+  histogram h = {0};
+  for (const struct part *part = f->parts; part < f->parts + f->count; part++) {
+    magnitude peak = GANN_VARIANT(gann_peak)(part->data + sample * part->size, f->blades,
+                                             f->batch * part->size, part->size);
+    h.top = (int)gann_max(h.top, exponent_of(peak));
+  }
+  for (const struct part *part = f->parts; part < f->parts + f->count; part++) {
+    for (int blade = 0; blade < f->blades; blade++) {
+      const real *row = part->data + (blade * f->batch + sample) * part->size;
+      for (int64_t i = 0; i < part->size; i += RUN) count_run(&h, row + i, part->size - i);
+    }
   }
   return stands_clear(&h);
 }
 
+static factor factor_of(const gann_convolution *conv, gann_role role, const real *data) {
+  if (role == GANN_ROLE_Y) {
+    int64_t size = gann_output_cells(conv) / conv->batch * conv->groups * conv->outputs;
+    return (factor){{{data, size}}, 1, conv->y_blades, conv->batch};
+  }
+  int64_t cells = conv->depth.input * conv->rows.input * conv->columns.input;
+  return (factor){{{data, cells * gann_own_inputs(conv)},
+                   {gann_data_or_null(conv->joined), cells * conv->joined_inputs}},
+                  conv->joined ? 2 : 1,
+                  conv->x_blades,
+                  conv->batch};
+}
+
 bool GANN_VARIANT(gann_has_outlier)(const gann_convolution *conv, gann_role role, const real *data,
                                     magnitude peak) {
-  bool is_x = role == GANN_ROLE_X;
-  int blades = is_x ? conv->x_blades : conv->y_blades;
-  int64_t size =
-      conv->groups *
-      (is_x ? conv->depth.input * conv->rows.input * conv->columns.input * conv->inputs
-            : conv->depth.output * conv->rows.output * conv->columns.output * conv->outputs);
-  int64_t blade_size = conv->batch * size;
+  const factor f = factor_of(conv, role, data);
   if (exponent_of(peak) >= VAST) return true;
-  if (peak == 0 || looks_ordinary(data, blades * blade_size, exponent_of(peak))) return false;
+  if (peak == 0 || looks_ordinary(&f, exponent_of(peak))) return false;
 
   // No shortcut mixes samples, so they may differ in scale.
   int found = 0;
-  GANN_PARALLEL_FOR(gann_threads_for(blades * blade_size), sample, conv->batch,
-                    (void)(__atomic_load_n(&found, __ATOMIC_RELAXED) ||
-                           (sample_has_outlier(data + sample * size, size, blades, blade_size) &&
-                            __atomic_or_fetch(&found, 1, __ATOMIC_RELAXED))));
+  GANN_PARALLEL_FOR(
+      gann_threads_for(f.blades * f.batch * f.parts[0].size), sample, f.batch,
+      (void)(__atomic_load_n(&found, __ATOMIC_RELAXED) ||
+             (sample_has_outlier(&f, sample) && __atomic_or_fetch(&found, 1, __ATOMIC_RELAXED))));
   return found;
 }

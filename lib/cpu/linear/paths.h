@@ -68,6 +68,13 @@ static inline int64_t gann_output_cells(const gann_convolution *conv) {
   return conv->batch * conv->depth.output * conv->rows.output * conv->columns.output;
 }
 
+// A layer on images starts threads sooner than a dense one. Its neighbours are likely to use them,
+// and so to leave their parts of the images in each core's cache.
+static inline int gann_conv_threads(const gann_convolution *conv, double cycles) {
+  double work = conv->rows.input * conv->columns.input > 1 ? 3 * cycles : cycles;
+  return gann_threads_for((int64_t)(work < 1e15 ? work : 1e15));
+}
+
 typedef struct gann_span {
   int64_t first, end;
 } gann_span;
@@ -86,6 +93,11 @@ static inline gann_span gann_clip(int64_t start, int64_t step, int64_t count, ga
   while (inside.first < count && start + inside.first * step < bounds.first) inside.first++;
   while (inside.end > inside.first && start + (inside.end - 1) * step >= bounds.end) inside.end--;
   return inside;
+}
+
+// The channels of a cell that x itself holds.
+static inline int64_t gann_own_inputs(const gann_convolution *conv) {
+  return conv->groups * conv->inputs - (conv->joined ? conv->joined_inputs : 0);
 }
 
 static inline void *gann_data_or_null(const gann_tensor *x) { return x ? gann_data(x) : NULL; }

@@ -23,10 +23,11 @@ static int64_t tiles_along(const gann_conv_axis *axis, int64_t tile_size) {
   return axis->output / period * axis->dilation + gann_min(axis->output % period, axis->dilation);
 }
 
-static void cut_tiles(gann_plan *plan, bool winograd) {
+// A Winograd tile reads a square of x with `span` cells a side, each of which gives one point. A
+// span of 0 stands for windows.
+static void cut_tiles(gann_plan *plan, int64_t span) {
   const gann_convolution *conv = plan->conv;
-  plan->winograd = winograd;
-  int64_t span = gann_winograd_span(conv->rows.taps);
+  const bool winograd = plan->winograd = span > 0;
   plan->tile_size = winograd ? span + 1 - conv->rows.taps : 1;
   plan->tile_span[0] = winograd ? span : conv->rows.taps;
   plan->tile_span[1] = winograd ? span : conv->columns.taps;
@@ -109,11 +110,12 @@ static double choose_method(gann_plan *plan, bool direct, gann_plan_machine mach
   const gann_scheme *schemes[] = {gann_conv_table_scheme(plan->conv), gann_conv_scheme(plan->conv)};
   const gann_scheme *best_scheme = schemes[0];
   int scheme_count = direct || schemes[1] == schemes[0] ? 1 : 2;
-  bool best_winograd = false;
+  // The span of 4 takes more products, but suits few tiles: its weights are under half the size.
+  int64_t taps = plan->conv->rows.taps, spans[] = {0, taps == 2 ? 5 : 6, 4}, best_span = 0;
+  int span_count = direct || !gann_suits_winograd(plan->conv) ? 1 : taps == 3 ? 3 : 2;
   double least = INFINITY;
-  for (int winograd = gann_has_depth(plan->conv);
-       winograd <= (!direct && gann_suits_winograd(plan->conv)); winograd++) {
-    cut_tiles(plan, winograd);
+  for (int s = gann_has_depth(plan->conv); s < span_count; s++) {
+    cut_tiles(plan, spans[s]);
     cut_channels(plan, 1, machine);
     for (int n = 0; n < scheme_count; n++) {
       plan->scheme = schemes[n];
@@ -121,12 +123,12 @@ static double choose_method(gann_plan *plan, bool direct, gann_plan_machine mach
       if (cycles >= least) continue;
       least = cycles;
       best_scheme = schemes[n];
-      best_winograd = winograd;
+      best_span = spans[s];
     }
   }
   plan->scheme = best_scheme;
-  plan->shortcuts = best_winograd || best_scheme != schemes[0];
-  cut_tiles(plan, best_winograd);
+  plan->shortcuts = best_span > 0 || best_scheme != schemes[0];
+  cut_tiles(plan, best_span);
   return least;
 }
 
@@ -214,7 +216,7 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
   plan->backward = grads_or_null != NULL;
   double cycles = choose_method(plan, direct, machine);
   GANN_TRY(gann_read_scheme(plan->roles, &plan->tables, plan->scheme, plan->conv->adjoint));
-  plan->threads = gann_threads_for((int64_t)(cycles < 1e15 ? cycles : 1e15));
+  plan->threads = gann_conv_threads(conv, cycles);
   // Overlapping windows add to the same cells of x's gradient, so an image has one owner.
   bool overlaps = grads_or_null && grads_or_null->x && !gann_windows_pave(plan);
   plan->unit = overlaps ? plan->tiles / conv->batch : 1;

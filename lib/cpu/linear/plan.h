@@ -18,9 +18,6 @@
 #include "cpu/linear/mixes.h"
 #include "cpu/linear/paths.h"
 
-// The side of the square of x that a Winograd tile reads. Each of its cells gives one point.
-static inline int gann_winograd_span(int64_t taps) { return taps == 2 ? 5 : 6; }
-
 // What the factors of the matrix products are rounded to. Winograd's transforms would enlarge
 // bfloat16's errors too much, so their points are rounded to scaled integers.
 typedef enum gann_factors { GANN_EXACT, GANN_BFLOAT16, GANN_INT16 } gann_factors;

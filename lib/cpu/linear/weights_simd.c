@@ -72,8 +72,8 @@ static void pack_square(const piece *p, const int64_t rows[LANES], real *forms) 
   if (mixed.data != blades.data) GANN_VARIANT(gann_spread)(role, mixed, blades, size);
   for (int64_t form = 0; plan->winograd && form < role->forms; form++) {
     GANN_VARIANT(gann_taps_to_points)
-    (forms + form * plan->weights.form_stride, plan->weights.slot_stride, mixed.data + form * size,
-     SQUARE, plan->conv->rows.taps);
+    (plan, forms + form * plan->weights.form_stride, plan->weights.slot_stride,
+     mixed.data + form * size, SQUARE);
   }
 }
 
@@ -104,7 +104,7 @@ static void unpack_square(const piece *p, const int64_t rows[LANES], const real 
                sums + form * plan->weights.form_stride);
     if (!plan->winograd) continue;
     GANN_VARIANT(gann_points_to_taps)
-    (mixed + form * size, points, SQUARE + LANES, SQUARE, plan->conv->rows.taps);
+    (plan, mixed + form * size, points, SQUARE + LANES, SQUARE);
   }
   if (role->mixed)
     GANN_VARIANT(gann_collect)(role, (blocked){p->blades, size}, (blocked){mixed, size}, size);
@@ -228,7 +228,7 @@ gann_status GANN_VARIANT(gann_pack_weights)(gann_tensor *out, const gann_plan *p
   packing how = {
       make_forms,
       plan->conv,
-      {plan->backward + 2 * plan->winograd, by_table, plan->factors, plan->cuts, plan->x.segments}};
+      {plan->backward + 2 * plan->slots, by_table, plan->factors, plan->cuts, plan->x.segments}};
   return GANN_VARIANT(gann_packed_weight)(out, weight, &how, plan);
 }
 

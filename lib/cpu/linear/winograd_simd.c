@@ -1,10 +1,11 @@
 // The tiling by Winograd's F(4x4, 3x3), F(3x3, 4x4) and F(2x2, 5x5), with 36 products for a 6x6
-// square, and by F(4x4, 2x2), with 25 for a 5x5 one.
+// square; by F(4x4, 2x2), with 25 for a 5x5 one; and by F(2x2, 3x3), with 16 for a 4x4 one.
 //
 // Along one axis, sum_ik grad_i w_k x_(i+k) pairs x with the coefficients of the product of two
 // polynomials, grad and w. That product is fixed by its values at six points: 0, +-A, +-B and
 // infinity. So w and grad are evaluated there, and x is paired with Lagrange's polynomials.
-// A product of one degree less needs no point at infinity, which gives the `span` of 5.
+// A product of one degree less needs no point at infinity, which gives the `span` of 5, and one
+// of two degrees less does without +-B, which gives that of 4.
 #include "cpu/linear/engine.h"
 
 enum { MAX_SPAN = 6 };
@@ -17,6 +18,13 @@ enum { MAX_SPAN = 6 };
 
 // Pairs six cells with Lagrange's polynomials, whose denominators are left to the weights.
 GANN_INLINE void cells_to_points(vec p[MAX_SPAN], const vec x[MAX_SPAN], int span) {
+  if (span == 4) {
+    p[0] = x[2] - AA * x[0];
+    p[1] = x[2] + A * x[1];
+    p[2] = x[2] - A * x[1];
+    p[3] = x[3] - AA * x[1];
+    return;
+  }
   vec even_a = x[4] - BB * x[2], odd_a = x[3] - BB * x[1];
   vec even_b = x[4] - AA * x[2], odd_b = x[3] - AA * x[1];
   p[0] = x[4] - (AA + BB) * x[2] + AA * BB * x[0];
@@ -30,6 +38,13 @@ GANN_INLINE void cells_to_points(vec p[MAX_SPAN], const vec x[MAX_SPAN], int spa
 // The transpose of cells_to_points.
 GANN_INLINE void points_to_cells(vec x[MAX_SPAN], const vec p[MAX_SPAN], int span) {
   vec even_a = p[1] + p[2], odd_a = A * (p[1] - p[2]);
+  if (span == 4) {
+    x[0] = -AA * p[0];
+    x[1] = odd_a - AA * p[3];
+    x[2] = p[0] + even_a;
+    x[3] = p[3];
+    return;
+  }
   vec even_b = p[3] + p[4], odd_b = B * (p[3] - p[4]);
   x[0] = AA * BB * p[0];
   x[1] = -BB * odd_a - AA * odd_b;
@@ -43,7 +58,7 @@ GANN_INLINE void points_to_cells(vec x[MAX_SPAN], const vec p[MAX_SPAN], int spa
 }
 
 // The values at the points of the polynomial with `count` coefficients, from 2 to 5.
-GANN_INLINE void evaluate(vec p[MAX_SPAN], const vec c[MAX_SPAN], int count) {
+GANN_INLINE void evaluate(vec p[MAX_SPAN], const vec c[MAX_SPAN], int count, int span) {
   GANN_UNROLL for (int pair = 0; pair < 2; pair++) {
     real point = pair ? B : A, square = point * point;
     vec even = c[0], odd = c[1];
@@ -53,40 +68,51 @@ GANN_INLINE void evaluate(vec p[MAX_SPAN], const vec c[MAX_SPAN], int count) {
     p[2 * pair + 2] = even - point * odd;
   }
   p[0] = c[0];
-  p[5] = c[count - 1];
+  if (span != 5) p[span - 1] = c[count - 1];
 }
 
 // The transpose of evaluate.
 GANN_INLINE void moments(vec c[MAX_SPAN], const vec p[MAX_SPAN], int count, int span) {
-  vec even_a = p[1] + p[2], odd_a = p[1] - p[2], even_b = p[3] + p[4], odd_b = p[3] - p[4];
-  c[0] = p[0] + even_a + even_b;
-  c[1] = A * odd_a + B * odd_b;
-  c[2] = AA * even_a + BB * even_b;
-  c[3] = A * AA * odd_a + B * BB * odd_b;
-  c[4] = AA * AA * even_a + BB * BB * even_b;
-  if (span > 5) c[count - 1] += p[5];
+  vec even_a = p[1] + p[2], odd_a = p[1] - p[2];
+  c[0] = p[0] + even_a;
+  c[1] = A * odd_a;
+  c[2] = AA * even_a;
+  c[3] = A * AA * odd_a;
+  c[4] = AA * AA * even_a;
+  if (span > 4) {
+    vec even_b = p[3] + p[4], odd_b = p[3] - p[4];
+    c[0] += even_b;
+    c[1] += B * odd_b;
+    c[2] += BB * even_b;
+    c[3] += B * BB * odd_b;
+    c[4] += BB * BB * even_b;
+  }
+  if (span != 5) c[count - 1] += p[span - 1];
 }
 
-GANN_INLINE void divide_by_denominators(vec p[MAX_SPAN]) {
+GANN_INLINE void divide_by_denominators(vec p[MAX_SPAN], int span) {
+  if (span == 4) {
+    GANN_UNROLL for (int i = 0; i < 3; i++) p[i] *= 1 / (i == 0 ? -AA : 2 * AA);
+    return;
+  }
   p[0] *= 1 / (AA * BB);
   GANN_UNROLL for (int i = 1; i < 5; i++) p[i] *= 1 / (2 * (i < 3 ? AA : -BB) * (AA - BB));
 }
 
 GANN_INLINE void transform_taps(real *points, int64_t point_stride, const real *taps,
-                                int64_t length, int size) {
-  const int span = gann_winograd_span(size);
+                                int64_t length, int size, int span) {
   for (int64_t n = 0; n < length; n += LANES) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
     GANN_UNROLL for (int j = 0; j < size; j++) {
       GANN_UNROLL for (int i = 0; i < size; i++) line[i] =
           vec_load(taps + (i * size + j) * length + n);
-      evaluate(half[j], line, size);
-      divide_by_denominators(half[j]);
+      evaluate(half[j], line, size, span);
+      divide_by_denominators(half[j], span);
     }
     GANN_UNROLL for (int i = 0; i < span; i++) {
       GANN_UNROLL for (int j = 0; j < size; j++) line[j] = half[j][i];
-      evaluate(p, line, size);
-      divide_by_denominators(p);
+      evaluate(p, line, size, span);
+      divide_by_denominators(p, span);
       GANN_UNROLL for (int j = 0; j < span; j++)
           vec_store(points + (i * span + j) * point_stride + n, p[j]);
     }
@@ -94,19 +120,18 @@ GANN_INLINE void transform_taps(real *points, int64_t point_stride, const real *
 }
 
 GANN_INLINE void transform_points(real *taps, const real *points, int64_t point_stride,
-                                  int64_t length, int size) {
-  const int span = gann_winograd_span(size);
+                                  int64_t length, int size, int span) {
   for (int64_t n = 0; n < length; n += LANES) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
     GANN_UNROLL for (int i = 0; i < span; i++) {
       GANN_UNROLL for (int j = 0; j < span; j++) p[j] =
           vec_load(points + (i * span + j) * point_stride + n);
-      divide_by_denominators(p);
+      divide_by_denominators(p, span);
       moments(half[i], p, size, span);
     }
     GANN_UNROLL for (int j = 0; j < size; j++) {
       GANN_UNROLL for (int i = 0; i < span; i++) p[i] = half[i][j];
-      divide_by_denominators(p);
+      divide_by_denominators(p, span);
       moments(line, p, size, span);
       GANN_UNROLL for (int i = 0; i < size; i++)
           vec_store(taps + (i * size + j) * length + n, line[i]);
@@ -114,30 +139,22 @@ GANN_INLINE void transform_points(real *taps, const real *points, int64_t point_
   }
 }
 
-void GANN_VARIANT(gann_taps_to_points)(real *points, int64_t point_stride, const real *taps,
-                                       int64_t length, int64_t kernel_size) {
-  if (kernel_size == 2) {
-    transform_taps(points, point_stride, taps, length, 2);
-  } else if (kernel_size == 3) {
-    transform_taps(points, point_stride, taps, length, 3);
-  } else if (kernel_size == 4) {
-    transform_taps(points, point_stride, taps, length, 4);
-  } else {
-    transform_taps(points, point_stride, taps, length, 5);
-  }
+// Calls function(..., taps a side, span) with constants for the plan's.
+#define FOR_KERNEL_OF(plan, function, ...)                                                         \
+  ((plan)->tile_span[0] == 4   ? function(__VA_ARGS__, 3, 4)                                       \
+   : (plan)->tile_span[0] == 5 ? function(__VA_ARGS__, 2, 5)                                       \
+   : (plan)->tile_size == 4    ? function(__VA_ARGS__, 3, 6)                                       \
+   : (plan)->tile_size == 3    ? function(__VA_ARGS__, 4, 6)                                       \
+                               : function(__VA_ARGS__, 5, 6))
+
+void GANN_VARIANT(gann_taps_to_points)(const gann_plan *plan, real *points, int64_t point_stride,
+                                       const real *taps, int64_t length) {
+  FOR_KERNEL_OF(plan, transform_taps, points, point_stride, taps, length);
 }
 
-void GANN_VARIANT(gann_points_to_taps)(real *taps, const real *points, int64_t point_stride,
-                                       int64_t length, int64_t kernel_size) {
-  if (kernel_size == 2) {
-    transform_points(taps, points, point_stride, length, 2);
-  } else if (kernel_size == 3) {
-    transform_points(taps, points, point_stride, length, 3);
-  } else if (kernel_size == 4) {
-    transform_points(taps, points, point_stride, length, 4);
-  } else {
-    transform_points(taps, points, point_stride, length, 5);
-  }
+void GANN_VARIANT(gann_points_to_taps)(const gann_plan *plan, real *taps, const real *points,
+                                       int64_t point_stride, int64_t length) {
+  FOR_KERNEL_OF(plan, transform_points, taps, points, point_stride, length);
 }
 
 typedef enum transfer { READ_INPUT, ADD_TO_INPUT, WRITE_OUTPUT, READ_OUTPUT } transfer;
@@ -207,7 +224,8 @@ GANN_INLINE void write_square(const square *s, int64_t at, const real *points, c
     moments(line, p, size, span);
     GANN_UNROLL for (int i = 0; i < size; i++) half[i][j] = line[i];
   }
-  for (int i = 0; i < size && has(s->rows, i); i++, at += s->row_step) {
+  GANN_UNROLL for (int i = 0; i < size; i++, at += s->row_step) {
+    if (!has(s->rows, i)) break;
     moments(line, half[i], size, span);
     GANN_UNROLL for (int j = 0; j < size; j++) {
       if (!has(s->columns, j)) break;
@@ -231,13 +249,13 @@ GANN_INLINE void read_gradient_square(square *s, int64_t at, real *points, real 
       sum += line[j];
     }
     total += sum;
-    evaluate(half[i], line, size);
+    evaluate(half[i], line, size, span);
   }
   vec_add_to(bias_sums, total, LANES);
   for (int j = 0; j < span; j++, points += s->point_step) {
     GANN_UNROLL for (int i = 0; i < size; i++) line[i] = half[i][j];
-    evaluate(p, line, size);
-    if (j == 3) s->peaks = raise_peaks(s->peaks, p[3]);
+    evaluate(p, line, size, span);
+    if (j == (span == 4 ? 1 : 3)) s->peaks = raise_peaks(s->peaks, p[j]);
     GANN_UNROLL for (int64_t i = 0; i < span; i++)
         vec_store(points + i * span * s->point_step, p[i]);
   }
@@ -358,6 +376,7 @@ GANN_INLINE magnitude move_tiles(const gann_plan *plan, const tile_rows *rows, s
 
 GANN_INLINE magnitude move_input(const gann_plan *plan, const tile_rows *rows, square s,
                                  transfer kind) {
+  if (plan->tile_span[0] == 4) return move_tiles(plan, rows, s, kind, 0, 4);
   if (plan->tile_span[0] == 5) return move_tiles(plan, rows, s, kind, 0, 5);
   return move_tiles(plan, rows, s, kind, 0, 6);
 }
@@ -372,6 +391,7 @@ static void add_to_input(const gann_plan *plan, real *grad_x, const tile_rows *r
 
 GANN_INLINE magnitude move_output(const gann_plan *plan, const tile_rows *rows, square s,
                                   transfer kind) {
+  if (plan->tile_span[0] == 4) return move_tiles(plan, rows, s, kind, 2, 4);
   if (plan->tile_span[0] == 5) return move_tiles(plan, rows, s, kind, 4, 5);
   if (plan->tile_size == 4) return move_tiles(plan, rows, s, kind, 4, 6);
   if (plan->tile_size == 3) return move_tiles(plan, rows, s, kind, 3, 6);

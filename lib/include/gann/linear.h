@@ -56,6 +56,8 @@ typedef struct gann_linear_fusion {
   bool rectify;     // last of all, y is scaled by `negative_slope` where it is not positive
   double negative_slope;
   gann_step after[GANN_MAX_STEPS]; // follow the bias, in this order
+  // For gann_conv alone: its input is x and then this, as gann_cat joins them along the channels.
+  const gann_tensor *joined;
 } gann_linear_fusion;
 
 // x (N B, ..., in), weight (N, out, in) and bias (N, out) give (N B, ..., out).

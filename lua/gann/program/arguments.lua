@@ -33,7 +33,7 @@ local structs = {}
 local function fieldsOf(name)
   if structs[name] ~= nil then return structs[name] end
   local body, fields = library.declarations:match('typedef struct ' .. name .. ' (%b{})'), {}
-  for ctype, declarators in withoutConst(body or ''):gmatch('([%w_]+) ([^;]*);') do
+  for ctype, declarators in withoutConst(body or ''):gmatch('([%w_]+)%s+([^;]*);') do
     for pointer, field, axes in declarators:gmatch('(%*?)([%w_]+)([^,]*)') do
       local lengths = {}
       for length in axes:gmatch('[%w_]+') do lengths[#lengths + 1] = tonumber(length) or C[length] end

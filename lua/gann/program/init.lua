@@ -116,6 +116,7 @@ local function listingOf(program)
   for _, call in ipairs(program.calls) do
     local words, fusion = { call.args.op or call.name }, call.args.fusion or {}
     if fusion.real_input then words[#words + 1] = 'real input' end
+    if fusion.joined then words[#words + 1] = 'joined input' end
     if fusion.real_output then words[#words + 1] = 'real output' end
     for _, step in ipairs(part('products').stepsOf(call)) do words[#words + 1] = part('products').nameOf(step) end
     if not call.results[1].constant then lines[#lines + 1] = '  ' .. table.concat(words, ', ') end

@@ -195,6 +195,16 @@ local function takeStep(call)
     or withStep(call, b, { kind = C.GANN_STEP_ADD, operand = a })
 end
 
+-- A convolution reads the two parts of a cat along its channels where they lie.
+local function takeCat(call)
+  local args = call.args
+  local cat = call.name == 'conv' and args.x.uses == 1 and args.x.call and args.x.call.name == 'cat' and args.x.call.args
+  if not cat or #cat.parts ~= 2 or cat.axis ~= (args.options.channels_last and args.options.axes + 1 or 1) then
+    return nil
+  end
+  return refit(call, call, { joined = cat.parts[2] }, { x = cat.parts[1] })
+end
+
 -- A norm that follows no product still takes a rectifier and a pool.
 local function extendNorm(call)
   local x = call.args.x
@@ -212,10 +222,10 @@ end
 ---@param program program.Program
 function products.dropBlades(program) calls.rewrite(program, dropBlades) end
 
---- Folds norms into products, and gives those their activations and sums.
+--- Folds norms into products, and gives those their activations, sums and joined inputs.
 ---@param program program.Program
 function products.fuse(program)
-  calls.rewrite(program, function(call) return foldNorm(call) or takeStep(call) or extendNorm(call) end)
+  calls.rewrite(program, function(call) return foldNorm(call) or takeStep(call) or takeCat(call) or extendNorm(call) end)
 end
 
 return products
