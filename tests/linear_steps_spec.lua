@@ -106,7 +106,8 @@ describe('an input joined to that of a convolution', function()
       layer(gann.cat(x, joined, 2))
       local expected = support.with({ kernels = 'plain' }, gann.noGrad, product, layer, gann.cat(x, joined, 2))
       for i, level in ipairs(select(2, gann.getKernels())) do
-        local actual = support.with({ kernels = level, threads = (seed + i) % 3 + 1 }, gann.noGrad, product, layer, x, joined)
+        local settings = { kernels = level, threads = (seed + i) % 3 + 1 }
+        local actual = support.with(settings, gann.noGrad, product, layer, x, joined)
         assert.is_true(gann.cdiv(actual - expected, gann.abs(expected):cmax(1)):abs():max():item() < 5e-5)
       end
     end

@@ -197,11 +197,9 @@ end
 
 -- A convolution reads the two parts of a cat along its channels where they lie.
 local function takeCat(call)
-  local args = call.args
-  local cat = call.name == 'conv' and args.x.uses == 1 and args.x.call and args.x.call.name == 'cat' and args.x.call.args
-  if not cat or #cat.parts ~= 2 or cat.axis ~= (args.options.channels_last and args.options.axes + 1 or 1) then
-    return nil
-  end
+  local x, options = call.args.x, call.args.options
+  local cat = call.name == 'conv' and x.uses == 1 and x.call and x.call.name == 'cat' and x.call.args
+  if not cat or #cat.parts ~= 2 or cat.axis ~= (options.channels_last and options.axes + 1 or 1) then return nil end
   return refit(call, call, { joined = cat.parts[2] }, { x = cat.parts[1] })
 end
 
@@ -225,7 +223,9 @@ function products.dropBlades(program) calls.rewrite(program, dropBlades) end
 --- Folds norms into products, and gives those their activations, sums and joined inputs.
 ---@param program program.Program
 function products.fuse(program)
-  calls.rewrite(program, function(call) return foldNorm(call) or takeStep(call) or takeCat(call) or extendNorm(call) end)
+  calls.rewrite(program, function(call)
+    return foldNorm(call) or takeStep(call) or takeCat(call) or extendNorm(call)
+  end)
 end
 
 return products
