@@ -6,7 +6,9 @@ local SCRIPT = [[
 local ffi, core, gann, nn = require 'ffi', require 'gann.core', require 'gann', require 'gann.nn'
 local programs, upstride = require 'tests.programs', require 'gann.upstride'
 ffi.cdef 'int requests_for_memory(void);'
-jit.off() -- each new area of its code costs a malloc
+-- The compiler calls malloc for each new area of code. While off, it still compiles the side exits of its traces.
+jit.off()
+jit.flush()
 
 local function requestsOf(program, input)
   local before = ffi.C.requests_for_memory()
