@@ -281,14 +281,14 @@ GANN_INLINE void run_sample(const job *j, int64_t part, int64_t sample, int n) {
   }
 }
 
-// Flattened, so that the records' formulae are compiled for the usual numbers of blades.
+// Flattened, so that the records' formulae are compiled for each number of blades.
 __attribute__((flatten)) static void run_part(job j, int64_t part) {
   const int64_t batch = j.call.batch;
   for (int64_t sample = batch * part / j.parts; sample < batch * (part + 1) / j.parts; sample++) {
     switch (j.call.blades) {
     case 2: run_sample(&j, part, sample, 2); break;
     case 4: run_sample(&j, part, sample, 4); break;
-    default: run_sample(&j, part, sample, (int)j.call.blades);
+    default: run_sample(&j, part, sample, MOST);
     }
   }
 }
