@@ -52,8 +52,11 @@ need_packages() {
   [ ${#missing[@]} -gt 0 ] || return 0
   if present apt-get && { [ "$(id -u)" = 0 ] || present sudo; }; then
     say "installing ${missing[*]}"
-    apt_get update || true # one stale source need not stop the rest
-    apt_get install -y --no-install-recommends "${missing[@]}" && return
+    (
+      flock 9 # scripts may run side by side
+      apt_get update || true # one stale source need not stop the rest
+      apt_get install -y --no-install-recommends "${missing[@]}"
+    ) 9<"$root/scripts/common.sh" && return
   fi
   say "please install these packages (by their Debian names): ${missing[*]}"
   return 1
