@@ -2,14 +2,8 @@ local gann = require 'gann'
 local nn = require 'gann.nn'
 local support = require 'tests.support'
 
-local assertRaises = support.assertRaises
+local assertRaises, settledBytes = support.assertRaises, support.settledBytes
 local MEGABYTE = 2 ^ 20
-
-local function settledBytes()
-  require('gann.handles').collect()
-  collectgarbage()
-  return gann.memoryInUse()
-end
 
 describe('gann.scope', function()
   it('releases what it made, except what it returns', function()
@@ -37,7 +31,6 @@ describe('gann.scope', function()
     gann.scope(gann.scope, gann.ones, 1000, 1000)
     gann.scope(function() require('gann.handles').keep(gann.ones(1000, 1000)) end)
     coroutine.wrap(gann.scope)(function() coroutine.yield(gann.ones(1000, 1000)) end) -- and is never resumed
-    settledBytes()
     assert.is_true(settledBytes() - before < 10000)
   end)
 

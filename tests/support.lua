@@ -55,7 +55,7 @@ end
 --- The bytes in use once all garbage is gone. Traces hold on to closures, and each finaliser may free more.
 function support.settledBytes()
   jit.flush()
-  for _ = 1, 6 do collectgarbage() end
+  for _ = 1, 6 do require('gann.handles').collect() end
   return gann.memoryInUse()
 end
 

@@ -125,6 +125,16 @@ function check.number(what, value, low, high)
   return value
 end
 
+--- The chance that dropout takes a value: at least 0, and below 1.
+---@param what string
+---@param value any
+---@return number
+function check.rate(what, value)
+  value = check.number(what, value, 0, 1)
+  if value == 1 then check.refuse(what, 'below 1', 1) end
+  return value
+end
+
 --- A whole number, within the bounds if any are given.
 ---@param what string
 ---@param value any

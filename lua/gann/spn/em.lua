@@ -142,8 +142,7 @@ local function readRun(x, given)
   run.onEpoch = chosen.on_epoch and metrics.checkCallable('spn.em: on_epoch', chosen.on_epoch)
   run.competition = chosen.competition and check.number('spn.em: competition', chosen.competition, 0, 1)
   run.smoothing = chosen.smoothing ~= nil and check.number('spn.em: smoothing', chosen.smoothing, 0)
-  run.dropout = chosen.dropout ~= nil and check.number('spn.em: dropout', chosen.dropout, 0, 1)
-  if run.dropout == 1 then check.refuse('spn.em: dropout', 'below 1', 1) end
+  run.dropout = chosen.dropout ~= nil and check.rate('spn.em: dropout', chosen.dropout)
   run.batchSize = chosen.batch_size == math.huge and math.huge
     or check.integer('spn.em: batch_size', chosen.batch_size, 1)
   run.steps = chosen.step and readSteps(chosen.step)

@@ -29,11 +29,7 @@ end
 ---@param chosen table<string, any>
 ---@param name string
 ---@return number
-function stack.rate(layer, chosen, name)
-  local what = layer.className .. ': ' .. name
-  if check.number(what, chosen[name], 0, 1) == 1 then check.refuse(what, 'below 1', 1) end
-  return chosen[name]
-end
+function stack.rate(layer, chosen, name) return check.rate(layer.className .. ': ' .. name, chosen[name]) end
 
 --- The option `class` as C takes it.
 ---@param owner string
