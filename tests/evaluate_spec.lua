@@ -28,7 +28,7 @@ describe('gann.predict', function()
 
   it("tells a sample's neighbouring rows from blades, and a user's first layer from its first field", function()
     local layers, x = upstride.type2, gann.randn(24, 4, 2)
-    local Unlifted = nn.class('fit_spec.Unlifted')
+    local Unlifted = nn.class('evaluate_spec.Unlifted')
     function Unlifted:init() self.a, self.b = layers.TF2Upstride(), layers.Dense(3) end
     function Unlifted:forward(stacked) return self.b(stacked) end
     local byToken = nn.Sequential(layers.TF2Upstride(), layers.Dense(3), layers.Upstride2TF(), nn.View(-1, 3))

@@ -65,6 +65,7 @@ describe("EXPLAIN's text", function()
       eachLine('> %1'), eachLine('> > | %1 |'), eachLine('-- %1'), eachLine('# %1'), eachLine('// %1'),
       '/*\n' .. eachLine(' * %1') .. ' */', eachLine('db-1  | %1'), eachLine('%1\t'), eachLine('\27[32m%1\27[0m'),
       '```' .. ANALYZED:sub(1, -2) .. '```', (ANALYZED:gsub(' = \'{"x ', '\n= \'{"x\n')),
+      (ANALYZED:gsub('Execution Time', '**%0**')), (ANALYZED:gsub('Execution Time[^\n]*', '**%0**')),
       eachLine(function(line) return "('" .. line:gsub("'", "\\'") .. "',)" end),
       (ANALYZED:gsub(' rows=2', '\nrows=2'):gsub(' %(actual', '\n(actual'):gsub(' on b', '\non b')),
     } do

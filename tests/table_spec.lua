@@ -115,6 +115,21 @@ describe('data.table', function()
     refuses('ann,3\nbob,4\n', 'header = true or false')
   end)
 
+  it('drops a row of units, and doubts one that may be a record', function()
+    local records = 'Ann,170,61.5\nBo,182,80\nCy,,72\n'
+    local clean = 'name,height,weight\n' .. records
+    for _, units in ipairs { ',cm,kg', '-,[m2],kg' } do
+      local rows = read('name,height,weight\n' .. units .. '\n' .. records)
+      assert.same({ 'number', 'number', clean }, { rows:kind(2), rows:kind(3), saved(rows) })
+    end
+    local doubtful = 'name,height,weight\nAl,unknown,unknown\n' .. records
+    refuses(doubtful, "'unknown'", 'units = true or false')
+    refuses('name,height,weight\n,cm,\n' .. records, "'cm'")
+    assert.equal(clean, saved(read(doubtful, { units = true })))
+    assert.equal(doubtful, saved(read(doubtful, { units = false })))
+    assert.equal(4, read('name,height,weight\nAl,unknown,70\n' .. records):size())
+  end)
+
   it('keeps empty rows among other holes, and doubts them in a full table', function()
     assert.equal(4, read('a,b\n,\n1,\n2,x\n,\n'):size())
     assert.equal(2, read('a,b\n1,y\n2,x\n,\n,\n'):size())

@@ -36,22 +36,39 @@ local function loadSheet(path, chosen)
   return { codes = codes, texts = texts, names = file.takeStrings(names), separator = string.char(separator) }
 end
 
+-- A column's texts but for the first, which is `text`.
+local function textsAfter(texts, text)
+  local rest = texts:nElement() - #text - 1
+  return rest > 0 and texts:narrow(1, #text + 2, rest) or gann.ByteTensor(0)
+end
+
+--- A column's first cell.
+---@class data.Top
+---@field text string
+---@field value? number NaN for a missing value; nil for a word
+---@field repeats? boolean the word comes again
+---@field heads? boolean the word stands alone above numbers or dates
+
+---@return data.Top
+local function topOf(sheet, i)
+  local texts = sheet.texts[i]
+  local text = sheet.codes[i][1] > 0 and spellings.unpack(texts, 4096, 1)[1] or ''
+  local own = spellings.find(spellings.pack { text }, {})
+  if own then return { text = text, value = own.values[1] } end
+  local repeats = sheet.codes[i]:eq(1):sum():item() > 1
+  local rest = not repeats and spellings.find(textsAfter(texts, text), {})
+  return { text = text, repeats = repeats, heads = rest and rest.values:eq(rest.values):sum():item() > 0 }
+end
+
 -- For a first row that has numbers: true if it is a header all the same, as in "country,1990,1991", false if it is a
 -- record, and nil if it may be either.
 local function startsWithNames(sheet)
   local hasWord, repeatsWord, numbers = false, false, {}
-  for i, texts in ipairs(sheet.texts) do
-    local text = sheet.codes[i][1] > 0 and spellings.unpack(texts, 4096)[1] or ''
-    local own = spellings.find(spellings.pack { text }, {})
-    if own then
-      numbers[#numbers + 1] = own.values[1]
-    else
-      local rest = texts:nElement() > #text + 1 and spellings.find(texts:narrow(1, #text + 2,
-        texts:nElement() - #text - 1), {})
-      local repeats = sheet.codes[i]:eq(1):sum():item() > 1
-      if rest and not repeats and rest.values:eq(rest.values):sum():item() > 0 then return true end
-      hasWord, repeatsWord = true, repeatsWord or repeats
-    end
+  for i = 1, #sheet.texts do
+    local top = topOf(sheet, i)
+    if top.heads then return true end
+    numbers[#numbers + 1] = top.value
+    hasWord, repeatsWord = hasWord or not top.value, repeatsWord or top.repeats
   end
   if not hasWord or repeatsWord then return false end
   -- Numbers that serve as names, such as years, are whole and in order.
@@ -88,6 +105,32 @@ local function loadWithHeader(path, chosen)
   if not hasNames then return sheet end
   chosen.header = true
   return loadSheet(path, chosen)
+end
+
+-- Whether the row under the header holds units: it has no number, and words above columns of numbers. A record may
+-- be like that too, if it has other words, or one word such as "unknown" for all its numbers.
+local function startsWithUnits(path, sheet)
+  local unit, unitsDiffer, hasOtherWords = nil, false, false
+  for i = 1, #sheet.texts do
+    local top = topOf(sheet, i)
+    if top.value and top.value == top.value then return false end
+    if top.heads then unit, unitsDiffer = unit or top.text, unitsDiffer or unit and top.text ~= unit end
+    hasOtherWords = hasOtherWords or not (top.value or top.heads)
+  end
+  errors.check(not unit or unitsDiffer and not hasOtherWords,
+    "%s: the row under the header may hold units, such as '%s', or be a record; give units = true or false", path, unit)
+  return unit ~= nil
+end
+
+local function dropFirstRow(sheet)
+  local firsts, codes = sheet.codes:select(2, 1):totable(), sheet.codes:narrow(2, 2, sheet.codes:size(2) - 1):clone()
+  for i, texts in ipairs(sheet.texts) do
+    if firsts[i] > 0 and codes[i]:eq(1):sum():item() == 0 then
+      sheet.texts[i] = textsAfter(texts, spellings.unpack(texts, nil, 1)[1])
+      codes[i]:add(-1):cmax(0)
+    end
+  end
+  sheet.codes = codes
 end
 
 -- Rows of empty cells are records among other empty cells. In a full table they may be a spreadsheet's gaps.
@@ -170,6 +213,11 @@ end
 
 local function readTable(path, chosen)
   local sheet = loadWithHeader(path, chosen)
+  local hasRows = #sheet.texts > 0 and sheet.codes:size(2) > 1
+  errors.check(hasRows or not chosen.units, '%s: has no records under its units', path)
+  if chosen.units or chosen.units == nil and hasRows and #sheet.names > 0 and startsWithUnits(path, sheet) then
+    dropFirstRow(sheet)
+  end
   if not chosen.empty_rows then settleEmptyRows(path, sheet) end
   local names, header = nameColumns(sheet)
   local columns = readColumns(path, sheet, names, chosen)
@@ -195,6 +243,7 @@ end
 ---@field columns? (string|integer)[] the names or positions to read, in order; all by default
 ---@field kinds? table<string|integer, 'number'|'word'|'date'> by default as the cells tell
 ---@field day_first? boolean whether 01/02/2024 is the first of February; by default as other dates tell
+---@field units? boolean whether the row under the header holds units, which are dropped; by default as its cells tell
 ---@field separator? string this and the rest are as for `data.csv`
 ---@field decimal? '.'|','
 ---@field header? boolean
@@ -210,9 +259,11 @@ function data.table(source, settings)
   if type(source) == 'table' and not getmetatable(source) then return tableOfLists(source, settings) end
   local chosen = options.read('data.table', settings, {
     columns = NONE, kinds = {}, day_first = NONE, separator = NONE, decimal = NONE, header = NONE, skip = 0,
-    empty_rows = NONE,
+    empty_rows = NONE, units = NONE,
   })
-  if chosen.day_first ~= nil then check.type('data.table: day_first', chosen.day_first, 'boolean') end
+  for _, name in ipairs { 'day_first', 'units' } do
+    if chosen[name] ~= nil then check.type('data.table: ' .. name, chosen[name], 'boolean') end
+  end
   return readTable(check.type('data.table: the path', source, 'string'), chosen)
 end
 

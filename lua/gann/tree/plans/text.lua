@@ -194,6 +194,7 @@ local function lineAt(source, position)
   if line:find('^"') then line = line:sub(2):gsub('"$', ''):gsub('""', '"') end
   local _, row = line:match('^%[? ?%(([\'"])(.*)%1,%)[],]?$')
   if row then line = row:gsub('\\([\\\'])', '%1') end
+  line = line:gsub('^(%s*)%*%*(.-)%*%*', '%1%2') -- bold, in Markdown
   local indentation, column = line:match('^%s*'), 0
   for spaces, tab in indentation:gmatch('([^\t]*)(\t?)') do
     column = column + #spaces
