@@ -53,10 +53,9 @@ static gann_status grow_slots(text_table *self) {
   return GANN_OK;
 }
 
-static gann_status find_code(int32_t *code, text_table *self, const char *cell, int column) {
+static gann_status find_code(int32_t *code, text_table *self, const char *cell, int column,
+                             uint32_t hash) {
   if (2 * self->entry_count >= self->slot_count) GANN_TRY(grow_slots(self));
-  const size_t length = strlen(cell);
-  const uint32_t hash = hash_cell(cell, length, (uintptr_t)self + column);
   int64_t at = hash & (self->slot_count - 1);
   for (; self->slots[at].entry; at = (at + 1) & (self->slot_count - 1)) {
     if (self->slots[at].hash != hash) continue;
@@ -70,8 +69,30 @@ static gann_status find_code(int32_t *code, text_table *self, const char *cell, 
   *code = (int32_t)++self->counts[column];
   *(entry *)added = (entry){self->texts.size, column, *code};
   self->slots[at] = (slot){hash, (uint32_t)++self->entry_count};
-  self->sizes[column] += (int64_t)length + 1;
+  self->sizes[column] += (int64_t)strlen(cell) + 1;
   return gann_append_text(&self->texts, cell);
+}
+
+static const char *text_at(text_table *self, int column) {
+  const char *cell = gann_record_cell(&self->csv, column);
+  return cell + (*cell == '\'' && gann_looks_like_formula(cell));
+}
+
+// The row's hashes come first, so that its places in a large table are fetched together.
+static gann_status encode_row(int32_t *codes, text_table *self, int columns) {
+  for (int i = 0; i < columns; i++) {
+    const char *cell = text_at(self, i);
+    const uint32_t hash = hash_cell(cell, strlen(cell), (uintptr_t)self + i);
+    if (self->slots) __builtin_prefetch(&self->slots[hash & (self->slot_count - 1)]);
+    codes[i] = (int32_t)hash;
+  }
+  for (int i = 0; i < columns; i++) {
+    const char *cell = text_at(self, i);
+    const uint32_t hash = (uint32_t)codes[i];
+    codes[i] = 0;
+    if (*cell) GANN_TRY(find_code(&codes[i], self, cell, i, hash));
+  }
+  return GANN_OK;
 }
 
 static gann_status parse_texts(void *context, gann_reader *reader) {
@@ -93,13 +114,7 @@ static gann_status parse_texts(void *context, gann_reader *reader) {
     if (self->csv.rows.row.count == 0) return GANN_OK;
     void *added = NULL;
     GANN_TRY(gann_extend_buffer(&added, &self->codes, columns * (int64_t)sizeof(int32_t)));
-    int32_t *codes = added;
-    for (int i = 0; i < columns; i++) {
-      const char *cell = gann_record_cell(&self->csv, i);
-      cell += *cell == '\'' && gann_looks_like_formula(cell);
-      codes[i] = 0;
-      if (*cell) GANN_TRY(find_code(&codes[i], self, cell, i));
-    }
+    GANN_TRY(encode_row(added, self, columns));
   }
 }
 

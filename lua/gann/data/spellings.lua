@@ -32,6 +32,14 @@ function spellings.pack(strings)
   return texts
 end
 
+--- The whole texts in the first bytes of such a list, as one string with their zeros.
+---@param texts gann.Tensor
+---@param bytes integer
+---@return string
+function spellings.head(texts, bytes)
+  return ffi.string(core.data(texts), math.min(texts:nElement(), bytes)):match('^.*%z') or ''
+end
+
 --- The texts of such a list, or those in its first bytes, or the first `most`.
 ---@param texts gann.Tensor
 ---@param bytes? integer
@@ -112,8 +120,8 @@ function spellings.hasDigit(text) return (text:find('%d') or text:find('\239\188
 
 ---@class data.Search
 ---@field texts gann.Tensor
----@field strings string[] the first of them
----@field sample gann.Tensor the same, packed
+---@field sample gann.Tensor the first of them
+---@field head string the same
 ---@field isDeclared boolean the user has named their kind
 ---@field misfit? data.Misfit
 
@@ -132,7 +140,9 @@ end
 ---@return data.Reading?
 local function attempt(search, spelling)
   local _, sampled = spellings.read(search.sample, spelling)
-  if not search.isDeclared and count(sampled, C.GANN_TEXT_UNREAD) > math.max(2, #search.strings / 2) then return nil end
+  if not search.isDeclared and count(sampled, C.GANN_TEXT_UNREAD) > math.max(2, sampled:nElement() / 2) then
+    return nil
+  end
   local values, forms, decimals = spellings.read(search.texts, spelling)
   local unread, known = count(forms, C.GANN_TEXT_UNREAD), values:eq(values)
   if unread > 0 then
@@ -155,9 +165,10 @@ end
 local UNITS = {}
 for unit in ('% $ US$ R$ € £ ¥ ₹'):gmatch('[^ ]+') do UNITS[unit] = true end
 
-local function findUnits(strings)
+local function findUnits(search)
+  if not search.head:find('[%%$\128-\255]') then return '', '' end
   local function unit(text) return UNITS[text:gsub('\194\160', ''):gsub(' ', '')] and text or '' end
-  for _, text in ipairs(strings) do
+  for _, text in ipairs(spellings.unpack(search.sample)) do
     local prefix, suffix = unit(text:match('^[(-]?([^%d.,(-]*)')), unit(text:match('%d[)-]?([^%d)-]*)[)-]?$') or '')
     if prefix .. suffix ~= '' then return prefix, suffix end
   end
@@ -166,7 +177,7 @@ end
 
 -- Where semicolons separate, decimal commas are usual; elsewhere 1.234 is a little over one.
 local function findNumbers(search, hints)
-  local texts, prefix, suffix = search.texts, findUnits(search.strings)
+  local texts, prefix, suffix = search.texts, findUnits(search)
   local function try(mark)
     return attempt(search, spellings.with { decimal = mark, prefix = prefix, suffix = suffix })
   end
@@ -226,7 +237,7 @@ local function findDates(search, hints)
     end
     reading = reading or other
     if reading then
-      imitate(reading.spelling, search.strings, count(reading.forms, C.GANN_TEXT_MARKED) > 0)
+      imitate(reading.spelling, spellings.unpack(search.sample), count(reading.forms, C.GANN_TEXT_MARKED) > 0)
       return reading
     end
   end
@@ -247,8 +258,9 @@ end
 ---@param kind? 'number'|'date' the only one to try
 ---@return data.Reading?, data.Misfit?
 function spellings.find(texts, hints, kind)
-  local strings = spellings.unpack(texts, SAMPLE_BYTES)
-  local search = { texts = texts, strings = strings, sample = spellings.pack(strings), isDeclared = kind ~= nil }
+  local head = spellings.head(texts, SAMPLE_BYTES)
+  local sample = head == '' and gann.ByteTensor(0) or texts:narrow(1, 1, #head)
+  local search = { texts = texts, sample = sample, head = head, isDeclared = kind ~= nil }
   local reading = kind ~= 'date' and findNumbers(search, hints) or kind ~= 'number' and findDates(search, hints)
   if reading then return reading end
   return nil, search.misfit
@@ -267,10 +279,12 @@ function spellings.learn(hints, reading)
   end
 end
 
---- Whether another column's spelling could change a reading.
+--- Whether the spellings of other columns could change a reading.
 ---@param reading data.Reading
+---@param hints data.Hints
 ---@return boolean
-function spellings.needsHints(reading)
+function spellings.needsHints(reading, hints)
+  if not hints.usualDecimal and hints.usualDayFirst == nil then return false end
   return reading.doubt ~= nil or not reading.spelling.date and count(reading.forms, C.GANN_TEXT_MARKED) == 0
 end
 

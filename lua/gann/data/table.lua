@@ -85,7 +85,8 @@ end
 local function namesRecur(sheet)
   local count = 0
   for i, name in ipairs(sheet.names) do
-    for _, text in ipairs(spellings.unpack(sheet.texts[i], 4096)) do count = count + (text == name and 1 or 0) end
+    local texts = '\0' .. spellings.head(sheet.texts[i], 4096)
+    if texts:find('\0' .. name .. '\0', 1, true) then count = count + 1 end
   end
   return 2 * count > #sheet.names
 end
@@ -193,10 +194,8 @@ local function readColumns(path, sheet, names, chosen)
   end
   for i, texts in ipairs(sheet.texts) do
     local reading, place = readings[i], placeOf(i)
-    if reading and spellings.needsHints(reading) then
-      reading = spellings.find(texts, hints, kinds[i])
-      spellings.refuseDoubt(place, reading)
-    end
+    if reading and spellings.needsHints(reading, hints) then reading = spellings.find(texts, hints, kinds[i]) end
+    if reading then spellings.refuseDoubt(place, reading) end
     errors.check(reading or (kinds[i] or 'word') == 'word', '%s holds something other than %ss', place, kinds[i])
     columns[i] = Column.new(names[i], texts, sheet.codes[i], reading)
   end
