@@ -11,7 +11,9 @@ local rows = {}
 -- `a` and `b` go to fn, which so need not be a closure: LuaJIT compiles no loop that makes one.
 local function map(data, fn, depth, walk, a, b)
   if handles.isTensor(data) or type(data) == 'table' and type(data.index) == 'function' then return fn(data, a, b) end
-  if type(data) ~= 'table' then check.refuse('the data', 'a tensor, a data set, or a table of them', data) end
+  if type(data) ~= 'table' then
+    check.refuse('each part of the data', 'a tensor, a data set such as tree.batch makes, or a table of them', data)
+  end
   walk = nested.enter(walk, depth)
   local copy = {}
   for key, item in pairs(data) do copy[key] = map(item, fn, depth + 1, walk, a, b) end
