@@ -101,8 +101,10 @@ static double cycles_of(const gann_plan *plan, gann_plan_machine machine) {
                    (double)(conv->inputs * conv->depth.taps * conv->rows.taps * conv->columns.taps);
   double forms = (double)conv->groups * weight_vectors(plan);
   bool cached = forms * (double)(machine.lanes * machine.element_bytes) < CACHED_FORM_BYTES;
-  return (double)conv->groups * (double)gann_round_up(plan->tiles, 4) * tile_cycles(plan) +
-         0.5 * weights + (cached ? 5 : 15) * forms;
+  // Scaling a few rows to integers takes as long as scaling eight.
+  double tiles = (double)gann_round_up(plan->tiles, plan->factors == GANN_INT16 ? 8 : 4);
+  return (double)conv->groups * tiles * tile_cycles(plan) + 0.5 * weights +
+         (cached ? 5 : 15) * forms;
 }
 
 // Picks the cheapest scheme and tiles, and returns their cycles.
@@ -231,7 +233,8 @@ gann_status gann_plan_new(gann_plan *plan, const gann_convolution *conv,
   if (grads_or_null && grads_or_null->weight)
     turns = gann_min(turns, CHEAP_COPY_BYTES / (plan->weights.size * machine.element_bytes));
   if (plan->threads > 1) plan->ranges *= (int)gann_max(1, gann_min(turns, 8));
-  plan->block = gann_min(plan->block, gann_round_up(plan->tiles, 16));
+  int64_t longest_range = gann_ceil_div(plan->tiles / plan->unit, plan->ranges) * plan->unit;
+  plan->block = gann_min(plan->block, gann_round_up(longest_range, 16));
   return GANN_OK;
 }
 
