@@ -86,6 +86,13 @@ describe('data.table', function()
     support.assertRaises(function() read('a\n1\nlost\n<5\n', declared) end, "'<5'")
   end)
 
+  it('lets no stray cell turn a few fractions or dates into words, but leaves a few codes', function()
+    refuses('a,b\n1,61.5\n2,about 80\n3,72.5\n4,55\n', "'b' holds numbers, but 'about 80'")
+    refuses('a,b\n1,2024-03-01\n2,2024-03-32\n3,2024-04-20\n4,2024-05-30\n', "'b' holds dates, but '2024-03-32'")
+    local rows = read('a,b\n1,61.5\n2,unknown\n3,72.5\n4+,55\n')
+    assert.same({ 'word', 'number' }, { rows:kind('a'), rows:kind('b'), rows:get(2, 'b') })
+  end)
+
   it('reads the negative numbers of accounts', function()
     local text = 'a,b,c,d\n(300.5),"($1,200.50)",(5%),(-2)\n2.5-,$(3.00),(6)%,(-1)\n1,$-4.00,7%,-1-\n'
     local rows = read(text)

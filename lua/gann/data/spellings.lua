@@ -147,7 +147,10 @@ local function attempt(search, spelling)
   local unread, known = count(forms, C.GANN_TEXT_UNREAD), values:eq(values)
   if unread > 0 then
     local read = known:sum():item()
-    local isNear = read >= FEWEST_AROUND_A_GAP and unread <= math.max(2, STRAY_SHARE * values:nElement())
+    -- A few whole numbers may be codes among words, as in 1, 2, 3 and "more"; fractions and dates are not.
+    local areMeasures = read >= 3 * unread and (spelling.date or decimals:maskedSelect(known):max():item() > 0)
+    local isNear = (read >= FEWEST_AROUND_A_GAP or areMeasures)
+      and unread <= math.max(2, STRAY_SHARE * values:nElement())
     if not (isNear or search.isDeclared and read > 0) then return nil end
     local misfit = misfitOf(search.texts, forms, spelling)
     if misfit.hasDigit or unread > 2 and not search.isDeclared then
