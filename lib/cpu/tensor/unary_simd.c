@@ -120,7 +120,12 @@ static void value(const gann_run *run, void *context) {
   case GANN_TRUNC: STORE_EACH(run, vec_trunc(X)); break;
   case GANN_CLAMP: STORE_EACH(run, vec_min(vec_splat(beta), vec_max(vec_splat(alpha), X))); break;
   case GANN_THRESHOLD: STORE_EACH(run, vec_select(X <= alpha, vec_splat(beta), X)); break;
-  case GANN_POWER: STORE_EACH(run, power(X, f.alpha)); break;
+  case GANN_POWER:
+    if (f.alpha == 2) // a square is too quick to hide the choice among exponents
+      STORE_EACH(run, square(X));
+    else
+      STORE_EACH(run, power(X, f.alpha));
+    break;
   case GANN_SQRT: STORE_EACH(run, vec_sqrt(X)); break;
   case GANN_RSQRT: STORE_EACH(run, 1 / vec_sqrt(X)); break;
   case GANN_EXP: STORE_EACH(run, vec_exp(X)); break;
