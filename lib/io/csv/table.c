@@ -83,7 +83,7 @@ static gann_status encode_row(int32_t *codes, text_table *self, int columns) {
   for (int i = 0; i < columns; i++) {
     const char *cell = text_at(self, i);
     const uint32_t hash = hash_cell(cell, strlen(cell), (uintptr_t)self + i);
-    if (self->slots) __builtin_prefetch(&self->slots[hash & (self->slot_count - 1)]);
+    __builtin_prefetch(&self->slots[hash & (self->slot_count - 1)]);
     codes[i] = (int32_t)hash;
   }
   for (int i = 0; i < columns; i++) {
@@ -109,6 +109,7 @@ static gann_status parse_texts(void *context, gann_reader *reader) {
   GANN_ALLOC(self->counts, 2L * columns);
   memset(self->counts, 0, 2L * columns * sizeof *self->counts);
   self->sizes = self->counts + columns;
+  GANN_TRY(grow_slots(self));
   for (;;) {
     GANN_TRY(gann_next_record(&self->csv));
     if (self->csv.rows.row.count == 0) return GANN_OK;
