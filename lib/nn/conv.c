@@ -93,7 +93,8 @@ static gann_status begin_conv(conv_call *call) {
                                      options->padding[a][0]};
   }
 
-  int64_t channels = call->images.shape.sizes[axes + 1] + conv->joined_inputs;
+  int64_t channels = call->images.shape.sizes[axes + 1];
+  if (call->linear.joined) channels += call->joined.shape.sizes[axes + 1];
   int64_t per_group = conv->adjoint ? conv->outputs : conv->inputs;
   GANN_CHECK(channels % options->groups == 0 && channels / options->groups == per_group,
              "%s: the input is %s, with %" PRId64 " channels %s, but the weight is %s and takes "
@@ -207,14 +208,13 @@ static bool reads_apart(const conv_call *call, int axis) {
 }
 
 // Leaves the joined input to the kernels, or else makes x the `whole` of the two.
-static gann_status join(gann_tensor *whole, conv_call *call, const gann_tensor *joined) {
+static gann_status join(gann_tensor *whole, conv_call *call) {
+  const gann_tensor *joined = call->linear.joined;
   const gann_conv_options *options = call->options;
   GANN_TRY(check_options(call->linear.op, options));
   GANN_CHECK(joined->storage, "%s: the joined input is not a tensor", call->linear.op);
   int axis = options->channels_last ? options->axes + 1 : 1;
-  call->linear.joined = joined;
   if (reads_apart(call, axis)) {
-    call->linear.conv.joined_inputs = joined->shape.sizes[axis];
     call->linear.joined = &call->joined;
     return gann_to_channels_last(&call->joined, joined, options->channels_last);
   }
@@ -229,12 +229,9 @@ gann_status gann_conv(gann_tensor *out, const gann_algebra *algebra, const gann_
                       const gann_conv_options *options, const gann_linear_fusion *fusion_or_null) {
   __attribute__((cleanup(end_call))) conv_call call = {.options = options};
   GANN_AUTO gann_tensor whole = {0};
-  gann_linear_fusion fusion = fusion_or_null ? *fusion_or_null : (gann_linear_fusion){0};
-  const gann_tensor *joined = fusion.joined;
-  fusion.joined = NULL;
-  GANN_TRY(
-      gann_begin_linear(&call.linear, "convolution", algebra, x, weight, bias_or_null, &fusion));
-  if (joined) GANN_TRY(join(&whole, &call, joined));
+  GANN_TRY(gann_begin_linear(&call.linear, "convolution", algebra, x, weight, bias_or_null,
+                             fusion_or_null));
+  if (call.linear.joined) GANN_TRY(join(&whole, &call));
   GANN_TRY(begin_conv(&call));
   for (int a = 0; a < options->axes; a++) GANN_TRY(size_output(&call, a));
   GANN_TRY(extend_input(&call));
@@ -274,6 +271,7 @@ gann_status gann_conv_transpose(gann_tensor *out, const gann_algebra *algebra, c
   __attribute__((cleanup(end_call))) conv_call call = {.options = options};
   gann_convolution *conv = &call.linear.conv;
   GANN_TRY(gann_begin_linear(&call.linear, op, algebra, x, weight, bias_or_null, fusion_or_null));
+  GANN_CHECK(!call.linear.joined, "%s: cannot take a joined input", op);
   conv->adjoint = true;
   GANN_TRY(begin_conv(&call));
   for (int a = 0; a < options->axes; a++) GANN_TRY(size_transposed_output(&call, a));

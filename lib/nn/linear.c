@@ -33,8 +33,8 @@ gann_status gann_begin_linear(gann_linear_call *call, const char *op, const gann
   static const gann_linear_fusion NO_FUSION;
   const gann_linear_fusion *fusion = fusion_or_null ? fusion_or_null : &NO_FUSION;
   gann_conv_axis single = gann_single_cell();
-  *call = (gann_linear_call){.op = op, .x = x, .weight = weight, .bias = bias_or_null};
-  GANN_CHECK(!fusion->joined, "%s: cannot take a joined input", op);
+  *call = (gann_linear_call){
+      .op = op, .x = x, .weight = weight, .bias = bias_or_null, .joined = fusion->joined};
   call->conv = (gann_convolution){.algebra = algebra,
                                   .x_blades = fusion->real_input ? 1 : algebra->blades,
                                   .y_blades = fusion->real_output ? 1 : algebra->blades,
@@ -175,6 +175,7 @@ gann_status gann_dense(gann_tensor *out, const gann_algebra *algebra, const gann
   gann_convolution *conv = &call.conv;
   const int64_t *sizes;
   GANN_TRY(gann_begin_linear(&call, op, algebra, x, weight, bias_or_null, fusion_or_null));
+  GANN_CHECK(!call.joined, "%s: cannot take a joined input", op);
   GANN_TRY(gann_weight_sizes(&sizes, &call, 2));
   conv->outputs = sizes[0];
   conv->inputs = sizes[1];

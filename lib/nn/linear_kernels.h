@@ -49,10 +49,9 @@ typedef struct gann_convolution {
   gann_conv_axis depth, rows, columns;
   const gann_conv_step *steps; // after the bias
   int step_count;
-  // Unless it is NULL, this holds the last `joined_inputs` channels of each cell, and x the others.
+  // Unless it is NULL, this holds the last channels of each cell, and x the others.
   // Only the CPU's forward kernel is given it, with one group and no depth, and may decline.
   const gann_tensor *joined;
-  int64_t joined_inputs;
   // NULL, or a tensor for each role: empty ones in which the forward kernel may leave what the
   // backward kernel can use. x's serves only the weight's gradient, and the weight's only x's.
   gann_tensor *kept;

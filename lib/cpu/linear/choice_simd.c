@@ -208,7 +208,7 @@ static gann_status convolve_joined(const gann_tensor *y, gann_convolution conv,
                                    const gann_tensor *x, const gann_tensor *weight,
                                    const gann_tensor *bias_or_null) {
   flatten_pointwise(&conv);
-  if (conv.inputs % LANES != 0 || conv.joined_inputs % LANES != 0 || pays_to_pair(&conv) ||
+  if (conv.inputs % LANES != 0 || gann_joined_inputs(&conv) % LANES != 0 || pays_to_pair(&conv) ||
       pays_to_fold(&conv) || least_cycles(&conv) < gann_plan_cycles(&conv, MACHINE))
     return GANN_UNSUPPORTED;
   return GANN_VARIANT(gann_scheme_linear).convolve(y, &conv, x, weight, bias_or_null);

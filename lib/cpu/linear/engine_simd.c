@@ -128,7 +128,8 @@ static void look_ahead(worker *w, const real *data_or_null, gann_role role, gann
   // Lines that another task writes to are best left in its cache.
   bool shared = plan->shares > 1 && (conv->groups > 1 || (role == GANN_ROLE_X) == plan->backward);
   if (!data_or_null || tiles.first >= tiles.end || gann_has_depth(conv) || shared) return;
-  int64_t inputs = data_or_null == w->job->joined ? conv->joined_inputs : gann_own_inputs(conv);
+  int64_t inputs =
+      data_or_null == w->job->joined ? gann_joined_inputs(conv) : gann_own_inputs(conv);
   int64_t size = role == GANN_ROLE_X ? conv->batch * conv->rows.input * conv->columns.input * inputs
                                      : gann_output_cells(conv) * conv->groups * conv->outputs;
   double per_tile = (double)size / (double)plan->tiles;
@@ -182,7 +183,7 @@ static magnitude read_input(const worker *w) {
   if (!j->joined) return j->tiling->read_input(j->plan, &w->block.x, j->x);
   int64_t own = gann_own_inputs(j->images);
   magnitude peak = read_channels(w, j->x, 0, own);
-  return (magnitude)gann_max(peak, read_channels(w, j->joined, own, j->images->joined_inputs));
+  return (magnitude)gann_max(peak, read_channels(w, j->joined, own, gann_joined_inputs(j->images)));
 }
 
 static void begin_slice(worker *w, int64_t slice) {

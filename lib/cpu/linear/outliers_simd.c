@@ -116,7 +116,7 @@ static factor factor_of(const gann_convolution *conv, gann_role role, const real
   }
   int64_t cells = conv->depth.input * conv->rows.input * conv->columns.input;
   return (factor){{{data, cells * gann_own_inputs(conv)},
-                   {gann_data_or_null(conv->joined), cells * conv->joined_inputs}},
+                   {gann_data_or_null(conv->joined), cells * gann_joined_inputs(conv)}},
                   conv->joined ? 2 : 1,
                   conv->x_blades,
                   conv->batch};

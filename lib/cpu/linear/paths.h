@@ -95,9 +95,13 @@ static inline gann_span gann_clip(int64_t start, int64_t step, int64_t count, ga
   return inside;
 }
 
-// The channels of a cell that x itself holds.
+// The channels of a cell that the joined input holds, and those that x itself does.
+static inline int64_t gann_joined_inputs(const gann_convolution *conv) {
+  return conv->joined ? conv->joined->shape.sizes[conv->joined->shape.ndim - 1] : 0;
+}
+
 static inline int64_t gann_own_inputs(const gann_convolution *conv) {
-  return conv->groups * conv->inputs - (conv->joined ? conv->joined_inputs : 0);
+  return conv->groups * conv->inputs - gann_joined_inputs(conv);
 }
 
 static inline void *gann_data_or_null(const gann_tensor *x) { return x ? gann_data(x) : NULL; }

@@ -100,7 +100,8 @@ GANN_INLINE void divide_by_denominators(vec p[MAX_SPAN], int span) {
 }
 
 GANN_INLINE void transform_taps(real *points, int64_t point_stride, const real *taps,
-                                int64_t length, int size, int span) {
+                                int64_t length, int tile_size, int span) {
+  const int size = span + 1 - tile_size; // of the kernel
   for (int64_t n = 0; n < length; n += LANES) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
     GANN_UNROLL for (int j = 0; j < size; j++) {
@@ -120,7 +121,8 @@ GANN_INLINE void transform_taps(real *points, int64_t point_stride, const real *
 }
 
 GANN_INLINE void transform_points(real *taps, const real *points, int64_t point_stride,
-                                  int64_t length, int size, int span) {
+                                  int64_t length, int tile_size, int span) {
+  const int size = span + 1 - tile_size; // of the kernel
   for (int64_t n = 0; n < length; n += LANES) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], p[MAX_SPAN];
     GANN_UNROLL for (int i = 0; i < span; i++) {
@@ -139,22 +141,22 @@ GANN_INLINE void transform_points(real *taps, const real *points, int64_t point_
   }
 }
 
-// Calls function(..., taps a side, span) with constants for the plan's.
-#define FOR_KERNEL_OF(plan, function, ...)                                                         \
-  ((plan)->tile_span[0] == 4   ? function(__VA_ARGS__, 3, 4)                                       \
-   : (plan)->tile_span[0] == 5 ? function(__VA_ARGS__, 2, 5)                                       \
-   : (plan)->tile_size == 4    ? function(__VA_ARGS__, 3, 6)                                       \
-   : (plan)->tile_size == 3    ? function(__VA_ARGS__, 4, 6)                                       \
-                               : function(__VA_ARGS__, 5, 6))
+// Calls function(..., tile size, span) with constants for the plan's.
+#define FOR_TILES_OF(plan, function, ...)                                                          \
+  ((plan)->tile_span[0] == 4   ? function(__VA_ARGS__, 2, 4)                                       \
+   : (plan)->tile_span[0] == 5 ? function(__VA_ARGS__, 4, 5)                                       \
+   : (plan)->tile_size == 4    ? function(__VA_ARGS__, 4, 6)                                       \
+   : (plan)->tile_size == 3    ? function(__VA_ARGS__, 3, 6)                                       \
+                               : function(__VA_ARGS__, 2, 6))
 
 void GANN_VARIANT(gann_taps_to_points)(const gann_plan *plan, real *points, int64_t point_stride,
                                        const real *taps, int64_t length) {
-  FOR_KERNEL_OF(plan, transform_taps, points, point_stride, taps, length);
+  FOR_TILES_OF(plan, transform_taps, points, point_stride, taps, length);
 }
 
 void GANN_VARIANT(gann_points_to_taps)(const gann_plan *plan, real *taps, const real *points,
                                        int64_t point_stride, int64_t length) {
-  FOR_KERNEL_OF(plan, transform_points, taps, points, point_stride, length);
+  FOR_TILES_OF(plan, transform_points, taps, points, point_stride, length);
 }
 
 typedef enum transfer { READ_INPUT, ADD_TO_INPUT, WRITE_OUTPUT, READ_OUTPUT } transfer;
@@ -389,23 +391,15 @@ static void add_to_input(const gann_plan *plan, real *grad_x, const tile_rows *r
   move_input(plan, rows, (square){.image = grad_x}, ADD_TO_INPUT);
 }
 
-GANN_INLINE magnitude move_output(const gann_plan *plan, const tile_rows *rows, square s,
-                                  transfer kind) {
-  if (plan->tile_span[0] == 4) return move_tiles(plan, rows, s, kind, 2, 4);
-  if (plan->tile_span[0] == 5) return move_tiles(plan, rows, s, kind, 4, 5);
-  if (plan->tile_size == 4) return move_tiles(plan, rows, s, kind, 4, 6);
-  if (plan->tile_size == 3) return move_tiles(plan, rows, s, kind, 3, 6);
-  return move_tiles(plan, rows, s, kind, 2, 6);
-}
-
 static void write_output(const gann_plan *plan, real *y, const tile_rows *rows, const ending *end) {
-  move_output(plan, rows, (square){.image = y, .end = *end}, WRITE_OUTPUT);
+  square s = {.image = y, .end = *end};
+  FOR_TILES_OF(plan, move_tiles, plan, rows, s, WRITE_OUTPUT);
 }
 
 static magnitude read_output(const gann_plan *plan, const tile_rows *rows,
                              const output_gradient *from) {
   square s = {.slope = (real)gann_conv_slope(plan->conv), .gradient = *from};
-  return move_output(plan, rows, s, READ_OUTPUT);
+  return FOR_TILES_OF(plan, move_tiles, plan, rows, s, READ_OUTPUT);
 }
 
 // Runs the later steps on the cells of `count` tiles, the first at `place`, within one row of

@@ -129,7 +129,7 @@ end
 ---@return string[]
 function Column:head(count)
   local cells = self.codes:narrow(1, 1, math.min(count, self.codes:nElement())):totable()
-  local strings = spellings.unpack(self.texts, nil, math.max(0, unpack(cells)))
+  local strings = spellings.unpack(self.texts, math.max(0, unpack(cells)))
   for row, code in ipairs(cells) do cells[row] = strings[code] or '' end
   return cells
 end

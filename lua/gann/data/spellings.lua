@@ -40,13 +40,12 @@ function spellings.head(texts, bytes)
   return ffi.string(core.data(texts), math.min(texts:nElement(), bytes)):match('^.*%z') or ''
 end
 
---- The texts of such a list, or those in its first bytes, or the first `most`.
+--- The texts of such a list, or the first `most`.
 ---@param texts gann.Tensor
----@param bytes? integer
 ---@param most? integer
 ---@return string[]
-function spellings.unpack(texts, bytes, most)
-  local strings, joined, at = {}, ffi.string(core.data(texts), math.min(texts:nElement(), bytes or math.huge)), 1
+function spellings.unpack(texts, most)
+  local strings, joined, at = {}, ffi.string(core.data(texts), texts:nElement()), 1
   local stop = joined:find('\0', at, true)
   while stop and #strings ~= most do
     strings[#strings + 1], at = joined:sub(at, stop - 1), stop + 1

@@ -52,7 +52,7 @@ end
 ---@return data.Top
 local function topOf(sheet, i)
   local texts = sheet.texts[i]
-  local text = sheet.codes[i][1] > 0 and spellings.unpack(texts, 4096, 1)[1] or ''
+  local text = sheet.codes[i][1] > 0 and spellings.head(texts, 4096):match('^%Z*') or ''
   local own = spellings.find(spellings.pack { text }, {})
   if own then return { text = text, value = own.values[1] } end
   local repeats = sheet.codes[i]:eq(1):sum():item() > 1
@@ -127,7 +127,7 @@ local function dropFirstRow(sheet)
   local firsts, codes = sheet.codes:select(2, 1):totable(), sheet.codes:narrow(2, 2, sheet.codes:size(2) - 1):clone()
   for i, texts in ipairs(sheet.texts) do
     if firsts[i] > 0 and codes[i]:eq(1):sum():item() == 0 then
-      sheet.texts[i] = textsAfter(texts, spellings.unpack(texts, nil, 1)[1])
+      sheet.texts[i] = textsAfter(texts, spellings.unpack(texts, 1)[1])
       codes[i]:add(-1):cmax(0)
     end
   end
